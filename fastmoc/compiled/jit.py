@@ -1,0 +1,27 @@
+"""The one way in which this package compiles a loop."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+# These let sums vectorise. Full fastmath would also assume that there is no NaN.
+_REORDER_SUMS = {"reassoc", "contract"}
+
+
+def _compile(function: Callable[..., Any], **options: Any) -> Any:
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # Numba found no writable cache directory.
+        return numba.njit(**options)(function)
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    """Compile on first use, release the GIL, cache on disk and let sums be reordered."""
+    return _compile(function, fastmath=_REORDER_SUMS)
+
+
+def jit_strict(function: Callable[..., Any]) -> Any:
+    """Like `jit`, with every floating-point operation rounded as written."""
+    return _compile(function)

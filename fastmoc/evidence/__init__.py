@@ -1,0 +1,1 @@
+"""Bayesian evidence for SVMs, its normalisers, and the search over parameters."""

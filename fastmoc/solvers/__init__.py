@@ -1,0 +1,1 @@
+"""Drivers that own stopping, around the compiled epochs."""
