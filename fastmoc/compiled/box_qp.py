@@ -1,0 +1,107 @@
+"""Greedy ascent on  sum(a) - a'Ka/2,  0 <= a <= upper,  the SVM dual without a free bias."""
+
+import numpy as np
+
+from fastmoc.compiled.jit import jit
+
+# Curvature below this share of a diagonal entry is rounding error.
+_FLAT = 1e-12
+_TINY = 1e-100
+
+
+@jit
+def _violation(slope: float, alpha: float, upper: float) -> float:
+    """The part of a coordinate's slope that its bounds let it follow."""
+    return max(slope if alpha < upper else 0.0, -slope if alpha > 0.0 else 0.0)
+
+
+@jit
+def _step_in_pairs(
+    gram: np.ndarray,
+    rows: np.ndarray,
+    upper: np.ndarray,
+    alpha: np.ndarray,
+    slope: np.ndarray,
+    tol: float,
+    max_steps: int,
+) -> None:
+    """Improve `alpha`, whose entry k belongs to row `rows[k]` of `gram`, in place.
+
+    A step moves the worst coordinate i, then a partner j along the line that keeps i optimal.
+    Single coordinates alone crawl when one direction, such as the bias, dominates the kernel.
+    """
+    size = len(rows)
+    diagonal, row_i = np.empty(size), np.empty(size)
+    for k in range(size):
+        diagonal[k] = max(gram[rows[k], rows[k]], _TINY)
+    for _ in range(max_steps):
+        i, worst = -1, tol
+        for k in range(size):
+            violation = _violation(slope[k], alpha[k], upper[k])
+            if violation > worst:
+                i, worst = k, violation
+        if i < 0:
+            return
+        moved = min(max(alpha[i] + slope[i] / diagonal[i], 0.0), upper[i])
+        step, alpha[i] = moved - alpha[i], moved
+        source = gram[rows[i]]
+        for k in range(size):
+            row_i[k] = source[rows[k]]
+            slope[k] -= step * row_i[k]
+        if moved == 0.0 or moved == upper[i]:
+            continue
+
+        j, best, curvature_j, inverse = -1, 0.0, 1.0, 1.0 / diagonal[i]
+        for k in range(size):
+            violation = _violation(slope[k], alpha[k], upper[k])
+            curvature = max(diagonal[k] - row_i[k] * row_i[k] * inverse, _FLAT * diagonal[k])
+            if violation * violation > best * curvature and k != i:
+                j, best, curvature_j = k, violation * violation / curvature, curvature
+        if j < 0:
+            continue
+        coupling = row_i[j] * inverse
+        moved_j = min(max(alpha[j] + slope[j] / curvature_j, 0.0), upper[j])
+        wanted_i = alpha[i] - coupling * (moved_j - alpha[j])
+        moved_i = min(max(wanted_i, 0.0), upper[i])
+        if moved_i != wanted_i:
+            moved_j = min(max(alpha[j] + (alpha[i] - moved_i) / coupling, 0.0), upper[j])
+        step_i, step_j = moved_i - alpha[i], moved_j - alpha[j]
+        alpha[i], alpha[j] = moved_i, moved_j
+        source = gram[rows[j]]
+        for k in range(size):
+            slope[k] -= step_i * row_i[k] + step_j * source[rows[k]]
+
+
+@jit
+def ascend(
+    gram: np.ndarray,
+    upper: np.ndarray,
+    alpha: np.ndarray,
+    slope: np.ndarray,
+    tol: float,
+    max_steps: int,
+) -> float:
+    """Work on the coordinates that can move, and return the largest violation left anywhere.
+
+    `alpha` and `slope`, which is 1 - K alpha, are updated in place.
+    """
+    n = len(alpha)
+    rows, size = np.empty(n, np.uint32), 0
+    for k in range(n):
+        if 0.0 < alpha[k] < upper[k] or _violation(slope[k], alpha[k], upper[k]) > 0.0:
+            rows[size] = k
+            size += 1
+    rows = rows[:size]
+    moved = alpha[rows]
+    _step_in_pairs(gram, rows, upper[rows], moved, slope[rows], tol, max_steps)
+    for k in range(size):
+        step = moved[k] - alpha[rows[k]]
+        if step != 0.0:
+            alpha[rows[k]] = moved[k]
+            source = gram[rows[k]]
+            for other in range(n):
+                slope[other] -= step * source[other]
+    worst = 0.0
+    for k in range(n):
+        worst = max(worst, _violation(slope[k], alpha[k], upper[k]))
+    return worst
