@@ -1,0 +1,91 @@
+"""`Columns`, which lets memory follow the columns in use, however wide the matrix."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from fastmoc.compiled.rows import look_up
+from fastmoc.rows import Rows, read_only
+
+# Up to this width an array with a cell for every column is cheap.
+NARROW = 2**16
+
+
+def _intern(keys: np.ndarray, at_most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    table = np.full(1 << (2 * at_most + 1).bit_length(), -1, np.int32)
+    known, slots = np.empty(at_most, np.uint32), np.empty(len(keys), np.int32)
+    count = look_up(read_only(keys), table, known, True, slots)
+    return known[:count].copy(), slots, table
+
+
+def compact(rows: Rows) -> tuple[np.ndarray, Rows]:
+    """Return the columns that the rows use, and the rows over those columns alone."""
+    if rows.is_dense:
+        return np.arange(rows.width, dtype=np.uint32), rows
+    used, slots, _ = _intern(rows.indices, min(rows.nnz, rows.width))
+    return used, Rows(rows.data, slots.view(np.uint32), rows.indptr, len(used))
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns kept out of `width`, each at its position in `index`. None keeps them all."""
+
+    width: int
+    index: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, width: int, index: np.ndarray) -> Self:
+        return cls(width, index.astype(np.uint32, copy=False))
+
+    def __len__(self) -> int:
+        return self.width if self.index is None else len(self.index)
+
+    @property
+    def ids(self) -> np.ndarray:
+        return np.arange(self.width, dtype=np.uint32) if self.index is None else self.index
+
+    @cached_property
+    def _direct_table(self) -> np.ndarray:
+        table = np.full(self.width, -1, np.int32)
+        table[self.ids] = np.arange(len(self))
+        return table
+
+    @cached_property
+    def _hash_table(self) -> tuple[np.ndarray, np.ndarray]:
+        known, _, table = _intern(self.ids, len(self))
+        return table, known
+
+    def find(self, ids: np.ndarray) -> np.ndarray:
+        """The position of each column, or -1 where it is not kept."""
+        if self.width <= NARROW:
+            return self._direct_table.take(ids)
+        slots = np.empty(len(ids), np.int32)
+        look_up(read_only(ids), *self._hash_table, False, slots)
+        return slots
+
+    def select(self, rows: Rows) -> Rows:
+        """The rows over the kept columns."""
+        return rows if self.index is None else rows.renumber(self.find(rows.indices), len(self))
+
+    def including(self, ids: np.ndarray) -> "Columns":
+        """These columns at their present positions, followed by any of `ids` that are new."""
+        if self.index is None:
+            return self
+        new = np.unique(ids[self.find(ids) < 0])
+        return Columns(self.width, np.concatenate([self.index, new])) if len(new) else self
+
+    def expand(self, values: np.ndarray, into: "Columns | None" = None) -> np.ndarray:
+        """Lay out one value (or row) a kept column over all columns, or over those of `into`."""
+        if self.index is None:
+            return values
+        into = Columns(self.width) if into is None else into
+        expanded = np.zeros((len(into), *values.shape[1:]), values.dtype)
+        expanded[self.index if into.index is None else into.find(self.index)] = values
+        return expanded
+
+    def union(self, other: "Columns") -> "Columns":
+        if self.index is None or other.index is None:
+            return Columns(self.width)
+        return self.including(other.index)

@@ -1,0 +1,46 @@
+"""Threads whose results arrive in order, so that no sum depends on `n_jobs`.
+
+Numba's own thread pools abort after a fork or under several Python threads; a pool made for
+one call does neither.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from numbers import Integral
+from typing import TypeVar
+
+from joblib import cpu_count
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """scikit-learn's convention: None is one thread, -1 is every core, -2 all but one."""
+    if n_jobs is None:
+        return 1
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
+    return int(n_jobs) if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
+
+
+def map_in_order(
+    function: Callable[[Item], Result], items: Iterable[Item], n_threads: int
+) -> Iterator[Result]:
+    """Like `map`, holding only a few results at a time."""
+    if n_threads == 1 or (isinstance(items, list | range) and len(items) < 2):
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(n_threads)
+    running: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > 2 * n_threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        # Not waiting lets Ctrl-C return at once.
+        pool.shutdown(wait=False, cancel_futures=True)
