@@ -36,3 +36,15 @@ def log_acceptance_parts(
 def log_acceptance(mean: ArrayLike, variance: ArrayLike, C: ArrayLike) -> np.ndarray:
     """ln g = ln E exp(-C h(t)), for t normal with this mean and variance."""
     return np.logaddexp(*log_acceptance_parts(mean, variance, C))
+
+
+def label_log_odds(score: ArrayLike, C: float) -> np.ndarray:
+    """ln q(+1)/q(-1), where q(y) = k(C) exp(-C h(y score))."""
+    return C * (hinge(np.negative(score)) - hinge(score))
+
+
+def log_labelled(score: ArrayLike, C: float) -> np.ndarray:
+    """ln(q(+1) + q(-1)): the chance of a label, as opposed to "I don't know"."""
+    size = np.abs(score)
+    loss = hinge(size)
+    return log_label_constant(C) - C * loss + np.log1p(np.exp(-C * (1 + size - loss)))
