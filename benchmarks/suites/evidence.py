@@ -1,0 +1,178 @@
+"""Parameters chosen by evidence, against defaults, fixed settings and grid search."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import IsolationForest
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC, OneClassSVM
+
+from benchmarks.data import load_table, table_names
+from benchmarks.measure import Options, Table, timed
+from fastmoc import EvidenceOneClassSVM, EvidenceSVC
+
+Split = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+GROUPS = {"ad_": "ad_ (design)", "imb_": "imb_ (held out)"}
+TEST_ROWS = 2000
+DESIGN = (
+    "The recipe was designed on the ad_ tables, on other splits, and on a few of scikit-learn's "
+    "small and synthetic sets. The imb_ tables were held out from that; some share a source with "
+    "an ad_ table, and an earlier prototype was checked once on them."
+)
+
+
+def splits(prefix: str, size: int, seeds: int, quick: bool, clean: bool = False) -> Iterator[Split]:
+    """Standardised training and test rows of each table. `clean` trains on normal rows only."""
+    for name in table_names(prefix)[: 1 if quick else None]:
+        table = load_table(name)
+        X, y = table["X"].astype(np.float64), table["y"].astype(int)
+        for seed in range(100, 100 + (1 if quick else seeds)):
+            train, test = train_test_split(
+                np.arange(len(y)), test_size=0.4, stratify=y, random_state=seed
+            )
+            if clean:
+                train = train[y[train] == 0]
+            train, test = (
+                _at_most(rows, y, limit, seed) for rows, limit in ((train, size), (test, TEST_ROWS))
+            )
+            scaler = StandardScaler().fit(X[train])
+            yield scaler.transform(X[train]), y[train], scaler.transform(X[test]), y[test]
+
+
+def _at_most(rows: np.ndarray, y: np.ndarray, limit: int, seed: int) -> np.ndarray:
+    if len(rows) <= limit + 1:
+        return rows
+    return train_test_split(rows, train_size=limit, stratify=y[rows], random_state=seed)[0]
+
+
+def means(rows: list[dict[str, float]], digits: int = 3) -> dict[str, float]:
+    return {key: round(float(np.mean([row[key] for row in rows])), digits) for key in rows[0]}
+
+
+def detector_aucs(X: np.ndarray, _: np.ndarray, X_test: np.ndarray, y_test: np.ndarray) -> dict:
+    def auc(detector: Any) -> float:
+        return roc_auc_score(y_test, -detector.fit(X).score_samples(X_test))
+
+    model = EvidenceOneClassSVM()
+    neighbours = NearestNeighbors(n_neighbors=5).fit(X).kneighbors(X_test)[0]
+    return {
+        "EvidenceOneClassSVM": auc(model),
+        "with trim=0": auc(EvidenceOneClassSVM(trim=0)),
+        "OneClassSVM": auc(OneClassSVM()),
+        "gamma=4/d": auc(OneClassSVM(gamma=4 / X.shape[1])),
+        "5th neighbour": roc_auc_score(y_test, neighbours[:, -1]),
+        "Isolation Forest": auc(IsolationForest(random_state=0)),
+        "Best of the grid": max(auc(OneClassSVM(gamma=g)) for g in model.evidence_grid_["gamma"]),
+    }
+
+
+def one_class_quality(quick: bool) -> Table:
+    rows = []
+    for clean in (True, False):
+        for prefix, group in GROUPS.items():
+            runs = [detector_aucs(*split) for split in splits(prefix, 500, 2, quick, clean)]
+            training = "normal only" if clean else "anomalies left in"
+            rows.append({"Training rows": training, "Tables": group} | means(runs))
+    method = (
+        "Mean test AUC over tables and two splits, with at most 500 training rows and standardised "
+        "columns. In the imb_ tables the rare class is the anomaly. Best of the grid is "
+        "OneClassSVM at whichever candidate gamma the test labels favour, which no user can know. "
+        + DESIGN
+    )
+    return Table("One-class SVM: choosing the kernel width without labels", method, rows)
+
+
+def one_class_speed(quick: bool) -> Table:
+    large, small = (2500, 500) if quick else (50_000, 10_000)
+    rng = np.random.default_rng(0)
+    blobs = rng.normal(size=(large + TEST_ROWS, 20))
+    blobs += 3 * rng.normal(size=(5, 20))[rng.integers(5, size=len(blobs))]
+    is_wide = rng.random(len(blobs)) < 0.02
+    blobs[is_wide] += rng.normal(size=(is_wide.sum(), 20))
+    shuttle = load_table("ad_shuttle")
+    rows = []
+    for name, X, y in (("ad_shuttle", shuttle["X"], shuttle["y"]), ("synthetic", blobs, is_wide)):
+        X, X_test, _, y_test = train_test_split(
+            X.astype(np.float64), y, test_size=TEST_ROWS, stratify=y, random_state=0
+        )
+        scaler = StandardScaler().fit(X[:large])
+        X, X_test = scaler.transform(X[:large]), scaler.transform(X_test)
+        seconds, model = timed(partial(EvidenceOneClassSVM().fit, X))
+        peer_seconds, peer = timed(partial(OneClassSVM().fit, X[:small]))
+        rows.append(
+            {
+                "Data": name,
+                "Rows": len(X),
+                "Seconds": round(seconds, 2),
+                "AUC": round(roc_auc_score(y_test, -model.score_samples(X_test)), 3),
+                "OneClassSVM rows": small,
+                "OneClassSVM seconds": round(peer_seconds, 2),
+                "OneClassSVM AUC": round(roc_auc_score(y_test, -peer.score_samples(X_test)), 3),
+                "Time ratio": round(seconds / peer_seconds, 2),
+            }
+        )
+    method = (
+        "One fit of EvidenceOneClassSVM() on all the training rows, with its search and threshold, "
+        "against one of OneClassSVM() on fewer. Anomalies are left in. The synthetic rows are five "
+        "normal clusters in 20 dimensions, and 2% of them have twice the variance. One thread."
+    )
+    return Table("One-class SVM: many rows", method, rows)
+
+
+def against_search(X: np.ndarray, y: np.ndarray, X_test: np.ndarray, y_test: np.ndarray) -> dict:
+    seconds, model = timed(partial(EvidenceSVC().fit, X, y))
+    candidates = {name: np.unique(model.evidence_grid_[name]) for name in ("C", "gamma")}
+    search_seconds, search = timed(partial(GridSearchCV(SVC(), candidates, cv=5).fit, X, y))
+    folds = min(5, int(y.sum()))
+    platt = CalibratedClassifierCV(search.best_estimator_, cv=folds, ensemble=False).fit(X, y)
+    return {
+        "Error": 1 - model.score(X_test, y_test),
+        "Search error": 1 - search.score(X_test, y_test),
+        "SVC() error": 1 - SVC().fit(X, y).score(X_test, y_test),
+        "Log loss": log_loss(y_test, model.predict_proba(X_test)),
+        "Search + Platt log loss": log_loss(y_test, platt.predict_proba(X_test)),
+        "Seconds": seconds,
+        "Search seconds": search_seconds,
+    }
+
+
+def two_class_quality(quick: bool) -> Table:
+    EvidenceSVC().fit([[0.0], [1.0]], [0, 1])  # Compile outside the clock.
+    rows = []
+    for prefix, group in GROUPS.items():
+        row = means([against_search(*split) for split in splits(prefix, 400, 1, quick)], 4)
+        speedup = round(row["Search seconds"] / row["Seconds"], 1)
+        rows.append({"Tables": group} | row | {"Times faster": speedup})
+    method = (
+        "EvidenceSVC() against a five-fold GridSearchCV of SVC over the same 64 candidates. Means "
+        "over tables, one split each, with at most 400 training rows and standardised columns. "
+        "EvidenceSVC's time includes its probabilities and its final evidence; the search's "
+        "includes its refit but not Platt scaling. Neither includes compiling. One thread. "
+        + DESIGN
+    )
+    return Table("Two-class SVM: evidence against grid search", method, rows)
+
+
+def normalizer_effect(quick: bool) -> Table:
+    rows = []
+    for normalize in (False, True):
+        runs = []
+        for X, y, X_test, y_test in islice(splits("ad_", 100, 1, quick), 0, None, 2):
+            seconds, model = timed(partial(EvidenceSVC(normalize=normalize).fit, X, y))
+            error = 1 - model.score(X_test, y_test)
+            runs.append({"Error": error, "log2 of C": np.log2(model.C_), "Seconds": seconds})
+        rows.append({"normalize": normalize} | means(runs))
+    method = "EvidenceSVC on at most 100 training rows. Means over every second ad_ table."
+    return Table("Two-class SVM: with and without the normaliser", method, rows)
+
+
+def run(options: Options) -> list[Table]:
+    parts = (one_class_quality, one_class_speed, two_class_quality, normalizer_effect)
+    return [part(options.quick) for part in parts]
