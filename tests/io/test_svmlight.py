@@ -1,0 +1,196 @@
+import bz2
+import gzip
+import lzma
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn.datasets import load_svmlight_file
+
+from fastmoc.io import svmlight_text
+from fastmoc.io.svmlight import SvmlightError, SvmlightFile, read_svmlight, read_svmlight_blocks
+
+PLAIN = "1 1:2 3:4\n-1 2:5\n"
+
+
+@pytest.fixture(scope="module")
+def write(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("svmlight")
+
+    def write(text, name="data.txt"):
+        (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return folder / name
+
+    return write
+
+
+def dense(matrix):
+    return (matrix.toarray() if sparse.issparse(matrix) else matrix).tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN,
+        PLAIN.rstrip(),
+        PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("\n", "\r"),
+        PLAIN.replace(" ", "\t"),
+        "\ufeff" + PLAIN,
+        b"# caf\xe9\n\n +1.0 qid:7 3:4. 1:.2E1 # 9:9\n \n-1 2:+5#\n\n",
+    ],
+)
+def test_spellings(write, text):
+    X, y = read_svmlight(write(text))
+    assert (dense(X), dense(y)) == ([[2, 0, 4], [0, 5, 0]], [1, -1])
+    assert (X.indices.dtype, X.indptr.dtype, y.dtype) == (np.int32, np.int32, np.int64)
+    assert X.has_canonical_format
+
+
+@pytest.mark.parametrize(
+    "name", ["heart_scale", "rcv1_binary_100.txt", "yeast_multilabel_test.txt"]
+)
+def test_real_files_match_scikit_learn(real_data, name):
+    path = real_data / "svmlight" / name
+    X, y = read_svmlight(path)
+    X_peer, y_peer = load_svmlight_file(path, multilabel=sparse.issparse(y))
+    assert dense(X) == dense(X_peer)
+    assert ([tuple(row.indices) for row in y] if sparse.issparse(y) else list(y)) == list(y_peer)
+
+
+def test_values_are_correctly_rounded(write):
+    random = np.random.default_rng(0)
+    floats = np.r_[random.random(10000), 10 ** random.uniform(-323, 308, 10000)]
+    words = [f"{x:.{digits}g}" for x in floats for digits in (6, 16, 17, 19, 25)]
+    words += [
+        f"{2**power + 2 ** (power - 53)}{end}" for power in range(53, 90) for end in ("", ".01")
+    ]
+    words += ["-0", "0e999", "1e-400", "0." + "0" * 400 + "1e401", "1.7976931348623157e308"]
+    X, _ = read_svmlight(write("".join(f"1 1:{word}\n" for word in words)))
+    assert X.data.tobytes() == np.array([float(word) for word in words]).tobytes()
+
+
+def test_labels(write):
+    assert dense(read_svmlight(write(f"{2**53 + 1} 1:1\n2.0\n"))[1]) == [2**53 + 1, 2]
+    assert dense(read_svmlight(write("0.5 1:1\n2\n"))[1]) == [0.5, 2]
+    Y = read_svmlight(write("2,0,2 1:1\n 2:1\n \n\n1\n"))[1]
+    assert dense(Y) == [[1, 0, 1], [0, 0, 0], [0, 0, 0], [0, 1, 0]]
+
+
+def test_header(write):
+    X, Y = read_svmlight(write("# note\n1 3 2\n0 1:5\n"))
+    assert (dense(X), dense(Y)) == ([[0, 5, 0]], [[1, 0]])
+
+
+def test_test_file_keeps_the_training_columns(write):
+    train = write("0,1 0:1 2:1\n", "train.txt")
+    for text in "0 1:7\n", "0,5 1:7 9:1\n":
+        X, Y = read_svmlight(write(text), like=train)
+        assert (dense(X), dense(Y)) == ([[0, 7, 0]], [[1, 0]])
+    with pytest.raises(ValueError, match="pass zero_based=False"):
+        read_svmlight(write("0 1:7\n"), n_features=3)
+    X, _ = read_svmlight(write(PLAIN), n_features=2, zero_based=False)
+    assert dense(X) == [[2, 0], [0, 5]]
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "cause"),
+    [
+        ("spam 1:1", {}, "label 'spam' is not a number"),
+        ("1 2 3:1", {}, "expected index:value"),
+        ("1 2:1 1:1 2:3", {}, "feature 2 appears twice"),
+        ("1 -2:1", {}, "not a whole number"),
+        (f"1 {2**40}:1", {}, "over the limit"),
+        (f"1 {2**31}:1", {}, "over the limit"),
+        (f"{2**63} 1:1", {}, "64 bits"),
+        ("1 1:nan", {}, "not finite"),
+        ("1 1:0,5", {}, "not a number"),
+        ("1 1:1e999", {}, "too large for float64"),
+        ("1 1:1e39", {"dtype": np.float32}, "too large for float32"),
+        ("1 0:1", {"zero_based": False}, "pass zero_based=True"),
+        ("1,2 1:1", {"multilabel": False}, "several labels"),
+        ("1,-2 1:1", {}, "multi-label file requires"),
+        ("1\0", {}, "not UTF-8"),
+    ],
+)
+def test_errors_name_file_line_and_cause(write, line, options, cause):
+    path = write(f"1 1:1\n\n{line}\n")
+    for read in (
+        lambda: read_svmlight(path, **options),
+        read_svmlight_blocks(path, return_y=True, block_size=1, **options),
+    ):
+        with pytest.raises(ValueError, match=f"data.txt, line 3: .*{cause}"):
+            list(read())
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("# nothing\n", "no rows"),
+        ("2 3 2\n0 1:5\n", "promises 2 rows"),
+        ("1 3 2\n0 3:5\n", "beyond the header"),
+        ("1 3 2\n2 1:5\n", "as the header requires"),
+    ],
+)
+def test_faults_of_the_whole_file(write, text, cause):
+    with pytest.raises(ValueError, match=cause):
+        read_svmlight(write(text))
+
+
+def test_line_limit(write, monkeypatch):
+    monkeypatch.setattr(svmlight_text, "MAX_LINE_LENGTH", 9)
+    assert len(list(SvmlightFile(write(PLAIN), block_size=4).blocks())) == 2
+    with pytest.raises(ValueError, match="line 3: the line is over the limit"):
+        SvmlightFile(write(PLAIN + "1 1:2 3:45\n"), block_size=4).read()
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_compression(write, suffix, module):
+    packed, calls = module.compress(PLAIN.encode()), []
+    file = SvmlightFile(write(packed, f"a.{suffix}"), progress=lambda *call: calls.append(call))
+    assert dense(file.read()[1]) == [1, -1]
+    assert calls[-1] == (len(packed), len(packed))
+    for broken in packed[:-9], packed[:12] + bytes(8) + packed[20:], PLAIN:
+        with pytest.raises(ValueError, match="truncated or corrupt"):
+            read_svmlight(write(broken, f"a.{suffix}"))
+
+
+def test_a_change_between_passes_is_refused(write):
+    blocks = read_svmlight_blocks(write(PLAIN))
+    assert dense(sparse.vstack(list(blocks()))) == [[2, 0, 4], [0, 5, 0]]
+    write("1 0:1\n")
+    with pytest.raises(ValueError, match="changed"):
+        list(blocks())
+
+
+PIECES = ["\n", "\n1", "\n0,2", "\n.5", " 0:1", " 1:2", " 7:1e-3", " qid:1"] * 4 + [
+    *" \r\t#:,.e-q9é"
+]
+
+
+@settings(max_examples=1000)
+@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), st.integers(1, 30))
+def test_any_text_reads_alike_whole_and_in_blocks(write, text, block_size):
+    path = write(text)
+    blocks = read_svmlight_blocks(path, return_y=True, block_size=block_size)
+    try:
+        X, y = read_svmlight(path)
+    except SvmlightError:
+        with pytest.raises(SvmlightError, match=r"\A.*data\.txt.*\Z"):
+            list(blocks())
+        return
+    X.check_format(full_check=True)
+    X_blocks, y_blocks = zip(*blocks(), strict=True)
+    assert dense(sparse.vstack(X_blocks)) == dense(X)
+    assert [row for block in y_blocks for row in dense(block)] == dense(y)
+    assert {block.dtype for block in y_blocks} == {y.dtype}
+    assert X.shape[0] == y.shape[0]
+
+
+def test_scikit_learn_is_not_imported():
+    code = "import sys, fastmoc.io.svmlight; sys.exit('sklearn' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
