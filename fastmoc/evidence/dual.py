@@ -50,13 +50,12 @@ def find_mode(
         stretch = room if room * norm <= start.alpha.sum() else start.alpha.sum() / norm
         alpha, slope = np.minimum(stretch * start.alpha, costs), 1 - stretch * start.margins
     for _ in range(_MAX_ROUNDS):
-        violation = ascend(gram, costs, alpha, slope, tol, _STEPS_PER_ROUND)
-        if violation <= tol:
+        if ascend(gram, costs, alpha, slope, tol, _STEPS_PER_ROUND) <= tol:
             break
     else:
         warnings.warn(
-            f"The SVM solver stopped with a margin {violation:.2g} from optimal, against a "
-            f"tolerance of {tol:.2g}. Scale the columns, or use a smaller C.",
+            f"The SVM solver stopped with margins more than {tol:g} from optimal. Use a smaller "
+            "C, or smaller sample weights, which multiply it.",
             ConvergenceWarning,
             stacklevel=2,
         )

@@ -30,7 +30,8 @@ def curvature(gram: np.ndarray, mode: Mode) -> np.ndarray:
 
 def factor_with_identity(matrix: np.ndarray) -> np.ndarray:
     """The lower Cholesky factor of I + `matrix`, written over the symmetric `matrix`."""
-    matrix[np.diag_indices_from(matrix)] += 1
+    # At a huge cost the 1 is lost in the matrix's rounding error, which the second term covers.
+    matrix[np.diag_indices_from(matrix)] += 1 + 1e-11 * matrix.diagonal()
     # The transpose is in LAPACK's order, which saves a copy.
     return linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
 

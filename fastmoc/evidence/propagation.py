@@ -12,7 +12,7 @@ from scipy.linalg import blas, lapack
 from sklearn.exceptions import ConvergenceWarning
 
 from fastmoc.evidence.dual import Mode
-from fastmoc.evidence.laplace import factor_with_identity, kinks
+from fastmoc.evidence.laplace import factor_with_identity, kinks, laplace_log_z
 from fastmoc.evidence.likelihood import log_acceptance_parts
 
 # Variances are read from diag(B^-1), which halves the work but takes a division by tau.
@@ -93,8 +93,8 @@ def propagated_log_z(
         eta = eta + damping * (pull + target * (mean + variance * pull) - eta)
     warnings.warn(
         f"Expectation propagation did not settle in {max_sweeps} sweeps, so log_evidence_ is "
-        "rough. The classifier is unaffected. A smaller C usually helps.",
+        "the Laplace value, which runs high. The classifier is unaffected. Try a smaller C.",
         ConvergenceWarning,
         stacklevel=2,
     )
-    return log_z
+    return laplace_log_z(gram, mode)

@@ -144,7 +144,7 @@ def test_unfinished_iterations_warn(monkeypatch):
     gram = problem(30)[2]
     mode = find_mode(gram, np.full(30, 4.0))
     with pytest.warns(ConvergenceWarning, match="did not settle"):
-        propagated_log_z(gram, mode, max_sweeps=1)
+        assert propagated_log_z(gram, mode, max_sweeps=1) == laplace_log_z(gram, mode)
     monkeypatch.setattr(dual, "_MAX_ROUNDS", 1)
     monkeypatch.setattr(dual, "_STEPS_PER_ROUND", 1)
     with pytest.warns(ConvergenceWarning, match="from optimal"):
@@ -203,3 +203,9 @@ def test_base_points_have_the_asked_moments(width):
     np.testing.assert_allclose(thin, dense)
     expected = ((X - center) ** 2 + spread**2).sum(axis=1)
     np.testing.assert_allclose(dense.mean(axis=0), expected, rtol=0.01)
+
+
+def test_a_huge_cost_survives_rounding():
+    gram = problem(80, gamma=1e-3)[2]
+    alpha = np.full(80, 5e9)
+    assert np.isfinite(laplace_log_z(gram, dual.Mode(alpha, 2 * alpha, gram @ alpha)))
