@@ -149,10 +149,10 @@ def parse_lines(
         has_words = False
         while True:
             byte = text[np.uint64(at)]
-            if byte == _SPACE or byte == _TAB:
+            if byte == _SPACE or byte == _TAB:  # noqa: SIM109
                 at += 1
                 continue
-            if byte == _NEWLINE or byte == _HASH:
+            if byte == _NEWLINE or byte == _HASH:  # noqa: SIM109
                 break
             word_start = at
             index, at = _read_integer(text, at)

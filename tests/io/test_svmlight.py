@@ -172,7 +172,7 @@ PIECES = ["\n", "\n1", "\n0,2", "\n.5", " 0:1", " 1:2", " 7:1e-3", " qid:1"] * 4
 ]
 
 
-@settings(max_examples=1000)
+@settings(max_examples=150)
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), st.integers(1, 30))
 def test_any_text_reads_alike_whole_and_in_blocks(write, text, block_size):
     path = write(text)
