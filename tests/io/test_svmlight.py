@@ -28,6 +28,10 @@ def write(tmp_path_factory):
     return write
 
 
+def entries(matrix):
+    return matrix.shape, matrix.indptr.tolist(), matrix.indices.tolist(), matrix.data.tolist()
+
+
 def dense(matrix):
     return (matrix.toarray() if sparse.issparse(matrix) else matrix).tolist()
 
@@ -172,7 +176,7 @@ PIECES = ["\n", "\n1", "\n0,2", "\n.5", " 0:1", " 1:2", " 7:1e-3", " qid:1"] * 4
 ]
 
 
-@settings(max_examples=150)
+@settings(max_examples=1000)
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), st.integers(1, 30))
 def test_any_text_reads_alike_whole_and_in_blocks(write, text, block_size):
     path = write(text)
@@ -185,8 +189,11 @@ def test_any_text_reads_alike_whole_and_in_blocks(write, text, block_size):
         return
     X.check_format(full_check=True)
     X_blocks, y_blocks = zip(*blocks(), strict=True)
-    assert dense(sparse.vstack(X_blocks)) == dense(X)
-    assert [row for block in y_blocks for row in dense(block)] == dense(y)
+    assert entries(sparse.vstack(X_blocks)) == entries(X)
+    if sparse.issparse(y):
+        assert entries(sparse.vstack(y_blocks)) == entries(y)
+    else:
+        assert np.concatenate(y_blocks).tolist() == y.tolist()
     assert {block.dtype for block in y_blocks} == {y.dtype}
     assert X.shape[0] == y.shape[0]
 
