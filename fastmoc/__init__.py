@@ -5,7 +5,7 @@ from typing import Any
 
 # Names are imported on first use, so that `fastmoc --help` loads neither Numba nor scikit-learn.
 _HOMES = {
-    "Background": "background.summary",
+    "Background": "background.background",
     "EvidenceOneClassSVM": "estimators.evidence_one_class",
     "EvidenceSVC": "estimators.evidence_svc",
     "KernelMomentClassifier": "estimators.kernel",
@@ -16,6 +16,7 @@ _HOMES = {
     "load": "io.model_file",
     "moment_path": "estimators.path",
     "read_svmlight": "io.svmlight",
+    "read_svmlight_blocks": "io.svmlight",
     "save": "io.model_file",
 }
 __all__ = list(_HOMES)

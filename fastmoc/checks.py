@@ -148,7 +148,9 @@ def check_number(
         and (value <= high if ends[1] == "]" else value < high)
     ):
         noun = "an integer" if whole else "a number"
-        raise ValueError(f"{name} must be {noun} in {ends[0]}{low}, {high}{ends[1]}, not {value!r}.")
+        raise ValueError(
+            f"{name} must be {noun} in {ends[0]}{low}, {high}{ends[1]}, not {value!r}."
+        )
 
 
 def as_seed(random_state: Any) -> int:

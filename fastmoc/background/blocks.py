@@ -1,0 +1,106 @@
+"""Sources of row blocks. Every pass over the data is a function of one block, and a merge."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from fastmoc.checks import as_rows, as_weights
+from fastmoc.parallel import map_in_order
+from fastmoc.rows import Rows
+
+Part = TypeVar("Part")
+
+# A block has its own d x k sum to clear and merge, so it needs enough entries to repay that.
+_ENTRIES_PER_BLOCK = 2**20
+_ENTRIES_PER_COLUMN = 16
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows. `start` numbers the first of them in the whole data."""
+
+    rows: Rows
+    weights: np.ndarray
+    start: int
+
+
+class Source(Protocol):
+    """Rows that can be read again and again, a block at a time."""
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """The rows with weight and the stored entries, where known before a pass."""
+
+    def fold(self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]) -> Part:
+        """Merge the results of all non-empty blocks in order. `merge` may reuse its first."""
+
+
+class MemorySource:
+    """A matrix in memory, cut into blocks that do not depend on the number of threads."""
+
+    def __init__(self, rows: Rows, weights: np.ndarray, n_threads: int = 1) -> None:
+        self.rows, self.weights, self.n_threads = rows, weights, n_threads
+        per_block = max(_ENTRIES_PER_BLOCK, _ENTRIES_PER_COLUMN * min(rows.width, 2**20))
+        # A power of two shares out evenly over the usual numbers of threads.
+        self.spans = rows.split(1 << max((rows.nnz // per_block).bit_length() - 1, 0))
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return np.count_nonzero(self.weights > 0), self.rows.nnz
+
+    def fold(self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]) -> Part:
+        def visit(span: tuple[int, int]) -> Part:
+            return function(Block(self.rows.slice(*span), self.weights[slice(*span)], span[0]))
+
+        return reduce(merge, map_in_order(visit, self.spans, self.n_threads))
+
+
+class StreamSource:
+    """Blocks from a function that yields them afresh for each pass."""
+
+    size = None
+
+    def __init__(self, blocks: Callable[[], Iterable[Block]], n_threads: int = 1) -> None:
+        self.blocks, self.n_threads = blocks, n_threads
+        self._n_rows: int | None = None
+
+    def _counted(self) -> Iterator[Block]:
+        n_rows = 0
+        for block in self.blocks():
+            n_rows += len(block.rows)
+            if len(block.rows):
+                yield block
+        if self._n_rows not in (None, n_rows):
+            raise ValueError(
+                f"The blocks held {self._n_rows} rows on one pass and {n_rows} on the next. "
+                "They must be the same rows each time, from a new iterator."
+            )
+        if n_rows == 0:
+            raise ValueError("The blocks hold no rows. Pass at least one.")
+        self._n_rows = n_rows
+
+    def fold(self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]) -> Part:
+        return reduce(merge, map_in_order(function, self._counted(), self.n_threads))
+
+
+def checked_blocks(matrices: Iterable[Any]) -> Iterator[Block]:
+    """Blocks from a caller's matrices, or from (matrix, sample_weight) pairs."""
+    start, width = 0, None
+    for number, item in enumerate(matrices):
+        X, sample_weight = item if isinstance(item, tuple) else (item, None)
+        rows = as_rows(X, f"Block {number}", allow_empty=True)
+        if width not in (None, rows.width):
+            raise ValueError(
+                f"Block {number} has {rows.width} columns and the earlier ones {width}. "
+                "Make every block with the same vectoriser or n_features."
+            )
+        yield Block(rows, as_weights(sample_weight, len(rows), allow_zero=True), start)
+        start, width = start + len(rows), rows.width
+
+
+def as_source(X: Any, sample_weight: Any, n_threads: int) -> Source:
+    rows = as_rows(X, n_threads=n_threads)
+    return MemorySource(rows, as_weights(sample_weight, len(rows)), n_threads)

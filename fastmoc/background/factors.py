@@ -1,0 +1,239 @@
+"""The leading factors F of a covariance, so that FF' is its best low-rank part.
+
+Small problems are decomposed exactly. Others use subspace iteration on the implicitly centred
+covariance with a Nyström step: first on a pilot sample over the columns of largest variance,
+which fits in cache, then on all rows and columns.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from operator import iadd
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg.blas import dger
+
+from fastmoc.background.blocks import Block, Source
+from fastmoc.background.moments import FAR_FROM_ZERO, Moments, explicit_shift
+from fastmoc.background.sample import Sample
+from fastmoc.background.survey import PILOT_ENTRIES, Survey
+from fastmoc.columns import Columns
+from fastmoc.compiled.lanes import LANES, new_panel, sweep
+from fastmoc.rows import Rows, read_only
+
+_EXACT_SIZE = 256
+_PILOT_COLUMNS = 4096
+# Factors with more of the variance than this leave a remainder D that sampling noise would swamp.
+_STRONG_SHARE = 0.25
+# float32 resolves eigenvalues down to about this share of the largest.
+_SINGLE_PRECISION_RANGE = 1e-4
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Passes over all rows stop once one adds less than `tol` to the factors' variance.
+
+    With `trust_pilot`, weak factors of large data take no such pass at all.
+    """
+
+    tol: float = 0.1
+    max_passes: int = 4
+    oversampling: int = 0
+    trust_pilot: bool = False
+
+
+@dataclass(frozen=True)
+class Factors:
+    """The rows of F that may be non-zero. `loaded` picks them out of the moments' columns."""
+
+    loaded: Columns
+    loadings: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """The coordinates of a decomposition: some of the columns, with far means subtracted."""
+
+    columns: Columns
+    unit: float
+    shift: np.ndarray | None
+    mean: np.ndarray
+    trace: float
+    loaded: Columns
+
+    @classmethod
+    def of(cls, moments: Moments, slots: np.ndarray | None = None) -> "_Frame":
+        columns, mean, variance = moments.columns, moments.mean, moments.variance
+        loaded = Columns(len(columns))
+        if slots is not None and len(slots) < len(columns):
+            columns, loaded = (
+                Columns.of(columns.width, columns.ids[slots]),
+                Columns.of(len(mean), slots),
+            )
+            mean, variance = mean[slots], variance[slots]
+        shift = explicit_shift(mean, variance, FAR_FROM_ZERO)
+        rest = mean if shift is None else mean - shift
+        return cls(columns, moments.unit, shift, rest, float(variance.sum()), loaded)
+
+    def place(self, rows: Rows) -> Rows:
+        return self.columns.select(rows).divided(self.unit).minus(self.shift)
+
+
+def _descending_eigen(matrix: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenpairs above `floor` times the largest."""
+    values, vectors = np.linalg.eigh(matrix + matrix.T)
+    order = np.flatnonzero(values > floor * values.max(initial=0.0))[::-1]
+    return values[order] / 2, vectors[:, order]
+
+
+def _dense(matrix: np.ndarray | sparse.sparray) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def _block_covariance(block: Block, frame: _Frame, total: float) -> np.ndarray:
+    X, shares = frame.place(block.rows).to_matrix(), block.weights / total
+    scaled = X * np.sqrt(shares)[:, None]
+    return _dense(scaled.T @ scaled)
+
+
+def _from_covariance(source: Source, frame: _Frame, total: float, rank: int) -> np.ndarray:
+    second = source.fold(partial(_block_covariance, frame=frame, total=total), iadd)
+    values, vectors = _descending_eigen(second - np.outer(frame.mean, frame.mean), 1e-15)
+    return vectors[:, :rank] * np.sqrt(values[:rank])
+
+
+def _from_gram(sample: Sample, frame: _Frame, rank: int) -> np.ndarray:
+    X, roots = frame.place(sample.rows).to_matrix(), np.sqrt(sample.weights / sample.weights.sum())
+    along_mean = X @ frame.mean
+    gram = _dense(X @ X.T) - along_mean - along_mean[:, None] + frame.mean @ frame.mean
+    _, vectors = _descending_eigen(gram * np.outer(roots, roots), 1e-13)
+    mix = vectors[:, :rank] * roots[:, None]
+    return X.T @ mix - np.outer(frame.mean, mix.sum(axis=0))
+
+
+@dataclass(frozen=True)
+class _Probe:
+    """A basis V in panels, to be multiplied by the covariance scaled to a trace of one."""
+
+    frame: _Frame
+    panels: list[np.ndarray]
+    starts: list[np.ndarray]
+    width: int
+
+    @classmethod
+    def of(cls, frame: _Frame, basis: np.ndarray, loaded: Columns, dtype: type) -> "_Probe":
+        rows = slice(None) if len(loaded) == len(frame.mean) else loaded.ids
+        panels, starts = [], []
+        for first in range(0, basis.shape[1], LANES):
+            part = basis[:, first : first + LANES]
+            panels.append(new_panel(len(frame.mean), dtype))
+            panels[-1][rows, : part.shape[1]] = part
+            starts.append(new_panel(1, dtype))
+            starts[-1][0, : part.shape[1]] = frame.mean[rows] @ part / -np.sqrt(frame.trace)
+        return cls(frame, panels, starts, basis.shape[1])
+
+    def sweep(self, rows: Rows, shares: np.ndarray) -> list[np.ndarray]:
+        sums = [new_panel(len(panel) + 1, panel.dtype.type) for panel in self.panels]
+        scale = float(self.frame.trace**-0.5)
+        for panel, start, out in zip(self.panels, self.starts, sums, strict=True):
+            sweep(*rows.arrays, read_only(shares), scale, read_only(panel), read_only(start), out)
+        return sums
+
+    def sweep_block(self, block: Block, total: float) -> list[np.ndarray]:
+        return self.sweep(self.frame.place(block.rows), block.weights / total)
+
+    def product(self, sums: list[np.ndarray]) -> np.ndarray:
+        """The covariance times V: the sweeps centred one side, and this centres the other."""
+        both = np.concatenate(sums, axis=1, dtype=np.float64)[:, : self.width]
+        product, mean = both[:-1], self.frame.mean / np.sqrt(self.frame.trace)
+        return dger(-1.0, both[-1], mean, a=product.T, overwrite_a=True).T
+
+
+def _add_each(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
+    return [iadd(*pair) for pair in zip(first, second, strict=True)]
+
+
+def _nystrom(
+    product: np.ndarray, core: np.ndarray, dtype: type
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From CV and V'CV: the next basis, its eigenvalues, and those that V itself captured."""
+    captured, vectors = _descending_eigen(core, 10 * float(np.finfo(dtype).eps))
+    mix = vectors / np.sqrt(captured)
+    if dtype is np.float64:  # The Gram matrix of CV itself would square a wide spectrum.
+        product, mix = product @ mix, np.eye(len(captured))
+    values, rotation = _descending_eigen(mix.T @ (product.T @ product) @ mix, 1e-15)
+    return product @ (mix @ rotation / np.sqrt(values)), values, captured
+
+
+def _random_basis(variance: np.ndarray, width: int, seed: int) -> np.ndarray:
+    """Noise that leans towards the columns of large variance, though never to just a few."""
+    weights = np.minimum(variance, np.partition(variance, -2 * width)[-2 * width])
+    noise = np.random.default_rng(seed).random((len(variance), width), np.float32) - 0.5
+    basis = noise * (weights / weights.max())[:, None]
+    return basis / np.linalg.norm(basis, axis=0)
+
+
+def _iterate_on_pilot(
+    rows: Rows, shares: np.ndarray, frame: _Frame, basis: np.ndarray, dtype: type
+) -> tuple[np.ndarray, np.ndarray]:
+    # A small pilot is cheap, and gets more passes for the same work.
+    for _ in range(int(np.clip(2 * PILOT_ENTRIES / max(rows.nnz, 1), 3, 12))):
+        probe = _Probe.of(frame, basis, Columns(len(basis)), dtype)
+        product = probe.product(probe.sweep(rows, shares))
+        basis, values, _ = _nystrom(product, basis.T @ product, dtype)
+        if len(values) == 0:
+            break
+    return basis, values
+
+
+def _largest(variance: np.ndarray, count: int) -> np.ndarray:
+    """Columns of largest variance. Rounding keeps the choice from turning on the last bit."""
+    rounded = (variance / variance.max()).astype(np.float32)
+    cutoff = np.partition(rounded, -count)[-count]
+    above, tied = np.flatnonzero(rounded > cutoff), np.flatnonzero(rounded == cutoff)
+    tied = tied[variance[tied] > 0]
+    return np.sort(np.concatenate([above, tied[: count - len(above)]]))
+
+
+def _randomized(source: Source, survey: Survey, rank: int, effort: Effort, seed: int) -> Factors:
+    moments, pilot = survey.moments, survey.pilot()
+    slots = _largest(moments.variance, min(max(_PILOT_COLUMNS, 8 * rank), len(moments.columns)))
+    width = min(-(-(rank + effort.oversampling) // LANES) * LANES, len(slots) // 2)
+    frame, start = _Frame.of(moments, slots), _random_basis(moments.variance[slots], width, seed)
+    rows, shares = frame.place(pilot.rows), pilot.weights / pilot.weights.sum()
+
+    dtype: type = np.float32
+    basis, values = _iterate_on_pilot(rows, shares, frame, start, dtype)
+    if len(values) < width or values[rank - 1] < _SINGLE_PRECISION_RANGE * values[0]:
+        dtype = np.float64
+        basis, values = _iterate_on_pilot(rows, shares, frame, start, dtype)
+
+    is_weak = values[:rank].sum() * frame.trace < _STRONG_SHARE * moments.variance.sum()
+    if not (effort.trust_pilot and is_weak and len(pilot.rows) < survey.n_rows):
+        basis = np.hstack([basis, start[:, len(values) :]])  # In case the pilot lacked rank.
+        loaded, frame = frame.loaded, _Frame.of(moments)
+        for _ in range(effort.max_passes):
+            probe = _Probe.of(frame, basis, loaded, dtype)
+            sums = source.fold(partial(probe.sweep_block, total=moments.total), _add_each)
+            product = probe.product(sums)
+            core = basis.T @ (product if loaded.index is None else product[loaded.index])
+            (basis, values, captured), loaded = _nystrom(product, core, dtype), frame.loaded
+            if captured[:rank].sum() >= (1 - effort.tol) * values[:rank].sum():
+                break
+    basis *= np.sqrt(values * frame.trace)
+    return Factors(frame.loaded, basis[:, :rank])
+
+
+def find_factors(source: Source, survey: Survey, rank: int, effort: Effort, seed: int) -> Factors:
+    """Up to `rank` orthogonal factors, largest first. Data of lower rank gets fewer."""
+    moments, exact_size = survey.moments, max(_EXACT_SIZE, 3 * rank)
+    n_varying = np.count_nonzero(moments.variance > 0)
+    if rank == 0 or n_varying == 0:
+        return Factors(Columns.of(len(moments.columns), np.zeros(0)), np.zeros((0, 0)))
+    has_few_rows = len(survey.sample.rows) == survey.n_rows <= min(exact_size, n_varying)
+    if not has_few_rows and n_varying > exact_size:
+        return _randomized(source, survey, rank, effort, seed)
+    frame = _Frame.of(moments, np.flatnonzero(moments.variance))
+    if has_few_rows:
+        return Factors(frame.loaded, _from_gram(survey.sample, frame, rank))
+    return Factors(frame.loaded, _from_covariance(source, frame, moments.total, rank))

@@ -1,0 +1,136 @@
+"""S⁻¹ for S = D + FF' + λI, through the Woodbury identity.
+
+With E = D + λI, everything here is held in coordinates scaled by E^-½. There S = I + FF' and
+S⁻¹ = I - GG' with G = F L⁻ᵀ and LL' = I + F'F, and no number depends on the scale of X.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fastmoc.background.factors import Factors
+from fastmoc.background.moments import Moments, explicit_shift
+from fastmoc.columns import Columns
+from fastmoc.compiled.descent import whiten
+from fastmoc.rows import Rows, read_only
+
+# The least E, as a share of the column's variance. Woodbury's subtraction loses the digits that
+# this keeps, so half of a float's digits go to each.
+_FLOOR = 1e-8
+_FAR_FROM_ZERO = 1e3
+
+
+@dataclass(frozen=True)
+class Precision:
+    """A *slot* is a position among `columns`; rows that come here are over slots.
+
+    `scale` is E^-½ and `unseen_scale` its value for a column that the background never saw.
+    `mean` is the scaled m - `shift`; `shift`, unscaled, is subtracted from rows explicitly.
+    `factors` are the scaled rows of F, and `factor_row` gives each slot's row there, or -1.
+    """
+
+    ridge: float
+    columns: Columns
+    scale: np.ndarray
+    unseen_scale: float
+    mean: np.ndarray
+    shift: np.ndarray | None
+    factor_row: np.ndarray
+    factors: np.ndarray
+
+    @classmethod
+    def of(cls, moments: Moments, diag: np.ndarray, factors: Factors, ridge: float) -> "Precision":
+        mean, variance = moments.mean, moments.variance
+        trace = float(variance.sum())
+        # Without any spread, the mean is the only hint of the data's scale.
+        typical = trace / np.count_nonzero(variance > 0) * _FLOOR if trace else float(mean @ mean)
+        shrinkage = ridge * trace / moments.total
+        unseen = max(shrinkage, typical) or 1.0
+        diagonal = np.maximum(diag + shrinkage, _FLOOR * variance)
+        diagonal[variance == 0] = unseen
+        scale = 1 / np.sqrt(diagonal)
+        shift = explicit_shift(mean, diagonal, _FAR_FROM_ZERO)
+        loaded = slice(None) if factors.loaded.index is None else factors.loaded.index
+        factor_row = np.full(len(mean), -1, np.int32)
+        factor_row[loaded] = np.arange(len(factors.loadings))
+        return cls(
+            ridge,
+            moments.columns,
+            scale / moments.unit,
+            unseen**-0.5 / moments.unit,
+            scale * (mean if shift is None else mean - shift),
+            None if shift is None else shift * moments.unit,
+            factor_row,
+            np.multiply(factors.loadings, scale[loaded, None], order="C"),
+        )
+
+    @property
+    def rank(self) -> int:
+        return self.factors.shape[1]
+
+    @cached_property
+    def loaded(self) -> np.ndarray | slice:
+        """The slots that have a row of `factors`, in its order."""
+        slots = np.flatnonzero(self.factor_row >= 0)
+        return slice(len(slots)) if len(slots) and slots[-1] == len(slots) - 1 else slots
+
+    @cached_property
+    def inverse_root(self) -> np.ndarray:
+        """L⁻ᵀ."""
+        root = np.linalg.cholesky(np.eye(self.rank) + self.factors.T @ self.factors)
+        return np.ascontiguousarray(np.linalg.inv(root).T)
+
+    @cached_property
+    def mean_projection(self) -> np.ndarray:
+        """(F'm, 0, m'm), what centring takes from a row's projection."""
+        return np.r_[self.mean[self.loaded] @ self.factors, 0.0, self.mean @ self.mean]
+
+    def project(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the scaled entries, each row's (F'x, 1, m'x), and its x'x."""
+        values, squares = np.empty(rows.nnz), np.empty(len(rows))
+        projection = np.zeros((len(rows), self.rank + 2))
+        whiten(*rows.arrays, *self._arrays, values, projection, squares)
+        projection[:, -2] = 1.0
+        return values, projection, squares
+
+    @cached_property
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return tuple(map(read_only, (self.scale, self.mean, self.factor_row, self.factors)))
+
+    def combine(self, mixing: np.ndarray) -> np.ndarray:
+        """F φ + a m for `mixing` = (φ, _, a), which may have a column for each of many labels."""
+        combined = np.multiply.outer(self.mean, mixing[-1])
+        combined[self.loaded] += self.factors @ mixing[:-2]
+        return combined
+
+    def including(self, ids: np.ndarray) -> "Precision":
+        """This precision with slots for those columns too. Present slots keep their place."""
+        columns = self.columns.including(ids)
+        if columns is self.columns:
+            return self
+        new = (0, len(columns) - len(self.columns))
+        return replace(
+            self,
+            columns=columns,
+            scale=np.pad(self.scale, new, constant_values=self.unseen_scale),
+            mean=np.pad(self.mean, new),
+            shift=None if self.shift is None else np.pad(self.shift, new),
+            factor_row=np.pad(self.factor_row, new, constant_values=-1),
+        )
+
+    def restricted(self, slots: np.ndarray) -> "Precision":
+        """The precision of those slots alone. Its `columns` pick them out of this one's slots."""
+        rows = self.factor_row[slots]
+        is_loaded = rows >= 0
+        shift = None if self.shift is None or not self.shift[slots].any() else self.shift[slots]
+        return Precision(
+            self.ridge,
+            Columns.of(len(self.columns), slots),
+            self.scale[slots],
+            self.unseen_scale,
+            self.mean[slots],
+            shift,
+            np.where(is_loaded, is_loaded.cumsum() - 1, -1).astype(np.int32),
+            self.factors[rows[is_loaded]],
+        )

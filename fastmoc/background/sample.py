@@ -1,0 +1,59 @@
+"""An even sample of the rows, which is the same however they are cut into blocks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastmoc.rows import Rows
+
+_GOLDEN = 0x9E3779B97F4A7C15
+
+
+def row_keys(start: int, n_rows: int, seed: int) -> np.ndarray:
+    """A key for each row number. Multiples of the golden ratio spread evenly in any stretch."""
+    keys = np.arange(start + 1, start + 1 + n_rows, dtype=np.uint64)
+    keys *= np.uint64(_GOLDEN)
+    keys += np.uint64(seed * 0xD6E8FEB86659FD93 % 2**64)
+    return keys
+
+
+def is_drawn(keys: np.ndarray, rate: float) -> np.ndarray:
+    """Which rows are in the sample of that rate. Each sample holds all the smaller ones."""
+    return keys <= np.uint64(min(int(rate * 2**64), 2**64 - 1))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows and the weights that they stand for."""
+
+    rows: Rows
+    weights: np.ndarray
+
+    def take(self, chosen: np.ndarray) -> "Sample":
+        if len(chosen) == len(self.rows):
+            return self
+        return Sample(self.rows.take(chosen), self.weights[chosen])
+
+    def joined(self, other: "Sample") -> "Sample":
+        rows = Rows.stack([self.rows, other.rows])
+        return Sample(rows, np.concatenate([self.weights, other.weights]))
+
+    def thinned(self, keys: np.ndarray, size: int, total: float) -> "Sample":
+        """The `size` rows with the smallest keys, reweighted to stand for `total`."""
+        kept = self.take(np.sort(keys.argsort()[:size]))
+        return Sample(kept.rows, kept.weights * (total / kept.weights.sum()))
+
+    @cached_property
+    def _by_identity(self) -> tuple[np.ndarray, np.ndarray]:
+        identities = self.rows.fingerprints()[0]
+        order = identities.argsort()
+        return identities[order], order
+
+    def copies_of(self, identities: np.ndarray) -> np.ndarray:
+        """The rows of the sample that have one of these fingerprints."""
+        known, order = self._by_identity
+        first = known.searchsorted(identities)
+        found = np.flatnonzero(known[np.minimum(first, len(known) - 1)] == identities)
+        runs = zip(first[found], known.searchsorted(identities[found], "right"), strict=True)
+        return np.concatenate([found[:0], *(order[start:stop] for start, stop in runs)])

@@ -1,0 +1,98 @@
+"""Truncated SVD of centred data, without centring it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmoc.background.blocks import as_source
+from fastmoc.background.factors import Effort, find_factors
+from fastmoc.background.survey import survey_rows
+from fastmoc.checks import as_seed, check_number
+from fastmoc.columns import Columns
+from fastmoc.parallel import count_threads
+
+
+@dataclass(frozen=True, repr=False)
+class CenteredSVD:
+    """The result of `centered_svd`. Wide data is expanded to all its columns only on request.
+
+    Attributes
+    ----------
+    singular_values : array of shape (n_components,)
+    components : array of shape (n_components, n_features)
+        Orthonormal rows, each with its largest entry positive.
+    mean : array of shape (n_features,)
+    """
+
+    singular_values: np.ndarray
+    _columns: Columns
+    _vectors: np.ndarray
+    _mean: np.ndarray
+
+    @cached_property
+    def components(self) -> np.ndarray:
+        return self._columns.expand(self._vectors).T
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self._columns.expand(self._mean)
+
+    def __repr__(self) -> str:
+        return f"<CenteredSVD with singular values {self.singular_values}>"
+
+
+def centered_svd(
+    X: Any,
+    n_components: int,
+    *,
+    sample_weight: ArrayLike | None = None,
+    tol: float = 0.05,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+) -> CenteredSVD:
+    """The leading singular values and right vectors of ``X - mean``; sparse X stays sparse.
+
+    The result is exact where X has few rows or columns, and randomized otherwise.
+
+    Parameters
+    ----------
+    X : sparse matrix, array or Dask array of shape (n_samples, n_features)
+    n_components : int
+    sample_weight : array of shape (n_samples,), optional
+        Counts: a weight of 3 is the row three times.
+    tol : float
+        Passes over X stop when one adds less than this share to the captured variance, or
+        after 30.
+    n_jobs : int, optional
+        Threads. The result does not depend on it.
+    random_state : int, generator or None
+    """
+    check_number("n_components", n_components, 1, whole=True)
+    check_number("tol", tol, 0, 1)
+    source, seed = as_source(X, sample_weight, count_threads(n_jobs)), as_seed(random_state)
+    survey = survey_rows(source, 0, seed)
+    moments = survey.moments
+    if n_components > (most := min(survey.n_rows, moments.columns.width)):
+        raise ValueError(
+            f"n_components={n_components} exceeds X's rows or columns: ask for {most}."
+        )
+    effort = Effort(tol, max_passes=30, oversampling=8)
+    factors = find_factors(source, survey, n_components, effort, seed)
+    lengths = np.sqrt(np.einsum("ij,ij->j", factors.loadings, factors.loadings))
+    vectors = factors.loaded.expand(factors.loadings / lengths)
+
+    if missing := n_components - len(lengths):
+        # Data of lower rank: any directions orthogonal to the others have singular value zero.
+        columns = moments.columns.including(np.arange(n_components, dtype=np.uint32))
+        vectors, moments = (
+            moments.columns.expand(vectors, columns),
+            moments.over(columns, moments.unit),
+        )
+        vectors = np.linalg.qr(np.pad(vectors, ((0, 0), (0, missing))))[0]
+        lengths = np.pad(lengths, (0, missing))
+    vectors *= np.where(vectors.max(axis=0) >= -vectors.min(axis=0), 1.0, -1.0)
+    values = lengths * np.sqrt(moments.total) * moments.unit
+    return CenteredSVD(values, moments.columns, vectors, moments.mean * moments.unit)

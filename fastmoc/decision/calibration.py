@@ -1,0 +1,47 @@
+"""Platt's sigmoid, fitted to a histogram of margins."""
+
+import math
+
+import numpy as np
+
+from fastmoc.compiled.scores import HIGHEST, LOWEST, NEGATIVES, POSITIVES, fit_sigmoid
+
+# Log-odds per standard deviation of the negatives. Above zero, probabilities keep the ranking.
+_LEAST_SLOPE = 1e-3
+
+
+def calibrate(bins: np.ndarray, prior: float, centre: float, spread: float) -> tuple[float, float]:
+    """Return the slope of the log-odds, and the margin at which they are zero."""
+    positives, n_positives = bins[:, POSITIVES], float(bins[:, POSITIVES].sum())
+    n_negatives = n_positives * (1 - prior) / prior
+    negatives = bins[:, NEGATIVES] * (n_negatives / bins[:, NEGATIVES].sum())
+    # Platt's targets: one imagined error on each side keeps a separable label's slope finite.
+    hits = positives * ((n_positives + 1) / (n_positives + 2)) + negatives / (n_negatives + 2)
+    scores = (bins[:, LOWEST] + bins[:, HIGHEST] - 2 * centre) / (2 * spread)
+    base_odds = math.log(prior / (1 - prior))
+    slope, offset = 0.0, 0.0
+    distance = float(positives @ scores) / n_positives
+    if distance > _LEAST_SLOPE and len(bins) > 1:
+        # Start where the typical positive has even odds, a few Newton steps from the answer.
+        start = min(max(-base_odds, 1.0) / distance, 1.0)
+        slope, offset = fit_sigmoid(scores, positives + negatives, hits, start, base_odds - 1)
+    if not slope > _LEAST_SLOPE:
+        slope, offset = _LEAST_SLOPE, base_odds
+    return slope / spread, centre - offset * spread / slope
+
+
+def without_hidden_positives(bins: np.ndarray, prior: float) -> np.ndarray:
+    """Take from the negatives the positives that an unlabelled sample holds.
+
+    Left in, they cap every probability near a half. Their share is at most `prior`, and at most
+    what the sample's tail above the median positive leaves room for.
+    """
+    above = bins[::-1, [NEGATIVES, POSITIVES]].cumsum(axis=0)
+    negative_tail, positive_tail = (above / above[-1]).T
+    median = positive_tail.searchsorted(0.5)
+    share = min(prior, negative_tail[median] / positive_tail[median])
+    tail = np.maximum(negative_tail - share * positive_tail, 0.0)
+    cleaned = bins.copy()
+    # A tail must not shrink as it lengthens; of the two ways to make it so, this one ignores noise.
+    cleaned[:, NEGATIVES] = -np.diff(np.minimum.accumulate(tail[::-1]), append=0.0)
+    return cleaned

@@ -1,0 +1,99 @@
+"""How one label's margins are distributed: all that thresholds and probabilities need."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastmoc.compiled import scores as loops
+from fastmoc.compiled.scores import HIGHEST, LOWEST, N_BINS, NEGATIVES, POSITIVES
+from fastmoc.decision.calibration import calibrate, without_hidden_positives
+from fastmoc.rows import read_only
+
+_EMPTY = np.tile([np.inf, -np.inf, 0.0, 0.0], (N_BINS, 1))
+# The margin at which a label that cannot be learnt would have even odds.
+_NEVER = 36.0
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The margins of negatives and of held-out positives, and the sigmoid fitted to them.
+
+    `bins` is their histogram in rising order, without its empty bins. `mean` and `variance` are
+    the negatives'; unless `is_measured`, they are the background's model and the histogram's
+    negatives are an assumed shape. A `grain` is the weight of one observed row. The log-odds of
+    a margin are slope * (margin - even).
+    """
+
+    bins: np.ndarray
+    mean: float
+    variance: float
+    is_measured: bool
+    negative_grain: float
+    positive_grain: float
+    prior: float
+    slope: float
+    even: float
+
+    @classmethod
+    def unlearnt(cls, *, always: bool) -> "Profile":
+        """For a label with no positives, which is never predicted, or with no negatives."""
+        even = -_NEVER if always else _NEVER
+        return cls(_EMPTY[:0], 0.0, 0.0, False, 1.0, 1.0, float(always), 1.0, even)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Margins with their weights. A NaN margin does not count."""
+
+    margins: np.ndarray
+    weights: np.ndarray
+    grain: float
+
+    @classmethod
+    def of(cls, margins: np.ndarray, weights: np.ndarray) -> "Scored":
+        return cls(margins, weights, float(weights.min(where=weights > 0, initial=np.inf)))
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        return read_only(self.margins), read_only(self.weights)
+
+
+def assumed_negatives(variance: float, total: float) -> Scored:
+    """Laplace margins, for want of rows: real ones have far heavier tails than a Gaussian."""
+    distances = np.linspace(-10, 20, 301)
+    weights = np.exp(-np.sqrt(2) * np.abs(distances))
+    return Scored(distances * np.sqrt(variance), weights * (total / weights.sum()), 0.0)
+
+
+def held_out(margins: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Estimate each distinct positive's margin had it been left out of training."""
+    n_positives = len(margins)
+    if n_positives == 1:  # Nothing would be left. Halfway to the negatives is the neutral guess.
+        return margins / 2
+    return (margins - own) * (n_positives / (n_positives - 1))
+
+
+def make_profile(
+    negatives: Scored, positives: Scored, prior: float | None, *, may_hide_positives: bool = False
+) -> Profile:
+    """Tally and calibrate. `may_hide_positives` marks negatives that are merely unlabelled."""
+    total, mean, variance = loops.describe(*negatives.arrays)
+    if total == 0.0:
+        return Profile.unlearnt(always=True)
+    spread = max(variance**0.5, 1e-4 * np.abs(positives.margins).max()) or 1.0
+    bins = _EMPTY.copy()
+    loops.add_to_histogram(*negatives.arrays, mean, spread, NEGATIVES, bins)
+    loops.add_to_histogram(*positives.arrays, mean, spread, POSITIVES, bins)
+    bins = bins[bins[:, LOWEST] <= bins[:, HIGHEST]]
+
+    for_odds = bins
+    if prior is None:
+        n_positives = float(positives.weights.sum())
+        prior = n_positives / (n_positives + total)
+    elif may_hide_positives:
+        for_odds = without_hidden_positives(bins, prior)
+    slope, even = calibrate(for_odds, prior, mean, spread)
+    is_measured = negatives.grain > 0
+    return Profile(
+        bins, mean, variance, is_measured, negatives.grain, positives.grain, prior, slope, even
+    )

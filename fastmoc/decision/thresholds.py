@@ -1,0 +1,95 @@
+"""Operating points: where to cut a label's margins, and the bound on its false positives."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from fastmoc.checks import check_number
+from fastmoc.compiled.scores import HIGHEST, LOWEST, NEGATIVES, POSITIVES
+from fastmoc.decision.profile import Profile
+
+_NAMED = ("f1", "margin")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """At most one of the three is set. With none, the cut is at even odds."""
+
+    threshold: str | float | None = None
+    max_fpr: float | None = None
+    min_recall: float | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.settings) > 1:
+            raise ValueError(
+                f"{' and '.join(self.settings)} contradict each other: one threshold can keep "
+                "only one promise. Set one of them and leave the rest at None."
+            )
+        if isinstance(self.threshold, str) and self.threshold not in _NAMED:
+            raise ValueError(
+                f"threshold must be None, 'f1', 'margin' or a probability, not {self.threshold!r}."
+            )
+        for name in self.settings:
+            if getattr(self, name) not in _NAMED or name != "threshold":
+                check_number(
+                    name, getattr(self, name), 0, 1, "(]" if name == "min_recall" else "()"
+                )
+
+    @property
+    def settings(self) -> list[str]:
+        return [name for name, value in vars(self).items() if value is not None]
+
+
+def false_positive_bound(profile: Profile, cut: float) -> float:
+    """Cantelli's bound on the share of negatives at or above `cut`, whatever their distribution."""
+    distance = cut - profile.mean
+    return profile.variance / (profile.variance + distance**2) if distance > 0 else 1.0
+
+
+def _cut_below(profile: Profile, index: int, lean: float = 0.5) -> float:
+    """A margin between a bin and the one beneath it. `lean` runs from the lower to the upper."""
+    bins = profile.bins
+    nudge = 1e-9 * (np.abs(bins[:, :2]).max() or 1.0)
+    low = bins[index - 1, HIGHEST] if index > 0 else bins[0, LOWEST] - 2 * nudge
+    high = bins[index, LOWEST] if index < len(bins) else low + 2 * nudge
+    step = min(max(lean * (high - low), nudge), high - low - nudge)
+    return float(low + (step if high - low > 2 * nudge else (high - low) / 2))
+
+
+def _passable(weights: np.ndarray, rate: float, grain: float) -> tuple[int, bool]:
+    """How many leading bins can be passed so that a new row falls in them at `rate` or less.
+
+    The new row counts as one more observation, as in a conformal quantile. Also returns
+    whether there are enough rows for that rate.
+    """
+    passed = weights.cumsum()
+    allowed = rate * (passed[-1] + grain) - grain + 1e-12 * passed[-1]
+    return int(passed.searchsorted(max(allowed, 0.0), "right")), bool(allowed >= 0)
+
+
+def _best_f1(profile: Profile) -> float:
+    above = profile.bins[::-1, [NEGATIVES, POSITIVES]].cumsum(axis=0)[::-1]
+    false_alarms, hits = (above / above[0] * [1 - profile.prior, profile.prior]).T
+    return _cut_below(profile, int((hits / (hits + false_alarms + profile.prior)).argmax()))
+
+
+def find_cut(profile: Profile, rule: Rule) -> tuple[float, bool]:
+    """The margin above which the label is predicted, and whether the data resolves the rule."""
+    bins = profile.bins
+    if len(bins) == 0 or not rule.settings:
+        return profile.even, True
+    if rule.max_fpr is not None and not profile.is_measured:
+        return profile.mean + math.sqrt(profile.variance * (1 / rule.max_fpr - 1)), True
+    if rule.max_fpr is not None:
+        count, resolved = _passable(bins[::-1, NEGATIVES], rule.max_fpr, profile.negative_grain)
+        return _cut_below(profile, len(bins) - count, lean=0.0), resolved
+    if rule.min_recall is not None:
+        count, resolved = _passable(bins[:, POSITIVES], 1 - rule.min_recall, profile.positive_grain)
+        return _cut_below(profile, count, lean=1.0), resolved
+    if rule.threshold == "f1":
+        return _best_f1(profile), True
+    if isinstance(rule.threshold, Real):
+        return profile.even + math.log(rule.threshold / (1 - rule.threshold)) / profile.slope, True
+    return 1.0, True

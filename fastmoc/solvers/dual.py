@@ -1,0 +1,176 @@
+"""The one optimiser: a box-constrained dual, solved to a duality gap.
+
+Every form of the model is, for rows r_i and after dividing the C form by two,
+
+    primal   min ½ w'Sw + Σ loss_i(target_i - r_i'w)
+    dual     min ½ v'S⁻¹v + Σ (½ softness_i a_i² - target_i a_i),  lower_i ≤ a_i ≤ upper_i
+
+with v = Σ a_i r_i and w = S⁻¹v. The rows are:
+
+    a positive        r = x - m   box [0, cost]   target 1       hinge
+    a hard negative   r = x - m   box (-∞, 0]     target level   squared hinge, softness 1 / cost
+    an L1 term        r = e_j     box [-η, η]     target 0       η |w_j|
+
+In the ν form the positives' target is the variable ρ, the primal gains -ρ, and the dual gains
+the constraint Σ a_i = 1 over the positives.
+"""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastmoc.compiled import descent
+from fastmoc.compiled.descent import CURVATURE, LOWER, SHARE, SOFTNESS, TARGET, UPPER
+from fastmoc.solvers.whitened import Whitened
+
+_LOG = logging.getLogger("fastmoc")
+# Multiplications in one compiled call, which is how long Ctrl-C may have to wait.
+_WORK_PER_CALL = 50_000_000
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """Stop at a gap of `tol` times the objective, or after `max_iter` passes over the rows."""
+
+    tol: float
+    max_iter: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """A dual point, and the primal point that certifies it.
+
+    `weights` is w, scaled, if the problem has L1 terms; otherwise w follows from `sparse_part`
+    and `dense_part`. `size` is the objective's magnitude, against which `gap` is judged.
+    `vanished` says that the ν form's optimum is w = ρ = 0.
+    """
+
+    dual: np.ndarray
+    margins: np.ndarray
+    sparse_part: np.ndarray
+    dense_part: np.ndarray
+    weights: np.ndarray | None
+    variance: float
+    rho: float
+    gap: float
+    size: float
+    vanished: bool
+    n_iter: int
+
+
+def new_terms(
+    n_rows: int,
+    *,
+    lower: np.ndarray | float = 0.0,
+    upper: np.ndarray | float = 0.0,
+    target: float = 0.0,
+    softness: np.ndarray | float = 0.0,
+    share: float = 0.0,
+) -> np.ndarray:
+    """The table of those rows' terms. A `share` of one marks the ν form's positives."""
+    terms = np.zeros((n_rows, 6))
+    terms[:, LOWER], terms[:, UPPER], terms[:, TARGET] = lower, upper, target
+    terms[:, SOFTNESS], terms[:, SHARE] = softness, share
+    return terms
+
+
+def _restore_sum(dual: np.ndarray, upper: np.ndarray) -> None:
+    """Bring Σ a to one inside the box, moving only free variables if they have the room."""
+    missing = 1.0 - dual.sum()
+    room = upper - dual if missing > 0 else dual
+    free_room = room * ((dual > 0) & (dual < upper))
+    room = free_room if free_room.sum() > abs(missing) else room
+    if abs(missing) > 1e-15 and room.any():
+        dual += room * (missing / room.sum())
+
+
+def _best_rho(margins: np.ndarray, upper: np.ndarray) -> float:
+    """The ν-quantile of the margins: the midpoint where that is an interval."""
+    order = margins.argsort()
+    mass = upper[order].cumsum()
+    low = min(int(mass.searchsorted(1 - 1e-10)), len(order) - 1)
+    high = low + 1 if mass[low] < 1 + 1e-10 and low + 1 < len(order) else low
+    return float(margins[order[low]] + margins[order[high]]) / 2
+
+
+def _exact_zeros(
+    problem: Whitened, terms: np.ndarray, dual: np.ndarray, margins: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Keep the w_j whose penalty is at its bound. Returns w, its margins and w'Sw."""
+    precision = problem.precision
+    unit = slice(len(dual) - len(precision.scale), None)
+    is_kept = (np.abs(dual[unit]) >= terms[unit, UPPER]) & (dual[unit] * margins[unit] < 0)
+    weights = np.where(is_kept, margins[unit], 0.0)
+    margins = problem.rows.times(weights[problem.slots], precision.mean @ weights)
+    margins[unit] = weights
+    along_factors = weights[precision.loaded] @ precision.factors
+    return weights, margins, weights @ weights + along_factors @ along_factors
+
+
+def _losses(terms: np.ndarray, dual: np.ndarray, shortfall: np.ndarray) -> tuple[float, float]:
+    """The primal's Σ loss_i, and the dual's Σ ½ softness_i a_i²."""
+    softness = terms[:, SOFTNESS]
+    if not softness.any():
+        return np.maximum(terms[:, UPPER] * shortfall, terms[:, LOWER] * shortfall).sum(), 0.0
+    soft = softness > 0
+    squared = (np.minimum(shortfall[soft], 0) ** 2 / softness[soft]).sum() / 2
+    hinges, _ = _losses(terms[~soft], dual[~soft], shortfall[~soft])
+    return hinges + squared, softness @ dual**2 / 2
+
+
+def minimise(
+    problem: Whitened, terms: np.ndarray, start: np.ndarray, stopping: Stopping
+) -> Optimum:
+    """Descend from `start` until the gap, recomputed from the dual point alone, is small."""
+    n_rows, n_shared = len(terms), np.count_nonzero(terms[:, SHARE])
+    dual = np.minimum(np.maximum(start, terms[:, LOWER]), terms[:, UPPER])
+    has_l1 = problem.low_rank[-1, -2] == 0.0
+    sparse_part, dense_part = np.empty(len(problem.slots)), np.empty(problem.low_rank.shape[1])
+    margins = np.empty(n_rows)
+    arrays = (*problem.rows.arrays, problem.low_rank, problem.mean_square)
+
+    typical = problem.squares.sum() / n_rows or 1.0
+    terms[:, CURVATURE] = np.maximum(problem.squares + terms[:, SOFTNESS], 1e-30 * typical)
+    stiffness = STIFF * problem.squares[:n_shared].sum() / n_shared**POW if n_shared else 0.0
+    work_per_step = problem.rows.nnz / n_rows + len(dense_part) + 20
+    steps, passes_per_call, first_square = 0, 32, None
+    while True:
+        if n_shared:
+            _restore_sum(dual[:n_shared], terms[:n_shared, UPPER])
+        descent.evaluate(*arrays, dual, sparse_part, dense_part, margins)
+        square = max(float(dual @ margins), 0.0)
+        weights, scores, variance = (
+            _exact_zeros(problem, terms, dual, margins) if has_l1 else (None, margins, square)
+        )
+        rho = _best_rho(scores[:n_shared], terms[:n_shared, UPPER]) if n_shared else 0.0
+        loss, softened = _losses(terms, dual, terms[:, TARGET] + rho * terms[:, SHARE] - scores)
+        primal = variance / 2 + loss - rho
+        lower_bound = terms[:, TARGET] @ dual - square / 2 - softened
+        gap, size = max(primal - lower_bound, 0.0), abs(lower_bound if n_shared else primal)
+
+        first_square = square if first_square is None else first_square
+        rounding = 1e-15 * (sparse_part @ sparse_part + problem.mean_square + typical)
+        vanished = n_shared > 0 and square <= 1e-12 * first_square + rounding
+        n_iter = -(-steps // n_rows)
+        _LOG.debug("pass %d: objective %.6g, duality gap %.3g", n_iter, primal, gap)
+        if vanished or gap <= stopping.tol * size or n_iter >= stopping.max_iter:
+            return Optimum(
+                dual, scores, sparse_part, dense_part, weights, variance, rho if n_shared else 1.0,
+                gap, size, vanished, n_iter,
+            )  # fmt: skip
+
+        # The C form's primal starts far above its optimum, and the dual is the better guide.
+        guide = size if n_shared else max(lower_bound, 0.01 * size)
+        budget = min(passes_per_call, stopping.max_iter - n_iter) * n_rows
+        budget = max(min(budget - n_rows + 1, int(_WORK_PER_CALL / work_per_step)), 1)
+        multiplier = rho if steps == 0 else multiplier
+        taken, multiplier = descent.descend(
+            *arrays, terms, dual, sparse_part, dense_part, np.arange(n_rows),
+            multiplier, stiffness, min(ENOUGH * stopping.tol * guide, gap / 2), budget, stopping.seed + steps,
+        )  # fmt: skip
+        steps += taken
+
+
+STIFF, POW, ENOUGH = 2.0, 2.0, 1.0

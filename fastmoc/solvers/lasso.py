@@ -1,0 +1,115 @@
+"""The L1 penalty η‖w‖₁, by working sets over the features.
+
+The problem is solved on a few features, each with a row of its own in the dual. A feature
+outside them belongs inside if its pull, |Z'a - FF'w|_j, exceeds η; half the squared excess is
+what it adds to the duality gap.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from fastmoc.background.precision import Precision
+from fastmoc.rows import Rows
+from fastmoc.solvers.dual import Stopping, minimise, new_terms
+from fastmoc.solvers.solution import Solution
+from fastmoc.solvers.whitened import Whitened
+
+_FIRST_FEATURES = 64
+
+
+def pull_on_features(whole: Whitened, dual: np.ndarray, along_factors: np.ndarray) -> np.ndarray:
+    """Z'a - F φ on every slot, scaled. At φ = F'w, it is the w that no penalty would give."""
+    pull = -whole.precision.combine(np.r_[along_factors, 0.0, dual.sum()])
+    pull[whole.slots] += dual @ whole.rows.to_matrix()
+    return pull
+
+
+def _most_excessive(excess: np.ndarray, count: int) -> np.ndarray:
+    violators = np.flatnonzero(excess > 0)
+    if len(violators) <= count:
+        return violators
+    return violators[np.argpartition(-excess[violators], count)[:count]]
+
+
+def solve_lasso(
+    precision: Precision,
+    rows: Rows,
+    terms: np.ndarray,
+    l1: float,
+    start: Solution,
+    stopping: Stopping,
+) -> Solution:
+    """Solve from the dual point of `start`, and from its features if it has exact zeros."""
+    whole, bounds = Whitened.of(precision, rows), l1 * precision.scale
+    dual, n_iter, tol = start.dual * start.rho, 0, max(stopping.tol, 0.1)
+    pull = pull_on_features(whole, dual, start.mixing[:-2] * start.rho)
+    active = np.zeros(0, np.int64) if start.mixing[-1] else start.slots.astype(np.int64)
+    excess = np.abs(pull) - bounds
+    excess[active] = 0.0
+    if len(active) == 0 and excess.max() <= 0:
+        active = excess.argmax(keepdims=True)
+    while True:
+        active = np.union1d(active, _most_excessive(excess, max(len(active), _FIRST_FEATURES)))
+        inner = precision.restricted(active)
+        problem = Whitened.of(inner, inner.columns.select(rows), with_unit_rows=True)
+        penalties = new_terms(len(active), lower=-bounds[active], upper=bounds[active])
+        optimum = minimise(
+            problem,
+            np.vstack([terms, penalties]),
+            np.r_[dual, -pull[active]],
+            replace(stopping, tol=tol / 2, max_iter=stopping.max_iter - n_iter),
+        )
+        dual, n_iter = optimum.dual[: len(rows)], n_iter + optimum.n_iter
+        pull = pull_on_features(whole, dual, inner.inverse_root @ optimum.dense_part[:-2])
+        excess = np.maximum(np.abs(pull) - bounds, 0.0)
+        excess[active] = 0.0
+        outside = excess @ excess / 2
+        gap = optimum.gap + outside
+        is_done = not outside if optimum.vanished else gap <= stopping.tol * optimum.size
+        if is_done or n_iter >= stopping.max_iter:
+            break
+        pull[active] = -optimum.dual[len(rows) :]
+        # No use solving precisely while the features that are missing matter more.
+        tol = max(stopping.tol, min(tol, 0.1 * outside / max(optimum.size, outside)))
+    assert optimum.weights is not None
+    optimum = replace(optimum, gap=gap, n_iter=n_iter)
+    solution = Solution.sparse(precision, rows, active, optimum.weights, optimum)
+    return solution if is_done else replace(solution, gap=gap / max(optimum.size, gap * 1e-6))
+
+
+def least_largest_pull(whole: Whitened, upper: np.ndarray) -> float:
+    """min ‖Z'a‖∞ over 0 ≤ a ≤ upper with Σ a = 1: the least η that zeroes the ν form.
+
+    A linear programme, over the features whose pull has exceeded the current answer.
+    """
+    from scipy.optimize import linprog  # Slow to import, and seldom needed.
+
+    precision, n_rows = whole.precision, len(upper)
+    no_factors = np.zeros(precision.rank)
+    pull = pull_on_features(whole, upper / upper.sum(), no_factors) / precision.scale
+    unit = np.abs(pull).max(initial=0.0)
+    X = Rows(whole.rows.data, whole.slots[whole.rows.indices], whole.rows.indptr, len(pull))
+    by_slot, active, largest = X.to_scipy().T.tocsr(), np.zeros(0, np.int64), 0.0
+    while unit > 0:
+        excess = np.abs(pull) / unit - largest - 1e-9
+        excess[active] = 0.0
+        if not (excess > 0).any():
+            break
+        active = np.union1d(active, _most_excessive(excess, max(len(active), 16)))
+        to_units = 1 / (precision.scale[active] * unit)
+        # The variables are n a_i, near one, so that the LP's absolute tolerances suit them.
+        Z, mean = by_slot[active] * (to_units[:, None] / n_rows), precision.mean[active] * to_units
+        ones = np.ones((len(active), 1))
+        result = linprog(
+            np.r_[np.zeros(n_rows), 1.0],
+            A_ub=sparse.block_array([[Z, -ones], [-Z, -ones]]),
+            b_ub=np.r_[mean, -mean],
+            A_eq=np.r_[np.ones(n_rows), 0.0][None],
+            b_eq=[n_rows],
+            bounds=np.c_[np.zeros(n_rows + 1), np.r_[upper * n_rows, np.inf]],
+        )
+        largest = result.x[-1]
+        pull = pull_on_features(whole, result.x[:-1] / n_rows, no_factors) / precision.scale
+    return float(largest * unit)

@@ -1,0 +1,1 @@
+"""From labelled rows to fitted labels: solving, mining, profiling and searching."""

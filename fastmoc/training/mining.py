@@ -1,0 +1,41 @@
+"""Hard negatives: the reference rows that a first solution scores highest.
+
+The top `hard_negatives` x n₊ of them are asked to fall to the level of the next one, so one
+number sets both how many there are and how hard they push. They push only on features that the
+positives have: weights on other features would fit their noise, cost AUC, and fill the model.
+"""
+
+import numpy as np
+
+from fastmoc.columns import Columns, compact
+from fastmoc.rows import Rows
+from fastmoc.solvers.forms import Negatives
+from fastmoc.training.label import Label, Reference
+
+# The negatives' mean is at 0 and the positives' margin at 1.
+_LEVELS = (0.03, 0.7)
+
+
+def _on_features_of(positives: Rows, rows: Rows) -> Rows:
+    if positives.is_dense:
+        return rows
+    is_known = Columns.of(positives.width, compact(positives)[0]).find(rows.indices) >= 0
+    return rows.renumber(np.where(is_known, rows.indices.view(np.int32), -1), positives.width)
+
+
+def mine(
+    reference: Reference, margins: np.ndarray, label: Label, multiple: float
+) -> tuple[np.ndarray, Negatives]:
+    """Return the hard rows' positions in the reference, and the constraints that they make."""
+    wanted = multiple * label.weights.sum()
+    top = np.flatnonzero(margins > _LEVELS[0])
+    top = top[reference.weights[top] > 0]
+    enough = int(wanted / reference.grain) + 2
+    if len(top) > enough:
+        top = top[np.argpartition(-margins[top], enough)[:enough]]
+    top = top[np.argsort(-margins[top])]
+    count = int(reference.weights[top].cumsum().searchsorted(wanted * (1 + 1e-12), "right"))
+    level = min(margins[top[count]], _LEVELS[1]) if count < len(top) else _LEVELS[0]
+    hard = np.sort(top[margins[top] > level])
+    rows = _on_features_of(label.rows, reference.rows.take(hard))
+    return hard, Negatives(rows, reference.weights[hard], float(level))
