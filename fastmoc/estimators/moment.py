@@ -1,6 +1,7 @@
 """`MomentClassifier`."""
 
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -120,14 +121,21 @@ class MomentClassifier(LinearRareClassifier):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _recipe(self) -> Recipe:
+    def _tunable(self) -> dict[str, Any]:
+        """The parameters that `MomentClassifierCV` chooses."""
+        return {"nu": self.nu, "ridge": self.ridge, "hard_negatives": self.hard_negatives}
+
+    def _recipe(self, tunable: dict[str, Any] | None = None) -> Recipe:
         """Check the parameters, and gather those that training reads."""
-        check_number("nu", self.nu, 0, 1, "(]")
+        nu, ridge, multiple = itemgetter("nu", "ridge", "hard_negatives")(
+            tunable or self._tunable()
+        )
+        check_number("nu", nu, 0, 1, "(]")
         by_evidence = isinstance(self.C, str) and self.C == "evidence"
         if self.C is not None and not by_evidence:
             check_number("C (unless None or 'evidence')", self.C, 0, ends="(]")
-        for name in ("l1", "ridge", "hard_negatives"):
-            check_number(name, getattr(self, name), 0)
+        for name, value in (("l1", self.l1), ("ridge", ridge), ("hard_negatives", multiple)):
+            check_number(name, value, 0)
         check_number("tol", self.tol, 0, 1)
         check_number("rank", self.rank, 0, whole=True)
         check_number("max_iter", self.max_iter, 1, whole=True)
@@ -139,8 +147,8 @@ class MomentClassifier(LinearRareClassifier):
             raise ValueError("background must be a Background. Use Background.from_data(X).")
         stopping = Stopping(self.tol, self.max_iter, as_seed(self.random_state))
         cost = None if self.C is None or by_evidence else float(self.C)
-        form = Form(self.nu, cost, self.l1, self.n_nonzero, stopping)
-        return Recipe(form, self.ridge, self.hard_negatives, self.prior, by_evidence)
+        form = Form(nu, cost, self.l1, self.n_nonzero, stopping)
+        return Recipe(form, ridge, multiple, self.prior, by_evidence)
 
     def fit(
         self,
