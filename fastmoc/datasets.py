@@ -1,0 +1,200 @@
+"""A synthetic corpus with rare labels, for trying the library without a download."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastmoc.checks import as_seed, check_number
+
+__all__ = ["make_corpus"]
+
+_N_THEMES = 100
+_THEME_WORDS = 1000
+_LABEL_WORDS = 300
+# Shares of a row's tokens: its two themes have the first, and a label takes the second on average.
+_THEME_SHARE = 0.45
+_LABEL_SHARE = 0.12
+_MOST_FOR_LABELS = 0.8
+_BLOCK_TOKENS = 2**19
+_PILOT_ROWS = 2000
+
+
+def _zipf(rng: np.random.Generator, n_ranks: int, size: Any, offset: float) -> np.ndarray:
+    """Ranks below `n_ranks`, with a probability that falls as 1 / (rank + offset)."""
+    ranks = offset * np.expm1(rng.random(size) * np.log1p(n_ranks / offset))
+    return np.minimum(ranks.astype(np.int32), n_ranks - 1)
+
+
+@dataclass(frozen=True)
+class _Language:
+    """The word lists that rows are written from. Each starts with its most frequent word."""
+
+    vocabulary: np.ndarray
+    theme_words: np.ndarray
+    label_words: np.ndarray
+    theme_of_label: np.ndarray
+
+    @classmethod
+    def draw(cls, rng: np.random.Generator, n_features: int, n_labels: int) -> "_Language":
+        # Shuffled, as in an alphabetical or hashed vocabulary: frequent words are not neighbours.
+        vocabulary = rng.permutation(n_features).astype(np.int32)
+        theme_words = vocabulary[_zipf(rng, n_features, (_N_THEMES, _THEME_WORDS), 300)]
+        label_words = vocabulary[_zipf(rng, n_features, (n_labels, _LABEL_WORDS), 300)]
+        return cls(vocabulary, theme_words, label_words, _zipf(rng, _N_THEMES, n_labels, 10))
+
+    def write(
+        self, rng: np.random.Generator, labels: sparse.csr_array, mean_length: float
+    ) -> sparse.csr_array:
+        """Word counts for one row for each row of `labels`."""
+        n_rows, width = labels.shape[0], len(self.vocabulary)
+        lengths = mean_length * rng.lognormal(-0.18, 0.6, n_rows)
+        row_of_mark, label_of_mark = labels.tocoo().coords
+
+        # A label belongs to a theme, so the negatives on that theme are near misses.
+        themes = _zipf(rng, _N_THEMES, (n_rows, 2), 10)
+        on_theme = rng.random(labels.nnz) < 0.7
+        themes[row_of_mark[on_theme], 0] = self.theme_of_label[label_of_mark[on_theme]]
+
+        # Some positives barely touch their subject, which keeps the classes from separating.
+        shares = rng.gamma(2, _LABEL_SHARE / 2, labels.nnz)
+        taken = np.bincount(row_of_mark, shares, n_rows)
+        shares /= np.maximum(taken / _MOST_FOR_LABELS, 1)[row_of_mark]
+        rest = lengths * (1 - np.minimum(taken, _MOST_FOR_LABELS))
+        theme_shares = _THEME_SHARE * rng.dirichlet([3, 1], n_rows)
+
+        marks = np.repeat(np.arange(labels.nnz), rng.poisson(lengths[row_of_mark] * shares))
+        slots = np.repeat(np.arange(themes.size), rng.poisson(rest[:, None] * theme_shares).ravel())
+        plain = np.repeat(np.arange(n_rows), np.maximum(rng.poisson(rest * (1 - _THEME_SHARE)), 1))
+        rows = np.concatenate([row_of_mark[marks], slots // 2, plain])
+        words = np.concatenate(
+            [
+                self.label_words[label_of_mark[marks], _zipf(rng, _LABEL_WORDS, len(marks), 3)],
+                self.theme_words[themes.ravel()[slots], _zipf(rng, _THEME_WORDS, len(slots), 3)],
+                self.vocabulary[_zipf(rng, width, len(plain), 10)],
+            ]
+        )
+        cells, counts = np.unique(rows * width + words, return_counts=True)
+        # A word that has been used once tends to be used again.
+        counts = counts + rng.standard_exponential(len(counts), np.float32).astype(np.int32)
+        indptr = np.searchsorted(cells, np.arange(n_rows + 1) * width).astype(np.int32)
+        columns = (cells % width).astype(np.int32)
+        return sparse.csr_array((counts.astype(np.float32), columns, indptr), (n_rows, width))
+
+
+def _draw_labels(
+    rng: np.random.Generator, n_rows: int, n_labels: int, prior: float
+) -> sparse.csr_array:
+    n_positive = min(max(round(prior * n_rows), 1), n_rows - 1)
+    rows = np.empty((n_labels, n_positive), np.int32)
+    for positives in rows:
+        positives[:] = rng.choice(n_rows, n_positive, replace=False)
+    indptr = np.arange(n_labels + 1, dtype=sparse.get_index_dtype(maxval=rows.size)) * n_positive
+    marks = (np.ones(rows.size, np.int32), rows.ravel(), indptr)
+    return sparse.csc_array(marks, (n_rows, n_labels)).tocsr()
+
+
+def _mean_length(
+    rng: np.random.Generator, language: _Language, labels: sparse.csr_array, words_per_row: float
+) -> float:
+    """The number of tokens that gives `words_per_row` distinct words, found by trial."""
+    n_rows = int(np.clip(_BLOCK_TOKENS / words_per_row, 100, _PILOT_ROWS))
+    pilot = labels[np.arange(n_rows) % labels.shape[0]]
+    length = float(words_per_row)
+    for _ in range(30):
+        shortfall = words_per_row * n_rows / language.write(rng, pilot, length).nnz
+        length *= shortfall
+        if abs(shortfall - 1) < 0.01:
+            break
+    return length
+
+
+def _tf_idf(blocks: list[sparse.csr_array]) -> sparse.csr_matrix:
+    """Stack blocks of counts as unit rows of (1 + log tf) idf. The list is emptied on the way."""
+    indptr = np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)]).cumsum()
+    n_rows, width = len(indptr) - 1, blocks[0].shape[1]
+    frequency = np.zeros(width, np.int64)
+    for block in blocks:
+        np.add.at(frequency, block.indices, 1)
+    idf = 1 + np.log((1 + n_rows) / (1 + frequency))
+
+    stop = indptr[-1]
+    data, indices = np.empty(stop), np.empty(stop, np.int32)
+    while blocks:
+        block = blocks.pop()
+        values = (1 + np.log(block.data)) * idf[block.indices]
+        norms = np.sqrt(np.add.reduceat(values**2, block.indptr[:-1]))
+        data[stop - block.nnz : stop] = values / np.repeat(norms, np.diff(block.indptr))
+        indices[stop - block.nnz : stop] = block.indices
+        stop -= block.nnz
+    indptr = indptr.astype(sparse.get_index_dtype(maxval=len(data)))
+    return sparse.csr_matrix((data, indices, indptr), (n_rows, width))
+
+
+def make_corpus(
+    n_rows: int = 200_000,
+    n_features: int = 50_000,
+    *,
+    n_labels: int = 1,
+    words_per_row: float = 78,
+    prior: float = 0.005,
+    random_state: Any = 0,
+) -> tuple[sparse.csr_matrix, np.ndarray | sparse.csr_matrix]:
+    """Generate tf-idf rows of synthetic text, with rare labels.
+
+    Rows vary in length and mix general words, which follow Zipf's law, with the words of two out
+    of a hundred themes. A label is a rare subject within one theme. Its words also occur
+    elsewhere and some of its rows hardly use them, so no classifier is perfect. The rows are in
+    random order: any slice is a fair test set.
+
+    Parameters
+    ----------
+    n_rows : int, default=200_000
+        Number of documents, at least 2.
+    n_features : int, default=50_000
+        Size of the vocabulary.
+    n_labels : int, default=1
+        Number of labels, drawn independently of each other.
+    words_per_row : float, default=78
+        Mean number of non-zeros in a row, met to within a few percent; at most 80% of
+        `n_features`. The default is that of the RCV1 news corpus.
+    prior : float, default=0.005
+        Share of the rows that have each label. Every label has a positive and a negative row.
+        A row's labels share its words, so they fade once `n_labels * prior` is above about 5.
+    random_state : int, Generator, RandomState or None, default=0
+        Seed of the corpus.
+
+    Returns
+    -------
+    X : csr_matrix of shape (n_rows, n_features)
+        Rows of unit length in float64, with sorted int32 indices.
+    y : ndarray of shape (n_rows,), or csr_matrix of shape (n_rows, n_labels)
+        Zeros and ones for one label, and a sparse indicator matrix for several.
+
+    Examples
+    --------
+    >>> from fastmoc.datasets import make_corpus
+    >>> X, y = make_corpus(2000, 5000, prior=0.01)
+    >>> X.shape, int(y.sum())
+    ((2000, 5000), 20)
+    """
+    check_number("n_rows", n_rows, 2, 2**31, whole=True)
+    check_number("n_features", n_features, 2, 2**31, whole=True)
+    check_number("n_labels", n_labels, 1, whole=True)
+    check_number("words_per_row", words_per_row, 1)
+    check_number("prior", prior, 0, 1, "()")
+    if words_per_row > 0.8 * n_features:
+        raise ValueError(
+            f"words_per_row={words_per_row} is more than 80% of n_features={n_features}. "
+            "Ask for fewer words or more features."
+        )
+    rng = np.random.default_rng(as_seed(random_state))
+    language = _Language.draw(rng, n_features, n_labels)
+    labels = _draw_labels(rng, n_rows, n_labels, prior)
+    length = _mean_length(rng, language, labels, words_per_row)
+    step = max(int(_BLOCK_TOKENS / (length + n_labels * prior)), 1)
+    X = _tf_idf([language.write(rng, labels[i : i + step], length) for i in range(0, n_rows, step)])
+    if n_labels == 1:
+        return X, labels.toarray().ravel().astype(np.int64)
+    return X, sparse.csr_matrix(labels)
