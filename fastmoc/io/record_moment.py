@@ -1,0 +1,185 @@
+"""The records of the linear moment classifiers, and of the decisions that all of them share."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fastmoc.background.precision import Precision
+from fastmoc.background.summary import Summary
+from fastmoc.columns import Columns
+from fastmoc.compiled.scores import HIGHEST, LOWEST, NEGATIVES, POSITIVES
+from fastmoc.decision.profile import Profile
+from fastmoc.decision.thresholds import Rule
+from fastmoc.io.record import POSITIVE, Fields, Record
+from fastmoc.io.record_background import describe_rows, read_rows
+from fastmoc.io.record_values import encode, read_names
+from fastmoc.solvers.linear import LinearModel
+from fastmoc.training.targets import Scheme
+
+
+def describe_scaling(precision: Precision, summary: Summary) -> Fields:
+    """All that a tunable constant decided. The rest of a precision follows by multiplication."""
+    index = precision.columns.index
+    return {
+        "ridge": float(precision.ridge),
+        "extra_columns": None if index is None else index[len(summary.moments.columns) :],
+        "scale": precision.scale,
+        "unseen_scale": float(precision.unseen_scale),
+        "scaled_mean": precision.mean,
+        "shift": precision.shift,
+    }
+
+
+def read_scaling(record: Record, summary: Summary) -> Precision:
+    columns, loaded = summary.moments.columns, summary.factors.loaded.ids
+    if columns.index is not None:
+        index = np.concatenate([columns.index, record.indices("extra_columns", columns.width)])
+        record.require(np.diff(np.sort(index)).all(), "extra_columns", "repeats an index")
+        columns = Columns(columns.width, index)
+    per_slot = (len(columns),)
+    scale = record.floats("scale", per_slot, POSITIVE)
+    factor_row = np.full(len(columns), -1, np.int32)
+    factor_row[loaded] = np.arange(len(loaded))
+    with np.errstate(over="ignore", invalid="ignore"):
+        in_unit = scale[loaded, None] * summary.moments.unit
+        factors = np.multiply(summary.factors.loadings, in_unit, order="C")
+    record.require(np.isfinite(factors).all(), "scale", "is too large for the factors")
+    return Precision(
+        ridge=record.number("ridge", 0.0),
+        columns=columns,
+        scale=scale,
+        unseen_scale=record.number("unseen_scale", POSITIVE),
+        mean=record.floats("scaled_mean", per_slot),
+        shift=record.floats("shift", per_slot) if record.has("shift") else None,
+        factor_row=factor_row,
+        factors=factors,
+    )
+
+
+def describe_weights(linear: LinearModel, summary: Summary) -> Fields:
+    return {
+        "scaling": describe_scaling(linear.precision, summary),
+        "sparse": describe_rows(linear.sparse_part),
+        "along_factors": linear.mixing[:, :-2],
+        "offset": linear.mixing[:, -2],
+        "along_mean": linear.mixing[:, -1],
+    }
+
+
+def read_weights(record: Record, summary: Summary, n_labels: int) -> LinearModel:
+    precision = read_scaling(record.record("scaling"), summary)
+    sparse_part = read_rows(record.record("sparse"), len(precision.columns))
+    record.require(len(sparse_part) == n_labels, "sparse", "does not have a row for each label")
+    mixing = np.column_stack(
+        [
+            record.floats("along_factors", (n_labels, precision.rank)),
+            record.floats("offset", (n_labels,)),
+            record.floats("along_mean", (n_labels,)),
+        ]
+    )
+    return LinearModel(precision, sparse_part, np.ascontiguousarray(mixing))
+
+
+def _describe_profiles(profiles: list[Profile]) -> Fields:
+    bins = np.concatenate([p.bins for p in profiles])
+    return {
+        "slope": np.array([p.slope for p in profiles], float),
+        "even_odds": np.array([p.even for p in profiles], float),
+        "prior": np.array([p.prior for p in profiles], float),
+        "negative_mean": np.array([p.mean for p in profiles], float),
+        "negative_variance": np.array([p.variance for p in profiles], float),
+        "is_measured": np.array([p.is_measured for p in profiles], bool),
+        "negative_grain": np.array([p.negative_grain for p in profiles], float),
+        "positive_grain": np.array([p.positive_grain for p in profiles], float),
+        "bin_starts": np.cumsum([0, *(len(p.bins) for p in profiles)], dtype=np.int64),
+        "bin_lowest": bins[:, LOWEST],
+        "bin_highest": bins[:, HIGHEST],
+        "bin_negatives": bins[:, NEGATIVES],
+        "bin_positives": bins[:, POSITIVES],
+    }
+
+
+def _read_profiles(record: Record, n_labels: int) -> list[Profile]:
+    lowest = record.floats("bin_lowest", (None,))
+    bins = np.empty((len(lowest), 4))
+    bins[:, LOWEST] = lowest
+    bins[:, HIGHEST] = record.floats("bin_highest", lowest.shape)
+    bins[:, NEGATIVES] = record.floats("bin_negatives", lowest.shape, 0.0)
+    bins[:, POSITIVES] = record.floats("bin_positives", lowest.shape, 0.0)
+    starts, per_label = record.starts("bin_starts", n_labels, len(bins)), (n_labels,)
+    fields = {
+        "slope": record.floats("slope", per_label, POSITIVE),
+        "even": record.floats("even_odds", per_label),
+        "prior": record.floats("prior", per_label, 0.0, 1.0),
+        "mean": record.floats("negative_mean", per_label),
+        "variance": record.floats("negative_variance", per_label, 0.0),
+        "is_measured": record.array("is_measured", per_label, np.bool_),
+        "negative_grain": record.floats("negative_grain", per_label, 0.0),
+        "positive_grain": record.floats("positive_grain", per_label, 0.0),
+    }
+    lists = {name: values.tolist() for name, values in fields.items()}
+    return [
+        Profile(bins=bins[start:stop], **{name: values[i] for name, values in lists.items()})
+        for i, (start, stop) in enumerate(pairwise(starts.tolist()))
+    ]
+
+
+def describe_labels(model: Any) -> Fields:
+    scheme = model._scheme
+    return {
+        "task": scheme.kind,
+        "classes": encode(scheme.classes),
+        "rare_class": int(scheme.rare),
+        "predicts_sparse": bool(scheme.is_sparse),
+        "cut": model._cuts,
+        **_describe_profiles(model._profiles),
+    }
+
+
+def restore_labels(model: Any, record: Record) -> int:
+    """Give the model its classes, probabilities and thresholds. Returns the number of labels."""
+    task = record.choice("task", ["binary", "multiclass", "multilabel"])
+    is_binary = task == "binary"
+    classes = read_names(record, "classes", 2 if is_binary else None)
+    record.require(len(classes), "classes", "is empty")
+    rare = record.choice("rare_class", [0, 1] if is_binary else [1])
+    scheme = Scheme(task, classes, rare, record.flag("predicts_sparse"))
+    n_labels = len(scheme.labels)
+    model._set_labels(scheme, _read_profiles(record, n_labels), Rule())
+    # Kept, not found again: a later release may place the same rule's cut a little differently.
+    model._cuts = record.floats("cut", (n_labels,))
+    return n_labels
+
+
+def describe_reports(model: Any) -> Fields:
+    return {
+        "dual_gap": np.array(model.dual_gap_, np.float64, ndmin=1),
+        "n_iter": np.array(model.n_iter_, np.int64, ndmin=1),
+        "C": np.array(model.C_, np.float64, ndmin=1),
+    }
+
+
+def restore_reports(model: Any, record: Record, n_labels: int) -> None:
+    model.dual_gap_ = model._per_label(record.array("dual_gap", (n_labels,), np.float64))
+    model.n_iter_ = model._per_label(record.array("n_iter", (n_labels,), np.int64))
+    model.C_ = model._per_label(record.array("C", (n_labels,), np.float64))
+
+
+def describe_moment(model: Any) -> Fields:
+    l1_max = model._l1_max
+    return {
+        "labels": describe_labels(model),
+        "weights": describe_weights(model._linear, model.background_._summary),
+        "reports": describe_reports(model),
+        "l1_max": np.array(l1_max) if isinstance(l1_max, float) else None,
+    }
+
+
+def restore_moment(model: Any, record: Record) -> None:
+    record.require(record.has("background"), "background", "is missing")
+    n_labels = restore_labels(model, record.record("labels"))
+    model._linear = read_weights(record.record("weights"), model.background_._summary, n_labels)
+    restore_reports(model, record.record("reports"), n_labels)
+    model._starts = None
+    model._l1_max = float(record.floats("l1_max", (), 0, np.inf)) if record.has("l1_max") else None
