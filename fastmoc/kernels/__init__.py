@@ -1,0 +1,1 @@
+"""Kernels on whitened rows, and the two ways of fitting labels with them."""

@@ -1,0 +1,227 @@
+"""The linear model on Nyström features: both moments of the negatives in feature space.
+
+With k(x) the kernel values at the landmarks and K those among them, the features are
+φ = |K|^-½ k, where |K| has K's eigenvalues without their signs. The ν form on φ with
+S = Cov φ + λI is the ν form on k with S = Cov k + λ|K|. That is the one solved here, because a
+fold drops a landmark by dropping its row and column.
+
+A landmark scores too high, a fitted positive too, and a fitted negative too low. So thresholds
+come from folds: each row is scored by a model that met it in none of those roles.
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+from scipy import linalg
+
+from fastmoc.background.factors import Factors
+from fastmoc.background.moments import Moments
+from fastmoc.background.precision import Precision
+from fastmoc.columns import Columns
+from fastmoc.decision.profile import Profile
+from fastmoc.kernels.basis import Basis, KernelModel
+from fastmoc.kernels.functions import Kernel
+from fastmoc.kernels.pool import N_FOLDS, NEVER_HELD_OUT, Group, Pool
+from fastmoc.parallel import map_in_order
+from fastmoc.rows import Rows
+from fastmoc.solvers.forms import Form, solve
+from fastmoc.solvers.linear import LinearModel
+from fastmoc.solvers.solution import Outcome, Solution
+from fastmoc.training.trainer import Recipe
+
+MAX_LANDMARKS = 4096
+# The background, and each label's positives, are sampled down to this many rows.
+_MAX_ROWS = 2**14
+# Keeps S positive definite where the landmarks' features depend on each other.
+_JITTER = 1e-9
+_RIDGE = 1.0
+
+
+@dataclass(frozen=True)
+class KernelFit:
+    """A fit's model, and its reports with an entry for each label."""
+
+    model: KernelModel
+    profiles: list[Profile]
+    outcomes: list[Outcome]
+    gaps: np.ndarray
+    n_iters: np.ndarray
+
+
+def choose_landmarks(pool: Pool, count: int) -> np.ndarray:
+    """Up to half are positives, shared evenly among the labels, and the rest are background."""
+    # A draw apart from the one that thins the groups, which would otherwise favour landmarks.
+    luck = np.roll(pool.luck, 1)
+    turns = np.full(len(luck), np.inf)
+    for label in pool.labels:
+        members = label.members[np.argsort(luck[label.members] / label.weights)]
+        turns[members] = np.minimum(turns[members], np.arange(len(members)))
+    positives = np.lexsort((luck, turns))[: np.isfinite(turns).sum()]
+    others = pool.background.members[
+        np.argsort(luck[pool.background.members] / pool.background.weights)
+    ]
+    half = (count + 1) // 2
+    queue = np.concatenate([positives[:half], others, positives[half:]])
+    return np.sort(queue[np.sort(np.unique(queue, return_index=True)[1])[:count]])
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """Weighted sums of 1, v and vv', where v is the kernel values less a common centre."""
+
+    total: float
+    first: np.ndarray
+    second: np.ndarray
+
+    @classmethod
+    def of(cls, basis: Basis, rows: Rows, weights: np.ndarray, centre: np.ndarray) -> "_Sums":
+        first, second = np.zeros(len(basis)), np.zeros((len(basis), len(basis)))
+        for span, values in basis.batches(rows):
+            values -= centre
+            first += weights[span] @ values
+            values *= np.sqrt(weights[span])[:, None]
+            second += values.T @ values
+        return cls(float(weights.sum()), first, second)
+
+    def __add__(self, other: "_Sums") -> "_Sums":
+        return _Sums(self.total + other.total, self.first + other.first, self.second + other.second)
+
+    def covariance(self) -> np.ndarray:
+        mean = self.first / self.total
+        return self.second / self.total - np.outer(mean, mean)
+
+
+@dataclass(frozen=True)
+class _Space:
+    """The landmarks that one fit has `kept`, and the background there: `root` is S's Cholesky."""
+
+    kept: np.ndarray
+    mean: np.ndarray
+    root: np.ndarray
+
+    def solve(
+        self, values: np.ndarray, weights: np.ndarray, form: Form
+    ) -> tuple[np.ndarray, Solution]:
+        """Fit positives with these kernel values. Returns the coefficients, then the offset."""
+        centred = values[:, self.kept] - self.mean
+        whitened = linalg.solve_triangular(self.root, centred.T, lower=True, check_finite=False).T
+        precision = _identity(len(self.kept))
+        solution = solve(precision, Rows.from_dense(whitened), weights, form)
+        w = LinearModel.of(precision, [solution]).weights(0, 1).ravel()
+        coef = linalg.solve_triangular(self.root, w, lower=True, trans="T", check_finite=False)
+        line = np.zeros(values.shape[1] + 1)
+        line[self.kept], line[-1] = coef, self.mean @ coef
+        return line, solution
+
+
+def _identity(width: int) -> Precision:
+    moments = Moments(Columns(width), 1.0, np.zeros(width), np.ones(width))
+    return Precision.of(moments, np.ones(width), Factors(Columns(width), np.zeros((width, 0))), 0.0)
+
+
+def _spaces(
+    pool: Pool, basis: Basis, landmarks: np.ndarray, ridge: float, n_threads: int
+) -> list[_Space]:
+    """The space without each fold, and last the one with every row."""
+    gram = basis.values(basis.rows)
+    spectrum, vectors = linalg.eigh(gram, driver="evd", check_finite=False)
+    sizes = np.maximum(np.abs(spectrum), _JITTER * np.abs(spectrum).max() or 1.0)
+    metric, centre = (vectors * sizes) @ vectors.T, np.median(gram, axis=0)
+    group = pool.background.thinned(_MAX_ROWS, pool.luck)
+
+    def sum_fold(fold: int) -> _Sums:
+        chosen = pool.folds[group.members] == fold
+        return _Sums.of(basis, pool.rows(group.members[chosen]), group.weights[chosen], centre)
+
+    parts = list(map_in_order(sum_fold, [*range(N_FOLDS), NEVER_HELD_OUT], n_threads))
+    whole = reduce(add, parts)
+    trace = max(float(np.vdot(vectors / sizes, whole.covariance() @ vectors)), 0.0)
+
+    def without(fold: int) -> _Space:
+        sums = reduce(add, (part for i, part in enumerate(parts[:-1]) if i != fold), parts[-1])
+        sums = sums if sums.total else whole
+        kept = np.flatnonzero(pool.folds[landmarks] != fold)
+        kept = kept if len(kept) else np.arange(len(landmarks))
+        shrinkage = max(_RIDGE * ridge * trace / whole.total, _JITTER * sizes.mean())
+        S = (sums.covariance() + shrinkage * metric)[np.ix_(kept, kept)]
+        S[np.diag_indices_from(S)] += _JITTER * S.diagonal()
+        root = linalg.cholesky(S, lower=True, check_finite=False)
+        return _Space(kept, (centre + sums.first / sums.total)[kept], root)
+
+    return list(map_in_order(without, range(N_FOLDS + 1), n_threads))
+
+
+@dataclass(frozen=True)
+class _LabelFit:
+    """`lines` has a row for each space. `held_out` are the margins of the `positives`."""
+
+    lines: np.ndarray
+    positives: Group
+    held_out: np.ndarray
+    outcome: Outcome
+    gap: float
+    n_iter: int
+
+
+def _fit_label(
+    pool: Pool, basis: Basis, spaces: list[_Space], label: Group, form: Form
+) -> _LabelFit:
+    if len(label) == 0:
+        lines = np.zeros((len(spaces), len(basis) + 1))
+        return _LabelFit(lines, label, np.zeros(0), Outcome.NO_POSITIVES, 0.0, 1)
+    label = label.thinned(_MAX_ROWS, pool.luck)
+    values, folds = basis.values(pool.rows(label.members)), pool.folds[label.members]
+    final, solution = spaces[-1].solve(values, label.weights, form)
+    lines = np.tile(final, (len(spaces), 1))
+    for fold, space in enumerate(spaces[:-1]):
+        if (seen := folds != fold).any():
+            lines[fold] = space.solve(values[seen], label.weights[seen], form)[0]
+    held_out = (values @ lines[:, :-1].T - lines[:, -1])[np.arange(len(label)), folds]
+    return _LabelFit(
+        lines, label, held_out, solution.outcome, solution.gap, max(solution.n_iter, 1)
+    )
+
+
+def fit_on_landmarks(
+    pool: Pool, precision: Precision, kernel: Kernel, count: int, recipe: Recipe, n_threads: int
+) -> KernelFit:
+    """Fit every label of the pool on `count` landmarks, which all of them share."""
+    landmarks = choose_landmarks(pool, count)
+    basis = Basis.of(precision, kernel, pool.rows(landmarks))
+    spaces = _spaces(pool, basis, landmarks, recipe.ridge, n_threads)
+    fits = list(
+        map_in_order(
+            lambda label: _fit_label(pool, basis, spaces, label, recipe.form),
+            pool.labels,
+            n_threads,
+        )
+    )
+    reference = pool.scored_reference()
+    margins = np.empty((len(fits), len(reference)))
+
+    def model_without(fold: int) -> KernelModel:
+        lines = np.column_stack([fit.lines[fold] for fit in fits])
+        return KernelModel(basis, lines[:-1], lines[-1])
+
+    def score(fold: int) -> None:
+        chosen = pool.folds[reference.members] == fold
+        margins[:, chosen] = model_without(fold).margins(pool.rows(reference.members[chosen])).T
+
+    list(map_in_order(score, [*range(N_FOLDS), NEVER_HELD_OUT], n_threads))
+    profiles = [
+        pool.profile(
+            fit.positives, fit.held_out, pool.negatives(label, reference, scores), recipe.prior
+        )
+        if len(label)
+        else Profile.unlearnt(always=False)
+        for label, fit, scores in zip(pool.labels, fits, margins, strict=True)
+    ]
+    return KernelFit(
+        model_without(NEVER_HELD_OUT),
+        profiles,
+        [fit.outcome for fit in fits],
+        np.array([fit.gap for fit in fits]),
+        np.array([fit.n_iter for fit in fits]),
+    )
