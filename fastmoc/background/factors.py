@@ -16,13 +16,14 @@ from scipy.linalg.blas import dger
 from fastmoc.background.blocks import Block, Source
 from fastmoc.background.moments import FAR_FROM_ZERO, Moments, explicit_shift
 from fastmoc.background.sample import Sample
-from fastmoc.background.survey import PILOT_ENTRIES, Survey
+from fastmoc.background.survey import Survey
 from fastmoc.columns import Columns
 from fastmoc.compiled.lanes import LANES, new_panel, sweep
 from fastmoc.rows import Rows, read_only
 
 _EXACT_SIZE = 256
 _PILOT_COLUMNS = 4096
+_PILOT_WORK = 200_000
 # Factors with more of the variance than this leave a remainder D that sampling noise would swamp.
 _STRONG_SHARE = 0.25
 # float32 resolves eigenvalues down to about this share of the largest.
@@ -40,6 +41,11 @@ class Effort:
     max_passes: int = 4
     oversampling: int = 0
     trust_pilot: bool = False
+
+    @property
+    def pilot_entries(self) -> int:
+        """A larger pilot can save a pass over all rows, but classifies no better."""
+        return 100_000 if self.trust_pilot else 300_000
 
 
 @dataclass(frozen=True)
@@ -177,7 +183,7 @@ def _iterate_on_pilot(
     rows: Rows, shares: np.ndarray, frame: _Frame, basis: np.ndarray, dtype: type
 ) -> tuple[np.ndarray, np.ndarray]:
     # A small pilot is cheap, and gets more passes for the same work.
-    for _ in range(int(np.clip(2 * PILOT_ENTRIES / max(rows.nnz, 1), 3, 12))):
+    for _ in range(int(np.clip(_PILOT_WORK / max(rows.nnz, 1), 3, 12))):
         probe = _Probe.of(frame, basis, Columns(len(basis)), dtype)
         product = probe.product(probe.sweep(rows, shares))
         basis, values, _ = _nystrom(product, basis.T @ product, dtype)
@@ -196,7 +202,7 @@ def _largest(variance: np.ndarray, count: int) -> np.ndarray:
 
 
 def _randomized(source: Source, survey: Survey, rank: int, effort: Effort, seed: int) -> Factors:
-    moments, pilot = survey.moments, survey.pilot()
+    moments, pilot = survey.moments, survey.pilot(effort.pilot_entries)
     slots = _largest(moments.variance, min(max(_PILOT_COLUMNS, 8 * rank), len(moments.columns)))
     width = min(-(-(rank + effort.oversampling) // LANES) * LANES, len(slots) // 2)
     frame, start = _Frame.of(moments, slots), _random_basis(moments.variance[slots], width, seed)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmoc.columns import NARROW, Columns, compact
-from fastmoc.compiled.rows import add_powers
+from fastmoc.compiled.rows import add_powers, split_powers
 from fastmoc.rows import Rows, read_only
 
 # A mean this many standard deviations from zero costs a sum of squares three digits.
@@ -73,10 +73,10 @@ def explicit_shift(mean: np.ndarray, variance: np.ndarray, limit: float) -> np.n
     return np.where(far, mean, 0.0) if far.any() else None
 
 
-def _raw_moments(rows: Rows, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    sums = np.zeros(2 * rows.width)
+def _raw_moments(rows: Rows, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, float]:
+    sums, mean, variance = np.zeros(2 * rows.width), np.empty(rows.width), np.empty(rows.width)
     add_powers(*rows.arrays, read_only(shares), sums)
-    return sums[0::2].copy(), sums[1::2].copy()
+    return mean, variance, *split_powers(sums, mean, variance)
 
 
 def block_moments(rows: Rows, weights: np.ndarray) -> Moments:
@@ -87,16 +87,15 @@ def block_moments(rows: Rows, weights: np.ndarray) -> Moments:
         used, rows = compact(rows)
         columns = Columns.of(columns.width, used)
     shares = weights / total
-    mean, square = _raw_moments(rows, shares)
-    if not 1e-100 < square.max(initial=0.0) < 1e100:
+    mean, variance, square, mean_share = _raw_moments(rows, shares)
+    if not 1e-100 < square < 1e100:
         largest = np.abs(rows.take(np.flatnonzero(weights)).data).max(initial=0.0)
         unit = float(np.ldexp(0.5, np.frexp(np.float64(largest))[1])) if largest else 1.0
         rows = rows.divided(unit)
-        mean, square = _raw_moments(rows, shares)
-    variance = square - mean * mean
-    shift = explicit_shift(mean, variance, FAR_FROM_ZERO)
-    if shift is not None:
-        rest, square = _raw_moments(rows.minus(shift), shares)
-        mean, variance = shift + rest, square - rest * rest
+        mean, variance, _, mean_share = _raw_moments(rows, shares)
+    if mean_share > 1 - FAR_FROM_ZERO**-2:
+        shift = explicit_shift(mean, variance, FAR_FROM_ZERO / 2)
+        rest, variance, _, _ = _raw_moments(rows.minus(shift), shares)
+        mean = rest if shift is None else rest + shift
         variance[variance < (np.finfo(float).eps * mean) ** 2] = 0.0
     return Moments(columns, total, mean, variance, unit)

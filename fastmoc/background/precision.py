@@ -91,7 +91,6 @@ class Precision:
         values, squares = np.empty(rows.nnz), np.empty(len(rows))
         projection = np.zeros((len(rows), self.rank + 2))
         whiten(*rows.arrays, *self._arrays, values, projection, squares)
-        projection[:, -2] = 1.0
         return values, projection, squares
 
     @cached_property

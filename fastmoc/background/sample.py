@@ -41,19 +41,19 @@ class Sample:
 
     def thinned(self, keys: np.ndarray, size: int, total: float) -> "Sample":
         """The `size` rows with the smallest keys, reweighted to stand for `total`."""
-        kept = self.take(np.sort(keys.argsort()[:size]))
-        return Sample(kept.rows, kept.weights * (total / kept.weights.sum()))
+        kept = np.sort(keys.argsort()[:size])
+        # In order of length, the end of each row is a branch that the processor predicts.
+        kept = kept[np.diff(self.rows.indptr)[kept].argsort(kind="stable")]
+        return Sample(self.rows.take(kept), self.weights[kept] * (total / self.weights[kept].sum()))
 
     @cached_property
-    def _by_identity(self) -> tuple[np.ndarray, np.ndarray]:
-        identities = self.rows.fingerprints()[0]
-        order = identities.argsort()
-        return identities[order], order
+    def _identities(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.unique(self.rows.fingerprints()[0], return_inverse=True)
 
     def copies_of(self, identities: np.ndarray) -> np.ndarray:
         """The rows of the sample that have one of these fingerprints."""
-        known, order = self._by_identity
-        first = known.searchsorted(identities)
-        found = np.flatnonzero(known[np.minimum(first, len(known) - 1)] == identities)
-        runs = zip(first[found], known.searchsorted(identities[found], "right"), strict=True)
-        return np.concatenate([found[:0], *(order[start:stop] for start, stop in runs)])
+        known, of_row = self._identities
+        places = known[:-1].searchsorted(identities)
+        is_copied = np.zeros(len(known), bool)
+        is_copied[places[known[places] == identities]] = True
+        return is_copied.take(of_row).nonzero()[0]

@@ -10,7 +10,7 @@ from fastmoc.background.factors import Effort, Factors, find_factors
 from fastmoc.background.moments import Moments
 from fastmoc.background.precision import Precision
 from fastmoc.background.sample import Sample, row_keys
-from fastmoc.background.survey import survey_rows
+from fastmoc.background.survey import Quota, survey_rows
 from fastmoc.columns import Columns
 from fastmoc.rows import Rows
 
@@ -117,8 +117,9 @@ def summarise(
     trust_pilot: bool = False,
 ) -> Summary:
     """Read the source once for its moments, and a few times more unless the pilot is trusted."""
-    survey = survey_rows(source, sample_size, seed)
-    factors = find_factors(source, survey, rank, Effort(trust_pilot=trust_pilot), seed)
+    effort = Effort(trust_pilot=trust_pilot)
+    survey = survey_rows(source, Quota(effort.pilot_entries, sample_size), seed)
+    factors = find_factors(source, survey, rank, effort, seed)
     total = survey.moments.total
     sample = survey.sample.thinned(survey.keys, sample_size, total) if sample_size else None
     return Summary.of(survey.moments, factors, rank, sample)

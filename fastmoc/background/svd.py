@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastmoc.background.blocks import as_source
 from fastmoc.background.factors import Effort, find_factors
-from fastmoc.background.survey import survey_rows
+from fastmoc.background.survey import Quota, survey_rows
 from fastmoc.checks import as_seed, check_number
 from fastmoc.columns import Columns
 from fastmoc.parallel import count_threads
@@ -73,13 +73,13 @@ def centered_svd(
     check_number("n_components", n_components, 1, whole=True)
     check_number("tol", tol, 0, 1)
     source, seed = as_source(X, sample_weight, count_threads(n_jobs)), as_seed(random_state)
-    survey = survey_rows(source, 0, seed)
+    effort = Effort(tol, max_passes=30, oversampling=8)
+    survey = survey_rows(source, Quota(effort.pilot_entries), seed)
     moments = survey.moments
     if n_components > (most := min(survey.n_rows, moments.columns.width)):
         raise ValueError(
             f"n_components={n_components} exceeds X's rows or columns: ask for {most}."
         )
-    effort = Effort(tol, max_passes=30, oversampling=8)
     factors = find_factors(source, survey, n_components, effort, seed)
     lengths = np.sqrt(np.einsum("ij,ij->j", factors.loadings, factors.loadings))
     vectors = factors.loaded.expand(factors.loadings / lengths)

@@ -8,13 +8,66 @@ product r_i'S⁻¹v, and a step on a_i, each cost nnz(x_i) + k.
 import numpy as np
 from numba import uint64
 
-from fastmoc.compiled.jit import jit
+from fastmoc.compiled.jit import jit_inline, jit_strict
+from fastmoc.compiled.vectors import add_scaled, dot, loader, store
 
 # The columns of `terms`, which has a line for each variable.
 LOWER, UPPER, TARGET, SOFTNESS, CURVATURE, SHARE = range(6)
 
+_LANES = 16
+_load = loader(_LANES)
 
-@jit
+
+@jit_inline
+def _margin(
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    low_rank: np.ndarray,
+    mean_square: float,
+    sparse_part: np.ndarray,
+    dense_part: np.ndarray,
+    i: int,
+) -> float:
+    """r_i'S⁻¹v."""
+    rank = len(dense_part) - 2
+    margin = low_rank[i, rank] * (dense_part[rank] * mean_square - dense_part[rank + 1])
+    margin -= low_rank[i, rank + 1] * dense_part[rank]
+    for c in range(0, rank - _LANES + 1, _LANES):
+        margin -= dot(_load(low_rank, i * (rank + 2) + c), _load(dense_part, c))
+    for c in range(rank - rank % _LANES, rank):
+        margin -= low_rank[i, c] * dense_part[c]
+    shared = 0.0
+    for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
+        shared += data[p] * sparse_part[indices[p]]
+    return margin + shared
+
+
+@jit_inline
+def _add_row(
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    low_rank: np.ndarray,
+    sparse_part: np.ndarray,
+    dense_part: np.ndarray,
+    i: int,
+    step: float,
+) -> None:
+    """v += step r_i."""
+    rank = len(dense_part) - 2
+    for c in range(0, rank - _LANES + 1, _LANES):
+        row = _load(low_rank, i * (rank + 2) + c)
+        store(dense_part, c, add_scaled(_load(dense_part, c), step, row))
+    for c in range(rank - rank % _LANES, rank):
+        dense_part[c] += step * low_rank[i, c]
+    dense_part[rank] += step * low_rank[i, rank]
+    dense_part[rank + 1] += step * low_rank[i, rank + 1]
+    for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
+        sparse_part[indices[p]] += step * data[p]
+
+
+@jit_strict
 def whiten(
     data: np.ndarray,
     indices: np.ndarray,
@@ -27,24 +80,81 @@ def whiten(
     low_rank: np.ndarray,
     squares: np.ndarray,
 ) -> None:
-    """Write the scaled entries, each row's F'x and m'x into `low_rank`, and its x'x."""
+    """Write the scaled entries, each row's x'x, and its (F'x, 1, m'x) over zeros in `low_rank`."""
     rank = factors.shape[1]
     for i in range(len(squares)):
+        entries = range(uint64(indptr[i]), uint64(indptr[i + 1]))
         along_mean, square = 0.0, 0.0
-        for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
-            j = indices[p]
-            value = data[p] * scale[j]
+        for p in entries:
+            value = data[p] * scale[indices[p]]
             values[p] = value
-            along_mean += value * mean[j]
+            along_mean += value * mean[indices[p]]
             square += value * value
-            row = factor_row[j]
-            if row >= 0:
-                for c in range(rank):
-                    low_rank[i, c] += value * factors[uint64(row), c]
-        low_rank[i, rank + 1], squares[i] = along_mean, square
+        low_rank[i, rank], low_rank[i, rank + 1], squares[i] = 1.0, along_mean, square
+        if len(factors) == 0:
+            continue
+        # A column without factors adds zero times the first row, which costs less than a branch.
+        for c in range(0, rank - _LANES + 1, _LANES):
+            total = _load(low_rank, i * (rank + 2) + c)
+            for p in entries:
+                row = factor_row[indices[p]]
+                loadings = _load(factors, max(row, 0) * rank + c)
+                total = add_scaled(total, values[p] * (row >= 0), loadings)
+            store(low_rank, i * (rank + 2) + c, total)
+        for c in range(rank - rank % _LANES, rank):
+            for p in entries:
+                row = factor_row[indices[p]]
+                low_rank[i, c] += values[p] * (row >= 0) * factors[max(row, 0), c]
 
 
-@jit
+@jit_strict
+def restore_sum(dual: np.ndarray, terms: np.ndarray, n_shared: int) -> None:
+    """Bring the first `n_shared` variables' sum to one, moving only free ones if they have room."""
+    missing = 1.0
+    for i in range(n_shared):
+        missing -= dual[i]
+    for only_free in (True, False):
+        room = 0.0
+        for i in range(n_shared):
+            if not only_free or 0.0 < dual[i] < terms[i, UPPER]:
+                room += terms[i, UPPER] - dual[i] if missing > 0.0 else dual[i]
+        if abs(missing) > 1e-15 and room > (abs(missing) if only_free else 0.0):
+            for i in range(n_shared):
+                if not only_free or 0.0 < dual[i] < terms[i, UPPER]:
+                    dual[i] += (
+                        missing / room * (terms[i, UPPER] - dual[i] if missing > 0.0 else dual[i])
+                    )
+            return
+
+
+@jit_strict
+def objective_terms(
+    terms: np.ndarray, dual: np.ndarray, margins: np.ndarray, rising: np.ndarray
+) -> tuple[float, float, float]:
+    """Return the best ρ, and the primal and the dual objective without their quadratic terms.
+
+    `rising` orders the ν form's positives by margin; ρ is their ν-quantile, or the midpoint
+    where that is an interval.
+    """
+    rho, mass = 0.0, 0.0
+    for i in rising:
+        if mass >= 1 - 1e-10:
+            if mass < 1 + 1e-10:
+                rho = (rho + margins[i]) / 2
+            break
+        rho, mass = margins[i], mass + terms[i, UPPER]
+    primal, bound = -rho, 0.0
+    for i in range(len(dual)):
+        shortfall = terms[i, TARGET] + rho * terms[i, SHARE] - margins[i]
+        if terms[i, SOFTNESS] > 0.0:
+            primal += min(shortfall, 0.0) * shortfall / (2 * terms[i, SOFTNESS])
+        else:
+            primal += max(terms[i, UPPER] * shortfall, terms[i, LOWER] * shortfall)
+        bound += dual[i] * (terms[i, TARGET] - terms[i, SOFTNESS] * dual[i] / 2)
+    return rho, primal, bound
+
+
+@jit_strict
 def evaluate(
     data: np.ndarray,
     indices: np.ndarray,
@@ -57,29 +167,20 @@ def evaluate(
     margins: np.ndarray,
 ) -> None:
     """Rebuild v from the dual variables, which sheds rounding drift, and write r_i'S⁻¹v."""
-    rank = len(dense_part) - 2
     for j in range(len(sparse_part)):
         sparse_part[j] = 0.0
-    for c in range(rank + 2):
+    for c in range(len(dense_part)):
         dense_part[c] = 0.0
     for i in range(len(dual)):
-        step = dual[i]
-        if step != 0.0:
-            for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
-                sparse_part[indices[p]] += step * data[p]
-            for c in range(rank + 2):
-                dense_part[c] += step * low_rank[i, c]
+        if dual[i] != 0.0:
+            _add_row(data, indices, indptr, low_rank, sparse_part, dense_part, i, dual[i])
     for i in range(len(dual)):
-        margin = low_rank[i, rank] * (dense_part[rank] * mean_square - dense_part[rank + 1])
-        margin -= low_rank[i, rank + 1] * dense_part[rank]
-        for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
-            margin += data[p] * sparse_part[indices[p]]
-        for c in range(rank):
-            margin -= low_rank[i, c] * dense_part[c]
-        margins[i] = margin
+        margins[i] = _margin(
+            data, indices, indptr, low_rank, mean_square, sparse_part, dense_part, i
+        )
 
 
-@jit
+@jit_strict
 def descend(
     data: np.ndarray,
     indices: np.ndarray,
@@ -103,7 +204,6 @@ def descend(
     above zero, an augmented Lagrangian with multiplier `rho` holds Σ share_i a_i at one.
     Variables that press on a bound are dropped until the next call. Returns the steps and `rho`.
     """
-    rank = len(dense_part) - 2
     n_active, steps, excess, slack = len(dual), 0, 0.0, np.inf
     state = uint64(seed)
     while steps < max_steps:
@@ -118,12 +218,9 @@ def descend(
             place += 1
 
             value, share = dual[i], terms[i, SHARE]
-            slope = low_rank[i, rank] * (dense_part[rank] * mean_square - dense_part[rank + 1])
-            slope -= low_rank[i, rank + 1] * dense_part[rank]
-            for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
-                slope += data[p] * sparse_part[indices[p]]
-            for c in range(rank):
-                slope -= low_rank[i, c] * dense_part[c]
+            slope = _margin(
+                data, indices, indptr, low_rank, mean_square, sparse_part, dense_part, i
+            )
             slope += terms[i, SOFTNESS] * value - terms[i, TARGET]
             slope += share * (stiffness * excess - rho)
 
@@ -142,10 +239,7 @@ def descend(
             worst = max(worst, abs(slope))
             dual[i] = new
             excess += share * step
-            for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
-                sparse_part[indices[p]] += step * data[p]
-            for c in range(rank + 2):
-                dense_part[c] += step * low_rank[i, c]
+            _add_row(data, indices, indptr, low_rank, sparse_part, dense_part, i, step)
         rho -= stiffness * excess
         slack = worst
         if n_active == 0 or gap + abs(rho * excess) <= enough:

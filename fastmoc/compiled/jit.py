@@ -23,5 +23,10 @@ def jit(function: Callable[..., Any]) -> Any:
 
 
 def jit_strict(function: Callable[..., Any]) -> Any:
-    """Like `jit`, with every floating-point operation rounded as written."""
+    """Like `jit`, with sums in the order written: faster than gathers where rows are short."""
     return _compile(function)
+
+
+def jit_inline(function: Callable[..., Any]) -> Any:
+    """For a step of a strict loop. It holds no references, so that calling it counts none."""
+    return _compile(function, forceinline=True, _nrt=False)

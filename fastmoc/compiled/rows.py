@@ -6,10 +6,12 @@ Positions are cast to unsigned integers, which spares Numba's test for a negativ
 import numpy as np
 from numba import uint64
 
-from fastmoc.compiled.jit import jit
+from fastmoc.compiled.jit import jit, jit_strict
+from fastmoc.compiled.vectors import add_scaled, loader, pair, store
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _MIXER = np.uint64(0xD6E8FEB86659FD93)
+_load_pair = loader(2)
 
 
 @jit
@@ -122,11 +124,25 @@ def add_powers(
         if weight != 0.0:
             for p in range(start, uint64(indptr[i])):
                 cell, value = uint64(indices[p]) << uint64(1), np.float64(data[p])
-                sums[cell] += weight * value
-                sums[cell + uint64(1)] += weight * value * value
+                store(
+                    sums, cell, add_scaled(_load_pair(sums, cell), weight * value, pair(1.0, value))
+                )
 
 
-@jit
+@jit_strict
+def split_powers(sums: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> tuple[float, float]:
+    """Turn `add_powers`' sums into moments. Returns the largest E x², and largest m² / E x²."""
+    largest, nearest = 0.0, 0.0
+    for j in range(len(mean)):
+        first, second = sums[2 * j], sums[2 * j + 1]
+        mean[j], variance[j] = first, second - first * first
+        largest = max(largest, second)
+        if first * first > nearest * second:
+            nearest = first * first / second
+    return largest, nearest
+
+
+@jit_strict
 def fingerprint(
     data: np.ndarray,
     indices: np.ndarray,
@@ -149,7 +165,7 @@ def fingerprint(
         identities[i], positions[i] = identity, abs(position)
 
 
-@jit
+@jit_strict
 def multiply_vector(
     data: np.ndarray,
     indices: np.ndarray,

@@ -27,6 +27,7 @@ from fastmoc.solvers.whitened import Whitened
 _LOG = logging.getLogger("fastmoc")
 # Multiplications in one compiled call, which is how long Ctrl-C may have to wait.
 _WORK_PER_CALL = 50_000_000
+_PASSES_PER_CALL = 32
 
 
 @dataclass(frozen=True)
@@ -76,25 +77,6 @@ def new_terms(
     return terms
 
 
-def _restore_sum(dual: np.ndarray, upper: np.ndarray) -> None:
-    """Bring Σ a to one inside the box, moving only free variables if they have the room."""
-    missing = 1.0 - dual.sum()
-    room = upper - dual if missing > 0 else dual
-    free_room = room * ((dual > 0) & (dual < upper))
-    room = free_room if free_room.sum() > abs(missing) else room
-    if abs(missing) > 1e-15 and room.any():
-        dual += room * (missing / room.sum())
-
-
-def _best_rho(margins: np.ndarray, upper: np.ndarray) -> float:
-    """The ν-quantile of the margins: the midpoint where that is an interval."""
-    order = margins.argsort()
-    mass = upper[order].cumsum()
-    low = min(int(mass.searchsorted(1 - 1e-10)), len(order) - 1)
-    high = low + 1 if mass[low] < 1 + 1e-10 and low + 1 < len(order) else low
-    return float(margins[order[low]] + margins[order[high]]) / 2
-
-
 def _exact_zeros(
     problem: Whitened, terms: np.ndarray, dual: np.ndarray, margins: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
@@ -109,17 +91,6 @@ def _exact_zeros(
     return weights, margins, weights @ weights + along_factors @ along_factors
 
 
-def _losses(terms: np.ndarray, dual: np.ndarray, shortfall: np.ndarray) -> tuple[float, float]:
-    """The primal's Σ loss_i, and the dual's Σ ½ softness_i a_i²."""
-    softness = terms[:, SOFTNESS]
-    if not softness.any():
-        return np.maximum(terms[:, UPPER] * shortfall, terms[:, LOWER] * shortfall).sum(), 0.0
-    soft = softness > 0
-    squared = (np.minimum(shortfall[soft], 0) ** 2 / softness[soft]).sum() / 2
-    hinges, _ = _losses(terms[~soft], dual[~soft], shortfall[~soft])
-    return hinges + squared, softness @ dual**2 / 2
-
-
 def minimise(
     problem: Whitened, terms: np.ndarray, start: np.ndarray, stopping: Stopping
 ) -> Optimum:
@@ -132,45 +103,41 @@ def minimise(
     arrays = (*problem.rows.arrays, problem.low_rank, problem.mean_square)
 
     typical = problem.squares.sum() / n_rows or 1.0
-    terms[:, CURVATURE] = np.maximum(problem.squares + terms[:, SOFTNESS], 1e-30 * typical)
-    stiffness = STIFF * problem.squares[:n_shared].sum() / n_shared**POW if n_shared else 0.0
-    work_per_step = problem.rows.nnz / n_rows + len(dense_part) + 20
-    steps, passes_per_call, first_square = 0, 32, None
+    np.maximum(problem.squares + terms[:, SOFTNESS], 1e-30 * typical, out=terms[:, CURVATURE])
+    # Of the powers of n from 1 to 2, this one took the fewest passes on both text and tables.
+    stiffness = problem.squares[:n_shared].sum() / n_shared**1.5 if n_shared else 0.0
+    steps_per_call = int(_WORK_PER_CALL / (problem.rows.nnz / n_rows + len(dense_part) + 20))
+    steps, multiplier, negligible = 0, 0.0, 0.0
     while True:
-        if n_shared:
-            _restore_sum(dual[:n_shared], terms[:n_shared, UPPER])
+        descent.restore_sum(dual, terms, n_shared)
         descent.evaluate(*arrays, dual, sparse_part, dense_part, margins)
         square = max(float(dual @ margins), 0.0)
         weights, scores, variance = (
             _exact_zeros(problem, terms, dual, margins) if has_l1 else (None, margins, square)
         )
-        rho = _best_rho(scores[:n_shared], terms[:n_shared, UPPER]) if n_shared else 0.0
-        loss, softened = _losses(terms, dual, terms[:, TARGET] + rho * terms[:, SHARE] - scores)
-        primal = variance / 2 + loss - rho
-        lower_bound = terms[:, TARGET] @ dual - square / 2 - softened
-        gap, size = max(primal - lower_bound, 0.0), abs(lower_bound if n_shared else primal)
+        rho, primal, bound = descent.objective_terms(
+            terms, dual, scores, scores[:n_shared].argsort()
+        )
+        primal, bound = primal + variance / 2, bound - square / 2
+        gap, size = max(primal - bound, 0.0), abs(bound if n_shared else primal)
+        if steps == 0 and n_shared:
+            rounding = 1e-15 * (sparse_part @ sparse_part + problem.mean_square + typical)
+            multiplier, negligible = rho, 1e-12 * square + rounding
 
-        first_square = square if first_square is None else first_square
-        rounding = 1e-15 * (sparse_part @ sparse_part + problem.mean_square + typical)
-        vanished = n_shared > 0 and square <= 1e-12 * first_square + rounding
-        n_iter = -(-steps // n_rows)
+        vanished, n_iter = square < negligible, -(-steps // n_rows)
         _LOG.debug("pass %d: objective %.6g, duality gap %.3g", n_iter, primal, gap)
         if vanished or gap <= stopping.tol * size or n_iter >= stopping.max_iter:
             return Optimum(
                 dual, scores, sparse_part, dense_part, weights, variance, rho if n_shared else 1.0,
-                gap, size, vanished, n_iter,
+                gap, size, bool(vanished), n_iter,
             )  # fmt: skip
 
         # The C form's primal starts far above its optimum, and the dual is the better guide.
-        guide = size if n_shared else max(lower_bound, 0.01 * size)
-        budget = min(passes_per_call, stopping.max_iter - n_iter) * n_rows
-        budget = max(min(budget - n_rows + 1, int(_WORK_PER_CALL / work_per_step)), 1)
-        multiplier = rho if steps == 0 else multiplier
+        enough = min(stopping.tol * (size if n_shared else max(bound, 0.01 * size)), gap / 2)
+        passes = min(_PASSES_PER_CALL, stopping.max_iter - n_iter)
+        budget = max(min((passes - 1) * n_rows, steps_per_call), 1)
         taken, multiplier = descent.descend(
             *arrays, terms, dual, sparse_part, dense_part, np.arange(n_rows),
-            multiplier, stiffness, min(ENOUGH * stopping.tol * guide, gap / 2), budget, stopping.seed + steps,
+            multiplier, stiffness, enough, budget, stopping.seed + steps,
         )  # fmt: skip
         steps += taken
-
-
-STIFF, POW, ENOUGH = 2.0, 2.0, 1.0

@@ -99,7 +99,9 @@ class LinearModel:
         out = np.empty((len(rows), len(self)), order=order)
         if max(len(self), LANES) * len(self.precision.scale) <= _DENSE_LIMIT:
             for first, (panel, start) in zip(range(0, len(self), LANES), self._panels, strict=True):
-                multiply_panel(*rows.arrays, panel, start, out[:, first : first + LANES])
+                multiply_panel(
+                    *rows.arrays, panel, start, np.empty(LANES), out[:, first : first + LANES]
+                )
             return out
         for first in range(0, len(rows), _ROWS_PER_BATCH):
             batch = rows.slice(first, first + _ROWS_PER_BATCH)

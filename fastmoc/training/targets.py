@@ -166,7 +166,8 @@ def _class_targets(
     has_background: bool,
 ) -> Targets:
     if len(classes) == 2:
-        totals = np.array([weights @ ~codes.astype(bool), weights @ codes])
+        high = np.sum(weights, where=codes.astype(bool, copy=False))
+        totals = np.array([np.sum(weights, where=codes == 0), high])
     else:
         totals = np.bincount(codes, weights)
     present, counted = np.flatnonzero(totals), weights > 0
