@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from scipy import sparse
 
 from fastmoc.checks import as_rows, as_weights
 from fastmoc.parallel import map_in_order
@@ -20,11 +21,12 @@ _ENTRIES_PER_COLUMN = 16
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive rows. `start` numbers the first of them in the whole data."""
+    """Consecutive rows. `start` numbers the first of them in the whole data; `y` labels them."""
 
     rows: Rows
     weights: np.ndarray
     start: int
+    y: Any = None
 
 
 class Source(Protocol):
@@ -101,6 +103,26 @@ def checked_blocks(matrices: Iterable[Any]) -> Iterator[Block]:
         start, width = start + len(rows), rows.width
 
 
+def stack_rows(parts: list[Any]) -> Any:
+    """Dense or sparse arrays, one under the other."""
+    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+
+
+def is_dask(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__")
+
+
+def out_of_core(X: Any, sample_weight: Any = None, y: Any = None) -> Source | None:
+    """X as a source if it is not in memory. A source passed as X brings its own labels."""
+    if is_dask(X):
+        from fastmoc.background.dask_source import from_arrays  # Dask is optional.
+
+        return from_arrays(X, sample_weight, y)
+    return X if hasattr(type(X), "fold") else None
+
+
 def as_source(X: Any, sample_weight: Any, n_threads: int) -> Source:
+    if (source := out_of_core(X, sample_weight)) is not None:
+        return source
     rows = as_rows(X, n_threads=n_threads)
     return MemorySource(rows, as_weights(sample_weight, len(rows)), n_threads)

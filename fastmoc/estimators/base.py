@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
+from fastmoc.background.blocks import is_dask
 from fastmoc.checks import as_rows, check_number
 from fastmoc.decision.profile import Profile
 from fastmoc.decision.thresholds import Rule, false_positive_bound, find_cut
@@ -159,6 +161,11 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
 
     def _score(self, X: Any, finish: Callable[[np.ndarray], Any]) -> Any:
         """Apply `finish` to the margins of X, a batch of rows at a time, and stack the results."""
+        if is_dask(X):
+            from fastmoc.background.dask_source import map_rows  # Dask is optional.
+
+            self._check_fitted()
+            return map_rows(partial(self._score, finish=finish), X, self.n_features_in_)
         parts = list(self._batches(self._checked_rows(X), finish))
         if len(parts) == 1:
             return parts[0]
@@ -234,4 +241,6 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             return np.take_along_axis(both, order[:, None], axis=2)
 
         both = self._score(X, best)
-        return self.classes_[both[:, 0].astype(int)], both[:, 1]
+        top, name = both[:, 0].astype(int), self.classes_.take
+        labels = top.map_blocks(name, meta=name([[0]])) if is_dask(top) else name(top)
+        return labels, both[:, 1]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmoc.background.background import Background
-from fastmoc.background.blocks import MemorySource
+from fastmoc.background.blocks import MemorySource, out_of_core
 from fastmoc.background.summary import summarise
 from fastmoc.checks import as_rows, as_seed, as_weights, check_number, column_names
 from fastmoc.estimators.linear import LinearRareClassifier
@@ -18,6 +18,7 @@ from fastmoc.rows import Rows
 from fastmoc.solvers.dual import Stopping
 from fastmoc.solvers.forms import Form, l1_max
 from fastmoc.solvers.linear import LinearModel
+from fastmoc.training.condense import condense
 from fastmoc.training.fit import fit_labels
 from fastmoc.training.targets import positives_only, read_targets
 from fastmoc.training.trainer import Recipe
@@ -170,9 +171,16 @@ class MomentClassifier(LinearRareClassifier):
             Rows known to be negative for every label, whose scores are pushed down.
         """
         recipe, rule, n_threads = self._recipe(), self._rule(), count_threads(self.n_jobs)
-        rows, names = as_rows(X, n_threads=n_threads), column_names(X)
-        weights, background = as_weights(sample_weight, len(rows)), self.background
-        targets = read_targets(y, weights, self.pos_label, background is not None)
+        names, background, kept = column_names(X), self.background, None
+        if (stream := out_of_core(X, sample_weight, y)) is not None:
+            rank = self.rank if background is None else None
+            kept = condense(stream, self.pos_label, rank, recipe.form.stopping.seed)
+            rows, weights, targets = kept.rows, kept.weights, kept.targets
+            background = background if kept.summary is None else Background._of(kept.summary)
+        else:
+            rows = as_rows(X, n_threads=n_threads)
+            weights = as_weights(sample_weight, len(rows))
+            targets = read_targets(y, weights, self.pos_label, background is not None)
         self._check_rule_fits(rule, targets.scheme)
         if background is None:
             source = MemorySource(rows, targets.background_weights(weights), n_threads)
@@ -187,7 +195,8 @@ class MomentClassifier(LinearRareClassifier):
             false_alarms=alarms, starts=starts, n_threads=n_threads,
         )  # fmt: skip
         warn_of_outcomes(fitted, targets.scheme)
-        self._set_labels(targets.scheme, fitted.profiles, rule)
+        profiles = fitted.profiles if kept is None else kept.coarsened(fitted.profiles)
+        self._set_labels(targets.scheme, profiles, rule)
         self._set_input(rows.width, names)
         self.background_, self._linear, self._starts = background, fitted.model, fitted.starts
         self._set_reports(fitted.gaps, fitted.n_iters, fitted.costs)
