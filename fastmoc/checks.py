@@ -93,11 +93,21 @@ def _sparse_rows(X: Any, name: str, n_threads: int) -> Rows:
     return _sparse_rows(merged, name, n_threads)
 
 
+def refuse_dask(X: Any, name: str = "X") -> None:
+    """NumPy would quietly compute the whole of it on this machine."""
+    if hasattr(X, "__dask_graph__"):
+        raise ValueError(
+            f"{name} is a Dask collection, and this call needs it in memory: pass {name}.compute(). "
+            "MomentClassifier's fit and scoring, and Background.from_data, work on Dask."
+        )
+
+
 def as_rows(X: Any, name: str = "X", n_threads: int = 1, *, allow_empty: bool = False) -> Rows:
     """Check anything that scikit-learn takes as a matrix, and view it as `Rows`."""
     if not sparse.issparse(X):
         from sklearn.utils import check_array  # Slow to import, and sparse input can do without.
 
+        refuse_dask(X, name)
         X = check_array(
             X, accept_sparse=True, dtype=_FLOATS, order="C", ensure_min_samples=0, input_name=name
         )

@@ -133,3 +133,16 @@ class Rows:
         identities, positions = np.empty(len(self), np.uint64), np.empty(len(self))
         loops.fingerprint(*self.arrays, identities, positions)
         return identities, positions
+
+    def distinct(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """One of each distinct row, in an order that does not depend on how the rows came.
+
+        Also returns each row's place in that list, and each listed row's fingerprint.
+        """
+        identities, positions = self.fingerprints()
+        order = positions.argsort()
+        identities, is_first = identities[order], np.ones(len(order), bool)
+        np.not_equal(identities[1:], identities[:-1], out=is_first[1:])
+        places = np.empty_like(order)
+        places[order] = is_first.cumsum() - 1
+        return order[is_first], places, identities[is_first]

@@ -1,33 +1,62 @@
-"""Platt's sigmoid, fitted to a histogram of margins."""
+"""Platt's sigmoid, fitted to a histogram of margins.
+
+The log-odds are slope * (bend(margin) - bend(even)), with bend(t) = knee * asinh(t / knee).
+Negatives have heavy tails, so past a few standard deviations a larger margin says less and less.
+An infinite knee is the plain sigmoid.
+"""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from fastmoc.compiled.scores import HIGHEST, LOWEST, NEGATIVES, POSITIVES, fit_sigmoid
 
 # Log-odds per standard deviation of the negatives. Above zero, probabilities keep the ranking.
-_LEAST_SLOPE = 1e-3
+_LEAST_SLOPE = 0.1
+# In standard deviations of the negatives. Anything from 2 to 5 did as well.
+KNEE = 3.0
 
 
-def calibrate(bins: np.ndarray, prior: float, centre: float, spread: float) -> tuple[float, float]:
+def bend(margins: Any, knee: float | np.ndarray) -> Any:
+    """`knee` may have a value for each column of `margins`."""
+    # Any knee this far out leaves the margins as they are, and gives no NaN.
+    knee = np.minimum(knee, 2.0**200)
+    return knee * np.arcsinh(margins / knee)
+
+
+def log_odds(
+    margins: np.ndarray, slopes: np.ndarray, evens: np.ndarray, knees: np.ndarray
+) -> np.ndarray:
+    if np.isinf(knees).all():
+        return (margins - evens) * slopes
+    return (bend(margins, knees) - bend(evens, knees)) * slopes
+
+
+def unbend(bent: float, knee: float) -> float:
+    return bent if knee == math.inf else knee * math.sinh(min(max(bent / knee, -100.0), 100.0))
+
+
+def calibrate(bins: np.ndarray, prior: float, spread: float, knee: float) -> tuple[float, float]:
     """Return the slope of the log-odds, and the margin at which they are zero."""
     positives, n_positives = bins[:, POSITIVES], float(bins[:, POSITIVES].sum())
     n_negatives = n_positives * (1 - prior) / prior
     negatives = bins[:, NEGATIVES] * (n_negatives / bins[:, NEGATIVES].sum())
     # Platt's targets: one imagined error on each side keeps a separable label's slope finite.
     hits = positives * ((n_positives + 1) / (n_positives + 2)) + negatives / (n_negatives + 2)
-    scores = (bins[:, LOWEST] + bins[:, HIGHEST] - 2 * centre) / (2 * spread)
+    scores = bend((bins[:, LOWEST] + bins[:, HIGHEST]) / 2, knee)
+    centre = float(negatives @ scores) / n_negatives
+    scores = (scores - centre) / spread
     base_odds = math.log(prior / (1 - prior))
     slope, offset = 0.0, 0.0
     distance = float(positives @ scores) / n_positives
     if distance > _LEAST_SLOPE and len(bins) > 1:
         # Start where the typical positive has even odds, a few Newton steps from the answer.
-        start = min(max(-base_odds, 1.0) / distance, 1.0)
+        start = min(max(-base_odds, 1.0) / distance, 2.0)
         slope, offset = fit_sigmoid(scores, positives + negatives, hits, start, base_odds - 1)
     if not slope > _LEAST_SLOPE:
         slope, offset = _LEAST_SLOPE, base_odds
-    return slope / spread, centre - offset * spread / slope
+    return slope / spread, unbend(centre - offset * spread / slope, knee)
 
 
 def without_hidden_positives(bins: np.ndarray, prior: float) -> np.ndarray:

@@ -1,12 +1,12 @@
 """How one label's margins are distributed: all that thresholds and probabilities need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastmoc.compiled import scores as loops
 from fastmoc.compiled.scores import HIGHEST, LOWEST, N_BINS, NEGATIVES, POSITIVES
-from fastmoc.decision.calibration import calibrate, without_hidden_positives
+from fastmoc.decision.calibration import KNEE, calibrate, without_hidden_positives
 from fastmoc.rows import read_only
 
 _EMPTY = np.tile([np.inf, -np.inf, 0.0, 0.0], (N_BINS, 1))
@@ -20,8 +20,8 @@ class Profile:
 
     `bins` is their histogram in rising order, without its empty bins. `mean` and `variance` are
     the negatives'; unless `is_measured`, they are the background's model and the histogram's
-    negatives are an assumed shape. A `grain` is the weight of one observed row. The log-odds of
-    a margin are slope * (margin - even).
+    negatives are an assumed shape. A `grain` is the weight of one observed row. `slope`, `even`
+    and `knee` give the log-odds of a margin, as `calibration` defines them.
     """
 
     bins: np.ndarray
@@ -33,6 +33,14 @@ class Profile:
     prior: float
     slope: float
     even: float
+    knee: float = np.inf
+
+    def straightened(self) -> "Profile":
+        """With log-odds linear in the margin, as competing classes need theirs to be."""
+        if self.knee == np.inf:
+            return self
+        slope, even = calibrate(self.bins, self.prior, self.knee / KNEE, np.inf)
+        return replace(self, slope=slope, even=even, knee=np.inf)
 
     @classmethod
     def unlearnt(cls, *, always: bool) -> "Profile":
@@ -80,7 +88,7 @@ def make_profile(
     total, mean, variance = loops.describe(*negatives.arrays)
     if total == 0.0:
         return Profile.unlearnt(always=True)
-    spread = max(variance**0.5, 1e-4 * np.abs(positives.margins).max()) or 1.0
+    spread = float(max(variance**0.5, 1e-4 * np.abs(positives.margins).max())) or 1.0
     bins = _EMPTY.copy()
     loops.add_to_histogram(*negatives.arrays, mean, spread, NEGATIVES, bins)
     loops.add_to_histogram(*positives.arrays, mean, spread, POSITIVES, bins)
@@ -92,8 +100,17 @@ def make_profile(
         prior = n_positives / (n_positives + total)
     elif may_hide_positives:
         for_odds = without_hidden_positives(bins, prior)
-    slope, even = calibrate(for_odds, prior, mean, spread)
+    slope, even = calibrate(for_odds, prior, spread, KNEE * spread)
     is_measured = negatives.grain > 0
     return Profile(
-        bins, mean, variance, is_measured, negatives.grain, positives.grain, prior, slope, even
+        bins,
+        mean,
+        variance,
+        is_measured,
+        negatives.grain,
+        positives.grain,
+        prior,
+        slope,
+        even,
+        KNEE * spread,
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmoc.checks import check_number
 from fastmoc.compiled.scores import HIGHEST, LOWEST, NEGATIVES, POSITIVES
+from fastmoc.decision.calibration import bend, unbend
 from fastmoc.decision.profile import Profile
 
 _NAMED = ("f1", "margin")
@@ -70,9 +71,27 @@ def _passable(weights: np.ndarray, rate: float, grain: float) -> tuple[int, bool
 
 
 def _best_f1(profile: Profile) -> float:
-    above = profile.bins[::-1, [NEGATIVES, POSITIVES]].cumsum(axis=0)[::-1]
-    false_alarms, hits = (above / above[0] * [1 - profile.prior, profile.prior]).T
-    return _cut_below(profile, int((hits / (hits + false_alarms + profile.prior)).argmax()))
+    """The mean of the cuts, each weighted by how plausibly it is the best.
+
+    F1's maximum over few positives is mostly noise, and this mean does better on new rows.
+    """
+    bins, prior = profile.bins, profile.prior
+    above = bins[::-1, [NEGATIVES, POSITIVES]].cumsum(axis=0)[::-1]
+    false_alarms, hits = (above / above[0] * [1 - prior, prior]).T
+    f1 = 2 * hits / (hits + false_alarms + prior)
+    best = _cut_below(profile, int(f1.argmax()))
+    error = math.sqrt((f1.max() * (1 - f1.max()) + 1e-3) / above[0, 1])
+    low, high = bins[:-1, HIGHEST], bins[1:, LOWEST]
+    # The cuts between two bins' middles all give about the upper bin's F1.
+    weights = np.exp((f1[1:] - f1.max()) / error) * np.diff(bins[:, :2].mean(axis=1))
+    if f1.argmax() == 0 or not weights.any():
+        return best
+    return float(np.average((low + high) / 2, weights=weights))
+
+
+def _cut_at_probability(profile: Profile, probability: float) -> float:
+    even = bend(profile.even, profile.knee)
+    return unbend(even + math.log(probability / (1 - probability)) / profile.slope, profile.knee)
 
 
 def find_cut(profile: Profile, rule: Rule) -> tuple[float, bool]:
@@ -91,5 +110,5 @@ def find_cut(profile: Profile, rule: Rule) -> tuple[float, bool]:
     if rule.threshold == "f1":
         return _best_f1(profile), True
     if isinstance(rule.threshold, Real):
-        return profile.even + math.log(rule.threshold / (1 - rule.threshold)) / profile.slope, True
-    return 1.0, True
+        return _cut_at_probability(profile, float(rule.threshold)), True
+    return 1.0, True  # The positives' margin.

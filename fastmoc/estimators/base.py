@@ -16,6 +16,7 @@ from sklearn.utils.validation import validate_data
 
 from fastmoc.background.blocks import is_dask
 from fastmoc.checks import as_rows, check_number
+from fastmoc.decision.calibration import log_odds
 from fastmoc.decision.profile import Profile
 from fastmoc.decision.thresholds import Rule, false_positive_bound, find_cut
 from fastmoc.parallel import count_threads, map_in_order
@@ -80,6 +81,8 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             self.feature_names_in_ = feature_names
 
     def _set_labels(self, scheme: Scheme, profiles: list[Profile], rule: Rule) -> None:
+        if scheme.kind == "multiclass":
+            profiles = [profile.straightened() for profile in profiles]
         cuts, resolved = zip(*(find_cut(profile, rule) for profile in profiles), strict=True)
         if not all(resolved):
             name, side = rule.settings[0], "positives" if rule.min_recall else "negatives"
@@ -91,7 +94,9 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
                 stacklevel=3,
             )
         self._scheme, self._profiles, self._cuts = scheme, profiles, np.array(cuts)
-        self._slopes, self._evens = np.array([[p.slope, p.even] for p in profiles]).T
+        self._slopes, self._evens, self._knees = np.array(
+            [[p.slope, p.even, p.knee] for p in profiles]
+        ).T
         self.classes_ = scheme.classes
 
     def set_threshold(
@@ -178,17 +183,15 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         return margins[:, 0] if self._scheme.kind == "binary" else margins
 
     def _log_odds(self, margins: np.ndarray) -> np.ndarray:
-        margins -= self._evens
-        margins *= self._slopes
-        return margins
+        return log_odds(margins, self._slopes, self._evens, self._knees)
 
     def _probabilities(self, margins: np.ndarray) -> np.ndarray:
-        log_odds = self._log_odds(margins)
+        odds = self._log_odds(margins)
         if self._scheme.kind == "multiclass":
-            return softmax(log_expit(log_odds), axis=1)
+            return softmax(log_expit(odds), axis=1)
         if self._scheme.kind == "binary":
-            return expit(log_odds * ([-1.0, 1.0] if self._scheme.rare else [1.0, -1.0]))
-        return expit(log_odds.clip(-700.0, _MAX_LOG_ODDS, out=log_odds))
+            return expit(odds * ([-1.0, 1.0] if self._scheme.rare else [1.0, -1.0]))
+        return expit(odds.clip(-700.0, _MAX_LOG_ODDS, out=odds))
 
     def _predictions(self, margins: np.ndarray) -> Any:
         scheme, decisions = self._scheme, self._decisions(margins)

@@ -8,11 +8,12 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from fastmoc.checks import canonical_csr
+from fastmoc.checks import canonical_csr, refuse_dask
 
 
 def check_rows(estimator: BaseEstimator, X: Any, y: Any = "no_validation", *, reset: bool) -> Any:
     """X as finite float64 rows, dense or canonical CSR, and y beside it if one is given."""
+    refuse_dask(X)
     if sparse.issparse(X):
         X = canonical_csr(X)
     return validate_data(estimator, X, y, accept_sparse="csr", dtype=np.float64, reset=reset)

@@ -210,6 +210,11 @@ class MomentClassifier(LinearRareClassifier):
     def l1_max_(self) -> float:
         """The least `l1` that zeroes every weight. In the ν form it takes a linear programme."""
         self._check_fitted()
+        if self._l1_max is None and len(self._cuts) == 1:
+            raise AttributeError(
+                "l1_max_ needs the positives, which a model file leaves out. "
+                "Read it before saving, or fit again."
+            )
         if self._l1_max is None:
             raise AttributeError("l1_max_ differs between labels. Fit one alone to read its own.")
         if isinstance(self._l1_max, tuple):

@@ -22,12 +22,14 @@ import numpy as np
 
 from fastmoc.compiled import descent
 from fastmoc.compiled.descent import CURVATURE, LOWER, SHARE, SOFTNESS, TARGET, UPPER
+from fastmoc.solvers.active_set import settle
 from fastmoc.solvers.whitened import Whitened
 
 _LOG = logging.getLogger("fastmoc")
 # Multiplications in one compiled call, which is how long Ctrl-C may have to wait.
 _WORK_PER_CALL = 50_000_000
 _PASSES_PER_CALL = 32
+_PASSES_BEFORE_SETTLING = 100
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ def minimise(
     # Of the powers of n from 1 to 2, this one took the fewest passes on both text and tables.
     stiffness = problem.squares[:n_shared].sum() / n_shared**1.5 if n_shared else 0.0
     steps_per_call = int(_WORK_PER_CALL / (problem.rows.nnz / n_rows + len(dense_part) + 20))
-    steps, multiplier, negligible = 0, 0.0, 0.0
+    steps, multiplier, negligible, settle_at = 0, None, 0.0, _PASSES_BEFORE_SETTLING
     while True:
         descent.restore_sum(dual, terms, n_shared)
         descent.evaluate(*arrays, dual, sparse_part, dense_part, margins)
@@ -122,7 +124,7 @@ def minimise(
         gap, size = max(primal - bound, 0.0), abs(bound if n_shared else primal)
         if steps == 0 and n_shared:
             rounding = 1e-15 * (sparse_part @ sparse_part + problem.mean_square + typical)
-            multiplier, negligible = rho, 1e-12 * square + rounding
+            negligible = 1e-12 * square + rounding
 
         vanished, n_iter = square < negligible, -(-steps // n_rows)
         _LOG.debug("pass %d: objective %.6g, duality gap %.3g", n_iter, primal, gap)
@@ -132,12 +134,16 @@ def minimise(
                 gap, size, bool(vanished), n_iter,
             )  # fmt: skip
 
+        if n_iter >= settle_at:
+            settle(problem, terms, dual, margins, rho)
+            multiplier, settle_at = None, n_iter * 3 // 2
+            continue
         # The C form's primal starts far above its optimum, and the dual is the better guide.
         enough = min(stopping.tol * (size if n_shared else max(bound, 0.01 * size)), gap / 2)
         passes = min(_PASSES_PER_CALL, stopping.max_iter - n_iter)
         budget = max(min((passes - 1) * n_rows, steps_per_call), 1)
         taken, multiplier = descent.descend(
             *arrays, terms, dual, sparse_part, dense_part, np.arange(n_rows),
-            multiplier, stiffness, enough, budget, stopping.seed + steps,
+            rho if multiplier is None else multiplier, stiffness, enough, budget, stopping.seed + steps,
         )  # fmt: skip
         steps += taken

@@ -117,7 +117,7 @@ def solve(
         return solution
     if form.n_nonzero is not None:
         terms = _positive_terms(solution, weights, form)
-        return solve_best_subset(problem, rows, terms, form.n_nonzero, solution, form.stopping)
+        return solve_best_subset(precision, rows, terms, form.n_nonzero, solution, form.stopping)
     if not form.l1:
         return solution
     if solution.outcome is Outcome.MEAN_DIRECTION:

@@ -1,8 +1,7 @@
 """Models with a set number of features.
 
 Starting from the dense solution, the features are halved and the model solved again, until few
-enough are left. A feature's worth is w_j² E_j, its share of w'Sw. No weight is shrunk, as an L1
-penalty large enough to reach the same sparsity would shrink them.
+enough are left. No weight is shrunk, as an L1 penalty that reached the same sparsity would.
 """
 
 from dataclasses import replace
@@ -17,6 +16,7 @@ from fastmoc.solvers.whitened import Whitened
 
 _FIRST_MULTIPLE = 4
 _ROUGH_TOL = 1e-2
+_LEAST_SHARED = 0.05
 
 
 def _scaled_weights(precision: Precision, solution: Solution) -> np.ndarray:
@@ -41,20 +41,46 @@ def solve_on(
     return Solution.sparse(precision, rows, slots, scaled, optimum)
 
 
+def _worth(precision: Precision, rows: Rows, scaled: np.ndarray, dual: np.ndarray) -> np.ndarray:
+    """How much each feature would be missed on new positives.
+
+    Dropping w_j raises w'Sw by w_j² / (S⁻¹)_jj. The part of w_j² that single positives make on
+    their own is noise, and comes off. A feature with more spread reaches more rows, and gains.
+    """
+    inverse = np.ones(len(scaled))
+    G = precision.factors @ precision.inverse_root
+    inverse[precision.loaded] = np.maximum(1 - np.einsum("ij,ij->i", G, G), 1e-12)
+    rows, squares = rows.minus(precision.shift), dual * dual
+    entries, mean = rows.data * precision.scale[rows.indices], precision.mean
+    parts = squares.repeat(np.diff(rows.indptr)) * entries * (entries - 2 * mean[rows.indices])
+    own = (np.bincount(rows.indices, parts, len(scaled)) + squares.sum() * mean**2) * inverse**2
+    shared = np.maximum(scaled**2 - own, _LEAST_SHARED * scaled**2)
+    return shared / (inverse * np.sqrt(inverse)) * (precision.scale.min() / precision.scale)
+
+
 def solve_best_subset(
-    whole: Whitened, rows: Rows, terms: np.ndarray, size: int, dense: Solution, stopping: Stopping
+    precision: Precision,
+    rows: Rows,
+    terms: np.ndarray,
+    size: int,
+    dense: Solution,
+    stopping: Stopping,
 ) -> Solution:
     """Prune `dense`, the solution of the C form in `terms`, to at most `size` features."""
-    precision, solution, n_iter = whole.precision, dense, dense.n_iter
-    count = size * _FIRST_MULTIPLE
-    while count >= size:
-        worth = np.abs(_scaled_weights(precision, solution))
-        slots = np.flatnonzero(worth)
-        if len(slots) > count:
-            slots = np.sort(slots[np.argpartition(-worth[slots], count)[:count]])
+    slots, count = np.arange(len(precision.scale)), size * _FIRST_MULTIPLE
+    solution, n_iter = dense, dense.n_iter
+    worth = _worth(precision, rows, _scaled_weights(precision, dense), dense.dual)
+    while True:
+        kept = np.argpartition(-worth, min(count, len(worth) - 1))[:count]
+        slots = np.sort(slots[kept[worth[kept] > 0]])
         tol = stopping.tol if count == size else max(stopping.tol, _ROUGH_TOL)
         solution = solve_on(
             precision, slots, rows, terms, solution.dual, replace(stopping, tol=tol)
         )
-        count, n_iter = count // 2, n_iter + solution.n_iter
-    return replace(solution, n_iter=n_iter, rho=dense.rho)
+        slots, n_iter = solution.slots, n_iter + solution.n_iter
+        if count == size or len(slots) == 0:
+            return replace(solution, n_iter=n_iter, rho=dense.rho)
+        inner, count = precision.restricted(slots), count // 2
+        worth = _worth(
+            inner, inner.columns.select(rows), solution.values / inner.scale, solution.dual
+        )

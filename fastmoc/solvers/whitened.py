@@ -47,10 +47,11 @@ class Whitened:
     def mean_square(self) -> float:
         return self.precision.mean_projection[-1]
 
-    def gram(self) -> np.ndarray:
-        """All products r_i'S⁻¹r_j."""
-        X = self.rows.to_matrix()
+    def gram(self, chosen: np.ndarray | None = None) -> np.ndarray:
+        """The products r_i'S⁻¹r_j of those rows, or of all."""
+        chosen = np.arange(len(self.rows)) if chosen is None else chosen
+        X, low_rank = self.rows.take(chosen).to_matrix(), self.low_rank[chosen]
         gram = X @ X.T if self.rows.is_dense else (X @ X.T).toarray()
-        factor_part, centred, along_mean = self.low_rank[:, :-2], *self.low_rank[:, -2:].T
+        factor_part, centred, along_mean = low_rank[:, :-2], *low_rank[:, -2:].T
         cross = np.outer(centred, along_mean - centred * self.mean_square / 2)
         return gram - factor_part @ factor_part.T - cross - cross.T

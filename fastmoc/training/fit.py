@@ -49,8 +49,9 @@ def _profile(trainer: Trainer, attempt: Attempt, margins: np.ndarray, n_samples:
     if reference is None or (is_sample and len(label.members) == len(margins)):
         profile = make_profile(assumed_negatives(solution.variance, n_samples), positives, prior)
         return replace(profile, mean=0.0, variance=solution.variance)
-    # A mined row helped to push itself down, and would flatter the thresholds.
-    margins[attempt.mined] -= solution.own[n_positives : n_positives + len(attempt.mined)]
+    if attempt.mined is not None:
+        # A mined row helped to push itself down, and would flatter the thresholds.
+        margins[attempt.mined.positions] -= solution.own[n_positives + attempt.mined.places]
     negatives = Scored(margins, reference.weights, reference.grain)
     return make_profile(negatives, positives, prior, may_hide_positives=is_sample)
 

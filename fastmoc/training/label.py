@@ -37,16 +37,11 @@ class Label:
         """Merge identical rows. For `members`, a sample is searched for copies of them."""
         if len(rows) == 0:
             return cls(rows, weights, np.zeros(0, np.int64), 1.0)
-        identities, positions = rows.fingerprints()
-        order = positions.argsort()
-        identities = identities[order]
-        is_first = np.ones(len(order), bool)
-        is_first[1:] = identities[1:] != identities[:-1]
-        firsts = np.flatnonzero(is_first)
-        merged = np.add.reduceat(weights[order], firsts)
+        firsts, places, identities = rows.distinct()
+        merged = np.bincount(places, weights)
         if not isinstance(members, np.ndarray):
-            members = firsts[:0] if members is None else members.copies_of(identities[firsts])
-        return cls(columns.select(rows.take(order[firsts])), merged, members, float(merged.min()))
+            members = firsts[:0] if members is None else members.copies_of(identities)
+        return cls(columns.select(rows.take(firsts)), merged, members, float(merged.min()))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ number sets both how many there are and how hard they push. They push only on fe
 positives have: weights on other features would fit their noise, cost AUC, and fill the model.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from fastmoc.columns import Columns, compact
@@ -16,6 +18,15 @@ from fastmoc.training.label import Label, Reference
 _LEVELS = (0.03, 0.7)
 
 
+@dataclass(frozen=True)
+class Mined:
+    """The hard rows of the reference, and the place of each among the distinct `negatives`."""
+
+    positions: np.ndarray
+    places: np.ndarray
+    negatives: Negatives
+
+
 def _on_features_of(positives: Rows, rows: Rows) -> Rows:
     if positives.is_dense:
         return rows
@@ -23,10 +34,7 @@ def _on_features_of(positives: Rows, rows: Rows) -> Rows:
     return rows.renumber(np.where(is_known, rows.indices.view(np.int32), -1), positives.width)
 
 
-def mine(
-    reference: Reference, margins: np.ndarray, label: Label, multiple: float
-) -> tuple[np.ndarray, Negatives]:
-    """Return the hard rows' positions in the reference, and the constraints that they make."""
+def mine(reference: Reference, margins: np.ndarray, label: Label, multiple: float) -> Mined:
     wanted = multiple * label.weights.sum()
     top = np.flatnonzero(margins > _LEVELS[0])
     top = top[reference.weights[top] > 0]
@@ -37,5 +45,10 @@ def mine(
     count = int(reference.weights[top].cumsum().searchsorted(wanted * (1 + 1e-12), "right"))
     level = min(margins[top[count]], _LEVELS[1]) if count < len(top) else _LEVELS[0]
     hard = np.sort(top[margins[top] > level])
-    rows = _on_features_of(label.rows, reference.rows.take(hard))
-    return hard, Negatives(rows, reference.weights[hard], float(level))
+    rows = reference.rows.take(hard)
+    firsts, places, _ = rows.distinct()
+    rows, weights = (
+        _on_features_of(label.rows, rows.take(firsts)),
+        np.bincount(places, reference.weights[hard]),
+    )
+    return Mined(hard, places, Negatives(rows, weights, float(level)))

@@ -1,7 +1,7 @@
 """The solves of a batch of labels: first on their positives, then against hard negatives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fastmoc.solvers.linear import LinearModel
 from fastmoc.solvers.solution import Outcome, Solution
 from fastmoc.solvers.whitened import Whitened
 from fastmoc.training.label import Label, Reference
-from fastmoc.training.mining import mine
+from fastmoc.training.mining import Mined, mine
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Attempt:
     label: Label
     form: Form
     solution: Solution
-    mined: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    mined: Mined | None = None
 
     @property
     def cost(self) -> float:
@@ -100,8 +100,8 @@ class Trainer:
         if len(first.solution.slots) == 0:
             return first
         if self.recipe.hard_negatives and self.reference is not None:
-            mined, negatives = mine(self.reference, margins, label, self.recipe.hard_negatives)
-            groups.append(negatives)
+            mined = mine(self.reference, margins, label, self.recipe.hard_negatives)
+            groups.append(mined.negatives)
         if self.false_alarms is not None:
             groups.append(Negatives(self.false_alarms, np.ones(len(self.false_alarms)), 0.0))
         solution = solve_with_negatives(
