@@ -1,20 +1,32 @@
 """The one loader of benchmark data."""
 
 import os
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 
+import joblib
 import numpy as np
 from scipy import sparse
+from sklearn.datasets import fetch_rcv1
 from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.preprocessing import LabelBinarizer, normalize
+
+from benchmarks.gcide import rebuild_gcide
+from benchmarks.measure import Options
 
 DATA = Path(os.environ.get("FASTMOC_DATA", Path(__file__).parents[2] / "shared" / "data"))
+CORPORA = ("gcide", "rcv1", "reuters21578", "bibtex")
+_QUICK_ROWS = 4000
+_QUICK_LABELS = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Corpus:
-    """tf-idf rows and their label indicators, split into training and test rows."""
+    """tf-idf rows and their label indicators, split into training and test rows.
+
+    `groups` numbers the training rows and then the test rows; no split parts a group.
+    """
 
     name: str
     X: sparse.csr_matrix
@@ -22,11 +34,23 @@ class Corpus:
     X_test: sparse.csr_matrix
     Y_test: sparse.csc_matrix
     label_names: np.ndarray
+    groups: np.ndarray | None = None
 
     def labels(self, at_least: int = 10) -> np.ndarray:
         """The labels with that many training positives, and three in the test rows."""
         train, test = self.Y.getnnz(axis=0), self.Y_test.getnnz(axis=0)
         return np.flatnonzero((train >= at_least) & (test >= 3))
+
+    def spread(self, count: int, at_least: int = 10) -> np.ndarray:
+        """Up to `count` labels, rarest first, one from the middle of each band of frequency."""
+        labels = self.labels(at_least)
+        labels = labels[np.argsort(self.Y.getnnz(axis=0)[labels], kind="stable")]
+        bands = np.array_split(labels, min(count, len(labels)))
+        return np.array([band[len(band) // 2] for band in bands])
+
+    def target(self, labels: np.ndarray) -> np.ndarray | sparse.csc_matrix:
+        """What `fit` takes for these labels: an indicator matrix, or a vector for one."""
+        return self.y(labels[0]) if len(labels) == 1 else self.Y[:, labels]
 
     def y(self, label: int) -> np.ndarray:
         return self.Y[:, label].toarray().ravel()
@@ -34,19 +58,165 @@ class Corpus:
     def y_test(self, label: int) -> np.ndarray:
         return self.Y_test[:, label].toarray().ravel()
 
+    @property
+    def is_large(self) -> bool:
+        """Whether a peer takes too long to be run on every label in every setting."""
+        return self.X.shape[0] > 50_000
 
-@cache
-def load_corpus(name: str) -> Corpus:
+    @cached_property
+    def fingerprint(self) -> str:
+        parts = (self.X, self.Y, self.X_test, self.Y_test)
+        return joblib.hash([(M.shape, M.data, M.indices, M.indptr) for M in parts])
+
+    @cached_property
+    def validation(self) -> "Corpus":
+        """The training rows alone, with a random third of them as the test rows."""
+        return self._split(self.X, self.Y, 1 / 3, 0)
+
+    def resplit(self, seed: int) -> "Corpus":
+        """All the rows, split afresh in the same proportion."""
+        X, Y = sparse.vstack([self.X, self.X_test]), sparse.vstack([self.Y, self.Y_test])
+        return self._split(X, Y, self.X_test.shape[0] / X.shape[0], seed)
+
+    def _split(self, X: sparse.spmatrix, Y: sparse.spmatrix, share: float, seed: int) -> "Corpus":
+        if self.groups is None:
+            return split(self.name, X, Y, random_rows(X.shape[0], share, seed), self.label_names)
+        groups = self.groups[: X.shape[0]]
+        return _split_groups(self.name, X, Y, groups, share, seed, self.label_names)
+
+
+def random_rows(n_rows: int, share: float, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).permutation(n_rows) < round(share * n_rows)
+
+
+def split(
+    name: str, X: sparse.spmatrix, Y: sparse.spmatrix, is_test: np.ndarray, names: np.ndarray
+) -> Corpus:
+    X, Y = sparse.csr_matrix(X, dtype=np.float64), sparse.csr_matrix(Y, dtype=np.int8)
+    X.sort_indices()
+    return Corpus(name, X[~is_test], Y[~is_test].tocsc(), X[is_test], Y[is_test].tocsc(), names)
+
+
+def _split_groups(
+    name: str,
+    X: sparse.spmatrix,
+    Y: sparse.spmatrix,
+    groups: np.ndarray,
+    share: float,
+    seed: int,
+    names: np.ndarray,
+) -> Corpus:
+    distinct, groups = np.unique(groups, return_inverse=True)
+    is_test = random_rows(len(distinct), share, seed)[groups]
+    corpus = split(name, X, Y, is_test, names)
+    return replace(corpus, groups=np.r_[groups[~is_test], groups[is_test]])
+
+
+def _tf_idf(counts: sparse.csr_matrix, is_test: np.ndarray) -> sparse.csr_matrix:
+    counts = counts.astype(np.float64)
+    return TfidfTransformer(sublinear_tf=True).fit(counts[~is_test]).transform(counts)
+
+
+def _prepared(name: str) -> Corpus:
     with np.load(DATA / f"{name}.npz") as file:
         X = sparse.csr_matrix((file["data"], file["indices"], file["indptr"]), file["shape"])
         ones = np.ones(len(file["y_indices"]), np.int8)
         Y = sparse.csr_matrix((ones, file["y_indices"], file["y_indptr"]), file["y_shape"])
         is_test, names = file["is_test"].astype(bool), file["label_names"]
-    X = X.astype(np.float64)
-    if name != "rcv1":  # RCV1 comes as tf-idf.
-        X = TfidfTransformer(sublinear_tf=True).fit(X[~is_test]).transform(X)
-    X.sort_indices()
-    return Corpus(name, X[~is_test], Y[~is_test].tocsc(), X[is_test], Y[is_test].tocsc(), names)
+    # RCV1 comes as tf-idf.
+    return split(name, X if name == "rcv1" else _tf_idf(X, is_test), Y, is_test, names)
+
+
+def _debian_gcide() -> Corpus:
+    counts, Y, names = rebuild_gcide()
+    is_test = random_rows(counts.shape[0], 1 - 200_000 / counts.shape[0])
+    return split("gcide-debian", _tf_idf(counts, is_test), Y, is_test, names)
+
+
+def _full_rcv1() -> Corpus:
+    rcv1 = fetch_rcv1()
+    is_test = random_rows(rcv1.data.shape[0], 0.25)
+    return split("rcv1-full", rcv1.data, rcv1.target, is_test, np.asarray(rcv1.target_names))
+
+
+def _svmlight(path: Path) -> Corpus:
+    from fastmoc import read_svmlight
+
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"{path} is neither a file nor a corpus. Give an svmlight file, one of "
+            f"{', '.join(_BUILT)}, or set FASTMOC_DATA to a folder that holds {path}.npz."
+        )
+    X, Y = read_svmlight(path)
+    if sparse.issparse(Y):
+        names = np.arange(Y.shape[1])
+    else:
+        names, classes, counts = np.unique(Y, return_inverse=True, return_counts=True)
+        if len(names) == 2:
+            Y, names = (classes == counts.argmin())[:, None], names[[counts.argmin()]]
+        else:
+            Y = LabelBinarizer(sparse_output=True).fit_transform(classes)
+    corpus = split(path.name, X, Y, random_rows(X.shape[0], 0.25), names.astype(str))
+    if not len(corpus.labels()):
+        raise ValueError(f"No label of {path} has 10 training and 3 test rows. Give more rows.")
+    return corpus
+
+
+def synthetic_corpus(n_rows: int = 200_000, n_features: int = 50_000, **settings: float) -> Corpus:
+    """Generated rows of RCV1's density, and a fifth as many again to test on."""
+    from fastmoc.datasets import make_corpus
+
+    total = n_rows + n_rows // 5
+    X, Y = make_corpus(total, n_features, **{"n_labels": 6} | settings)
+    Y = Y if sparse.issparse(Y) else Y[:, None]
+    return split("synthetic", X, Y, np.arange(total) >= n_rows, np.arange(Y.shape[1]).astype(str))
+
+
+_BUILT = {"gcide-debian": _debian_gcide, "rcv1-full": _full_rcv1, "synthetic": synthetic_corpus}
+_STAND_INS = {"gcide": "gcide-debian", "rcv1": "rcv1-full"}
+
+
+@cache
+def load_corpus(name: str) -> Corpus:
+    """A prepared corpus or its public stand-in, one that is built here, or an svmlight file."""
+    if name in CORPORA and (DATA / f"{name}.npz").is_file():
+        return _prepared(name)
+    if name in _STAND_INS:
+        return load_corpus(_STAND_INS[name])
+    return _BUILT[name]() if name in _BUILT else _svmlight(Path(name))
+
+
+@cache
+def _shortened(name: str) -> Corpus:
+    corpus = synthetic_corpus(_QUICK_ROWS, prior=0.03) if name == "synthetic" else load_corpus(name)
+    labels = np.argsort(-corpus.Y.getnnz(axis=0), kind="stable")[:_QUICK_LABELS]
+    train, test = (
+        random_rows(X.shape[0], _QUICK_ROWS / X.shape[0]) for X in (corpus.X, corpus.X_test)
+    )
+    return replace(
+        corpus,
+        X=corpus.X[train],
+        Y=corpus.Y[train][:, labels],
+        X_test=corpus.X_test[test],
+        Y_test=corpus.Y_test[test][:, labels],
+        label_names=corpus.label_names[labels],
+    )
+
+
+def corpora(options: Options, names: tuple[str, ...] = CORPORA) -> list[Corpus]:
+    """The corpora for a suite: the one that was asked for, or else those of `names` at hand.
+
+    Quick mode keeps a few thousand rows and the commonest labels of each.
+    """
+    if options.data:
+        names = (options.data,)
+    elif not DATA.is_dir():  # RCV1 is a download of 650 MB, so it has to be asked for.
+        names = tuple(name for name in names if name in ("gcide", "synthetic"))
+    return [(_shortened if options.quick else load_corpus)(name) for name in names]
+
+
+def main_corpus(options: Options) -> Corpus:
+    return corpora(options, ("gcide",))[0]
 
 
 def table_names(prefix: str) -> list[str]:
@@ -57,3 +227,10 @@ def load_table(name: str) -> dict[str, np.ndarray]:
     """Return `X` and `y`, and `group` for the phosphorylation tables."""
     with np.load(DATA / "tables" / f"{name}.npz") as file:
         return dict(file)
+
+
+def load_sites(name: str, quick: bool = False) -> Corpus:
+    """A phosphorylation table as unit rows, with a quarter of its proteins held out."""
+    table = {key: part[: _QUICK_ROWS if quick else None] for key, part in load_table(name).items()}
+    X, Y = normalize(sparse.csr_matrix(table["X"]).astype(np.float64)), table["y"][:, None]
+    return _split_groups(name, X, Y, table["group"], 0.25, 0, np.array(["site"]))
