@@ -10,11 +10,13 @@ from sklearn.utils import Tags
 
 from fastmoc.background.background import Background
 from fastmoc.background.blocks import MemorySource
-from fastmoc.background.summary import Summary, summarise
+from fastmoc.background.precision import Precision
+from fastmoc.background.summary import summarise
 from fastmoc.checks import as_rows, as_seed, as_weights, check_number, column_names
 from fastmoc.estimators.base import RareClassifier, name_some
+from fastmoc.evidence.moment import effective_dimension
 from fastmoc.kernels.exact import fit_exactly
-from fastmoc.kernels.functions import KERNELS, Kernel, whitened_variance
+from fastmoc.kernels.functions import KERNELS, Kernel
 from fastmoc.kernels.landmarks import MAX_LANDMARKS, KernelFit, fit_on_landmarks
 from fastmoc.kernels.pool import Pool
 from fastmoc.parallel import count_threads
@@ -25,6 +27,7 @@ from fastmoc.solvers.solution import Outcome
 from fastmoc.training.targets import Scheme, read_targets
 from fastmoc.training.trainer import Recipe
 
+_EXACT_FORM_RANK = 16
 _WARNINGS = {
     Outcome.NO_POSITIVES: "Label {} has no positives in training, and will never be predicted.",
     Outcome.MEAN_DIRECTION: (
@@ -49,7 +52,7 @@ class KernelMomentClassifier(RareClassifier):
     kernel : {"rbf", "poly", "sigmoid"}
         exp(-γ(g(x,x) + g(y,y) - 2g(x,y))), (γg + coef0)^degree or tanh(γg + coef0).
     gamma : "scale" or float
-        "scale" is one over the whitened background's total variance.
+        "scale" is one over the mean squared distance between two whitened background rows.
     degree : int
     coef0 : float
     n_landmarks : int or None
@@ -61,8 +64,9 @@ class KernelMomentClassifier(RareClassifier):
     ridge : float
         Adds ``ridge * trace / n_samples`` to the covariance's diagonal, both in the whitening
         and in feature space.
-    rank : int
-        The number of factors in the whitening, where `fit` builds the background.
+    rank : int, optional
+        The number of factors in the whitening, where `fit` builds the background. By default 16
+        in the exact form, and 0 with landmarks, which meet the correlations in feature space.
     background : Background, optional
         A summary to use as it is. `fit` then needs only positives. Its sample gives the moments
         in feature space.
@@ -104,8 +108,8 @@ class KernelMomentClassifier(RareClassifier):
         coef0: float = 0.0,
         n_landmarks: int | None = 500,
         nu: float = 0.5,
-        ridge: float = 15.0,
-        rank: int = 16,
+        ridge: float = 10.0,
+        rank: int | None = None,
         background: Background | None = None,
         threshold: str | float | None = None,
         max_fpr: float | None = None,
@@ -158,7 +162,8 @@ class KernelMomentClassifier(RareClassifier):
         check_number("coef0", self.coef0, -np.inf, ends="()")
         check_number("nu", self.nu, 0, 1, "(]")
         check_number("ridge", self.ridge, 0)
-        check_number("rank", self.rank, 0, whole=True)
+        if self.rank is not None:
+            check_number("rank", self.rank, 0, whole=True)
         check_number("tol", self.tol, 0, 1)
         check_number("max_iter", self.max_iter, 1, whole=True)
         if not isinstance(self.background, Background | None):
@@ -166,10 +171,10 @@ class KernelMomentClassifier(RareClassifier):
         stopping = Stopping(self.tol, self.max_iter, as_seed(self.random_state))
         return Recipe(Form(self.nu, None, 0.0, None, stopping), self.ridge, 0, self.prior)
 
-    def _kernel(self, summary: Summary) -> Kernel:
+    def _kernel(self, precision: Precision) -> Kernel:
         gamma = self.gamma
         if isinstance(gamma, str):
-            gamma = 1 / (whitened_variance(summary, self.ridge) or 1.0)
+            gamma = 1 / (2 * effective_dimension(precision) or 1.0)
         return Kernel(self.kernel, float(gamma), int(self.degree), float(self.coef0))
 
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -190,17 +195,19 @@ class KernelMomentClassifier(RareClassifier):
         seed, sample = recipe.form.stopping.seed, None
         if background is None:
             source = MemorySource(rows, targets.background_weights(weights), n_threads)
-            background = Background._of(summarise(source, self.rank, seed, trust_pilot=True), names)
+            usual_rank = _EXACT_FORM_RANK if self.n_landmarks is None else 0
+            rank = usual_rank if self.rank is None else self.rank
+            background = Background._of(summarise(source, rank, seed, trust_pilot=True), names)
         else:
             background._check_fits("X", rows.width, names)
             sample = background._summary.sample
 
         summary, pool = background._summary, Pool.of(rows, weights, targets, sample, seed)
-        kernel = self._kernel(summary)
+        precision = summary.precision(self.ridge)
+        kernel = self._kernel(precision)
         if self.n_landmarks is None:
             fitted = fit_exactly(pool, summary, kernel, recipe, n_threads)
         elif len(pool.reference):
-            precision = summary.precision(self.ridge)
             fitted = fit_on_landmarks(pool, precision, kernel, self.n_landmarks, recipe, n_threads)
         else:
             raise ValueError(

@@ -6,6 +6,9 @@ background's scores have variance w'Sw = s2 chi2(d), so the normaliser is one in
     N_n = E[g(0, s2 chi2(d), c)^n],   evidence(C) = max over c of  ln Z(s2 K, c) - ln N_n
 
 where s2 = C/(2c) makes the posterior's mode the classifier with cost C.
+
+That variance is w'Sw only if S is the background's covariance. On wide data S is mostly ridge, in
+directions where no row varies, so d is the effective dimension and not the number of columns.
 """
 
 from dataclasses import dataclass
@@ -14,6 +17,7 @@ import numpy as np
 from scipy import linalg
 from scipy.special import gammaln, logsumexp
 
+from fastmoc.background.precision import Precision
 from fastmoc.evidence.dual import mode_path
 from fastmoc.evidence.laplace import curvature, rescaled_log_z
 from fastmoc.evidence.likelihood import log_acceptance
@@ -33,6 +37,16 @@ class MomentCost:
     C: float
     candidates: np.ndarray
     log_evidence: np.ndarray
+
+
+def effective_dimension(precision: Precision) -> float:
+    """trace(S^-1 (D + FF')) = d - λ trace(S^-1), which is the whitened background's variance."""
+    # λ's share of each column's D + λ. Above one, `unseen_scale` stands for a floor and not for λ.
+    shares = (precision.scale / precision.unseen_scale) ** 2
+    shares[shares > 1 + 1e-9] = 0.0
+    G = precision.factors @ precision.inverse_root
+    from_factors = shares[precision.loaded] @ np.einsum("ij,ij->i", G, G)
+    return float(np.maximum(1 - shares, 0.0).sum() + from_factors)
 
 
 def log_moment_normalizer(n: float, n_features: float, amplitude: float, C: float) -> float:

@@ -13,8 +13,9 @@ from sklearn.svm import OneClassSVM
 
 from fastmoc.background.summary import Summary
 from fastmoc.decision.profile import Profile, Scored
+from fastmoc.evidence.moment import effective_dimension
 from fastmoc.kernels.basis import Basis, KernelModel
-from fastmoc.kernels.functions import Kernel, whitened_variance
+from fastmoc.kernels.functions import Kernel
 from fastmoc.kernels.landmarks import KernelFit
 from fastmoc.kernels.pool import N_FOLDS, Group, Pool
 from fastmoc.parallel import map_in_order
@@ -69,7 +70,7 @@ def _imagined_negatives(model: KernelModel, summary: Summary, seed: int) -> Scor
     root, pivots, rank, _ = dpstrf(products, lower=True, overwrite_a=True)
     coordinates = np.tril(root[:, :rank])[pivots.argsort()]
     dimension = max(np.count_nonzero(summary.moments.variance), rank, 1)
-    variance = whitened_variance(summary, basis.precision.ridge) / dimension
+    variance = effective_dimension(basis.precision) / dimension
     draws = rng.normal(scale=np.sqrt(variance), size=(_N_IMAGINED, rank))
     outside = rng.gamma((dimension - rank) / 2, 2 * variance, _N_IMAGINED)
     values = basis.kernel.apply(draws @ coordinates.T, (draws**2).sum(axis=1) + outside, squares)

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmoc.background.summary import Summary
-
 KERNELS = ("rbf", "poly", "sigmoid")
 # libsvm holds kernel values in float32.
 _LARGEST_VALUE = 1e38
@@ -38,12 +36,3 @@ class Kernel:
                 "ridge, or remove the rows that lie extremely far from the background."
             )
         return np.power(products, self.degree, out=products)
-
-
-def whitened_variance(summary: Summary, ridge: float) -> float:
-    """The background's mean g(x, x) under its own model: trace(S⁻¹(D + FF'))."""
-    precision = summary.precision(ridge)
-    diag = summary.diag * (precision.scale * summary.moments.unit) ** 2
-    G = precision.factors @ precision.inverse_root
-    of_diag = diag.sum() - diag[precision.loaded] @ np.einsum("ij,ij->i", G, G)
-    return max(float(of_diag + np.vdot(G, G)), 0.0)

@@ -36,7 +36,6 @@ MAX_LANDMARKS = 4096
 _MAX_ROWS = 2**14
 # Keeps S positive definite where the landmarks' features depend on each other.
 _JITTER = 1e-9
-_RIDGE = 1.0
 
 
 @dataclass(frozen=True)
@@ -144,7 +143,7 @@ def _spaces(
         sums = sums if sums.total else whole
         kept = np.flatnonzero(pool.folds[landmarks] != fold)
         kept = kept if len(kept) else np.arange(len(landmarks))
-        shrinkage = max(_RIDGE * ridge * trace / whole.total, _JITTER * sizes.mean())
+        shrinkage = max(ridge * trace / whole.total, _JITTER * sizes.mean())
         S = (sums.covariance() + shrinkage * metric)[np.ix_(kept, kept)]
         S[np.diag_indices_from(S)] += _JITTER * S.diagonal()
         root = linalg.cholesky(S, lower=True, check_finite=False)
