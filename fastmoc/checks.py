@@ -97,8 +97,8 @@ def refuse_dask(X: Any, name: str = "X") -> None:
     """NumPy would quietly compute the whole of it on this machine."""
     if hasattr(X, "__dask_graph__"):
         raise ValueError(
-            f"{name} is a Dask collection, and this call needs it in memory: pass {name}.compute(). "
-            "MomentClassifier's fit and scoring, and Background.from_data, work on Dask."
+            f"{name} is a Dask collection, and this call needs it in memory: pass "
+            f"{name}.compute(). Background.from_data and MomentClassifier work on Dask."
         )
 
 

@@ -4,9 +4,10 @@ Numba's own thread pools abort after a fork or under several Python threads; a p
 one call does neither.
 """
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from numbers import Integral
 from typing import TypeVar
 
@@ -14,6 +15,15 @@ from joblib import cpu_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_worker = threading.local()
+
+
+def stop_if_abandoned() -> None:
+    """Ctrl-C reaches only the main thread, so a long loop in a worker calls this now and then."""
+    abandoned = getattr(_worker, "abandoned", None)
+    if abandoned is not None and abandoned.is_set():
+        raise CancelledError
 
 
 def count_threads(n_jobs: int | None) -> int:
@@ -32,7 +42,10 @@ def map_in_order(
     if n_threads == 1 or (isinstance(items, list | range) and len(items) < 2):
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(n_threads)
+    abandoned = threading.Event()
+    pool = ThreadPoolExecutor(
+        n_threads, initializer=setattr, initargs=(_worker, "abandoned", abandoned)
+    )
     running: deque[Future[Result]] = deque()
     try:
         for item in items:
@@ -42,5 +55,5 @@ def map_in_order(
         while running:
             yield running.popleft().result()
     finally:
-        # Not waiting lets Ctrl-C return at once.
+        abandoned.set()
         pool.shutdown(wait=False, cancel_futures=True)

@@ -32,7 +32,7 @@ _SINGLE_PRECISION_RANGE = 1e-4
 
 @dataclass(frozen=True)
 class Effort:
-    """Passes over all rows stop once one adds less than `tol` to the factors' variance.
+    """Passes over all rows stop once one adds less than `tol` to a factor's variance, on average.
 
     With `trust_pilot`, weak factors of large data take no such pass at all.
     """
@@ -183,7 +183,7 @@ def _iterate_on_pilot(
     rows: Rows, shares: np.ndarray, frame: _Frame, basis: np.ndarray, dtype: type
 ) -> tuple[np.ndarray, np.ndarray]:
     # A small pilot is cheap, and gets more passes for the same work.
-    for _ in range(int(np.clip(_PILOT_WORK / max(rows.nnz, 1), 3, 12))):
+    for _ in range(int(np.clip(_PILOT_WORK / max(rows.nnz, 1), 3, 6))):
         probe = _Probe.of(frame, basis, Columns(len(basis)), dtype)
         product = probe.product(probe.sweep(rows, shares))
         basis, values, _ = _nystrom(product, basis.T @ product, dtype)
@@ -217,14 +217,20 @@ def _randomized(source: Source, survey: Survey, rank: int, effort: Effort, seed:
     is_weak = values[:rank].sum() * frame.trace < _STRONG_SHARE * moments.variance.sum()
     if not (effort.trust_pilot and is_weak and len(pilot.rows) < survey.n_rows):
         basis = np.hstack([basis, start[:, len(values) :]])  # In case the pilot lacked rank.
-        loaded, frame = frame.loaded, _Frame.of(moments)
+        varying = np.flatnonzero(moments.variance)
+        # Dropping columns copies each block, which pays only if most of them go.
+        frame = _Frame.of(moments, varying if 2 * len(varying) < len(moments.columns) else None)
+        loaded = Columns.of(len(frame.mean), frame.loaded.ids.searchsorted(slots))
         for _ in range(effort.max_passes):
             probe = _Probe.of(frame, basis, loaded, dtype)
             sums = source.fold(partial(probe.sweep_block, total=moments.total), _add_each)
             product = probe.product(sums)
             core = basis.T @ (product if loaded.index is None else product[loaded.index])
-            (basis, values, captured), loaded = _nystrom(product, core, dtype), frame.loaded
-            if captured[:rank].sum() >= (1 - effort.tol) * values[:rank].sum():
+            (basis, values, captured), loaded = (
+                _nystrom(product, core, dtype),
+                Columns(len(product)),
+            )
+            if (captured[: len(values)] / values)[:rank].mean() >= 1 - effort.tol:
                 break
     basis *= np.sqrt(values * frame.trace)
     return Factors(frame.loaded, basis[:, :rank])

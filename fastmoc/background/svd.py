@@ -64,8 +64,8 @@ def centered_svd(
     sample_weight : array of shape (n_samples,), optional
         Counts: a weight of 3 is the row three times.
     tol : float
-        Passes over X stop when one adds less than this share to the captured variance, or
-        after 30.
+        Passes over X stop when one adds less than this share to a component's variance, on
+        average, or after 100.
     n_jobs : int, optional
         Threads. The result does not depend on it.
     random_state : int, generator or None
@@ -73,7 +73,7 @@ def centered_svd(
     check_number("n_components", n_components, 1, whole=True)
     check_number("tol", tol, 0, 1)
     source, seed = as_source(X, sample_weight, count_threads(n_jobs)), as_seed(random_state)
-    effort = Effort(tol, max_passes=30, oversampling=8)
+    effort = Effort(tol, max_passes=100, oversampling=8)
     survey = survey_rows(source, Quota(effort.pilot_entries), seed)
     moments = survey.moments
     if n_components > (most := min(survey.n_rows, moments.columns.width)):

@@ -12,8 +12,10 @@ import numpy as np
 
 from fastmoc.compiled.scores import HIGHEST, LOWEST, NEGATIVES, POSITIVES, fit_sigmoid
 
-# Log-odds per standard deviation of the negatives. Above zero, probabilities keep the ranking.
-_LEAST_SLOPE = 0.1
+# Log-odds from the negatives to the positives. Above zero, probabilities keep the ranking.
+_LEAST_RISE = 1e-3
+# Past this many knees, unbending would give an intercept that swamps the scores.
+_MAX_BEND = 10.0
 # In standard deviations of the negatives. Anything from 2 to 5 did as well.
 KNEE = 3.0
 
@@ -34,11 +36,17 @@ def log_odds(
 
 
 def unbend(bent: float, knee: float) -> float:
-    return bent if knee == math.inf else knee * math.sinh(min(max(bent / knee, -100.0), 100.0))
+    return (
+        bent
+        if knee == math.inf
+        else knee * math.sinh(min(max(bent / knee, -2 * _MAX_BEND), 2 * _MAX_BEND))
+    )
 
 
-def calibrate(bins: np.ndarray, prior: float, spread: float, knee: float) -> tuple[float, float]:
-    """Return the slope of the log-odds, and the margin at which they are zero."""
+def calibrate(
+    bins: np.ndarray, prior: float, spread: float, knee: float
+) -> tuple[float, float, float]:
+    """Return the slope, the margin of even odds, and the knee, which a weak label goes without."""
     positives, n_positives = bins[:, POSITIVES], float(bins[:, POSITIVES].sum())
     n_negatives = n_positives * (1 - prior) / prior
     negatives = bins[:, NEGATIVES] * (n_negatives / bins[:, NEGATIVES].sum())
@@ -50,13 +58,16 @@ def calibrate(bins: np.ndarray, prior: float, spread: float, knee: float) -> tup
     base_odds = math.log(prior / (1 - prior))
     slope, offset = 0.0, 0.0
     distance = float(positives @ scores) / n_positives
-    if distance > _LEAST_SLOPE and len(bins) > 1:
+    if distance > _LEAST_RISE and len(bins) > 1:
         # Start where the typical positive has even odds, a few Newton steps from the answer.
         start = min(max(-base_odds, 1.0) / distance, 2.0)
         slope, offset = fit_sigmoid(scores, positives + negatives, hits, start, base_odds - 1)
-    if not slope > _LEAST_SLOPE:
-        slope, offset = _LEAST_SLOPE, base_odds
-    return slope / spread, unbend(centre - offset * spread / slope, knee)
+    if not slope > (least := _LEAST_RISE / max(distance, 1.0)):
+        slope, offset = least, base_odds
+    even = centre - offset * spread / slope
+    if abs(even) > _MAX_BEND * knee:
+        return calibrate(bins, prior, spread, math.inf)
+    return slope / spread, unbend(even, knee), knee
 
 
 def without_hidden_positives(bins: np.ndarray, prior: float) -> np.ndarray:

@@ -39,8 +39,8 @@ class Profile:
         """With log-odds linear in the margin, as competing classes need theirs to be."""
         if self.knee == np.inf:
             return self
-        slope, even = calibrate(self.bins, self.prior, self.knee / KNEE, np.inf)
-        return replace(self, slope=slope, even=even, knee=np.inf)
+        slope, even, knee = calibrate(self.bins, self.prior, self.knee / KNEE, np.inf)
+        return replace(self, slope=slope, even=even, knee=knee)
 
     @classmethod
     def unlearnt(cls, *, always: bool) -> "Profile":
@@ -88,7 +88,7 @@ def make_profile(
     total, mean, variance = loops.describe(*negatives.arrays)
     if total == 0.0:
         return Profile.unlearnt(always=True)
-    spread = float(max(variance**0.5, 1e-4 * np.abs(positives.margins).max())) or 1.0
+    spread = float(max(variance**0.5, 1e-3 * np.abs(positives.margins).max())) or 1.0
     bins = _EMPTY.copy()
     loops.add_to_histogram(*negatives.arrays, mean, spread, NEGATIVES, bins)
     loops.add_to_histogram(*positives.arrays, mean, spread, POSITIVES, bins)
@@ -100,7 +100,7 @@ def make_profile(
         prior = n_positives / (n_positives + total)
     elif may_hide_positives:
         for_odds = without_hidden_positives(bins, prior)
-    slope, even = calibrate(for_odds, prior, spread, KNEE * spread)
+    slope, even, knee = calibrate(for_odds, prior, spread, KNEE * spread)
     is_measured = negatives.grain > 0
     return Profile(
         bins,
@@ -112,5 +112,5 @@ def make_profile(
         prior,
         slope,
         even,
-        KNEE * spread,
+        knee,
     )

@@ -33,7 +33,7 @@ class Rule:
                 f"threshold must be None, 'f1', 'margin' or a probability, not {self.threshold!r}."
             )
         for name in self.settings:
-            if getattr(self, name) not in _NAMED or name != "threshold":
+            if not (name == "threshold" and isinstance(self.threshold, str)):
                 check_number(
                     name, getattr(self, name), 0, 1, "(]" if name == "min_recall" else "()"
                 )

@@ -21,6 +21,10 @@ class LinearRareClassifier(RareClassifier):
     _linear: LinearModel
     background_: Background
 
+    def __dir__(self) -> list[str]:
+        # scikit-learn's `dir` and HTML repr read every attribute, and these are costly to build.
+        return [name for name in object.__dir__(self) if name not in ("coef_", "l1_max_")]
+
     def _margins(self, rows: Rows) -> np.ndarray:
         return self._linear.margins(self._linear.precision.columns.select(rows))
 

@@ -113,6 +113,8 @@ random_state
         )
         if not grid.candidates:
             raise ValueError("nu, ridge and hard_negatives each need at least one candidate.")
+        if not (isinstance(self.scoring, str) or callable(self.scoring)):
+            raise ValueError(f"scoring must be one scorer or its name, not {self.scoring!r}.")
         for candidate in grid.candidates:
             self._recipe(candidate)
         rows = as_rows(X)

@@ -62,6 +62,7 @@ def moment_path(
     model = MomentClassifier(**params).fit(X, y, sample_weight)
     if model._scheme.kind != "binary":
         raise ValueError("moment_path follows one label. Pass a y of two classes.")
+    limit = model.l1_max_ if l1 is None else None
     if l1 is not None:
         penalties = np.sort(np.asarray(l1, float).ravel())[::-1]
     elif 0 < model.l1_max_ < np.inf:
@@ -76,7 +77,10 @@ def moment_path(
     for penalty in penalties:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "l1=.* zeroes every weight")
-            model.set_params(l1=penalty).fit(X, y, sample_weight)
+            # At l1_max_ itself the answer is zero too, but slow to prove.
+            model.set_params(l1=2 * penalty if penalty == limit else penalty).fit(
+                X, y, sample_weight
+            )
         weights = model._linear.weights(0, 1).T * model._gains
         ids, kept = model._linear.precision.columns.ids, np.flatnonzero(weights)
         row = sparse.csr_array(
@@ -84,4 +88,9 @@ def moment_path(
         )
         steps.append((row, model.intercept_[0], model.dual_gap_))
     coefs, intercepts, gaps = zip(*steps, strict=True)
-    return MomentPath(penalties, sparse.vstack(coefs, "csr"), np.array(intercepts), np.array(gaps))
+    return MomentPath(
+        penalties,
+        sparse.vstack(coefs, "csr").sorted_indices(),
+        np.array(intercepts),
+        np.array(gaps),
+    )

@@ -14,6 +14,8 @@ from fastmoc.training.targets import Scheme
 def _outcome_message(outcome: Outcome, labels: str, fitted: Fitted) -> str:
     if outcome is Outcome.NO_POSITIVES:
         return f"Label {labels} has no positives in training, and will never be predicted."
+    if outcome is Outcome.NO_NEGATIVES:
+        return f"Label {labels} has no negatives in training, and will always be predicted."
     if outcome is Outcome.MEAN_DIRECTION:
         return (
             f"For label {labels} the background's mean lies among the positives (inside their "

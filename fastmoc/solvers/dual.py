@@ -22,6 +22,7 @@ import numpy as np
 
 from fastmoc.compiled import descent
 from fastmoc.compiled.descent import CURVATURE, LOWER, SHARE, SOFTNESS, TARGET, UPPER
+from fastmoc.parallel import stop_if_abandoned
 from fastmoc.solvers.active_set import settle
 from fastmoc.solvers.whitened import Whitened
 
@@ -94,9 +95,18 @@ def _exact_zeros(
 
 
 def minimise(
-    problem: Whitened, terms: np.ndarray, start: np.ndarray, stopping: Stopping
+    problem: Whitened,
+    terms: np.ndarray,
+    start: np.ndarray,
+    stopping: Stopping,
+    *,
+    may_give_up: bool = False,
 ) -> Optimum:
-    """Descend from `start` until the gap, recomputed from the dual point alone, is small."""
+    """Descend from `start` until the gap, recomputed from the dual point alone, is small.
+
+    With `may_give_up`, a ν form whose w is tiny and still has no margin after long work counts
+    as vanished: what is left of such a w is noise, and could take millions of passes to settle.
+    """
     n_rows, n_shared = len(terms), np.count_nonzero(terms[:, SHARE])
     dual = np.minimum(np.maximum(start, terms[:, LOWER]), terms[:, UPPER])
     has_l1 = problem.low_rank[-1, -2] == 0.0
@@ -109,7 +119,7 @@ def minimise(
     # Of the powers of n from 1 to 2, this one took the fewest passes on both text and tables.
     stiffness = problem.squares[:n_shared].sum() / n_shared**1.5 if n_shared else 0.0
     steps_per_call = int(_WORK_PER_CALL / (problem.rows.nnz / n_rows + len(dense_part) + 20))
-    steps, multiplier, negligible, settle_at = 0, None, 0.0, _PASSES_BEFORE_SETTLING
+    steps, multiplier, settle_at = 0, None, _PASSES_BEFORE_SETTLING
     while True:
         descent.restore_sum(dual, terms, n_shared)
         descent.evaluate(*arrays, dual, sparse_part, dense_part, margins)
@@ -122,11 +132,13 @@ def minimise(
         )
         primal, bound = primal + variance / 2, bound - square / 2
         gap, size = max(primal - bound, 0.0), abs(bound if n_shared else primal)
-        if steps == 0 and n_shared:
-            rounding = 1e-15 * (sparse_part @ sparse_part + problem.mean_square + typical)
-            negligible = 1e-12 * square + rounding
-
-        vanished, n_iter = square < negligible, -(-steps // n_rows)
+        n_iter, vanished = -(-steps // n_rows), False
+        if n_shared:
+            if steps == 0:
+                first = square
+                rounding = 1e-15 * (sparse_part @ sparse_part + problem.mean_square + typical)
+            is_hopeless = may_give_up and n_iter > 2 * _PASSES_BEFORE_SETTLING and primal >= 0
+            vanished = square < (1e-5 if is_hopeless else 1e-12) * first + rounding
         _LOG.debug("pass %d: objective %.6g, duality gap %.3g", n_iter, primal, gap)
         if vanished or gap <= stopping.tol * size or n_iter >= stopping.max_iter:
             return Optimum(
@@ -134,6 +146,7 @@ def minimise(
                 gap, size, bool(vanished), n_iter,
             )  # fmt: skip
 
+        stop_if_abandoned()
         if n_iter >= settle_at:
             settle(problem, terms, dual, margins, rho)
             multiplier, settle_at = None, n_iter * 3 // 2
@@ -142,8 +155,9 @@ def minimise(
         enough = min(stopping.tol * (size if n_shared else max(bound, 0.01 * size)), gap / 2)
         passes = min(_PASSES_PER_CALL, stopping.max_iter - n_iter)
         budget = max(min((passes - 1) * n_rows, steps_per_call), 1)
+        multiplier = rho if multiplier is None else multiplier
         taken, multiplier = descent.descend(
             *arrays, terms, dual, sparse_part, dense_part, np.arange(n_rows),
-            rho if multiplier is None else multiplier, stiffness, enough, budget, stopping.seed + steps,
+            multiplier, stiffness, enough, budget, stopping.seed + steps,
         )  # fmt: skip
         steps += taken

@@ -6,6 +6,7 @@
 The hard margin, C = ∞, is the ν form as ν → 0.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,8 +17,10 @@ from fastmoc.rows import Rows
 from fastmoc.solvers.dual import Stopping, minimise, new_terms
 from fastmoc.solvers.lasso import least_largest_pull, pull_on_features, solve_lasso
 from fastmoc.solvers.solution import Outcome, Solution
-from fastmoc.solvers.subset import solve_best_subset, solve_on
+from fastmoc.solvers.subset import solve_best_subset, solve_on, with_selection_counted
 from fastmoc.solvers.whitened import Whitened
+
+_UNANSWERED = 0.75
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,13 @@ class Form:
     n_nonzero: int | None
     stopping: Stopping
 
+    @property
+    def is_hard(self) -> bool:
+        return self.C is not None and math.isinf(self.C)
+
     def costs(self, weights: np.ndarray) -> np.ndarray:
         """The upper bounds of the dual variables."""
-        if self.C is not None and np.inf > self.C:
+        if self.C is not None and not self.is_hard:
             return weights * (self.C / 2)
         # Variables that sum to one never reach two, and a finite bound keeps the gap finite.
         if self.C is not None:
@@ -40,7 +47,7 @@ class Form:
         return np.minimum(weights / (self.nu * weights.sum()), 2.0)
 
     def terms(self, weights: np.ndarray) -> np.ndarray:
-        if self.C is None or np.inf == self.C:
+        if self.C is None or self.is_hard:
             return new_terms(len(weights), upper=self.costs(weights), share=1.0)
         return new_terms(len(weights), upper=self.costs(weights), target=1.0)
 
@@ -53,13 +60,13 @@ def _solve_without_l1(
     problem: Whitened, weights: np.ndarray, form: Form, start: np.ndarray | None
 ) -> Solution:
     terms, shares = form.terms(weights), weights / weights.sum()
-    if form.C is not None and np.inf > form.C:
+    if form.C is not None and not form.is_hard:
         start = np.zeros(len(terms)) if start is None else start
         solution = Solution.dense(problem, minimise(problem, terms, start, form.stopping))
         is_zero = solution.variance <= 1e-15 * problem.mean_square * solution.dual.sum() ** 2
         return Solution.constant(problem.precision, len(terms)) if is_zero else solution
     start = shares if start is None or not start.any() else start / start.sum()
-    optimum = minimise(problem, terms, start, form.stopping)
+    optimum = minimise(problem, terms, start, form.stopping, may_give_up=not form.is_hard)
     if not optimum.vanished and optimum.rho > 0:
         return Solution.dense(problem, optimum)
     if form.C is not None:
@@ -104,8 +111,7 @@ def solve(
     precision: Precision, rows: Rows, weights: np.ndarray, form: Form, start: Solution | None = None
 ) -> Solution:
     """Solve for one label's distinct positives. `start` is a solution for the same rows."""
-    is_sparse = start is not None and start.outcome is Outcome.SOLVED and not start.mixing[-1]
-    if form.l1 and np.inf != form.C and start is not None and is_sparse:
+    if form.l1 and not form.is_hard and start is not None and start.is_sparse:
         return solve_lasso(
             precision, rows, form.terms(weights), form.penalty(1.0), start, form.stopping
         )
@@ -122,7 +128,7 @@ def solve(
         return solution
     if solution.outcome is Outcome.MEAN_DIRECTION:
         return Solution.constant(precision, len(rows), solution.n_iter)
-    if np.inf == form.C:
+    if form.is_hard:
         return _solve_hard_margin_with_l1(precision, rows, form, solution)
     return solve_lasso(
         precision, rows, form.terms(weights), form.penalty(1.0), solution, form.stopping
@@ -169,16 +175,21 @@ def solve_with_negatives(
         )
     elif form.n_nonzero is not None:
         solution = solve_on(precision, first.slots, all_rows, all_terms, start, form.stopping)
+        solution = with_selection_counted(precision, all_rows, solution)
     else:
         problem = Whitened.of(precision, all_rows)
         solution = Solution.dense(problem, minimise(problem, all_terms, start, form.stopping))
+    # Without a positive, the negatives that pushed against it would relax and undo part of its
+    # loss. On validation rows, this share kept min_recall's promise without overshooting it.
+    own, positives = solution.own.copy(), slice(len(rows))
+    own[positives] = np.maximum(_UNANSWERED * own[positives], np.minimum(own[positives], first.own))
     outcome = first.outcome if solution.outcome is Outcome.SOLVED else solution.outcome
-    return replace(solution, n_iter=first.n_iter + solution.n_iter, outcome=outcome)
+    return replace(solution, n_iter=first.n_iter + solution.n_iter, outcome=outcome, own=own)
 
 
 def l1_max(precision: Precision, rows: Rows, weights: np.ndarray, form: Form) -> float:
     """The least η at which every weight is zero."""
-    if np.inf == form.C:
+    if form.is_hard:
         return np.inf
     problem = Whitened.of(precision, rows)
     if form.C is None:

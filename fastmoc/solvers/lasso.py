@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.background.precision import Precision
+from fastmoc.compiled.descent import SHARE, UPPER
 from fastmoc.rows import Rows
 from fastmoc.solvers.dual import Stopping, minimise, new_terms
 from fastmoc.solvers.solution import Solution
@@ -44,8 +45,11 @@ def solve_lasso(
     """Solve from the dual point of `start`, and from its features if it has exact zeros."""
     whole, bounds = Whitened.of(precision, rows), l1 * precision.scale
     dual, n_iter, tol = start.dual * start.rho, 0, max(stopping.tol, 0.1)
-    pull = pull_on_features(whole, dual, start.mixing[:-2] * start.rho)
-    active = np.zeros(0, np.int64) if start.mixing[-1] else start.slots.astype(np.int64)
+    active, along_factors = np.zeros(0, np.int64), start.mixing[:-2]
+    if start.is_sparse:
+        inner, active = precision.restricted(start.slots), start.slots.astype(np.int64)
+        along_factors = (start.values / inner.scale)[inner.loaded] @ inner.factors
+    pull, target = pull_on_features(whole, dual, along_factors * start.rho), stopping.tol
     excess = np.abs(pull) - bounds
     excess[active] = 0.0
     if len(active) == 0 and excess.max() <= 0:
@@ -67,13 +71,25 @@ def solve_lasso(
         excess[active] = 0.0
         outside = excess @ excess / 2
         gap = optimum.gap + outside
-        is_done = not outside if optimum.vanished else gap <= stopping.tol * optimum.size
+        is_done = not outside if optimum.vanished else gap <= target * optimum.size
+        assert optimum.weights is not None
+        if (
+            is_done
+            and not optimum.weights.any()
+            and gap > 1e-13 * optimum.size
+            and not optimum.vanished
+        ):
+            # Just below l1_max, w = 0 is within tol. Zero is reported only if it is the optimum.
+            is_done, target = False, gap / optimum.size / 10
         if is_done or n_iter >= stopping.max_iter:
             break
         pull[active] = -optimum.dual[len(rows) :]
         # No use solving precisely while the features that are missing matter more.
-        tol = max(stopping.tol, min(tol, 0.1 * outside / max(optimum.size, outside)))
-    assert optimum.weights is not None
+        tol = max(target, min(tol, 0.1 * outside / max(optimum.size, outside, 1e-300)))
+    # At l1_max the ν form's objective is zero, and no gap is small beside it.
+    is_at_limit = not is_done and gap > optimum.size and terms[0, SHARE] > 0
+    if is_at_limit and l1 >= (1 - 1e-6) * least_largest_pull(whole, terms[:, UPPER]):
+        return Solution.constant(precision, len(rows), n_iter)
     optimum = replace(optimum, gap=gap, n_iter=n_iter)
     solution = Solution.sparse(precision, rows, active, optimum.weights, optimum)
     return solution if is_done else replace(solution, gap=gap / max(optimum.size, gap * 1e-6))
@@ -108,6 +124,7 @@ def least_largest_pull(whole: Whitened, upper: np.ndarray) -> float:
             b_ub=np.r_[mean, -mean],
             A_eq=np.r_[np.ones(n_rows), 0.0][None],
             b_eq=[n_rows],
+            method="highs-ipm",
             bounds=np.c_[np.zeros(n_rows + 1), np.r_[upper * n_rows, np.inf]],
         )
         largest = result.x[-1]

@@ -16,6 +16,7 @@ class Outcome(Enum):
     MEAN_DIRECTION = auto()  # The ν form's optimum was w = 0, and S⁻¹z̄ stands in for it.
     CONSTANT = auto()
     NO_POSITIVES = auto()
+    NO_NEGATIVES = auto()
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ class Solution:
     gap: float
     n_iter: int
     outcome: Outcome = Outcome.SOLVED
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether w is zero outside `slots`, and not zero altogether."""
+        return len(self.slots) > 0 and not self.mixing[-1]
 
     @classmethod
     def constant(cls, precision: Precision, n_rows: int, n_iter: int = 0) -> "Solution":

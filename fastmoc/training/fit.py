@@ -59,8 +59,12 @@ def _profile(trainer: Trainer, attempt: Attempt, margins: np.ndarray, n_samples:
 def _as_start(solution: Solution) -> Solution:
     """Only what a warm start reads: the dual point, and the features if the rest are zero."""
     nothing = np.zeros(0)
-    slots = solution.slots[:0].copy() if solution.mixing[-1] else solution.slots
-    return replace(solution, slots=slots, values=nothing, margins=nothing, own=nothing)
+    start = replace(solution, margins=nothing, own=nothing)
+    return (
+        start
+        if solution.is_sparse
+        else replace(start, slots=np.zeros(0, np.uint32), values=nothing)
+    )
 
 
 def _fit_batch(
@@ -71,13 +75,17 @@ def _fit_batch(
     if trainer.recipe.hard_negatives or trainer.false_alarms is not None:
         attempts = trainer.solve_again(firsts, trainer.margins(firsts))
     solutions = [attempt.solution for attempt in attempts]
+    profiles = [
+        _profile(trainer, attempt, margins, n_samples)
+        for attempt, margins in zip(attempts, trainer.margins(attempts), strict=True)
+    ]
     return Fitted(
         LinearModel.of(trainer.precision, solutions),
+        profiles,
         [
-            _profile(trainer, attempt, margins, n_samples)
-            for attempt, margins in zip(attempts, trainer.margins(attempts), strict=True)
+            solution.outcome if profile.prior < 1 else Outcome.NO_NEGATIVES
+            for solution, profile in zip(solutions, profiles, strict=True)
         ],
-        [solution.outcome for solution in solutions],
         np.array([solution.gap for solution in solutions]),
         np.array([max(solution.n_iter, 1) for solution in solutions]),
         np.array([first.cost for first in firsts]),

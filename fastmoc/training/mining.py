@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmoc.columns import Columns, compact
+from fastmoc.background.precision import Precision
 from fastmoc.rows import Rows
 from fastmoc.solvers.forms import Negatives
 from fastmoc.training.label import Label, Reference
@@ -27,14 +27,21 @@ class Mined:
     negatives: Negatives
 
 
-def _on_features_of(positives: Rows, rows: Rows) -> Rows:
-    if positives.is_dense:
+def _on_features_of(positives: Rows, rows: Rows, precision: Precision) -> Rows:
+    """Common columns stay too: a zero there is far from the mean, and would say something."""
+    keeps = np.abs(precision.mean) > 1
+    if precision.shift is not None:
+        keeps |= precision.shift != 0
+    keeps[positives.indices[positives.data != 0]] = True
+    if keeps.all():
         return rows
-    is_known = Columns.of(positives.width, compact(positives)[0]).find(rows.indices) >= 0
-    return rows.renumber(np.where(is_known, rows.indices.view(np.int32), -1), positives.width)
+    slots = np.where(keeps.take(rows.indices), rows.indices.view(np.int32), -1)
+    return rows.renumber(slots, positives.width)
 
 
-def mine(reference: Reference, margins: np.ndarray, label: Label, multiple: float) -> Mined:
+def mine(
+    precision: Precision, reference: Reference, margins: np.ndarray, label: Label, multiple: float
+) -> Mined:
     wanted = multiple * label.weights.sum()
     top = np.flatnonzero(margins > _LEVELS[0])
     top = top[reference.weights[top] > 0]
@@ -48,7 +55,7 @@ def mine(reference: Reference, margins: np.ndarray, label: Label, multiple: floa
     rows = reference.rows.take(hard)
     firsts, places, _ = rows.distinct()
     rows, weights = (
-        _on_features_of(label.rows, rows.take(firsts)),
+        _on_features_of(label.rows, rows.take(firsts), precision),
         np.bincount(places, reference.weights[hard]),
     )
     return Mined(hard, places, Negatives(rows, weights, float(level)))

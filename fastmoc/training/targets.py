@@ -133,7 +133,12 @@ def read_targets(y: Any, weights: np.ndarray, pos_label: Any, has_background: bo
             "fit requires y to be passed, but the target y is None. "
             "To fit from positives alone, set background=."
         )
-    y = y if sparse.issparse(y) else np.asarray(y)
+    try:
+        y = y if sparse.issparse(y) else np.asarray(y)
+    except ValueError as error:
+        raise ValueError(
+            "y is ragged. Turn lists of labels into a matrix with MultiLabelBinarizer."
+        ) from error
     if y.ndim not in (1, 2) or y.shape[0] != len(weights):
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {len(weights)} rows and y has shape "

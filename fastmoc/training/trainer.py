@@ -47,7 +47,8 @@ class Attempt:
 
 
 def _cost_by_evidence(precision: Precision, label: Label) -> float:
-    from fastmoc.evidence.moment import MAX_POSITIVES, choose_moment_cost  # Slow to import.
+    # Slow to import.
+    from fastmoc.evidence.moment import MAX_POSITIVES, choose_moment_cost, effective_dimension
 
     if len(label.rows) > MAX_POSITIVES:
         raise ValueError(
@@ -55,7 +56,7 @@ def _cost_by_evidence(precision: Precision, label: Label) -> float:
             f"has {len(label.rows):,}. Leave C at None, or use MomentClassifierCV."
         )
     gram = Whitened.of(precision, label.rows).gram()
-    return choose_moment_cost(gram, label.weights, len(precision.columns)).C
+    return choose_moment_cost(gram, label.weights, max(effective_dimension(precision), 1.0)).C
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Trainer:
         if len(first.solution.slots) == 0:
             return first
         if self.recipe.hard_negatives and self.reference is not None:
-            mined = mine(self.reference, margins, label, self.recipe.hard_negatives)
+            mined = mine(self.precision, self.reference, margins, label, self.recipe.hard_negatives)
             groups.append(mined.negatives)
         if self.false_alarms is not None:
             groups.append(Negatives(self.false_alarms, np.ones(len(self.false_alarms)), 0.0))
