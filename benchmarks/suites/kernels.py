@@ -1,0 +1,115 @@
+"""`KernelMomentClassifier` against a class-weighted `SVC`."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
+from sklearn.model_selection import GroupShuffleSplit, train_test_split
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from benchmarks.data import load_table, table_names
+from benchmarks.measure import Options, Table, timed
+from fastmoc import KernelMomentClassifier, MomentClassifier
+
+Split = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+SEEDS = (100, 101, 102)
+OURS, PEER = "KernelMomentClassifier", "SVC"
+MODELS = {
+    OURS: KernelMomentClassifier,
+    PEER: partial(SVC, class_weight="balanced"),
+    "n_landmarks=None": partial(KernelMomentClassifier, n_landmarks=None),
+    "MomentClassifier": MomentClassifier,
+}
+
+
+def standardised(table: dict[str, np.ndarray], train: np.ndarray, test: np.ndarray) -> Split:
+    X, X_test = (table["X"][rows].astype(np.float64) for rows in (train, test))
+    scaler = StandardScaler().fit(X)
+    return scaler.transform(X), table["y"][train], scaler.transform(X_test), table["y"][test]
+
+
+def table_split(name: str, seed: int) -> Split:
+    table = load_table(name)
+    rows = np.arange(len(table["y"]))
+    parts = train_test_split(rows, test_size=0.4, stratify=table["y"], random_state=seed)
+    return standardised(table, *parts)
+
+
+def mean_row(rows: list[dict[str, Any]], digits: int = 3) -> dict[str, float]:
+    return {key: round(float(np.mean([row[key] for row in rows])), digits) for key in rows[0]}
+
+
+def measure_split(X: np.ndarray, y: np.ndarray, X_test: np.ndarray, y_test: np.ndarray) -> tuple:
+    """Every model's AUC, and how the default one's promises hold."""
+    models = {name: make().fit(X, y) for name, make in MODELS.items()}
+    aucs = {name: roc_auc_score(y_test, m.decision_function(X_test)) for name, m in models.items()}
+    ours, negatives, positives = models[OURS], X_test[y_test == 0], X_test[y_test == 1]
+    return aucs, {
+        "False positives at max_fpr=0.05": ours.set_threshold(max_fpr=0.05)
+        .predict(negatives)
+        .mean(),
+        "Recall at min_recall=0.8": ours.set_threshold(min_recall=0.8).predict(positives).mean(),
+        "Log loss": log_loss(y_test, ours.predict_proba(X_test)),
+        "Linear log loss": log_loss(y_test, models["MomentClassifier"].predict_proba(X_test)),
+    }
+
+
+def on_tables(quick: bool) -> list[Table]:
+    names, seeds = (["imb_oil"], SEEDS[:1]) if quick else (table_names("imb_"), SEEDS)
+    results = {name: [measure_split(*table_split(name, seed)) for seed in seeds] for name in names}
+    results["Mean"] = [result for each in results.values() for result in each]
+    aucs, promises = (
+        [{"Table": name, **mean_row([r[part] for r in each])} for name, each in results.items()]
+        for part in (0, 1)
+    )
+    return [
+        Table(
+            "Kernels on imbalanced tables",
+            f"Test AUC over {len(seeds)} stratified 60/40 splits, columns standardised. Every "
+            "model has its defaults, and SVC has balanced class weights. Our defaults were chosen "
+            "by cross-validation inside the training rows of the first split, which overlap the "
+            "test rows of the others.",
+            aucs,
+        ),
+        Table(
+            "Kernel thresholds and probabilities on new rows",
+            "KernelMomentClassifier() on the same splits, with MomentClassifier's log loss.",
+            promises,
+        ),
+    ]
+
+
+def on_phosphorylation(quick: bool) -> Table:
+    table = load_table("phospho_t")
+    splitter = GroupShuffleSplit(1, train_size=0.04 if quick else 0.5, random_state=0)
+    train, test = next(splitter.split(table["y"], groups=table["group"]))
+    test = np.random.default_rng(0).choice(test, 500 if quick else 4000, replace=False)
+    X, y, X_test, y_test = standardised(table, train, test)
+    KernelMomentClassifier().fit(X[:1000], y[:1000]).predict(X[:10])
+    measured = {}
+    for name in (PEER, OURS):
+        fit_seconds, model = timed(partial(MODELS[name]().fit, X, y))
+        measured[name] = fit_seconds, *timed(partial(model.decision_function, X_test))
+    return Table(
+        "Kernels on phospho_t",
+        f"{len(y):,} training rows and {len(y_test):,} test rows of other proteins, dense and "
+        "standardised, on one thread. Our fit includes the background, thresholds and "
+        "probabilities, and no compilation. SVC has balanced class weights and no probabilities.",
+        [
+            {
+                "Model": name,
+                "Fit (s)": round(fit_seconds, 2),
+                "Fit, times faster than SVC": round(measured[PEER][0] / fit_seconds, 1),
+                "Scoring, times faster than SVC": round(measured[PEER][1] / score_seconds, 1),
+                "AUC": round(roc_auc_score(y_test, scores), 3),
+                "Average precision": round(average_precision_score(y_test, scores), 3),
+            }
+            for name, (fit_seconds, score_seconds, scores) in measured.items()
+        ],
+    )
+
+
+def run(options: Options) -> list[Table]:
+    return [*on_tables(options.quick), on_phosphorylation(options.quick)]
