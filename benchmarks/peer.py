@@ -25,7 +25,9 @@ TUNING = (
     "of the training rows, averaged over labels spread from rare to common (8 on a corpus of over "
     "50,000 rows, else 24)."
 )
+# C is 10 ** (step / 2).
 _STEPS = range(-12, 7)
+_LEVEL = 1e-4
 
 
 @dataclass(frozen=True, order=True)
@@ -139,17 +141,23 @@ def _validated(corpus: Corpus, metric: str, solver: int, weighted: bool, step: i
     return mean_ranking(corpus.validation, tuning_labels(corpus), setting)[metric]
 
 
-def climb(score: Callable[[int], float], step: int) -> int:
-    """The step at which `score` peaks, found by walking uphill from `step`."""
-    for direction in (-1, 1):
-        while step + direction in _STEPS and score(step + direction) > score(step):
+def climb(score: Callable[[int], float], start: int) -> int:
+    """The step at which `score` peaks, found by walking uphill from `start`.
+
+    Below some C the model hardly changes, so the walk to larger steps also crosses level ground.
+    """
+    best = start
+    for direction, slack in ((1, _LEVEL), (-1, 0)):
+        step = start + direction
+        while step in _STEPS and score(step) > score(best) - slack:
+            best = max(best, step, key=score)
             step += direction
-    return step
+    return best
 
 
 def _peak(corpus: Corpus, metric: str, solver: int, weighted: bool) -> tuple[float, int]:
     score = partial(_validated, corpus, metric, solver, weighted)
-    step = climb(score, -4 if weighted else -1)
+    step = climb(score, (-4 if weighted else -1) + (solver == 3))
     return score(step), step
 
 

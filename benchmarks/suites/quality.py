@@ -143,7 +143,7 @@ def f1_labels(corpus: Corpus) -> np.ndarray:
 
 
 def log_loss_labels(corpus: Corpus) -> np.ndarray:
-    return corpus.spread(4 if corpus.is_large else 24)
+    return corpus.spread(np.clip(12_000_000 // corpus.X.nnz, 4, 24))
 
 
 def macro_f1(corpus: Corpus, targets: Rows) -> dict[str, Any]:

@@ -1,0 +1,136 @@
+"""The talk's two AUC tables and its ROC curves, on the nearest data that can be had."""
+
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from sklearn.metrics import roc_auc_score, roc_curve
+
+from benchmarks import peer
+from benchmarks.cache import remembered
+from benchmarks.data import Corpus, corpora, load_sites, table_names
+from benchmarks.measure import Options, Plot, Table, rounded
+from fastmoc import MomentClassifier
+
+TIMED = False
+FOLLOWS_DATA = True
+
+METHODS = ("Moment classifier", "Cost-sensitive", "Sampling")
+RATES = np.unique(np.r_[np.geomspace(1e-3, 1, 25), np.linspace(0.04, 1, 25)].round(4))
+# The talk's own results, in the order of METHODS.
+TALK_PROTEINS = {
+    "PhosS": ("77.2 ± 0.7", "76.8 ± 0.8", "74.3 ± 1.1"),
+    "PhosT": ("77.4 ± 1.7", "73.0 ± 2.0", "72.0 ± 1.5"),
+    "PhosY": ("76.2 ± 1.5", "72.8 ± 1.7", "70.1 ± 2.1"),
+    "CAM": ("78.2 ± 0.5", "78.1 ± 0.5", "75.3 ± 0.4"),
+}
+TALK_TOPICS = {
+    "RCV1 topic 2": ("89.7 ± 1.0", "89.9 ± 1.4", "87.7 ± 1.2"),
+    "RCV1 topic 9": ("96.1 ± 0.7", "96.3 ± 0.8", "94.1 ± 1.3"),
+    "RCV1 topic 25": ("95.1 ± 0.8", "94.3 ± 1.6", "93.7 ± 1.2"),
+    "RCV1 topic 33": ("96.0 ± 0.4", "95.7 ± 0.6", "93.9 ± 0.7"),
+    "RCV1 topic 59": ("96.1 ± 0.4", "95.9 ± 1.4", "95.0 ± 0.6"),
+    "RCV1 topic 84": ("96.9 ± 0.8", "96.4 ± 1.5", "96.3 ± 0.9"),
+}
+PROTOCOL = (
+    "Test AUC in percent over {splits} random splits, with a 95% t interval for the mean. The "
+    "p-values are two-sided paired t-tests against the moment classifier; splits share rows, so "
+    "both they and the intervals are optimistic. Ours is `MomentClassifier()`, untuned. Sampling "
+    "is LIBLINEAR on as many random negatives as positives. Each peer's C is chosen once, on "
+    "validation rows, and kept for all splits: {chosen}. "
+)
+
+
+def roc(corpus: Corpus, label: int, model: Any) -> list[float]:
+    """The AUC, and then the recall at each of RATES."""
+    y, scores = corpus.y_test(label), model.decision_function(corpus.X_test)
+    return [roc_auc_score(y, scores), *np.interp(RATES, *roc_curve(y, scores)[:2])]
+
+
+@remembered
+def peer_rocs(
+    corpus: Corpus, label: int, setting: peer.Setting, sampling_cost: float, _rates: list[float]
+) -> list[list[float]]:
+    y = corpus.y(label)
+    fits = (
+        peer.converted(corpus).fit(y, setting),
+        peer.fit_subsampled(corpus.X, y, 1, sampling_cost),
+    )
+    return [roc(corpus, label, fit) for fit in fits]
+
+
+def experiment(corpus: Corpus, n_splits: int) -> tuple[np.ndarray, str]:
+    """Results of `roc` by label, method and split; and the peers' settings."""
+    setting, sampling_cost = peer.tuned(corpus, peer.AUC), peer.subsampled_cost(corpus, 1)
+    results = []
+    for seed in range(1, n_splits + 1):
+        split, by_label = corpus.resplit(seed), []
+        for label in peer.timing_labels(corpus):
+            model = MomentClassifier(pos_label=1).fit(split.X, split.y(label))
+            peers = peer_rocs(split, label, setting, sampling_cost, RATES.tolist())
+            by_label.append([roc(split, label, model), *peers])
+        results.append(by_label)
+    chosen = f"`{setting}` and `-c {sampling_cost:.3g}` on {corpus.name}"
+    return np.transpose(results, (1, 2, 0, 3)), chosen
+
+
+def comparison(aucs: np.ndarray) -> dict[str, Any]:
+    """Means, intervals and p-values, from AUCs by method and split."""
+    half_widths = stats.t.ppf(0.975, aucs.shape[1] - 1) * stats.sem(aucs, axis=1)
+    cells = zip(METHODS, aucs.mean(axis=1), half_widths, strict=True)
+    row: dict[str, Any] = {
+        name: f"{100 * mean:.1f} ± {100 * half:.1f}" for name, mean, half in cells
+    }
+    for name, theirs in zip(METHODS[1:], aucs[1:], strict=True):
+        p = 1.0 if np.array_equal(aucs[0], theirs) else stats.ttest_rel(aucs[0], theirs).pvalue
+        row[f"p, {name.lower()}"] = "< 0.001" if p < 0.001 else f"{p:.3f}"
+    return row
+
+
+def tables(
+    kind: str, data: list[Corpus], n_splits: int, talk: dict[str, tuple[str, ...]], caveat: str
+) -> list[Table]:
+    rows, curves, chosen = [], [], []
+    for corpus in data:
+        results, settings = experiment(corpus, n_splits)
+        chosen.append(settings)
+        for label, result in zip(peer.timing_labels(corpus), results, strict=True):
+            topic = f" {corpus.label_names[label]}" if len(corpus.label_names) > 1 else ""
+            row = {"Data": corpus.name + topic, "Positives": corpus.Y[:, label].nnz}
+            rows.append(row | comparison(result[..., 0]))
+        for method, recalls in zip(METHODS, results[..., 1:].mean(axis=(0, 2)), strict=True):
+            curves += [
+                {"Data": corpus.name, "Method": method, "False-positive rate": x, "Recall": y}
+                for x, y in zip(RATES, map(rounded, recalls), strict=True)
+            ]
+    for name, cells in talk.items():
+        rows.append({"Data": f"The talk: {name}"} | dict(zip(METHODS, cells, strict=True)))
+    method = PROTOCOL.format(splits=n_splits, chosen="; ".join(chosen)) + caveat
+    plot = Plot(
+        f"roc_{kind}", "False-positive rate", ("Recall",), "Method", "Data",
+        log_x=kind == "text", replaces_table=True,
+    )  # fmt: skip
+    averaged = "Recall at each false-positive rate, averaged over the splits and labels above."
+    return [
+        Table(f"AUC on {kind}", method, rows),
+        Table(f"ROC curves on {kind}", averaged, curves, plot),
+    ]
+
+
+def run(options: Options) -> list[Table]:
+    result = []
+    if not options.data and (names := table_names("phospho_")):
+        caveat = (
+            "The talk's four tables could not be had, so its rows show the pattern and not "
+            "comparable scores. Its tables had 5,000 to 19,000 rows; ours have 39,000 to 139,000, "
+            "one-hot and scaled to unit length, with a quarter of the proteins held out."
+        )
+        sites = [load_sites(name, options.quick) for name in names]
+        result += tables("proteins", sites, 3 if options.quick else 20, TALK_PROTEINS, caveat)
+    caveat = (
+        "The talk used about 200,000 RCV1 stories, and its topic numbers cannot be matched to "
+        "ours. The prepared rcv1 has a tenth of those rows; gcide has as many, but shorter. The "
+        "labels are spread from rare to common, and the tf-idf weights are the same in every split."
+    )
+    texts = corpora(options, ("rcv1", "gcide"))
+    return result + tables("text", texts, 3 if options.quick else 10, TALK_TOPICS, caveat)

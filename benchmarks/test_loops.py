@@ -1,0 +1,104 @@
+"""The compiled loops, one by one: `pytest benchmarks/test_loops.py`.
+
+Each group has SciPy's nearest operation beside ours, on the same synthetic rows.
+"""
+
+import numpy as np
+import pytest
+
+from fastmoc import Background, MomentClassifier
+from fastmoc.checks import as_rows
+from fastmoc.compiled import lanes
+from fastmoc.compiled import rows as loops
+from fastmoc.datasets import make_corpus
+
+
+@pytest.fixture(scope="module", params=[14, 78], ids="{} words a row".format)
+def corpus(request):
+    return make_corpus(50_000, words_per_row=request.param)
+
+
+@pytest.fixture(scope="module")
+def X(corpus):
+    return corpus[0]
+
+
+@pytest.fixture(scope="module")
+def rows(X):
+    return as_rows(X)
+
+
+@pytest.fixture(scope="module")
+def panel(X):
+    panel = lanes.new_panel(X.shape[1], np.float32)
+    panel[:] = np.random.default_rng(0).normal(size=panel.shape)
+    return panel
+
+
+def measure(benchmark, group, X, function, *arguments):
+    benchmark.group = f"{group}, {X.nnz / X.shape[0]:.0f} non-zeros a row"
+    function(*arguments)  # Compiles.
+    return benchmark(function, *arguments)
+
+
+def test_scipy_vector_product(benchmark, X):
+    product = measure(benchmark, "one pass", X, X.dot, np.ones(X.shape[1]))
+    np.testing.assert_allclose(product, X.sum(axis=1).A1)
+
+
+def test_multiply_vector(benchmark, X, rows):
+    vector = np.random.default_rng(0).random(X.shape[1])
+    np.testing.assert_allclose(measure(benchmark, "one pass", X, rows.times, vector), X @ vector)
+
+
+def test_inspect_entries(benchmark, X, rows):
+    largest, *_ = measure(benchmark, "one pass", X, loops.inspect_entries, *rows.arrays)
+    assert largest == X.indices.max()
+
+
+def test_add_powers(benchmark, X, rows):
+    def powers(weights):
+        sums = np.zeros(2 * X.shape[1])
+        loops.add_powers(*rows.arrays, weights, sums)
+        return sums
+
+    sums = measure(benchmark, "one pass", X, powers, np.ones(X.shape[0]))
+    np.testing.assert_allclose(sums[::2], X.sum(axis=0).A1)
+
+
+def test_fingerprint(benchmark, X, rows):
+    identities, _ = measure(benchmark, "one pass", X, rows.fingerprints)
+    assert len(np.unique(identities)) > 0.99 * X.shape[0]
+
+
+def test_scipy_two_products(benchmark, X, panel):
+    single = X.astype(np.float32)
+    out = measure(benchmark, "panel", X, lambda: single.T @ (single @ panel))
+    assert out.shape == panel.shape
+
+
+def test_sweep(benchmark, X, rows, panel):
+    weights, start = np.ones(X.shape[0]), lanes.new_panel(1, np.float32)
+
+    def sweep():
+        out = lanes.new_panel(len(panel) + 1, np.float32)
+        lanes.sweep(*rows.arrays, weights, 1.0, panel, start, out)
+        return out[:-1]
+
+    expected = X.T @ (X @ panel)
+    out = measure(benchmark, "panel", X, sweep)
+    np.testing.assert_allclose(out, expected, atol=1e-4 * abs(expected).max())
+
+
+def test_multiply_panel(benchmark, X, rows, panel):
+    start, out = lanes.new_panel(1, np.float32), np.empty((X.shape[0], panel.shape[1]))
+    measure(benchmark, "panel", X, lanes.multiply_panel, *rows.arrays, panel, start, out)
+    np.testing.assert_allclose(out, X @ panel, atol=1e-4)
+
+
+@pytest.mark.parametrize("form", [{}, {"C": 1e-3}, {"n_nonzero": 100}], ids=str)
+def test_descent(benchmark, corpus, form):
+    """The solver's loops share much state, so they are timed through a new label."""
+    X, y = corpus
+    model = MomentClassifier(background=Background.from_data(X).without_sample(), **form)
+    assert measure(benchmark, "solve", X, model.fit, X[y == 1]).dual_gap_ <= model.tol
