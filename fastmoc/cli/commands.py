@@ -123,13 +123,12 @@ def inspect(file: str, top_features: int | None) -> None:
 @fastmoc.command()
 @argument("model", type=INPUT)
 @argument("output", type=OUTPUT)
-@option("--probability", is_flag=True, help="Write a logistic model, for LIBLINEAR's predict -b 1.")
-def export(model: str, output: str, probability: bool) -> None:
+def export(model: str, output: str) -> None:
     """Write a linear MODEL in LIBLINEAR's format."""
     check_output(output, [model])
     from fastmoc.cli import saved
 
-    saved.export(model, output, probability)
+    saved.export(model, output)
 
 
 @fastmoc.command()

@@ -23,7 +23,6 @@ _SWITCHES = {
     "zero_based=False": "--one-based",
     "multilabel=True": "--multilabel",
     "multilabel=False": "--no-multilabel",
-    "probability=True": "--probability",
     "like= ": "--like with ",
     "background=.": "--background.",
     ", tol or ridge": ", --tol or --ridge",

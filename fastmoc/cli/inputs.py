@@ -87,24 +87,17 @@ def check_classes(path: str, y: Any) -> None:
         raise ValueError(f"{path}: the label {odd[0]:g} is not a class; number them with integers")
 
 
-def _scan(path: str, schema: Schema) -> Layout:
-    return schema.open(path).layout
-
-
-def scan_labelled(path: str, schema: Schema) -> Layout:
-    """A file's layout, once its labels are known to suit it."""
-    file = schema.open(path)
-    next(file.blocks())
-    return file.layout
+def _scan_here(paths: Sequence[str], schema: Schema) -> list[Layout]:
+    return [schema.open(path).layout for path in paths]
 
 
 def scan_files(
-    paths: Sequence[str], schema: Schema, each: Callable[..., Any] = map
+    paths: Sequence[str], schema: Schema, scan: Callable[..., list[Layout]] | None = None
 ) -> list[Layout]:
-    """Every file's layout, under one base and one width. `each` may be a cluster's `map`."""
+    """Every file's layout, under one base and one width. `scan` may be a cluster's."""
     # Under a known width the reader would not guess one file's base; many files may settle it.
     loose = schema if len(paths) == 1 else replace(schema, n_features=None)
-    layouts = list(each(_scan, paths, [loose] * len(paths)))
+    layouts = (scan or _scan_here)(paths, loose)
     zero_based = any(layout.zero_based for layout in layouts)
     width = schema.n_features
     if width is None:

@@ -84,7 +84,7 @@ def inspect(path: str, top_features: int | None) -> None:
     click.echo("\n".join(f"{name:<{width}}  {value}" for name, value in facts))
 
 
-def export(path: str, output: str, probability: bool) -> None:
+def export(path: str, output: str) -> None:
     model = load_model(path)
     _linear_only(model, path, "LIBLINEAR's format")
-    export_liblinear(model, output, probability=probability)
+    export_liblinear(model, output)

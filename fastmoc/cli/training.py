@@ -18,7 +18,6 @@ from fastmoc.cli.inputs import (
     check_rereadable,
     is_large,
     scan_files,
-    scan_labelled,
     schema_of,
 )
 from fastmoc.cli.outputs import check_replaceable
@@ -91,7 +90,7 @@ def train(
             from fastmoc.cli.cluster import Cluster
 
             cluster = stack.enter_context(Cluster(scheduler))
-            (layout,) = cluster.map(scan_labelled, [data], [schema])
+            (layout,) = cluster.scan([data], schema, labels=True)
         elif stream or (stream is None and os.path.isfile(data) and is_large([data])):
             layout = file.layout
         else:
@@ -101,7 +100,7 @@ def train(
         is_labelled = _is_labelled(data, layout, background is not None)
         status("Fitting")
         if scheduler is not None:
-            model.fit(cluster.source([data], [layout], is_labelled))
+            model.fit(cluster.source([layout], is_labelled=is_labelled))
         elif X is None:
             model.fit(StreamSource(lambda: _labelled_blocks(file, is_labelled), n_threads))
         else:
@@ -136,7 +135,7 @@ def build_background(
             from fastmoc.cli.cluster import Cluster
 
             cluster = stack.enter_context(Cluster(scheduler))
-        layouts = scan_files(paths, schema, cluster.map if cluster else map)
+        layouts = scan_files(paths, schema, cluster.scan if cluster else None)
         _check_layout(paths[0], layouts[0])
         parameters["index_base"] = int(not layouts[0].zero_based)
         files = [schema_of(layout).open(path) for path, layout in zip(paths, layouts, strict=True)]
@@ -145,7 +144,8 @@ def build_background(
             return (X for file in files for X in file.feature_blocks())
 
         if cluster is not None:
-            background = Background.from_data(cluster.source(paths, layouts, False), **parameters)
+            source = cluster.source(layouts, is_labelled=False)
+            background = Background.from_data(source, **parameters)
         else:
             held = blocks if is_large(paths) else list(blocks())
             background = Background.from_blocks(held, **parameters)

@@ -18,3 +18,18 @@ def corpus():
     rows = np.arange(n_rows).repeat(length)
     X = sparse.csr_array((rng.random(rows.size), (rows, columns.ravel())), (n_rows, width))
     return X, Y
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Two worker processes on loopback."""
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    ) as cluster:
+        yield cluster
