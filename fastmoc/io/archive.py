@@ -9,6 +9,8 @@ import json
 import math
 import os
 import zipfile
+from collections.abc import Callable
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -19,8 +21,8 @@ from fastmoc.io.record import Damaged
 MANIFEST = "fastmoc.json"
 # The manifest comes first, so its name follows ZIP's first header even in a truncated file.
 _NAME_OFFSET = 30
-# An empty array takes no bytes, so the file's size says nothing of its other axes.
-_LONGEST_EMPTY_AXIS = 2**16
+# An empty array takes no bytes whatever its other axes. Past this, the file's size bounds them.
+_LONG_AXIS = 2**16
 
 
 def write_archive(file: IO[bytes], tree: dict[str, Any]) -> None:
@@ -50,15 +52,15 @@ def is_archive(file: IO[bytes]) -> bool:
     return file.read(_NAME_OFFSET + len(MANIFEST))[_NAME_OFFSET:] == MANIFEST.encode()
 
 
-def _parse_array(content: bytes) -> np.ndarray:
+def _parse_array(content: bytes, file_size: int) -> np.ndarray:
     """NumPy's own reader would allocate whatever the header declares."""
     header = io.BytesIO(content)
     npy.read_magic(header)
     shape, is_fortran, dtype = npy.read_array_header_1_0(header)
-    size = math.prod(shape)
-    if size * dtype.itemsize != len(content) - header.tell() or dtype.kind not in "biufSUMm":
+    size = math.prod(shape) * dtype.itemsize
+    if size != len(content) - header.tell() or dtype.kind not in "biufSUMm":
         raise ValueError(f"it declares {dtype} of shape {shape} in {len(content):,} bytes")
-    if max(shape, default=0) > max(size, _LONGEST_EMPTY_AXIS):
+    if max(shape, default=0) > max(file_size, _LONG_AXIS):
         raise ValueError(f"it declares the shape {shape}")
     array = np.frombuffer(content, dtype, offset=header.tell())
     return array.reshape(shape, order="F" if is_fortran else "C").astype(dtype.newbyteorder("="))
@@ -77,10 +79,10 @@ class Archive:
             member.compress_type == zipfile.ZIP_STORED and 0 <= member.header_offset < size
             for member in members
         ):
-            raise Damaged("its table of contents declares more than the file holds")
-        self._unread = {member.filename for member in members}
+            raise Damaged("its table of contents is corrupt, or lists compressed members")
+        self._size, self._unread = size, {member.filename for member in members}
 
-    def _read(self, name: Any, parse: Any) -> Any:
+    def _read(self, name: Any, parse: Callable[[bytes], Any]) -> Any:
         if not isinstance(name, str) or name not in self._unread:
             raise Damaged(f"it lacks the member {name!r}")
         self._unread.remove(name)
@@ -89,7 +91,7 @@ class Archive:
         except (MemoryError, OSError):
             raise
         except Exception as error:  # ZIP, JSON and NumPy's header each fail in many ways.
-            raise Damaged(f"{name} is corrupt ({error or 'it ends early'})") from error
+            raise Damaged(f"{name} is corrupt ({str(error) or 'it ends early'})") from error
 
     def manifest(self) -> Any:
         return self._read(MANIFEST, json.loads)
@@ -98,6 +100,6 @@ class Archive:
         """That part of the manifest, with its arrays in their places."""
         if isinstance(node, dict):
             if "npy" in node:
-                return self._read(node["npy"], _parse_array)
+                return self._read(node["npy"], partial(_parse_array, file_size=self._size))
             return {name: self.with_arrays(item) for name, item in node.items()}
         return list(map(self.with_arrays, node)) if isinstance(node, list) else node

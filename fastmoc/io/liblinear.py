@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from numbers import Real
 from typing import IO, Any
 
 import numpy as np
@@ -16,7 +15,8 @@ _NUMBERS_PER_WRITE = 2**16
 def _integer_labels(classes: np.ndarray) -> list[int]:
     names = classes.tolist()
     for name in names:
-        if not (isinstance(name, Real) and name % 1 == 0 and _C_INT.min <= name <= _C_INT.max):
+        is_whole = isinstance(name, int | float) and name % 1 == 0
+        if not (is_whole and _C_INT.min <= name <= _C_INT.max):
             raise ValueError(
                 f"LIBLINEAR's labels are 32-bit integers, and the model has the class {name!r}. "
                 "Number the classes (LabelEncoder does) and fit again."
@@ -46,7 +46,7 @@ def _check_exportable(model: Any) -> None:
 
 
 def _write_weights(file: IO[str], weights: np.ndarray, ids: np.ndarray, width: int) -> None:
-    """A line for each of `width` columns. Those in `ids` have a row of `weights`, the rest zeros."""
+    """A line for each of `width` columns. Those outside `ids` are zeros."""
     order = ids.argsort()
     ids, step = ids[order].astype(np.int64), max(_NUMBERS_PER_WRITE // weights.shape[1], 1)
     zeros = " ".join("0" * weights.shape[1])
@@ -58,39 +58,25 @@ def _write_weights(file: IO[str], weights: np.ndarray, ids: np.ndarray, width: i
         file.write("\n".join(lines) + "\n")
 
 
-def export_liblinear(
-    model: Any, path: str | os.PathLike[str], *, probability: bool = False
-) -> None:
+def export_liblinear(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a two-class or multiclass linear model for LIBLINEAR's `predict`.
 
     Column j of X becomes LIBLINEAR's feature j + 1, and the rare class of two its first label.
-    The file appears whole or not at all.
+    It gives the labels of `predict`, threshold included, and no probabilities. The file appears
+    whole or not at all.
 
     Parameters
     ----------
     model : MomentClassifier or MomentClassifierCV
         Fitted, with classes that are integers.
     path : str or path
-    probability : bool
-        By default LIBLINEAR gives the labels of `predict`. If True, the file is a logistic
-        model, and ``predict -b 1`` gives the probabilities of `predict_proba`. That format has
-        no threshold of its own, so its label is the likelier class.
     """
     _check_exportable(model)
-    if probability not in (True, False):
-        raise ValueError(f"probability must be True or False, not {probability!r}.")
     scheme, linear = model._scheme, model._linear
     labels = _integer_labels(scheme.classes)
     if scheme.kind == "binary":
         labels = [labels[scheme.rare], labels[1 - scheme.rare]]
-    cuts = model._evens if probability else model._cuts
-    gains = model._slopes if probability or scheme.kind == "multiclass" else np.ones(1)
-    if (cuts != model._cuts).any():
-        warnings.warn(
-            "With probability=True LIBLINEAR predicts the likelier class, and ignores this "
-            "model's threshold. Export without it for the labels of predict.",
-            stacklevel=2,
-        )
+    gains = model._slopes if scheme.kind == "multiclass" else np.ones(1)
     if model.background_.index_base == 0:
         warnings.warn(
             "The model was trained on zero-based files, and LIBLINEAR counts features from 1. "
@@ -100,10 +86,10 @@ def export_liblinear(
 
     columns, weights = linear.precision.columns, linear.weights(0, len(linear))
     weights *= gains
-    bias = -gains * (linear.offsets + cuts)
+    bias = -gains * (linear.offsets + model._cuts)
     with atomic_write(path, "w") as file:
         file.write(
-            f"solver_type {'L2R_LR' if probability else 'L2R_L2LOSS_SVC'}\n"
+            "solver_type L2R_L2LOSS_SVC\n"
             f"nr_class {len(labels)}\nlabel {' '.join(map(str, labels))}\n"
             f"nr_feature {columns.width}\nbias 1\nw\n"
         )

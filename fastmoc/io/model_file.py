@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 import fastmoc
-from fastmoc.io import record_evidence, record_moment
+from fastmoc.io import record_evidence, record_kernel, record_moment
 from fastmoc.io.archive import Archive, is_archive, write_archive
 from fastmoc.io.atomic import atomic_write
 from fastmoc.io.record import Damaged, Record
@@ -17,6 +17,8 @@ VERSION = 1
 # Kinds go by their public names, so an estimator is imported only when a file holds it.
 _ESTIMATORS = {
     "MomentClassifier": (record_moment.describe_moment, record_moment.restore_moment),
+    "MomentClassifierCV": (record_moment.describe_search, record_moment.restore_search),
+    "KernelMomentClassifier": (record_kernel.describe_kernel, record_kernel.restore_kernel),
     "EvidenceSVC": (record_evidence.describe_svc, record_evidence.restore_svc),
     "EvidenceOneClassSVM": (record_evidence.describe_one_class, record_evidence.restore_one_class),
 }
@@ -104,6 +106,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     name = os.fspath(path)
     with open(name, "rb") as file:
+        if not file.seekable():
+            raise ValueError(f"{name} is a pipe, and load needs to seek. Copy it to a file first.")
         if not is_archive(file):
             raise ValueError(
                 f"{name} is {'not a fastmoc file' if file.tell() else 'empty'}. Give the path of "

@@ -81,7 +81,7 @@ class Record:
         *,
         or_single: bool = False,
     ) -> np.ndarray:
-        """Finite float64 numbers, or float32 too with `or_single`."""
+        """Float64 numbers, finite unless a limit is not. `or_single` admits float32."""
         array = self.array(name, shape, *(np.float64, np.float32)[: 1 + or_single])
         is_valid = array.size == 0 or low <= float(array.min()) <= float(array.max()) <= high
         self.require(is_valid, name, "holds NaN, infinity or a number out of its range")

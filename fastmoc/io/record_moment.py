@@ -13,7 +13,7 @@ from fastmoc.decision.profile import Profile
 from fastmoc.decision.thresholds import Rule
 from fastmoc.io.record import POSITIVE, Fields, Record
 from fastmoc.io.record_background import describe_rows, read_rows
-from fastmoc.io.record_values import encode, read_names
+from fastmoc.io.record_values import encode, read_names, read_value
 from fastmoc.solvers.linear import LinearModel
 from fastmoc.training.targets import Scheme
 
@@ -86,6 +86,7 @@ def _describe_profiles(profiles: list[Profile]) -> Fields:
     return {
         "slope": np.array([p.slope for p in profiles], float),
         "even_odds": np.array([p.even for p in profiles], float),
+        "knee": np.array([p.knee for p in profiles], float),
         "prior": np.array([p.prior for p in profiles], float),
         "negative_mean": np.array([p.mean for p in profiles], float),
         "negative_variance": np.array([p.variance for p in profiles], float),
@@ -100,7 +101,7 @@ def _describe_profiles(profiles: list[Profile]) -> Fields:
     }
 
 
-def _read_profiles(record: Record, n_labels: int) -> list[Profile]:
+def _read_profiles(record: Record, n_labels: int, may_bend: bool) -> list[Profile]:
     lowest = record.floats("bin_lowest", (None,))
     bins = np.empty((len(lowest), 4))
     bins[:, LOWEST] = lowest
@@ -111,6 +112,7 @@ def _read_profiles(record: Record, n_labels: int) -> list[Profile]:
     fields = {
         "slope": record.floats("slope", per_label, POSITIVE),
         "even": record.floats("even_odds", per_label),
+        "knee": record.floats("knee", per_label, POSITIVE if may_bend else np.inf, np.inf),
         "prior": record.floats("prior", per_label, 0.0, 1.0),
         "mean": record.floats("negative_mean", per_label),
         "variance": record.floats("negative_variance", per_label, 0.0),
@@ -133,6 +135,8 @@ def describe_labels(model: Any) -> Fields:
         "rare_class": int(scheme.rare),
         "predicts_sparse": bool(scheme.is_sparse),
         "cut": model._cuts,
+        "dual_gap": np.array(model.dual_gap_, np.float64, ndmin=1),
+        "n_iter": np.array(model.n_iter_, np.int64, ndmin=1),
         **_describe_profiles(model._profiles),
     }
 
@@ -146,33 +150,27 @@ def restore_labels(model: Any, record: Record) -> int:
     rare = record.choice("rare_class", [0, 1] if is_binary else [1])
     scheme = Scheme(task, classes, rare, record.flag("predicts_sparse"))
     n_labels = len(scheme.labels)
-    model._set_labels(scheme, _read_profiles(record, n_labels), Rule())
+    model._set_labels(scheme, _read_profiles(record, n_labels, task != "multiclass"), Rule())
     # Kept, not found again: a later release may place the same rule's cut a little differently.
     model._cuts = record.floats("cut", (n_labels,))
+    model.dual_gap_ = model._per_label(record.array("dual_gap", (n_labels,), np.float64))
+    model.n_iter_ = model._per_label(record.array("n_iter", (n_labels,), np.int64))
     return n_labels
 
 
-def describe_reports(model: Any) -> Fields:
-    return {
-        "dual_gap": np.array(model.dual_gap_, np.float64, ndmin=1),
-        "n_iter": np.array(model.n_iter_, np.int64, ndmin=1),
-        "C": np.array(model.C_, np.float64, ndmin=1),
-    }
-
-
-def restore_reports(model: Any, record: Record, n_labels: int) -> None:
-    model.dual_gap_ = model._per_label(record.array("dual_gap", (n_labels,), np.float64))
-    model.n_iter_ = model._per_label(record.array("n_iter", (n_labels,), np.int64))
-    model.C_ = model._per_label(record.array("C", (n_labels,), np.float64))
+def _known_l1_max(model: Any) -> np.ndarray | None:
+    """The ν form's takes a linear programme, which can cost thousands of fits."""
+    state = model._l1_max
+    is_at_hand = state[1].C is not None if isinstance(state, tuple) else state is not None
+    return np.array(model.l1_max_, np.float64) if is_at_hand else None
 
 
 def describe_moment(model: Any) -> Fields:
-    l1_max = model._l1_max
     return {
         "labels": describe_labels(model),
         "weights": describe_weights(model._linear, model.background_._summary),
-        "reports": describe_reports(model),
-        "l1_max": np.array(l1_max) if isinstance(l1_max, float) else None,
+        "C": np.array(model.C_, np.float64, ndmin=1),
+        "l1_max": _known_l1_max(model),
     }
 
 
@@ -180,6 +178,25 @@ def restore_moment(model: Any, record: Record) -> None:
     record.require(record.has("background"), "background", "is missing")
     n_labels = restore_labels(model, record.record("labels"))
     model._linear = read_weights(record.record("weights"), model.background_._summary, n_labels)
-    restore_reports(model, record.record("reports"), n_labels)
+    model.C_ = model._per_label(record.array("C", (n_labels,), np.float64))
     model._starts = None
     model._l1_max = float(record.floats("l1_max", (), 0, np.inf)) if record.has("l1_max") else None
+
+
+def describe_search(model: Any) -> Fields:
+    return {
+        **describe_moment(model),
+        "best_params": {name: encode(value) for name, value in model.best_params_.items()},
+        "best_score": np.array(model.best_score_, np.float64),
+        "cv_results": encode(model.cv_results_),
+    }
+
+
+def restore_search(model: Any, record: Record) -> None:
+    restore_moment(model, record)
+    best = record.record("best_params")
+    for name in ("nu", "ridge", "hard_negatives"):
+        best.number(name, 0.0)
+    model.best_params_ = {name: read_value(best, name) for name in best.fields}
+    model.best_score_ = float(record.array("best_score", (), np.float64))
+    model.cv_results_ = read_value(record, "cv_results")

@@ -37,12 +37,12 @@ def encode(value: Any) -> Any:
 
 _DECODERS: dict[str, Any] = {
     "objects": lambda items: np.fromiter(items, object),
-    "strings": lambda items: np.array(items, np.dtypes.StringDType()),
+    "strings": lambda items: np.array(list(map(str, items)), np.dtypes.StringDType()),
     "scalar": lambda array: array[()],
     "float": float,
     "tuple": tuple,
     "range": lambda ends: range(*ends),
-    "dict": dict,
+    "dict": lambda pairs: dict(pair[:3] for pair in pairs),  # A "pair" may be a vast range.
 }
 
 

@@ -1,0 +1,48 @@
+"""The record of a kernel moment classifier."""
+
+from typing import Any
+
+from fastmoc.io.record import POSITIVE, Fields, Record
+from fastmoc.io.record_background import describe_rows, read_rows
+from fastmoc.io.record_moment import describe_labels, describe_scaling, read_scaling, restore_labels
+
+
+def describe_kernel(model: Any) -> Fields:
+    basis = model._model.basis
+    return {
+        "labels": describe_labels(model),
+        "scaling": describe_scaling(basis.precision, model.background_._summary),
+        "kernel": basis.kernel.name,
+        "gamma": float(basis.kernel.gamma),
+        "degree": int(basis.kernel.degree),
+        "coef0": float(basis.kernel.coef0),
+        "landmarks": describe_rows(basis.rows),
+        "coef": model._model.coef,
+        "offset": model._model.offsets,
+    }
+
+
+def restore_kernel(model: Any, record: Record) -> None:
+    # Other kinds of file should not pay for these imports.
+    from fastmoc.kernels.basis import Basis, KernelModel
+    from fastmoc.kernels.functions import KERNELS, Kernel
+
+    record.require(record.has("background"), "background", "is missing")
+    n_labels = restore_labels(model, record.record("labels"))
+    kernel = Kernel(
+        name=record.choice("kernel", KERNELS),
+        gamma=record.number("gamma", POSITIVE),
+        degree=record.integer("degree", 1),
+        coef0=record.number("coef0"),
+    )
+    basis = Basis(
+        precision=read_scaling(record.record("scaling"), model.background_._summary),
+        kernel=kernel,
+        rows=read_rows(record.record("landmarks"), model.n_features_in_),
+    )
+    model.gamma_ = kernel.gamma
+    model._model = KernelModel(
+        basis=basis,
+        coef=record.floats("coef", (len(basis), n_labels)),
+        offsets=record.floats("offset", (n_labels,)),
+    )

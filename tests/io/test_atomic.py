@@ -1,0 +1,82 @@
+import os
+import stat
+
+import pytest
+
+from fastmoc.io.atomic import atomic_write
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes, links and pipes")
+
+
+def write(path, content=b"new", error=None):
+    with atomic_write(path) as file:
+        file.write(content)
+        if error:
+            raise error
+
+
+@pytest.mark.parametrize("name", ["model", "a b.é", "n" * 255])
+def test_the_path_is_used_as_given(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    with atomic_write(name, "w") as file:
+        file.write("ν\n")
+        assert not os.path.exists(name)
+    assert os.listdir() == [name]
+    assert (tmp_path / name).read_bytes() == "ν\n".encode()
+
+
+@pytest.mark.parametrize("error", [OSError(28, "No space left"), KeyboardInterrupt()])
+def test_a_failure_leaves_the_folder_as_it_was(tmp_path, error):
+    (tmp_path / "old").write_bytes(b"old")
+    for name in ("old", "new"):
+        with pytest.raises(type(error)):
+            write(tmp_path / name, error=error)
+    assert os.listdir(tmp_path) == ["old"]
+    assert (tmp_path / "old").read_bytes() == b"old"
+
+
+def test_errors_name_the_path_that_was_asked_for(tmp_path):
+    with pytest.raises(FileNotFoundError) as caught:
+        write(tmp_path / "absent" / "model")
+    assert caught.value.filename == str(tmp_path / "absent" / "model")
+    for folder in (tmp_path, f"{tmp_path}/absent/"):
+        with pytest.raises(OSError, match=tmp_path.name):
+            write(folder)
+    assert not os.listdir(tmp_path)
+
+
+@posix_only
+def test_permissions_are_those_that_open_gives(tmp_path):
+    plain, path = tmp_path / "plain", tmp_path / "model"
+    plain.write_bytes(b"")
+    write(path)
+    assert path.stat().st_mode == plain.stat().st_mode
+    path.chmod(0o640)
+    write(path)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o640
+
+
+@posix_only
+def test_a_read_only_file_is_refused(tmp_path):
+    write(path := tmp_path / "model", b"old")
+    path.chmod(0o444)
+    if os.access(path, os.W_OK):
+        pytest.skip("this user may write to any file")
+    with pytest.raises(PermissionError):
+        write(path)
+    assert path.read_bytes() == b"old"
+
+
+@posix_only
+def test_links_and_pipes_are_written_through(tmp_path):
+    link, pipe = tmp_path / "link", tmp_path / "pipe"
+    link.symlink_to("target")
+    write(link)
+    assert link.is_symlink()
+    assert (tmp_path / "target").read_bytes() == b"new"
+
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        write(pipe)
+        assert reader.read() == b"new"
+    assert pipe.is_fifo()

@@ -1,0 +1,61 @@
+"""Files from every earlier format version must open, and score as they did."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+
+from fastmoc import Background, MomentClassifier, load
+from fastmoc.io.model_file import _KINDS, VERSION
+
+FIXTURES = Path(__file__).with_name("fixtures")
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("*/*.fastmoc")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+def test_a_fixture_scores_as_it_did(path):
+    with np.load(path.with_suffix(".npz")) as file:
+        expected = dict(file)
+    arrays = tuple(map(expected.pop, ("data", "indices", "indptr")))
+    X, loaded = sparse.csr_array(arrays, shape=tuple(expected.pop("shape"))), load(path)
+    assert expected
+    for name, values in expected.items():
+        found = getattr(loaded, name)
+        found = found(X) if callable(found) else found
+        if values.dtype.kind == "f":
+            assert_allclose(found, values, rtol=1e-8, atol=1e-8)
+        else:
+            assert_array_equal(found.toarray() if sparse.issparse(found) else found, values)
+
+    if isinstance(loaded, Background):
+        return
+    assert clone(loaded).get_params() == loaded.get_params()
+    if isinstance(loaded, MomentClassifier):
+        assert 9 in loaded.add_label(X, 9).classes_
+        assert np.isfinite(loaded.decision_function(X)).all()
+
+
+def test_the_current_version_has_a_fixture_of_each_kind():
+    kinds = {type(load(path)).__name__ for path in FIXTURES.glob(f"v{VERSION}/*.fastmoc")}
+    assert kinds == set(_KINDS)
+
+
+def test_the_documented_fields_give_the_scores():
+    """The linear margin of docs/model-files.md, computed with NumPy alone."""
+    model = dict(np.load(FIXTURES / "v1" / "binary.fastmoc"))
+    expected = dict(np.load(FIXTURES / "v1" / "binary.npz"))
+    X = sparse.csr_array((expected["data"], expected["indices"], expected["indptr"])).toarray()
+    scale = model["weights/scaling/scale"]
+    along_factors = (X * scale) @ (scale[:, None] * model["background/factors"])
+    margins = (
+        X[:, model["weights/sparse/columns"]] @ model["weights/sparse/values"]
+        - along_factors @ model["weights/along_factors"][0]
+        - (X * scale) @ model["weights/scaling/scaled_mean"] * model["weights/along_mean"]
+        - model["weights/offset"]
+    )
+    # The rare class sorts first here, so a high margin is a low score.
+    assert_allclose(model["labels/cut"] - margins, expected["decision_function"], atol=1e-12)
