@@ -239,7 +239,7 @@ def _randomized(source: Source, survey: Survey, rank: int, effort: Effort, seed:
 def find_factors(source: Source, survey: Survey, rank: int, effort: Effort, seed: int) -> Factors:
     """Up to `rank` orthogonal factors, largest first. Data of lower rank gets fewer."""
     moments, exact_size = survey.moments, max(_EXACT_SIZE, 3 * rank)
-    n_varying = np.count_nonzero(moments.variance > 0)
+    n_varying = int(np.count_nonzero(moments.variance > 0))
     if rank == 0 or n_varying == 0:
         return Factors(Columns.of(len(moments.columns), np.zeros(0)), np.zeros((0, 0)))
     has_few_rows = len(survey.sample.rows) == survey.n_rows <= min(exact_size, n_varying)

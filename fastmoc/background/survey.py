@@ -41,7 +41,7 @@ class Survey:
 
 def _survey_block(block: Block, size: tuple[int, int] | None, quota: Quota, seed: int) -> Survey:
     counted = block.weights > 0
-    n_rows, keys = np.count_nonzero(counted), row_keys(block.start, len(counted), seed)
+    n_rows, keys = int(np.count_nonzero(counted)), row_keys(block.start, len(counted), seed)
     rate = quota.rate(*(size or (n_rows, block.rows.nnz)))
     drawn = np.flatnonzero(is_drawn(keys, rate) & counted)
     sample = Sample(block.rows.take(drawn), block.weights[drawn])

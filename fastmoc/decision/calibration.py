@@ -83,5 +83,5 @@ def without_hidden_positives(bins: np.ndarray, prior: float) -> np.ndarray:
     tail = np.maximum(negative_tail - share * positive_tail, 0.0)
     cleaned = bins.copy()
     # A tail must not shrink as it lengthens; of the two ways to make it so, this one ignores noise.
-    cleaned[:, NEGATIVES] = -np.diff(np.minimum.accumulate(tail[::-1]), append=0.0)
+    cleaned[:, NEGATIVES] = -np.diff(np.minimum.accumulate(tail[::-1]), append=0.0) * above[-1, 0]
     return cleaned

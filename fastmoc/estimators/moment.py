@@ -18,8 +18,10 @@ from fastmoc.rows import Rows
 from fastmoc.solvers.dual import Stopping
 from fastmoc.solvers.forms import Form, l1_max
 from fastmoc.solvers.linear import LinearModel
+from fastmoc.solvers.solution import Solution
 from fastmoc.training.condense import condense
 from fastmoc.training.fit import fit_labels
+from fastmoc.training.label import Label
 from fastmoc.training.targets import positives_only, read_targets
 from fastmoc.training.trainer import Recipe
 
@@ -80,6 +82,10 @@ class MomentClassifier(LinearRareClassifier):
     fpr_bound_, fpr_bound_source_, margin_threshold_
         The worst-case false-positive rate, what it rests on, and b = 1 + m'w.
     """
+
+    _starts: list[Solution] | None
+    # The positives wait here until l1_max_ is read, and then give way to its value.
+    _l1_max: tuple[Label, Form] | float | None
 
     def __init__(
         self,

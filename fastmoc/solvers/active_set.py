@@ -51,7 +51,8 @@ def settle(
             rho = rho if np.isnan(multiplier) else multiplier
             bounds = np.where(step > 0, terms[free, UPPER], terms[free, LOWER])
             reach = np.full(len(free), np.inf)
-            np.divide(bounds - values[free], step * unit[free], out=reach, where=step != 0)
+            moves = np.abs(step * unit[free]) > 1e-200
+            np.divide(bounds - values[free], step * unit[free], out=reach, where=moves)
             first = reach.argmin()
             step *= np.clip(reach[first], 0.0, 1.0)
             values[free] += step * unit[free]

@@ -46,7 +46,7 @@ class Stopping:
 class Optimum:
     """A dual point, and the primal point that certifies it.
 
-    `weights` is w, scaled, if the problem has L1 terms; otherwise w follows from `sparse_part`
+    `weights` is w, scaled, if the problem has L1 terms; otherwise it is empty, and w follows from `sparse_part`
     and `dense_part`. `size` is the objective's magnitude, against which `gap` is judged.
     `vanished` says that the ν form's optimum is w = ρ = 0.
     """
@@ -55,7 +55,7 @@ class Optimum:
     margins: np.ndarray
     sparse_part: np.ndarray
     dense_part: np.ndarray
-    weights: np.ndarray | None
+    weights: np.ndarray
     variance: float
     rho: float
     gap: float
@@ -107,7 +107,7 @@ def minimise(
     With `may_give_up`, a ν form whose w is tiny and still has no margin after long work counts
     as vanished: what is left of such a w is noise, and could take millions of passes to settle.
     """
-    n_rows, n_shared = len(terms), np.count_nonzero(terms[:, SHARE])
+    n_rows, n_shared = len(terms), int(np.count_nonzero(terms[:, SHARE]))
     dual = np.minimum(np.maximum(start, terms[:, LOWER]), terms[:, UPPER])
     has_l1 = problem.low_rank[-1, -2] == 0.0
     sparse_part, dense_part = np.empty(len(problem.slots)), np.empty(problem.low_rank.shape[1])
@@ -125,7 +125,7 @@ def minimise(
         descent.evaluate(*arrays, dual, sparse_part, dense_part, margins)
         square = max(float(dual @ margins), 0.0)
         weights, scores, variance = (
-            _exact_zeros(problem, terms, dual, margins) if has_l1 else (None, margins, square)
+            _exact_zeros(problem, terms, dual, margins) if has_l1 else (dual[:0], margins, square)
         )
         rho, primal, bound = descent.objective_terms(
             terms, dual, scores, scores[:n_shared].argsort()
@@ -138,12 +138,12 @@ def minimise(
                 first = square
                 rounding = 1e-15 * (sparse_part @ sparse_part + problem.mean_square + typical)
             is_hopeless = may_give_up and n_iter > 2 * _PASSES_BEFORE_SETTLING and primal >= 0
-            vanished = square < (1e-5 if is_hopeless else 1e-12) * first + rounding
+            vanished = bool(square < (1e-5 if is_hopeless else 1e-12) * first + rounding)
         _LOG.debug("pass %d: objective %.6g, duality gap %.3g", n_iter, primal, gap)
         if vanished or gap <= stopping.tol * size or n_iter >= stopping.max_iter:
             return Optimum(
                 dual, scores, sparse_part, dense_part, weights, variance, rho if n_shared else 1.0,
-                gap, size, bool(vanished), n_iter,
+                gap, size, vanished, n_iter,
             )  # fmt: skip
 
         stop_if_abandoned()

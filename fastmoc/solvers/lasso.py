@@ -72,7 +72,6 @@ def solve_lasso(
         outside = excess @ excess / 2
         gap = optimum.gap + outside
         is_done = not outside if optimum.vanished else gap <= target * optimum.size
-        assert optimum.weights is not None
         if (
             is_done
             and not optimum.weights.any()
@@ -90,8 +89,9 @@ def solve_lasso(
     is_at_limit = not is_done and gap > optimum.size and terms[0, SHARE] > 0
     if is_at_limit and l1 >= (1 - 1e-6) * least_largest_pull(whole, terms[:, UPPER]):
         return Solution.constant(precision, len(rows), n_iter)
-    optimum = replace(optimum, gap=gap, n_iter=n_iter)
-    solution = Solution.sparse(precision, rows, active, optimum.weights, optimum)
+    solution = Solution.sparse(
+        precision, rows, active, optimum.weights, replace(optimum, gap=gap, n_iter=n_iter)
+    )
     return solution if is_done else replace(solution, gap=gap / max(optimum.size, gap * 1e-6))
 
 

@@ -52,6 +52,6 @@ class Whitened:
         chosen = np.arange(len(self.rows)) if chosen is None else chosen
         X, low_rank = self.rows.take(chosen).to_matrix(), self.low_rank[chosen]
         gram = X @ X.T if self.rows.is_dense else (X @ X.T).toarray()
-        factor_part, centred, along_mean = low_rank[:, :-2], *low_rank[:, -2:].T
+        factor_part, centred, along_mean = low_rank[:, :-2], low_rank[:, -2], low_rank[:, -1]
         cross = np.outer(centred, along_mean - centred * self.mean_square / 2)
         return gram - factor_part @ factor_part.T - cross - cross.T

@@ -133,6 +133,7 @@ def fit_labels(
     if false_alarms is not None:
         precision = precision.including(false_alarms.indices)
         false_alarms = precision.columns.select(false_alarms)
+    reference: Reference | None
     if targets.has_negatives:
         reference = Reference.of_rows(precision, rows, weights, n_labels, recipe.form.stopping.seed)
     else:

@@ -132,7 +132,7 @@ def _solve_grid(trainer: Trainer, labels: list[Label], grid: Grid) -> list[Attem
     """An attempt for each hard_negatives, ν and label, the last varying fastest."""
     recipe, firsts = trainer.recipe, list[Attempt]()
     for nu in grid.nu:
-        starts = [attempt.solution for attempt in firsts[-len(labels) :]] or [None] * len(labels)
+        starts = [firsts[i].solution if firsts else None for i in range(-len(labels), 0)]
         at_nu = replace(recipe, form=replace(recipe.form, nu=nu))
         firsts += replace(trainer, recipe=at_nu).solve(labels, starts)
     margins = trainer.margins(firsts) if any(grid.hard_negatives) else []
