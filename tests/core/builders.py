@@ -116,8 +116,10 @@ class Problem:
         import cvxpy as cp
 
         scaled, rho = cp.Variable(len(self.E)), cp.Variable()
-        w = cp.multiply(self.E**-0.5, scaled)
-        variance = cp.sum_squares(scaled) + (cp.sum_squares(self.F.T @ w) if self.F.size else 0)
+        scale = (self.E + (self.F**2).sum(axis=1)) ** -0.5
+        w = cp.multiply(scale, scaled)
+        variance = cp.sum_squares(cp.multiply(self.E**0.5, w))
+        variance += cp.sum_squares(self.F.T @ w) if self.F.size else 0
         extra, constraints = l1 * cp.norm1(w) if l1 else 0, []
         for Z, costs, level in negatives:
             extra += costs @ cp.square(cp.pos(Z @ w - level)) / 2
