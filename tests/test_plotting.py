@@ -72,11 +72,12 @@ def test_evidence_has_a_line_for_each_cost_and_marks_the_choice():
     svc = EvidenceSVC(gamma=[4.0, 0.25, 1.0], C=[1.0, 8.0])
     display = EvidenceDisplay.from_estimator(make_pipeline(StandardScaler(), svc).fit(*MOONS))
     grid = svc.evidence_grid_
+    relative = grid["log_evidence"] - grid["log_evidence"].max()
     assert legend(display)[:2] == ["C = 1", "C = 8"]
     for line, C in zip(display.lines_, [1, 8], strict=True):
-        expected = np.column_stack([grid["gamma"], grid["log_evidence"]])[grid["C"] == C]
+        expected = np.column_stack([grid["gamma"], relative])[grid["C"] == C]
         assert line.get_xydata().tolist() == sorted(expected.tolist())
-    assert display.best_marker_.get_xydata().tolist() == [[svc.gamma_, grid["log_evidence"].max()]]
+    assert display.best_marker_.get_xydata().tolist() == [[svc.gamma_, 0]]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from fastmoc.plotting.axes import axes_or_new
 
 
 class EvidenceDisplay:
-    """The log evidence of every candidate, with the best one marked.
+    """The log evidence of every candidate, less that of the best one, which is marked.
 
     The kernel's gamma runs along the horizontal axis, with a line for each C or nu. Where gamma
     was fixed, the other parameter takes its place.
@@ -52,6 +52,8 @@ class EvidenceDisplay:
         if np.ptp(self.grid[along]) == 0 < np.ptp(self.grid[across]):
             along, across = across, along
         x, groups, evidence = (np.asarray(self.grid[k]) for k in (along, across, "log_evidence"))
+        best = np.nanargmax(evidence)
+        evidence = evidence - evidence[best]
 
         ax = axes_or_new(ax)
         from matplotlib import colormaps
@@ -61,10 +63,12 @@ class EvidenceDisplay:
         for value, colour in zip(values, colours, strict=True):
             rows, label = order[groups[order] == value], f"{across} = {value:.3g}"
             self.lines_ += ax.plot(x[rows], evidence[rows], ".-", color=colour, label=label)
-        best = np.nanargmax(evidence)
         label = f"Best: {along} = {x[best]:.3g},\n{across} = {groups[best]:.3g}"
         (self.best_marker_,) = ax.plot(x[best], evidence[best], "C3*", markersize=13, label=label)
-        ax.set(xscale="log", xlabel=along, ylabel="Log evidence")
+        # Poor candidates lie thousands of nats down, and would flatten the peak on a linear axis.
+        ax.set_yscale("symlog", linthresh=10)
+        ax.set(xscale="log", xlabel=along, ylabel="Log evidence, relative to the best")
+        ax.set_ylim(1.3 * evidence.min(where=np.isfinite(evidence), initial=-10), 1)
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
         self.ax_, self.figure_ = ax, ax.figure
         return self

@@ -147,6 +147,6 @@ class ScoreDisplay:
         # The lower limit shows a single row.
         lowest = 0.5 / max(len(negatives), len(positives))
         ax.set(yscale="log", ylim=(lowest, 1.5), xlabel="Score", ylabel="Share of the class")
-        ax.legend(loc="upper right", fontsize="small")
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
         self.ax_, self.figure_ = ax, ax.figure
         return self
