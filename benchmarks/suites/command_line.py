@@ -1,5 +1,6 @@
 """`fastmoc train` as a whole process, against LIBLINEAR's `train` run once a label."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -32,8 +33,9 @@ def _write(path: Path, labels: Any, features: list[str]) -> None:
     path.write_text("".join(map("{} {}\n".format, labels, features)))
 
 
-def _seconds(*command: Any, repeats: int = 1) -> float:
-    call = partial(subprocess.run, list(map(str, command)), check=True, capture_output=True)
+def _seconds(*command: Any, repeats: int = 1, env: dict[str, str] | None = None) -> float:
+    words = list(map(str, command))
+    call = partial(subprocess.run, words, check=True, capture_output=True, env=env)
     return timed(call, repeats)[0]
 
 
@@ -41,7 +43,10 @@ def _fastmoc(data: Path, corpus: Corpus, repeats: int) -> tuple[float, np.ndarra
     """The seconds that training takes, and the model's scores on the test rows."""
     model = data.with_suffix(".fastmoc")
     command = sys.executable, "-m", "fastmoc", "train", data, model
-    seconds = _seconds(*command, "--one-based", "--n-features", corpus.X.shape[1], repeats=repeats)
+    # pip compiles Python's bytecode as it installs, but not every installer does.
+    cache = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(data.parent / "bytecode")}
+    flags = "--one-based", "--n-features", corpus.X.shape[1]
+    seconds = _seconds(*command, *flags, repeats=repeats, env=os.environ | cache)
     return seconds, load(model).decision_function(corpus.X_test)
 
 
@@ -87,7 +92,8 @@ def run(options: Options) -> list[Table]:
     method = (
         f"{corpus.name}'s {corpus.X.shape[0]:,} training rows as a file of {megabytes:.0f} MB in "
         "the page cache, with values to 6 digits. A time is a whole process on one thread: "
-        "start-up, reading, fitting and writing the model, with Numba's cache warm. fastmoc has "
+        "start-up, reading, fitting and writing the model, with Python's and Numba's caches warm. "
+        "fastmoc has "
         f"its defaults, and for all labels reads one multi-label file (median of {repeats} runs). "
         f"For one label, both are the median over {len(labels)} labels spread from rare to common, "
         f"and LIBLINEAR's time for all is its mean over those, times {n_labels}; writing its file "

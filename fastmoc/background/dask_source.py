@@ -5,6 +5,7 @@ Dask's own arithmetic fails on SciPy blocks, or is silently wrong, so none of it
 
 import copy
 import pickle
+import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from itertools import accumulate, pairwise
@@ -23,6 +24,8 @@ from fastmoc.checks import as_rows, as_weights
 from fastmoc.compiled.lanes import LANES, new_panel
 
 _PARTS_PER_MERGE = 4
+# The warning would advise scattering the parcel.
+_NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
 
 
 class _Parcel:
@@ -83,8 +86,8 @@ class DaskSource:
                 delayed(_merge)(merge, *parts[first : first + _PARTS_PER_MERGE])
                 for first in range(0, len(parts), _PARTS_PER_MERGE)
             ]
-        # The warning would advise scattering the parcel.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+        # Undoing a setting made before `distributed` is imported would erase all its defaults.
+        with dask.config.set(_NO_SIZE_WARNING if "distributed" in sys.modules else {}):
             return parts[0].compute()
 
 

@@ -3,6 +3,8 @@
 import gzip
 import os
 import pickle
+import subprocess
+import sys
 from itertools import pairwise
 from operator import iadd
 
@@ -123,6 +125,16 @@ def test_a_worker_killed_in_mid_pass(client, corpus, tmp_path):
     readers = (tmp_path / "readers").read_text().split()
     assert readers[2] != readers[1]
     assert_same_model(model, MomentClassifier().fit(X, y), X)
+
+
+def test_a_new_process_without_a_client():
+    script = """
+import dask.array as da, fastmoc, scipy.sparse
+X = da.from_array(scipy.sparse.eye_array(4, format="csr"), (3, 4), asarray=False)
+print(fastmoc.Background.from_data(X, 0).mean.tolist())
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.strip() == "[0.25, 0.25, 0.25, 0.25]", done.stderr
 
 
 def test_merges_leave_their_inputs_for_a_second_run():
