@@ -83,7 +83,7 @@ def on_tables(quick: bool) -> list[Table]:
 
 def on_phosphorylation(quick: bool) -> Table:
     table = load_table("phospho_t")
-    splitter = GroupShuffleSplit(1, train_size=0.04 if quick else 0.5, random_state=0)
+    splitter = GroupShuffleSplit(1, train_size=0.04 if quick else 0.3, random_state=0)
     train, test = next(splitter.split(table["y"], groups=table["group"]))
     test = np.random.default_rng(0).choice(test, 500 if quick else 4000, replace=False)
     X, y, X_test, y_test = standardised(table, train, test)
@@ -96,7 +96,8 @@ def on_phosphorylation(quick: bool) -> Table:
         "Kernels on phospho_t",
         f"{len(y):,} training rows and {len(y_test):,} test rows of other proteins, dense and "
         "standardised, on one thread. Our fit includes the background, thresholds and "
-        "probabilities, and no compilation. SVC has balanced class weights and no probabilities.",
+        "probabilities, and no compilation. SVC has balanced class weights and no probabilities. "
+        "Its time is quadratic in the rows, so only 30% of the proteins are trained on.",
         [
             {
                 "Model": name,

@@ -28,6 +28,7 @@ from fastmoc.training.targets import Scheme, read_targets
 from fastmoc.training.trainer import Recipe
 
 _EXACT_FORM_RANK = 16
+_NO_NEGATIVES = "Label {} has no negatives in training, and will always be predicted."
 _WARNINGS = {
     Outcome.NO_POSITIVES: "Label {} has no positives in training, and will never be predicted.",
     Outcome.MEAN_DIRECTION: (
@@ -222,9 +223,13 @@ class KernelMomentClassifier(RareClassifier):
         return self
 
     def _warn(self, fitted: KernelFit, scheme: Scheme) -> None:
-        for outcome, message in _WARNINGS.items():
-            if len(labels := scheme.labels[[each is outcome for each in fitted.outcomes]]):
-                warnings.warn(message.format(name_some(labels)), stacklevel=3)
+        messages = [
+            _NO_NEGATIVES if profile.prior == 1 else _WARNINGS.get(outcome)
+            for profile, outcome in zip(fitted.profiles, fitted.outcomes, strict=True)
+        ]
+        for message in dict.fromkeys(filter(None, messages)):
+            labels = scheme.labels[[each == message for each in messages]]
+            warnings.warn(message.format(name_some(labels)), stacklevel=3)
         if len(labels := scheme.labels[fitted.gaps > self.tol]):
             warnings.warn(
                 f"Label {name_some(labels)} did not converge in max_iter={self.max_iter} passes: "

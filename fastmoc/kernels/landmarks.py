@@ -137,13 +137,14 @@ def _spaces(
     parts = list(map_in_order(sum_fold, [*range(N_FOLDS), NEVER_HELD_OUT], n_threads))
     whole = reduce(add, parts)
     trace = max(float(np.vdot(vectors / sizes, whole.covariance() @ vectors)), 0.0)
+    n_observed = pool.n_observed * len(group) / len(pool.background)
+    shrinkage = max(ridge * trace / n_observed, _JITTER * sizes.mean())
 
     def without(fold: int) -> _Space:
         sums = reduce(add, (part for i, part in enumerate(parts[:-1]) if i != fold), parts[-1])
         sums = sums if sums.total else whole
         kept = np.flatnonzero(pool.folds[landmarks] != fold)
         kept = kept if len(kept) else np.arange(len(landmarks))
-        shrinkage = max(ridge * trace / whole.total, _JITTER * sizes.mean())
         S = (sums.covariance() + shrinkage * metric)[np.ix_(kept, kept)]
         S[np.diag_indices_from(S)] += _JITTER * S.diagonal()
         root = linalg.cholesky(S, lower=True, check_finite=False)
@@ -176,7 +177,9 @@ def _fit_label(
     lines = np.tile(final, (len(spaces), 1))
     for fold, space in enumerate(spaces[:-1]):
         if (seen := folds != fold).any():
-            lines[fold] = space.solve(values[seen], label.weights[seen], form)[0]
+            line, part = space.solve(values[seen], label.weights[seen], form)
+            # The margin is a noisy unit. Thresholds carry over better at an equal w'Sw.
+            lines[fold] = line * np.sqrt(solution.variance / (part.variance or np.inf))
     held_out = (values @ lines[:, :-1].T - lines[:, -1])[np.arange(len(label)), folds]
     return _LabelFit(
         lines, label, held_out, solution.outcome, solution.gap, max(solution.n_iter, 1)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmoc.background.sample import Sample
+from fastmoc.background.summary import DEFAULT_SAMPLE_SIZE
 from fastmoc.decision.profile import Profile, Scored, make_profile
 from fastmoc.rows import Rows
 from fastmoc.training.targets import Targets
@@ -78,9 +79,9 @@ def _deal_folds(labels: list[Group], background: Group, luck: np.ndarray) -> np.
 class Pool:
     """Row number i is row `firsts[i]` of `source`, with a fold and a uniform draw of `luck`.
 
-    `background` gives the moments in feature space. `reference` stands for the negatives in
-    thresholds, once a label's own weight is taken off; if `is_sample`, it is a background's
-    sample, which may hide positives.
+    `background` gives the moments in feature space, and rests on `n_observed` rows. `reference`
+    stands for the negatives in thresholds, once a label's own weight is taken off; if
+    `is_sample`, it is a background's sample, which may hide positives.
     """
 
     source: Rows
@@ -89,6 +90,7 @@ class Pool:
     folds: np.ndarray
     labels: list[Group]
     background: Group
+    n_observed: float
     reference: Group
     is_sample: bool
 
@@ -106,8 +108,11 @@ class Pool:
         labels = [Group.of(numbers[members], weights[members]) for members in targets.members]
         if sample is None:
             background = Group.of(numbers, targets.background_weights(weights))
+            n_observed = background.weights.sum()
         else:
             background = Group.of(all_numbers[n_counted:], sample.weights)
+            # A sample's weights count the rows that it stands for, which steady no covariance.
+            n_observed = min(sample.weights.sum(), max(len(sample.rows), DEFAULT_SAMPLE_SIZE))
         reference = Group.of(numbers, weights)
         if not targets.has_negatives:
             is_unlabelled = labels[0].weights_of(background.members) == 0
@@ -115,7 +120,9 @@ class Pool:
         luck = 1 - np.random.default_rng(seed).random(len(firsts))
         folds = _deal_folds(labels, background, luck)
         is_sample = not targets.has_negatives
-        return cls(source, firsts, luck, folds, labels, background, reference, is_sample)
+        return cls(
+            source, firsts, luck, folds, labels, background, n_observed, reference, is_sample
+        )
 
     def rows(self, numbers: np.ndarray) -> Rows:
         return self.source.take(self.firsts[numbers])

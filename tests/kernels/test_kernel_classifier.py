@@ -120,11 +120,14 @@ def test_many_classes_and_many_labels(n_landmarks):
     X = rng.normal(size=(300, 3)) + 6 * np.eye(3)[y]
     model = KernelMomentClassifier(n_landmarks=n_landmarks)
     assert model.fit(X, np.array(list("abc"))[y]).score(X, np.array(list("abc"))[y]) > 0.98
-    Y = np.column_stack([y == 0, y != 1, np.zeros(300, bool)])
-    with pytest.warns(UserWarning, match="Label 2 has no positives"):
+    Y = np.column_stack([y == 0, y != 1, y < 0, y >= 0])
+    with pytest.warns(
+        UserWarning, match="Label 2 has no positives|Label 3 has no negatives"
+    ) as caught:
         predicted = model.fit(X, sparse.csr_array(Y)).predict(X).toarray()
     assert (predicted == Y).mean() > 0.95
-    assert not predicted[:, 2].any()
+    assert len(caught) == 2
+    assert_array_equal(predicted[:, 2:], Y[:, 2:])
 
 
 @both_forms
