@@ -87,10 +87,14 @@ def on_phosphorylation(quick: bool) -> Table:
     train, test = next(splitter.split(table["y"], groups=table["group"]))
     test = np.random.default_rng(0).choice(test, 500 if quick else 4000, replace=False)
     X, y, X_test, y_test = standardised(table, train, test)
-    KernelMomentClassifier().fit(X[:1000], y[:1000]).predict(X[:10])
+    for make in (KernelMomentClassifier, MomentClassifier):
+        make().fit(X[:1000], y[:1000]).predict(X[:10])
     measured = {}
-    for name in (PEER, OURS):
-        fit_seconds, model = timed(partial(MODELS[name]().fit, X, y))
+    models = {name: MODELS[name]() for name in (PEER, OURS, "MomentClassifier")}
+    if not quick:
+        models["n_landmarks=1500"] = KernelMomentClassifier(n_landmarks=1500)
+    for name, model in models.items():
+        fit_seconds, _ = timed(partial(model.fit, X, y))
         measured[name] = fit_seconds, *timed(partial(model.decision_function, X_test))
     return Table(
         "Kernels on phospho_t",
