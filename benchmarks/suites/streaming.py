@@ -4,7 +4,9 @@ import pickle
 import re
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from functools import partial, reduce
+from io import StringIO
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -41,7 +43,8 @@ def _time_blocks(path: Path, n_copies: int) -> tuple[float, float]:
 
 def _time_command(small: Path, path: Path) -> tuple[float, float]:
     def train(data: Path) -> None:
-        command(["train", str(data), f"{data}.model", "--stream"], standalone_mode=False)
+        with redirect_stdout(StringIO()):
+            command(["train", str(data), f"{data}.model", "--stream"], standalone_mode=False)
 
     train(small)
     return timed(partial(train, path))[0], _peak_megabytes()

@@ -1,5 +1,7 @@
 """The `fastmoc` command. Only the command that runs imports NumPy, Numba or scikit-learn."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import NoReturn
@@ -10,6 +12,9 @@ from fastmoc.cli.console import run
 
 def main() -> NoReturn:
     """Run the command line, and exit with its status."""
+    # Collecting garbage during imports, and again at exit, takes a fifth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # Unwinding removes a half-written file.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.exit(run(fastmoc, sys.argv[1:]))
