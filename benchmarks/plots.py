@@ -4,8 +4,9 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from benchmarks.measure import Plot
 
@@ -22,6 +23,13 @@ def _distinct(rows: list[dict[str, Any]], column: str | None) -> list[Any]:
 def _short(value: float, _position: int) -> str:
     size, suffix = (1e6, "M") if value >= 1e6 else (1e3, "k") if value >= 1e3 else (1, "")
     return f"{value / size:g}{suffix}"
+
+
+def _label_decades(axis: Axis) -> None:
+    """Label the powers of ten, and on a short axis their doubles and halves too."""
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,), numticks=12))
+    axis.set(major_formatter=FuncFormatter(_short), minor_formatter=NullFormatter())
 
 
 def draw(plot: Plot, rows: list[dict[str, Any]], path: Path) -> None:
@@ -41,14 +49,14 @@ def draw(plot: Plot, rows: list[dict[str, Any]], path: Path) -> None:
         axes.set(xscale="log" if plot.log_x else "linear", yscale="log" if plot.log_y else "linear")
         axes.set(xlabel=plot.x, ylabel=y)
         if plot.panel:
-            axes.set_title(panel)
+            axes.set_title(panel if y == plot.y[0] else "")
             axes.label_outer()
             axes.tick_params(labelbottom=True)
-        for axis in (axes.xaxis, axes.yaxis):
-            if axis.get_scale() == "log":
-                axis.set(major_formatter=FuncFormatter(_short), minor_formatter=NullFormatter())
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
+    for axis in (axis for axes in grid.flat for axis in (axes.xaxis, axes.yaxis)):
+        if axis.get_scale() == "log":
+            _label_decades(axis)
     if plot.series:
         handles = grid[0, 0].get_legend_handles_labels()
         figure.legend(*handles, loc="outside lower center", ncols=3, frameon=False)
