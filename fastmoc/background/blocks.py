@@ -51,7 +51,7 @@ class MemorySource:
 
     @property
     def size(self) -> tuple[int, int]:
-        return np.count_nonzero(self.weights > 0), self.rows.nnz
+        return int(np.count_nonzero(self.weights > 0)), self.rows.nnz
 
     def fold(self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]) -> Part:
         def visit(span: tuple[int, int]) -> Part:
