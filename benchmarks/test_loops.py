@@ -92,7 +92,7 @@ def test_sweep(benchmark, X, rows, panel):
 
 def test_multiply_panel(benchmark, X, rows, panel):
     start, out = lanes.new_panel(1, np.float32), np.empty((X.shape[0], panel.shape[1]))
-    scratch = np.empty(lanes.LANES)
+    scratch = np.empty(lanes.LANES, panel.dtype)
     measure(benchmark, "panel", X, lanes.multiply_panel, *rows.arrays, panel, start, scratch, out)
     np.testing.assert_allclose(out, X @ panel, atol=1e-4)
 
