@@ -1,7 +1,22 @@
 """Find rare classes in large sparse data, from the moments of the negatives."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastmoc.background.background import Background as Background
+    from fastmoc.background.svd import centered_svd as centered_svd
+    from fastmoc.estimators.evidence_one_class import EvidenceOneClassSVM as EvidenceOneClassSVM
+    from fastmoc.estimators.evidence_svc import EvidenceSVC as EvidenceSVC
+    from fastmoc.estimators.kernel import KernelMomentClassifier as KernelMomentClassifier
+    from fastmoc.estimators.moment import MomentClassifier as MomentClassifier
+    from fastmoc.estimators.moment_cv import MomentClassifierCV as MomentClassifierCV
+    from fastmoc.estimators.path import moment_path as moment_path
+    from fastmoc.io.liblinear import export_liblinear as export_liblinear
+    from fastmoc.io.model_file import load as load
+    from fastmoc.io.model_file import save as save
+    from fastmoc.io.svmlight import read_svmlight as read_svmlight
+    from fastmoc.io.svmlight import read_svmlight_blocks as read_svmlight_blocks
 
 # Names are imported on first use, so that `fastmoc --help` loads neither Numba nor scikit-learn.
 _HOMES = {
@@ -19,14 +34,19 @@ _HOMES = {
     "read_svmlight_blocks": "io.svmlight",
     "save": "io.model_file",
 }
+_PUBLIC_MODULES = ("datasets", "evidence", "plotting")
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("fastmoc")
+    if name in _PUBLIC_MODULES:
+        return import_module(f"fastmoc.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'fastmoc' has no attribute {name!r}")
     return getattr(import_module(f"fastmoc.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, *_PUBLIC_MODULES]

@@ -154,7 +154,7 @@ def check_number(
     if not (
         isinstance(value, kind)
         and not isinstance(value, bool)
-        and (low <= value if ends[0] == "[" else low < value)
+        and (low <= float(value) if ends[0] == "[" else low < float(value))
         and (value <= high if ends[1] == "]" else value < high)
     ):
         noun = "an integer" if whole else "a number"

@@ -7,6 +7,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
@@ -104,7 +105,9 @@ def run_demo(
     echo(f"Generating synthetic text: {n_rows:,} training rows x {n_features:,} features.")
     X, labels = make_corpus(n_rows + n_rows // 4, n_features, n_labels=2, prior=prior)
     X, X_test = X[:n_rows], X[n_rows:]
-    (y, y_new), (y_test, y_new_test) = np.split(labels.toarray().T, [n_rows], axis=1)
+    (y, y_new), (y_test, y_new_test) = np.split(
+        sparse.csr_array(labels).toarray().T, [n_rows], axis=1
+    )
     X_new = X[y_new == 1]
     echo(f"{X.nnz / n_rows:.0f} words a row, {y.sum():,} positives, {len(y_test):,} test rows.")
 

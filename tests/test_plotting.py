@@ -166,4 +166,4 @@ def test_without_matplotlib_importing_works_and_drawing_names_the_extra():
         "ScoreDisplay([0], [1]).plot()"
     )
     stderr = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    assert stderr.strip().endswith("pip install 'fastmoc[plot]'.")
+    assert stderr.strip().endswith("fastmoc with its plot extra.")

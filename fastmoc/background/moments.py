@@ -76,7 +76,8 @@ def explicit_shift(mean: np.ndarray, variance: np.ndarray, limit: float) -> np.n
 def _raw_moments(rows: Rows, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, float]:
     sums, mean, variance = np.zeros(2 * rows.width), np.empty(rows.width), np.empty(rows.width)
     add_powers(*rows.arrays, read_only(shares), sums)
-    return mean, variance, *split_powers(sums, mean, variance)
+    largest_square, largest_mean_share = split_powers(sums, mean, variance)
+    return mean, variance, largest_square, largest_mean_share
 
 
 def block_moments(rows: Rows, weights: np.ndarray) -> Moments:

@@ -45,27 +45,28 @@ class Summary:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_cache": {}}
 
-    def _cached(self, key: tuple[str, float], build: Any) -> Any:
-        value = self._cache.get(key)
-        if value is None:
-            if len(self._cache) >= 2 * _CACHED_RIDGES:
-                self._cache.clear()
-            value = self._cache[key] = build()
+    def _remember(self, key: tuple[str, float], value: Any) -> Any:
+        if len(self._cache) >= 2 * _CACHED_RIDGES:
+            self._cache.clear()
+        self._cache[key] = value
         return value
 
     def precision(self, ridge: float) -> Precision:
-        return self._cached(
-            ("precision", ridge), lambda: Precision.of(self.moments, self.diag, self.factors, ridge)
+        key = ("precision", ridge)
+        return self._cache.get(key) or self._remember(
+            key, Precision.of(self.moments, self.diag, self.factors, ridge)
         )
 
-    def projected_sample(self, sample: Sample, ridge: float) -> tuple[Rows, np.ndarray]:
+    def projected_sample(self, sample: Sample, precision: Precision) -> tuple[Rows, np.ndarray]:
         """The sample over slots and its projection: the part of its scores that labels share."""
-
-        def build() -> tuple[Rows, np.ndarray]:
+        key = ("sample", precision.ridge)
+        factors, rows, projection = self._cache.get(key, (None, None, None))
+        # A loaded model brings a precision of its own, which need not be the one built here.
+        if factors is not precision.factors:
             rows = self.moments.columns.select(sample.rows)
-            return rows, np.asfortranarray(self.precision(ridge).project(rows)[1])
-
-        return self._cached(("sample", ridge), build)
+            projection = np.asfortranarray(precision.project(rows)[1])
+            self._remember(key, (precision.factors, rows, projection))
+        return rows, projection
 
     def merge(self, other: "Summary") -> "Summary":
         """Truncate [√p F₁, √q F₂, √(pq) (m₁ - m₂)], for weight shares p and q."""

@@ -23,7 +23,7 @@ try:
 
     from fastmoc.background.dask_source import DaskSource
 except ImportError as error:
-    raise ValueError("--scheduler needs Dask: pip install 'fastmoc[dask]'") from error
+    raise ValueError("--scheduler needs Dask. Install fastmoc with its dask extra.") from error
 
 _SECONDS_TO_CONNECT = 10
 

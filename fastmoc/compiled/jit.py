@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numba.extending
 
 # These let sums vectorise. Full fastmath would also assume that there is no NaN.
 _REORDER_SUMS = {"reassoc", "contract"}
@@ -30,3 +31,8 @@ def jit_strict(function: Callable[..., Any]) -> Any:
 def jit_inline(function: Callable[..., Any]) -> Any:
     """For a step of a strict loop. It holds no references, so that calling it counts none."""
     return _compile(function, forceinline=True, _nrt=False)
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """Numba's `intrinsic`, whose own annotation counts the typing context as an argument."""
+    return numba.extending.intrinsic(function)

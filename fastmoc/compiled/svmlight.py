@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from fastmoc.compiled.jit import jit_strict
+from fastmoc.compiled.jit import intrinsic, jit_strict
 
 MAX_INDEX = 2**31 - 1
 
@@ -135,7 +134,7 @@ def parse_lines(
     label_indptr: np.ndarray,
     labels: np.ndarray,
     label_starts: np.ndarray,
-) -> tuple[int, int]:
+) -> tuple[np.int64, np.int64 | int]:
     """Fill the arrays from `text`. Return the row count, and where a bad word starts or -1.
 
     The arrays need room for a row per newline, a value per colon and a label per newline or

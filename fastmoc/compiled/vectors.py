@@ -10,7 +10,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
+
+from fastmoc.compiled.jit import intrinsic
 
 _INT32 = ir.IntType(32)
 

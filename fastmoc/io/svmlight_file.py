@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,7 +21,7 @@ _CHUNK_SIZE = 2**19  # Small enough for a chunk and its arrays to stay in the pr
 
 FilePath = str | os.PathLike[str]
 Switch = bool | Literal["auto"]
-Labels = np.ndarray | sparse.csr_matrix
+Labels: TypeAlias = np.ndarray | sparse.csr_matrix
 
 
 class SvmlightFile:

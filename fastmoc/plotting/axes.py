@@ -10,6 +10,6 @@ def axes_or_new(ax: Any) -> Any:
         import matplotlib.pyplot as plt
     except ImportError as error:
         raise ImportError(
-            "Plotting needs Matplotlib. Install the plot extra: pip install 'fastmoc[plot]'."
+            "Plotting needs Matplotlib. Install it, or fastmoc with its plot extra."
         ) from error
     return plt.subplots(layout="constrained")[1]

@@ -86,7 +86,7 @@ class ScoreDisplay:
                 f"The estimator scores {scores.shape[1]} labels. Pass one column of its "
                 "decision_function to ScoreDisplay.from_predictions."
             )
-        y = column_or_1d(y)
+        y = np.asarray(column_or_1d(y))
         classes = [-1, 1] if is_outlier_detector(estimator) else estimator.classes_.tolist()
         if not set(y.tolist()) <= set(classes):
             raise ValueError(f"y must hold the classes that the estimator predicts, {classes}.")

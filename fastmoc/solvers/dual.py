@@ -46,9 +46,9 @@ class Stopping:
 class Optimum:
     """A dual point, and the primal point that certifies it.
 
-    `weights` is w, scaled, if the problem has L1 terms; otherwise it is empty, and w follows from `sparse_part`
-    and `dense_part`. `size` is the objective's magnitude, against which `gap` is judged.
-    `vanished` says that the ν form's optimum is w = ρ = 0.
+    `weights` is w, scaled, if the problem has L1 terms; otherwise it is empty, and w follows from
+    `sparse_part` and `dense_part`. `size` is the objective's magnitude, against which `gap` is
+    judged. `vanished` says that the ν form's optimum is w = ρ = 0.
     """
 
     dual: np.ndarray

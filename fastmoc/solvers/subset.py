@@ -73,8 +73,8 @@ def with_selection_counted(precision: Precision, rows: Rows, solution: Solution)
     j, i = rows.indices, np.arange(len(rows)).repeat(np.diff(rows.indptr))
     entries = rows.data * inner.scale[j] - inner.mean[j]
     without = scaled[j] - solution.dual[i] * entries * _inverse_diagonal(inner)[j]
-    # The bar is about the worth of the last features kept; a row that barely matters loses none.
-    bar = np.minimum(np.quantile(worth, 0.2), 0.9 * worth)
+    # Worth shifts as features go, so the bar is above the least kept. A minor row loses nothing.
+    bar = np.minimum(np.quantile(worth, 0.4), 0.9 * worth)
     is_lost = (worth[j] * (without / scaled[j]) ** 2 < bar[j]) & (rows.data != 0)
     lost = np.bincount(i, is_lost * np.maximum(entries * without, 0.0), len(rows))
     return replace(solution, own=solution.own + lost * (solution.dual > 0))

@@ -137,7 +137,7 @@ def fit_labels(
     if targets.has_negatives:
         reference = Reference.of_rows(precision, rows, weights, n_labels, recipe.form.stopping.seed)
     else:
-        reference = Reference.of_sample(summary, recipe.ridge)
+        reference = Reference.of_sample(summary, precision)
     if reference is None and recipe.hard_negatives:
         raise ValueError(
             "hard_negatives needs rows to search, and this background kept none. Pass negatives "

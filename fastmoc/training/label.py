@@ -72,10 +72,10 @@ class Reference:
         return cls(precision.columns.select(rows), weights, grain, chosen=chosen)
 
     @classmethod
-    def of_sample(cls, summary: Summary, ridge: float) -> "Reference | None":
+    def of_sample(cls, summary: Summary, precision: Precision) -> "Reference | None":
         if summary.sample is None:
             return None
-        rows, projection = summary.projected_sample(summary.sample, ridge)
+        rows, projection = summary.projected_sample(summary.sample, precision)
         return cls(rows, summary.sample.weights, float(summary.sample.weights.min()), projection)
 
     def positions(self, row_numbers: np.ndarray) -> np.ndarray:
