@@ -148,8 +148,12 @@ def log_loss_labels(corpus: Corpus) -> np.ndarray:
 
 def macro_f1(corpus: Corpus, targets: Rows) -> dict[str, Any]:
     labels = f1_labels(corpus).tolist()
-    predicted = predictions(corpus, threshold="f1")[:, corpus.labels().searchsorted(labels)]
-    ours = np.mean(list(map(f1_score, map(corpus.y_test, labels), predicted.T)))
+    sharper = fit_all(corpus, fastmoc.MomentClassifier(threshold="f1", hard_negatives=3))
+    columns = corpus.labels().searchsorted(labels)
+    ours, with_hard = (
+        np.mean(list(map(f1_score, map(corpus.y_test, labels), predicted.T[columns])))
+        for predicted in (predictions(corpus, threshold="f1"), decisions(corpus, sharper) > 0)
+    )
     plain, balanced = (
         np.mean([svc_f1(corpus, label, weight) for label in labels])
         for weight in (None, "balanced")
@@ -160,6 +164,7 @@ def macro_f1(corpus: Corpus, targets: Rows) -> dict[str, Any]:
         "Corpus": corpus.name,
         "Labels": len(labels),
         '`threshold="f1"`': round(ours, 4),
+        "With `hard_negatives=3`": round(with_hard, 4),
         "`LinearSVC()`": round(plain, 4),
         '`LinearSVC(class_weight="balanced")`': round(balanced, 4),
     }

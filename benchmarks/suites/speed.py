@@ -169,7 +169,7 @@ def sparse_models(corpus: Corpus, targets: Rows) -> Table:
     targets.append(target(f"{what}, times faster than `-s 5`", speed_up(theirs, ours), at_least=10))
     targets.append(target(f"{what}, AUC less `-s 5`'s", rows[0][AUC] - rows[1][AUC], at_least=0))
     method = (
-        f"A new label on {corpus.name}, with our search for the penalty included, against one "
+        f"A new label on {corpus.name}, with the dense solve and the pruning included, against one "
         "cost-sensitive fit at a C found beforehand, for each label, to keep as many features."
     )
     return Table("Sparse models", method, rows)

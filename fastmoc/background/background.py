@@ -129,6 +129,7 @@ class Background:
         blocks: Iterable[Any] | Callable[[], Iterable[Any]],
         rank: int = 16,
         *,
+        sample_weight: ArrayLike | None = None,
         sample_size: int = DEFAULT_SAMPLE_SIZE,
         feature_names: Sequence[str] | None = None,
         index_base: int | None = None,
@@ -138,16 +139,18 @@ class Background:
         """Summarise rows that need never be in memory together.
 
         `blocks` is a sequence of matrices, or a function that returns them afresh for each of
-        the two to five passes. A block may be a tuple ``(X, sample_weight)``. The other
-        parameters, and the result, are those of `from_data` on the stacked blocks.
+        the two to five passes. The other parameters, and the result, are those of `from_data` on
+        the stacked blocks.
         """
         if isinstance(blocks, Iterator) or hasattr(blocks, "shape"):
             raise ValueError(
                 "blocks are read several times: pass a list of matrices, or a function that "
                 "returns a new iterator of them. For one matrix, use Background.from_data."
             )
+        weights = None if sample_weight is None else np.atleast_1d(sample_weight)
         source = StreamSource(
-            lambda: checked_blocks(blocks() if callable(blocks) else blocks), count_threads(n_jobs)
+            lambda: checked_blocks(blocks() if callable(blocks) else blocks, weights),
+            count_threads(n_jobs),
         )
         summary = cls._summarise(source, rank, sample_size, random_state)
         return cls._of(summary, feature_names, index_base)

@@ -88,19 +88,25 @@ class StreamSource:
         return reduce(merge, map_in_order(function, self._counted(), self.n_threads))
 
 
-def checked_blocks(matrices: Iterable[Any]) -> Iterator[Block]:
-    """Blocks from a caller's matrices, or from (matrix, sample_weight) pairs."""
+def checked_blocks(matrices: Iterable[Any], sample_weight: Any = None) -> Iterator[Block]:
+    """Blocks from a caller's matrices. `sample_weight` runs over the rows of them all."""
     start, width = 0, None
-    for number, item in enumerate(matrices):
-        X, sample_weight = item if isinstance(item, tuple) else (item, None)
+    for number, X in enumerate(matrices):
+        if isinstance(X, tuple):
+            raise ValueError(f"Block {number} is a tuple. Yield X alone, without its labels.")
         rows = as_rows(X, f"Block {number}", allow_empty=True)
         if width not in (None, rows.width):
             raise ValueError(
                 f"Block {number} has {rows.width} columns and the earlier ones {width}. "
                 "Make every block with the same vectoriser or n_features."
             )
-        yield Block(rows, as_weights(sample_weight, len(rows), allow_zero=True), start)
+        weights = None if sample_weight is None else sample_weight[start : start + len(rows)]
+        if weights is not None and len(weights) < len(rows):
+            raise ValueError("sample_weight is shorter than the blocks. Give one weight a row.")
+        yield Block(rows, as_weights(weights, len(rows), allow_zero=True), start)
         start, width = start + len(rows), rows.width
+    if sample_weight is not None and len(sample_weight) > start:
+        raise ValueError("sample_weight is longer than the blocks. Give one weight a row.")
 
 
 def stack_rows(parts: list[Any]) -> Any:

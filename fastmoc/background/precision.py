@@ -11,7 +11,7 @@ import numpy as np
 
 from fastmoc.background.factors import Factors
 from fastmoc.background.moments import Moments, explicit_shift
-from fastmoc.columns import Columns
+from fastmoc.columns import Columns, compact
 from fastmoc.compiled.descent import whiten
 from fastmoc.rows import Rows, read_only
 
@@ -86,6 +86,11 @@ class Precision:
         """(F'm, 0, m'm), what centring takes from a row's projection."""
         return np.r_[self.mean[self.loaded] @ self.factors, 0.0, self.mean @ self.mean]
 
+    @cached_property
+    def centring_root(self) -> np.ndarray:
+        """The matrix that takes (F'x, c) to G'(x - c m)."""
+        return np.vstack([self.inverse_root, -self.mean_projection[:-2] @ self.inverse_root])
+
     def project(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the scaled entries, each row's (F'x, 1, m'x), and its x'x."""
         values, squares = np.empty(rows.nnz), np.empty(len(rows))
@@ -133,3 +138,32 @@ class Precision:
             np.where(is_loaded, is_loaded.cumsum() - 1, -1).astype(np.int32),
             self.factors[rows[is_loaded]],
         )
+
+
+@dataclass(frozen=True)
+class ProjectedSample:
+    """Rows with the part of their scores that all labels share, so that none needs a dense w.
+
+    `local` is the rows over their own few columns, whose weights stay in cache. `place` gives each
+    slot's column there; its last entry, and any slot that the rows lack, names a spare one.
+    """
+
+    rows: Rows
+    local: Rows
+    place: np.ndarray
+    projection: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows, precision: Precision) -> "ProjectedSample":
+        used, local = compact(rows)
+        place = np.full(rows.width + 1, len(used), np.int32)
+        place[used] = np.arange(len(used))
+        return cls(rows, local, place, np.asfortranarray(precision.project(rows)[1]))
+
+    def margins(self, slots: np.ndarray, values: np.ndarray, mixing: np.ndarray) -> np.ndarray:
+        """x[slots]'values - mixing'(F'x, 1, m'x) for each row."""
+        vector = np.zeros(self.local.width + 1)
+        vector[self.place.take(slots, mode="clip")] = values
+        margins = self.local.times(vector)
+        margins -= self.projection @ mixing
+        return margins

@@ -8,11 +8,10 @@ import numpy as np
 from fastmoc.background.blocks import Source
 from fastmoc.background.factors import Effort, Factors, find_factors
 from fastmoc.background.moments import Moments
-from fastmoc.background.precision import Precision
+from fastmoc.background.precision import Precision, ProjectedSample
 from fastmoc.background.sample import Sample, row_keys
 from fastmoc.background.survey import Quota, survey_rows
 from fastmoc.columns import Columns
-from fastmoc.rows import Rows
 
 DEFAULT_SAMPLE_SIZE = 4096
 _CACHED_RIDGES = 4
@@ -57,16 +56,14 @@ class Summary:
             key, Precision.of(self.moments, self.diag, self.factors, ridge)
         )
 
-    def projected_sample(self, sample: Sample, precision: Precision) -> tuple[Rows, np.ndarray]:
-        """The sample over slots and its projection: the part of its scores that labels share."""
+    def projected_sample(self, sample: Sample, precision: Precision) -> ProjectedSample:
         key = ("sample", precision.ridge)
-        factors, rows, projection = self._cache.get(key, (None, None, None))
+        factors, projected = self._cache.get(key, (None, None))
         # A loaded model brings a precision of its own, which need not be the one built here.
         if factors is not precision.factors:
-            rows = self.moments.columns.select(sample.rows)
-            projection = np.asfortranarray(precision.project(rows)[1])
-            self._remember(key, (precision.factors, rows, projection))
-        return rows, projection
+            projected = ProjectedSample.of(self.moments.columns.select(sample.rows), precision)
+            self._remember(key, (precision.factors, projected))
+        return projected
 
     def merge(self, other: "Summary") -> "Summary":
         """Truncate [√p F₁, √q F₂, √(pq) (m₁ - m₂)], for weight shares p and q."""

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from fastmoc.cli.inputs import is_compressed
-from fastmoc.io.svmlight_file import _Pile
+from fastmoc.io.svmlight_file import Pile
 from fastmoc.io.svmlight_layout import Layout, Survey
 from fastmoc.io.svmlight_rows import Header, Rows, parse_header, parse_rows
 from fastmoc.io.svmlight_text import MAX_LINE_LENGTH, Chunk, SvmlightError, read_chunks
@@ -55,7 +55,7 @@ class Span:
 
     def read(self, layout: Layout, *, is_labelled: bool) -> tuple[Any, Any]:
         """`X, y` under the whole file's layout, with None for `y` unless `is_labelled`."""
-        pile = _Pile()
+        pile = Pile()
         for rows in self._parsed():
             pile.add(rows)
         X = pile.features(_FLOAT, layout.zero_based, layout.n_features, layout.multilabel)

@@ -92,7 +92,7 @@ def make_profile(
     bins = _EMPTY.copy()
     loops.add_to_histogram(*negatives.arrays, mean, spread, NEGATIVES, bins)
     loops.add_to_histogram(*positives.arrays, mean, spread, POSITIVES, bins)
-    bins = bins[bins[:, LOWEST] <= bins[:, HIGHEST]]
+    bins = bins.compress(bins[:, LOWEST] <= bins[:, HIGHEST], axis=0)
 
     for_odds = bins
     if prior is None:

@@ -68,7 +68,7 @@ class SvmlightFile:
 
     def read(self) -> tuple[sparse.csr_matrix, Labels]:
         """Return `X, y` for the whole file, in one pass."""
-        survey, pile = replace(self._asked), _Pile()
+        survey, pile = replace(self._asked), Pile()
         for rows in self._pass(survey):
             survey.check_labels()
             pile.add(rows)
@@ -124,8 +124,8 @@ class SvmlightFile:
         survey.layout()  # Raises if the file as a whole is unusable.
         self._seen = survey
 
-    def _piles(self, survey: Survey, zero_based: bool, multilabel: bool) -> Iterator["_Pile"]:
-        pile = _Pile()
+    def _piles(self, survey: Survey, zero_based: bool, multilabel: bool) -> Iterator["Pile"]:
+        pile = Pile()
         for rows in self._pass(survey):
             # Only a file that was rewritten after its scan can break the layout.
             if (survey.has_index_zero and not zero_based) or survey.is_multilabel > multilabel:
@@ -134,7 +134,7 @@ class SvmlightFile:
                 pile.add(rows)
             if pile.n_characters >= self.block_size and pile.n_rows:
                 yield pile
-                pile = _Pile()
+                pile = Pile()
         if pile.n_rows:
             yield pile
 
@@ -149,7 +149,7 @@ class SvmlightFile:
         return SvmlightError(f"{self.path}: the file changed between two passes; start again")
 
 
-class _Pile:
+class Pile:
     """Rows gathered from chunks. `features` edits them in place, so it can be called only once."""
 
     def __init__(self) -> None:

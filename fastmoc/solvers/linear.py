@@ -109,11 +109,3 @@ class LinearModel:
             add_sparse_product(*batch.arrays, *self._by_slot.arrays, margins)
             out[first : first + _ROWS_PER_BATCH] = margins
         return out
-
-    def projected_margins(self, label: int, rows: Rows, projection: np.ndarray) -> np.ndarray:
-        """One label's margins on rows whose projection is known, with no dense w."""
-        part, vector = self.sparse_part.slice(label, label + 1), np.zeros(len(self.precision.scale))
-        vector[part.indices] = part.data
-        margins = rows.times(vector)
-        margins -= projection @ self.mixing[label]
-        return margins

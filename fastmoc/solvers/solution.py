@@ -70,7 +70,7 @@ class Solution:
     def dense(cls, problem: Whitened, optimum: Optimum) -> "Solution":
         """w = S⁻¹v as it stands: the rows' own columns, less a part of rank k + 1."""
         precision, rho = problem.precision, optimum.rho
-        used = np.flatnonzero(optimum.sparse_part)
+        used = (optimum.sparse_part != 0).nonzero()[0]
         slots, mixing = problem.slots[used], optimum.dense_part / rho
         values = optimum.sparse_part[used] / rho * precision.scale[slots]
         total, along_mean = mixing[-2:]

@@ -36,9 +36,9 @@ class Whitened:
         values, low_rank, squares = precision.project(rows)
         mean = precision.mean_projection
         low_rank[n_data:, -2] = 0.0
-        low_rank[:n_data, :-2] -= mean[:-2]
         squares[:n_data] += mean[-1] - 2 * low_rank[:n_data, -1]
-        low_rank[:, :-2] = factor_part = low_rank[:, :-2] @ precision.inverse_root
+        factor_part = low_rank[:, :-1] @ precision.centring_root
+        low_rank[:, :-2] = factor_part
         squares -= np.einsum("ij,ij->i", factor_part, factor_part)
         slots, local = compact(Rows(values, rows.indices, rows.indptr, rows.width, rows.is_dense))
         return cls(precision, slots, local, low_rank, np.maximum(squares, 0.0))

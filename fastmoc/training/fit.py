@@ -45,7 +45,7 @@ def _profile(trainer: Trainer, attempt: Attempt, margins: np.ndarray, n_samples:
         return Profile.unlearnt(always=False)
     unseen = held_out(solution.margins[:n_positives], solution.own[:n_positives])
     positives = Scored(unseen, label.weights, label.grain)
-    is_sample = reference is not None and reference.projection is not None
+    is_sample = reference is not None and reference.sample is not None
     if reference is None or (is_sample and len(label.members) == len(margins)):
         profile = make_profile(assumed_negatives(solution.variance, n_samples), positives, prior)
         return replace(profile, mean=0.0, variance=solution.variance)
@@ -59,11 +59,9 @@ def _profile(trainer: Trainer, attempt: Attempt, margins: np.ndarray, n_samples:
 def _as_start(solution: Solution) -> Solution:
     """Only what a warm start reads: the dual point, and the features if the rest are zero."""
     nothing = np.zeros(0)
-    start = replace(solution, margins=nothing, own=nothing)
-    return (
-        start
-        if solution.is_sparse
-        else replace(start, slots=np.zeros(0, np.uint32), values=nothing)
+    slots, values = (solution.slots, solution.values) if solution.is_sparse else (nothing, nothing)
+    return Solution(
+        slots, values, solution.mixing, 0.0, solution.dual, nothing, nothing, solution.rho, 0.0, 0
     )
 
 

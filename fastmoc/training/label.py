@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmoc.background.precision import Precision
+from fastmoc.background.precision import Precision, ProjectedSample
 from fastmoc.background.sample import Sample, is_drawn, row_keys
 from fastmoc.background.summary import Summary
 from fastmoc.columns import Columns
 from fastmoc.decision.profile import Scored
 from fastmoc.rows import Rows
 from fastmoc.solvers.linear import LinearModel
+from fastmoc.solvers.solution import Solution
 
 # Past these sizes the reference is a sample of X, so that scoring it stays a small part of a fit.
 _MAX_REFERENCE_ROWS = 2**20
@@ -48,14 +49,14 @@ class Label:
 class Reference:
     """Rows over slots that stand for the negatives, once a label's own members are left out.
 
-    A background's sample comes with its `projection`, and may hold unlabelled positives.
+    `sample` is set where they are a background's, which may hold unlabelled positives.
     `chosen` says which rows of X these are, where they are not all of them.
     """
 
     rows: Rows
     weights: np.ndarray
     grain: float
-    projection: np.ndarray | None = None
+    sample: ProjectedSample | None = None
     chosen: np.ndarray | None = None
 
     @classmethod
@@ -75,8 +76,11 @@ class Reference:
     def of_sample(cls, summary: Summary, precision: Precision) -> "Reference | None":
         if summary.sample is None:
             return None
-        rows, projection = summary.projected_sample(summary.sample, precision)
-        return cls(rows, summary.sample.weights, float(summary.sample.weights.min()), projection)
+        sample, weights = (
+            summary.projected_sample(summary.sample, precision),
+            summary.sample.weights,
+        )
+        return cls(sample.rows, weights, float(weights.min()), sample)
 
     def positions(self, row_numbers: np.ndarray) -> np.ndarray:
         """Where those rows of X are among these, if they are."""
@@ -85,14 +89,14 @@ class Reference:
         found = np.minimum(self.chosen.searchsorted(row_numbers), len(self.chosen) - 1)
         return found[self.chosen[found] == row_numbers]
 
-    def margins(self, model: LinearModel, labels: list[Label]) -> list[np.ndarray]:
+    def margins(
+        self, precision: Precision, solutions: list[Solution], labels: list[Label]
+    ) -> list[np.ndarray]:
         """Each label's margins on these rows, with NaN for its own members."""
-        if self.projection is not None:
-            margins = [
-                model.projected_margins(i, self.rows, self.projection) for i in range(len(model))
-            ]
+        if self.sample is not None:
+            margins = [self.sample.margins(s.slots, s.values, s.mixing) for s in solutions]
         else:
-            margins = list(model.margins(self.rows, order="F").T)
+            margins = list(LinearModel.of(precision, solutions).margins(self.rows, order="F").T)
         for scores, label in zip(margins, labels, strict=True):
             scores[label.members] = np.nan
         return margins

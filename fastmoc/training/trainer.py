@@ -9,7 +9,6 @@ from fastmoc.background.precision import Precision
 from fastmoc.parallel import map_in_order
 from fastmoc.rows import Rows
 from fastmoc.solvers.forms import Form, Negatives, solve, solve_with_negatives
-from fastmoc.solvers.linear import LinearModel
 from fastmoc.solvers.solution import Outcome, Solution
 from fastmoc.solvers.whitened import Whitened
 from fastmoc.training.label import Label, Reference
@@ -75,8 +74,8 @@ class Trainer:
         """Each attempt's margins on the reference, with NaN for its label's own members."""
         if self.reference is None:
             return [np.zeros(0)] * len(attempts)
-        model = LinearModel.of(self.precision, [attempt.solution for attempt in attempts])
-        return self.reference.margins(model, [attempt.label for attempt in attempts])
+        solutions, labels = [each.solution for each in attempts], [each.label for each in attempts]
+        return self.reference.margins(self.precision, solutions, labels)
 
     def solve_again(self, firsts: list[Attempt], margins: list[np.ndarray]) -> list[Attempt]:
         jobs = list(zip(firsts, margins, strict=True))

@@ -23,7 +23,8 @@ def cut(X, weights=None, cuts=CUTS):
 
 
 def streamed(blocks, rank):
-    return Background.from_blocks(blocks, rank)
+    matrices, weights = zip(*blocks, strict=True)
+    return Background.from_blocks(matrices, rank, sample_weight=np.concatenate(weights))
 
 
 def merged(blocks, rank):
@@ -145,7 +146,6 @@ def test_merge_refuses_other_columns():
         (np.eye(3), "from_data"),
         ([np.eye(3), np.eye(2)], "Block 1 has 2 columns"),
         ([np.eye(3), np.full((1, 3), np.nan)], "Block 1 contains NaN"),
-        ([(np.eye(3), np.zeros(3))], "weights are zero"),
     ],
 )
 def test_bad_blocks(blocks, message):
@@ -157,3 +157,14 @@ def test_an_iterator_that_runs_dry_is_noticed(table):
     once = iter(cut(table[0]))
     with pytest.raises(ValueError, match="1100 rows on one pass and 0"):
         Background.from_blocks(lambda: once)
+
+
+def test_labels_beside_a_block_are_refused():
+    with pytest.raises(ValueError, match="without its labels"):
+        Background.from_blocks([(np.eye(3), np.array([0, 1, 1]))])
+
+
+@pytest.mark.parametrize(("count", "fault"), [(5, "shorter"), (7, "longer"), (6, "are zero")])
+def test_unusable_weights_are_refused(count, fault):
+    with pytest.raises(ValueError, match=fault):
+        Background.from_blocks([np.eye(3)] * 2, sample_weight=np.zeros(count))
