@@ -11,7 +11,7 @@ from operator import iadd
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg.blas import dger
+from scipy.linalg.blas import get_blas_funcs
 
 from fastmoc.background.blocks import Block, Source
 from fastmoc.background.moments import FAR_FROM_ZERO, Moments, explicit_shift
@@ -150,9 +150,10 @@ class _Probe:
 
     def product(self, sums: list[np.ndarray]) -> np.ndarray:
         """The covariance times V: the sweeps centred one side, and this centres the other."""
-        both = np.concatenate(sums, axis=1, dtype=np.float64)[:, : self.width]
+        both = (sums[0] if len(sums) == 1 else np.hstack(sums))[:, : self.width]
         product, mean = both[:-1], self.frame.mean / np.sqrt(self.frame.trace)
-        return dger(-1.0, both[-1], mean, a=product.T, overwrite_a=True).T
+        add_outer = get_blas_funcs("ger", (product,))
+        return add_outer(-1.0, both[-1], mean, a=product.T, overwrite_a=True).T
 
 
 def _add_each(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
@@ -163,12 +164,12 @@ def _nystrom(
     product: np.ndarray, core: np.ndarray, dtype: type
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """From CV and V'CV: the next basis, its eigenvalues, and those that V itself captured."""
-    captured, vectors = _descending_eigen(core, 10 * float(np.finfo(dtype).eps))
+    captured, vectors = _descending_eigen(core.astype(np.float64), 10 * float(np.finfo(dtype).eps))
     mix = vectors / np.sqrt(captured)
     if dtype is np.float64:  # The Gram matrix of CV itself would square a wide spectrum.
         product, mix = product @ mix, np.eye(len(captured))
     values, rotation = _descending_eigen(mix.T @ (product.T @ product) @ mix, 1e-15)
-    return product @ (mix @ rotation / np.sqrt(values)), values, captured
+    return product @ (mix @ rotation / np.sqrt(values)).astype(product.dtype), values, captured
 
 
 def _random_basis(variance: np.ndarray, width: int, seed: int) -> np.ndarray:
@@ -185,7 +186,8 @@ def _iterate_on_pilot(
     # A small pilot is cheap, and gets more passes for the same work.
     for _ in range(int(np.clip(_PILOT_WORK / max(rows.nnz, 1), 3, 6))):
         probe = _Probe.of(frame, basis, Columns(len(basis)), dtype)
-        product = probe.product(probe.sweep(rows, shares))
+        # Until the basis has turned to the eigenvectors, its Gram matrix needs double precision.
+        product = probe.product(probe.sweep(rows, shares)).astype(np.float64)
         basis, values, _ = _nystrom(product, basis.T @ product, dtype)
         if len(values) == 0:
             break
@@ -232,8 +234,9 @@ def _randomized(source: Source, survey: Survey, rank: int, effort: Effort, seed:
             )
             if (captured[: len(values)] / values)[:rank].mean() >= 1 - effort.tol:
                 break
-    basis *= np.sqrt(values * frame.trace)
-    return Factors(frame.loaded, basis[:, :rank])
+    # A product scales the columns several times faster than broadcasting over rows this short.
+    loadings = basis @ np.diag(np.sqrt(values))[:, :rank].astype(basis.dtype)
+    return Factors(frame.loaded, np.multiply(loadings, np.sqrt(frame.trace), dtype=np.float64))
 
 
 def find_factors(source: Source, survey: Survey, rank: int, effort: Effort, seed: int) -> Factors:

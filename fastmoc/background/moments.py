@@ -73,11 +73,11 @@ def explicit_shift(mean: np.ndarray, variance: np.ndarray, limit: float) -> np.n
     return np.where(far, mean, 0.0) if far.any() else None
 
 
-def _raw_moments(rows: Rows, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, float]:
+def _raw_moments(rows: Rows, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, int]:
     sums, mean, variance = np.zeros(2 * rows.width), np.empty(rows.width), np.empty(rows.width)
     add_powers(*rows.arrays, read_only(shares), sums)
-    largest_square, largest_mean_share = split_powers(sums, mean, variance)
-    return mean, variance, largest_square, largest_mean_share
+    total_square, n_far = split_powers(sums, FAR_FROM_ZERO**-2, mean, variance)
+    return mean, variance, total_square, n_far
 
 
 def block_moments(rows: Rows, weights: np.ndarray) -> Moments:
@@ -88,13 +88,13 @@ def block_moments(rows: Rows, weights: np.ndarray) -> Moments:
         used, rows = compact(rows)
         columns = Columns.of(columns.width, used)
     shares = weights / total
-    mean, variance, square, mean_share = _raw_moments(rows, shares)
+    mean, variance, square, n_far = _raw_moments(rows, shares)
     if not 1e-100 < square < 1e100:
         largest = np.abs(rows.take(np.flatnonzero(weights)).data).max(initial=0.0)
         unit = float(np.ldexp(0.5, np.frexp(np.float64(largest))[1])) if largest else 1.0
         rows = rows.divided(unit)
-        mean, variance, _, mean_share = _raw_moments(rows, shares)
-    if mean_share > 1 - FAR_FROM_ZERO**-2:
+        mean, variance, _, n_far = _raw_moments(rows, shares)
+    if n_far:
         shift = explicit_shift(mean, variance, FAR_FROM_ZERO / 2)
         rest, variance, _, _ = _raw_moments(rows.minus(shift), shares)
         mean = rest if shift is None else rest + shift

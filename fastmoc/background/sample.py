@@ -41,9 +41,10 @@ class Sample:
 
     def thinned(self, keys: np.ndarray, size: int, total: float) -> "Sample":
         """The `size` rows with the smallest keys, reweighted to stand for `total`."""
-        kept = np.sort(keys.argsort()[:size])
+        kept = np.sort(keys.argpartition(min(size, len(keys)) - 1)[:size])
         # In order of length, the end of each row is a branch that the processor predicts.
-        kept = kept[np.diff(self.rows.indptr)[kept].argsort(kind="stable")]
+        lengths = np.minimum(np.diff(self.rows.indptr)[kept], 2**16 - 1)
+        kept = kept[lengths.astype(np.uint16).argsort(kind="stable")]
         return Sample(self.rows.take(kept), self.weights[kept] * (total / self.weights[kept].sum()))
 
     @cached_property

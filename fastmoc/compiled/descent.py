@@ -9,12 +9,13 @@ import numpy as np
 from numba import uint64
 
 from fastmoc.compiled.jit import jit_inline, jit_strict
-from fastmoc.compiled.vectors import add_scaled, dot, loader, store
+from fastmoc.compiled.vectors import add_scaled, dot, loader, prefetch, store
 
 # The columns of `terms`, which has a line for each variable.
 LOWER, UPPER, TARGET, SOFTNESS, CURVATURE, SHARE = range(6)
 
 _LANES = 16
+_AHEAD = np.uint64(24)
 _load = loader(_LANES)
 
 
@@ -81,11 +82,14 @@ def whiten(
     squares: np.ndarray,
 ) -> None:
     """Write the scaled entries, each row's x'x, and its (F'x, 1, m'x) over zeros in `low_rank`."""
-    rank = factors.shape[1]
+    rank, end = factors.shape[1], uint64(len(indices) - 1)
     for i in range(len(squares)):
         entries = range(uint64(indptr[i]), uint64(indptr[i + 1]))
         along_mean, square = 0.0, 0.0
         for p in entries:
+            soon = factor_row[indices[min(p + _AHEAD, end)]] * rank
+            prefetch(factors, soon)
+            prefetch(factors, soon + rank - 1)
             value = data[p] * scale[indices[p]]
             values[p] = value
             along_mean += value * mean[indices[p]]

@@ -4,11 +4,13 @@ import numpy as np
 from numba import uint64
 
 from fastmoc.compiled.jit import jit_strict
-from fastmoc.compiled.vectors import add_scaled, loader, store
+from fastmoc.compiled.vectors import add_scaled, loader, prefetch, store
 
 LANES = 16
 _CACHE_LINE = 64
 _ROW = np.uint64(LANES)
+# A panel outgrows the near caches, so its rows are fetched this many entries before their use.
+_AHEAD = np.uint64(40)
 _load = loader(LANES)
 
 
@@ -35,13 +37,16 @@ def sweep(
 
     `out` has one row more than `panel`, which receives Σ t_i.
     """
-    last = uint64(len(panel)) * _ROW
+    last, end = uint64(len(panel)) * _ROW, uint64(len(indices) - 1)
     for i in range(len(weights)):
         if weights[i] == 0.0:
             continue
         entries = range(uint64(indptr[i]), uint64(indptr[i + 1]))
         score = _load(start, 0)
         for p in entries:
+            soon = indices[min(p + _AHEAD, end)] * _ROW
+            prefetch(panel, soon)
+            prefetch(out, soon)
             score = add_scaled(score, data[p] * scale, _load(panel, indices[p] * _ROW))
         weight = weights[i] * scale
         for p in entries:
@@ -61,9 +66,13 @@ def multiply_panel(
     out: np.ndarray,
 ) -> None:
     """out = start + X panel, in as many columns as `out` has. `lanes` is scratch for one row."""
+    end = uint64(len(indices) - 1)
     for i in range(out.shape[0]):
         score = _load(start, 0)
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
+            soon = indices[min(p + _AHEAD, end)] * _ROW
+            prefetch(panel, soon)
+            prefetch(panel, soon + _ROW // uint64(2))
             score = add_scaled(score, data[p], _load(panel, indices[p] * _ROW))
         store(lanes, 0, score)
         for lane in range(out.shape[1]):

@@ -129,17 +129,21 @@ def add_powers(
                 )
 
 
-@jit_strict
-def split_powers(sums: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> tuple[float, float]:
-    """Turn `add_powers`' sums into moments. Returns the largest E x², and largest m² / E x²."""
-    largest, nearest = 0.0, 0.0
+@jit
+def split_powers(
+    sums: np.ndarray, share: float, mean: np.ndarray, variance: np.ndarray
+) -> tuple[float, int]:
+    """Turn `add_powers`' sums into moments.
+
+    Returns Σ E x², and the number of columns whose variance is under `share` of their E x².
+    """
+    total, n_far = 0.0, 0
     for j in range(len(mean)):
         first, second = sums[2 * j], sums[2 * j + 1]
         mean[j], variance[j] = first, second - first * first
-        largest = max(largest, second)
-        if first * first > nearest * second:
-            nearest = first * first / second
-    return largest, nearest
+        total += second
+        n_far += second - first * first < share * second
+    return total, n_far
 
 
 @jit_strict

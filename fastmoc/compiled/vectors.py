@@ -96,3 +96,17 @@ def dot(_typing: Any, first: Any, second: Any) -> Any:
         return builder.extract_element(sums, _INT32(0))
 
     return first.dtype(first, second), generate
+
+
+@intrinsic
+def prefetch(_typing: Any, array: Any, offset: Any) -> Any:
+    """Start fetching the cache line at a flat offset."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        pointer = _pointer(context, builder, array, args, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        for_reading, keep_close, is_data = _INT32(0), _INT32(3), _INT32(1)
+        builder.call(function, [pointer, for_reading, keep_close, is_data])
+
+    return types.void(array, types.uint64), generate
