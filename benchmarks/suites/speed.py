@@ -194,13 +194,20 @@ def svd(corpus: Corpus, targets: Rows) -> Table:
     return Table("Centred SVD", method, rows)
 
 
-def threads(corpus: Corpus, targets: Rows) -> Table:
-    one, two = (
-        timed_warm(partial(Background.from_data, corpus.X, n_jobs=n), 15)[0] for n in (1, 2)
+def threads(data: list[Corpus], targets: Rows) -> Table:
+    rows = []
+    for corpus in data:
+        one, two = (
+            timed_warm(partial(Background.from_data, corpus.X, n_jobs=n), 15)[0] for n in (1, 2)
+        )
+        what = f"A background of {corpus.name}, times faster on two threads"
+        targets.append(target(what, one / two, at_least=1.5))
+        times = {"One thread (ms)": milliseconds(one), "Two threads (ms)": milliseconds(two)}
+        rows.append({"Data": corpus.name, "Non-zeros": corpus.X.nnz} | times)
+    method = (
+        f"`Background.from_data` on {os.cpu_count()} cores. Median of 15. The pilot and the dense "
+        "algebra on d x k arrays run on one thread, and weigh more where rows are short."
     )
-    targets.append(target("A background, times faster on two threads", one / two, at_least=1.5))
-    rows = [{"Threads": n, "Time (ms)": milliseconds(time)} for n, time in ((1, one), (2, two))]
-    method = f"`Background.from_data` on {corpus.name}, on {os.cpu_count()} cores. Median of 15."
     return Table("Threads", method, rows)
 
 
@@ -231,7 +238,8 @@ def run(options: Options) -> list[Table]:
         one_label(corpus, targets),
         by_topic(corpora(options, ("gcide", "rcv1"))),
         against_floor(corpora(options, ("gcide", "rcv1", "synthetic"))),
-        *(part(corpus, targets) for part in (sparse_models, svd, threads)),
+        *(part(corpus, targets) for part in (sparse_models, svd)),
+        threads(corpora(options, ("gcide", "synthetic")), targets),
         scoring(corpus),
     ]
     return [

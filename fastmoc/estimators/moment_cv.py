@@ -62,7 +62,7 @@ random_state
         self,
         *,
         nu: float | Sequence[float] = (0.5, 0.8),
-        ridge: float | Sequence[float] = (15.0, 60.0, 240.0),
+        ridge: float | Sequence[float] = (15.0, 60.0),
         hard_negatives: float | Sequence[float] = (0, 3, 10),
         scoring: str | Callable[..., float] = "average_precision",
         cv: Any = 3,

@@ -15,6 +15,8 @@ from fastmoc.solvers.solution import Solution
 
 # Dense weights score fastest, and are cached when they fit in this many numbers.
 _DENSE_LIMIT = 2**23
+# A panel costs about as much as four single vectors, however few of its lanes are used.
+_FEW_LABELS = 3
 _ROWS_PER_BATCH = 2048
 
 
@@ -66,8 +68,8 @@ class LinearModel:
         return dense
 
     @cached_property
-    def _vector(self) -> np.ndarray:
-        return self.weights(0, 1).ravel()
+    def _vectors(self) -> list[np.ndarray]:
+        return [self.weights(label, label + 1).ravel() for label in range(len(self))]
 
     @cached_property
     def _panels(self) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -95,8 +97,12 @@ class LinearModel:
     def margins(self, rows: Rows, order: Literal["C", "F"] = "C") -> np.ndarray:
         """(x - m)'w, of shape (rows, labels) and in that memory order."""
         if len(self) == 1:
-            return rows.times(self._vector, self.offsets[0])[:, None]
+            return rows.times(self._vectors[0], self.offsets[0])[:, None]
         out = np.empty((len(rows), len(self)), order=order)
+        if len(self) <= _FEW_LABELS:
+            for label, vector in enumerate(self._vectors):
+                out[:, label] = rows.times(vector, self.offsets[label])
+            return out
         if max(len(self), LANES) * len(self.precision.scale) <= _DENSE_LIMIT:
             for first, (panel, start) in zip(range(0, len(self), LANES), self._panels, strict=True):
                 multiply_panel(

@@ -43,8 +43,7 @@ def mine(
     precision: Precision, reference: Reference, margins: np.ndarray, label: Label, multiple: float
 ) -> Mined:
     wanted = multiple * label.weights.sum()
-    top = np.flatnonzero(margins > _LEVELS[0])
-    top = top[reference.weights[top] > 0]
+    top = np.flatnonzero((margins > _LEVELS[0]) & (reference.weights > 0))
     enough = int(wanted / reference.grain) + 2
     if len(top) > enough:
         top = top[np.argpartition(-margins[top], enough)[:enough]]

@@ -39,7 +39,7 @@ class Grid:
 def _weight_above(scores: np.ndarray, weights: np.ndarray, cuts: np.ndarray) -> np.ndarray:
     """The weight at or above each cut, and the weight strictly above it."""
     if weights.min() == weights.max():  # Sorting values alone is several times faster.
-        scores = np.sort(scores)
+        scores = np.sort(scores.compress(scores >= cuts.min()))
         places = np.array([scores.searchsorted(cuts, side) for side in ("left", "right")])
         return (len(scores) - places) * weights[0]
     order = scores.argsort()
