@@ -79,5 +79,9 @@ def _first_page(records: dict[str, dict[str, Any]]) -> list[str]:
     blocks += ["## Hardware", *map(_wrap, dict.fromkeys(map(_machine, records.values())))]
     if targets:
         met = sum(row["Met"] == "yes" for row in targets)
-        blocks += ["## Targets", f"{met} of {len(targets)} are met.", format_table(targets)]
+        blocks += [
+            "## Targets",
+            f"{met} of {len(targets)} are met. Kernels and evidence are compared on their own pages.",
+            format_table(targets),
+        ]
     return [*blocks, _CREDITS.read_text("utf-8")]

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
 from benchmarks.data import load_corpus
-from benchmarks.measure import Options, Table, timed
+from benchmarks.measure import Options, Table, target, timed
 from fastmoc.io.svmlight import read_svmlight, read_svmlight_blocks
 
 VALUE_FORMATS = {
@@ -37,7 +37,12 @@ def run(options: Options) -> list[Table]:
         "blocks leaves out the one scan that comes before the first pass. Same values means the "
         "same indices and labels, and every value equal bit for bit."
     )
-    return [Table("Reading an svmlight file", method, rows)]
+    what = "`read_svmlight`, times faster than scikit-learn's reader (values: {Values})"
+    targets = [target(what.format(**row), row["Times faster"], at_least=10) for row in rows]
+    return [
+        Table("Targets for reading", "From the table below.", targets),
+        Table("Reading an svmlight file", method, rows),
+    ]
 
 
 def _write(path: Path, X: sparse.csr_matrix, y: np.ndarray, value_format: str) -> None:
