@@ -81,7 +81,7 @@ def _first_page(records: dict[str, dict[str, Any]]) -> list[str]:
         met = sum(row["Met"] == "yes" for row in targets)
         blocks += [
             "## Targets",
-            f"{met} of {len(targets)} are met. Kernels and evidence are compared on their own pages.",
+            f"{met} of {len(targets)} are met. Kernels and evidence have pages of their own.",
             format_table(targets),
         ]
     return [*blocks, _CREDITS.read_text("utf-8")]
