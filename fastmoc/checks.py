@@ -93,9 +93,13 @@ def _sparse_rows(X: Any, name: str, n_threads: int) -> Rows:
     return _sparse_rows(merged, name, n_threads)
 
 
+def is_dask(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__")
+
+
 def refuse_dask(X: Any, name: str = "X") -> None:
     """NumPy would quietly compute the whole of it on this machine."""
-    if hasattr(X, "__dask_graph__"):
+    if is_dask(X):
         raise ValueError(
             f"{name} is a Dask collection, and this call needs it in memory: pass "
             f"{name}.compute(). Background.from_data and MomentClassifier work on Dask."

@@ -46,6 +46,11 @@ class Columns:
     def ids(self) -> np.ndarray:
         return np.arange(self.width, dtype=np.uint32) if self.index is None else self.index
 
+    @property
+    def selector(self) -> np.ndarray | slice:
+        """Picks the kept columns out of all, without a copy if that is every one."""
+        return slice(None) if self.index is None else self.index
+
     @cached_property
     def _direct_table(self) -> np.ndarray:
         table = np.full(self.width, -1, np.int32)

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from scipy import sparse
 
-from fastmoc.checks import as_rows, as_weights
+from fastmoc.checks import as_rows, as_weights, is_dask
 from fastmoc.parallel import map_in_order
 from fastmoc.rows import Rows
 
@@ -112,10 +112,6 @@ def checked_blocks(matrices: Iterable[Any], sample_weight: Any = None) -> Iterat
 def stack_rows(parts: list[Any]) -> Any:
     """Dense or sparse arrays, one under the other."""
     return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
-
-
-def is_dask(X: Any) -> bool:
-    return hasattr(X, "__dask_graph__")
 
 
 def out_of_core(X: Any, sample_weight: Any = None, y: Any = None) -> Source | None:

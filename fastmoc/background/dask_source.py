@@ -19,8 +19,8 @@ import numpy as np
 from dask.delayed import delayed
 from scipy import sparse
 
-from fastmoc.background.blocks import Block, Part, is_dask, stack_rows
-from fastmoc.checks import as_rows, as_weights
+from fastmoc.background.blocks import Block, Part, stack_rows
+from fastmoc.checks import as_rows, as_weights, is_dask
 from fastmoc.compiled.lanes import LANES, new_panel
 
 _PARTS_PER_MERGE = 4

@@ -227,7 +227,7 @@ def _randomized(source: Source, survey: Survey, rank: int, effort: Effort, seed:
             probe = _Probe.of(frame, basis, loaded, dtype)
             sums = source.fold(partial(probe.sweep_block, total=moments.total), _add_each)
             product = probe.product(sums)
-            core = basis.T @ (product if loaded.index is None else product[loaded.index])
+            core = basis.T @ product[loaded.selector]
             (basis, values, captured), loaded = (
                 _nystrom(product, core, dtype),
                 Columns(len(product)),

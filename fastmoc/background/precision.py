@@ -51,7 +51,7 @@ class Precision:
         diagonal[variance == 0] = unseen
         scale = 1 / np.sqrt(diagonal)
         shift = explicit_shift(mean, diagonal, _FAR_FROM_ZERO)
-        loaded = slice(None) if factors.loaded.index is None else factors.loaded.index
+        loaded = factors.loaded.selector
         factor_row = np.full(len(mean), -1, np.int32)
         factor_row[loaded] = np.arange(len(factors.loadings))
         return cls(

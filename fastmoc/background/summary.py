@@ -31,7 +31,7 @@ class Summary:
     def of(cls, moments: Moments, factors: Factors, rank: int, sample: Sample | None) -> "Summary":
         """Give D whatever variance F leaves, and F exactly `rank` columns. Uses up `factors`."""
         loadings, variance = factors.loadings, moments.variance
-        slots = slice(None) if factors.loaded.index is None else factors.loaded.index
+        slots = factors.loaded.selector
         explained, diag = np.einsum("ij,ij->i", loadings, loadings), variance.copy()
         diag[slots] -= explained
         # Factors from a sample can claim more variance than a column has.

@@ -49,6 +49,11 @@ class Profile:
         return cls(_EMPTY[:0], 0.0, 0.0, False, 1.0, 1.0, float(always), 1.0, even)
 
 
+def grain_of(weights: np.ndarray) -> float:
+    """The weight of one observed row: the least that is not zero."""
+    return float(weights.min(where=weights > 0, initial=np.inf))
+
+
 @dataclass(frozen=True)
 class Scored:
     """Margins with their weights. A NaN margin does not count."""
@@ -59,7 +64,7 @@ class Scored:
 
     @classmethod
     def of(cls, margins: np.ndarray, weights: np.ndarray) -> "Scored":
-        return cls(margins, weights, float(weights.min(where=weights > 0, initial=np.inf)))
+        return cls(margins, weights, grain_of(weights))
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:

@@ -14,8 +14,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from fastmoc.background.blocks import is_dask
-from fastmoc.checks import as_rows, check_number
+from fastmoc.background.blocks import stack_rows
+from fastmoc.checks import as_rows, check_number, is_dask
 from fastmoc.decision.calibration import log_odds
 from fastmoc.decision.profile import Profile
 from fastmoc.decision.thresholds import Rule, false_positive_bound, find_cut
@@ -172,9 +172,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             self._check_fitted()
             return map_rows(partial(self._score, finish=finish), X, self.n_features_in_)
         parts = list(self._batches(self._checked_rows(X), finish))
-        if len(parts) == 1:
-            return parts[0]
-        return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+        return parts[0] if len(parts) == 1 else stack_rows(parts)
 
     def _decisions(self, margins: np.ndarray) -> np.ndarray:
         margins -= self._cuts

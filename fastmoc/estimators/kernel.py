@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from fastmoc.background.background import Background
@@ -14,6 +13,7 @@ from fastmoc.background.precision import Precision
 from fastmoc.background.summary import summarise
 from fastmoc.checks import as_rows, as_seed, as_weights, check_number, column_names
 from fastmoc.estimators.base import RareClassifier, name_some
+from fastmoc.estimators.reporting import UNLEARNT, warn_of_gaps
 from fastmoc.evidence.moment import effective_dimension
 from fastmoc.kernels.exact import fit_exactly
 from fastmoc.kernels.functions import KERNELS, Kernel
@@ -28,9 +28,7 @@ from fastmoc.training.targets import Scheme, read_targets
 from fastmoc.training.trainer import Recipe
 
 _EXACT_FORM_RANK = 16
-_NO_NEGATIVES = "Label {} has no negatives in training, and will always be predicted."
-_WARNINGS = {
-    Outcome.NO_POSITIVES: "Label {} has no positives in training, and will never be predicted.",
+_WARNINGS = UNLEARNT | {
     Outcome.MEAN_DIRECTION: (
         "For label {} the background's mean lies among the positives even in feature space, so "
         "the direction of their mean is used instead. Raise nu, gamma or n_landmarks."
@@ -215,29 +213,22 @@ class KernelMomentClassifier(RareClassifier):
                 "Landmarks need negative rows, and this background kept none. Pass negatives in "
                 "X and y, build the background with a sample, or set n_landmarks=None."
             )
-        self._warn(fitted, targets.scheme)
+        self._warn(fitted, targets.scheme, recipe.form.stopping)
         self._set_labels(targets.scheme, fitted.profiles, rule)
         self._set_input(rows.width, names)
         self.background_, self.gamma_, self._model = background, kernel.gamma, fitted.model
         self.dual_gap_, self.n_iter_ = map(self._per_label, (fitted.gaps, fitted.n_iters))
         return self
 
-    def _warn(self, fitted: KernelFit, scheme: Scheme) -> None:
+    def _warn(self, fitted: KernelFit, scheme: Scheme, stopping: Stopping) -> None:
         messages = [
-            _NO_NEGATIVES if profile.prior == 1 else _WARNINGS.get(outcome)
+            _WARNINGS.get(Outcome.NO_NEGATIVES if profile.prior == 1 else outcome)
             for profile, outcome in zip(fitted.profiles, fitted.outcomes, strict=True)
         ]
         for message in dict.fromkeys(filter(None, messages)):
             labels = scheme.labels[[each == message for each in messages]]
             warnings.warn(message.format(name_some(labels)), stacklevel=3)
-        if len(labels := scheme.labels[fitted.gaps > self.tol]):
-            warnings.warn(
-                f"Label {name_some(labels)} did not converge in max_iter={self.max_iter} passes: "
-                f"the duality gap is {fitted.gaps.max():.3g} of the objective, above "
-                f"tol={self.tol:g}. Raise max_iter, tol or ridge.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+        warn_of_gaps(fitted.gaps, scheme, stopping)
 
     def _margins(self, rows: Rows) -> np.ndarray:
         return self._model.margins(rows)

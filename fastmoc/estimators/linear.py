@@ -39,7 +39,7 @@ class LinearRareClassifier(RareClassifier):
                 "Use top_features(label=...) for one label at a time."
             )
         coef, gains = np.zeros((len(model), columns.width)), self._gains
-        kept = slice(None) if columns.index is None else columns.index
+        kept = columns.selector
         for first in range(0, len(model), _LABELS_PER_BATCH):
             labels = slice(first, first + _LABELS_PER_BATCH)
             # Adding zero turns -0.0 into 0.0.

@@ -6,16 +6,20 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastmoc.estimators.base import name_some
+from fastmoc.solvers.dual import Stopping
 from fastmoc.solvers.solution import Outcome
 from fastmoc.training.fit import Fitted
 from fastmoc.training.targets import Scheme
 
+UNLEARNT = {
+    Outcome.NO_POSITIVES: "Label {} has no positives in training, and will never be predicted.",
+    Outcome.NO_NEGATIVES: "Label {} has no negatives in training, and will always be predicted.",
+}
+
 
 def _outcome_message(outcome: Outcome, labels: str, fitted: Fitted) -> str:
-    if outcome is Outcome.NO_POSITIVES:
-        return f"Label {labels} has no positives in training, and will never be predicted."
-    if outcome is Outcome.NO_NEGATIVES:
-        return f"Label {labels} has no negatives in training, and will always be predicted."
+    if outcome in UNLEARNT:
+        return UNLEARNT[outcome].format(labels)
     if outcome is Outcome.MEAN_DIRECTION:
         return (
             f"For label {labels} the background's mean lies among the positives (inside their "
@@ -39,12 +43,15 @@ def warn_of_outcomes(fitted: Fitted, scheme: Scheme) -> None:
         if outcome is not Outcome.SOLVED:
             labels = name_some(scheme.labels[[each is outcome for each in fitted.outcomes]])
             warnings.warn(_outcome_message(outcome, labels, fitted), stacklevel=3)
-    stopping = fitted.form.stopping
-    if (gap := fitted.gaps.max()) > stopping.tol:
+    warn_of_gaps(fitted.gaps, scheme, fitted.form.stopping)
+
+
+def warn_of_gaps(gaps: np.ndarray, scheme: Scheme, stopping: Stopping) -> None:
+    if len(labels := scheme.labels[np.flatnonzero(gaps > stopping.tol)]):
         warnings.warn(
-            f"Label {name_some(scheme.labels[np.flatnonzero(fitted.gaps > stopping.tol)])} did "
-            f"not converge in max_iter={stopping.max_iter} passes: the duality gap is {gap:.3g} of "
-            f"the objective, above tol={stopping.tol:g}. Raise max_iter, tol or ridge.",
+            f"Label {name_some(labels)} did not converge in max_iter={stopping.max_iter} passes: "
+            f"the duality gap is {gaps.max():.3g} of the objective, above tol={stopping.tol:g}. "
+            "Raise max_iter, tol or ridge.",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=4,
         )

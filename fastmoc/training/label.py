@@ -8,7 +8,7 @@ from fastmoc.background.precision import Precision, ProjectedSample
 from fastmoc.background.sample import Sample, is_drawn, row_keys
 from fastmoc.background.summary import Summary
 from fastmoc.columns import Columns
-from fastmoc.decision.profile import Scored
+from fastmoc.decision.profile import grain_of
 from fastmoc.rows import Rows
 from fastmoc.solvers.linear import LinearModel
 from fastmoc.solvers.solution import Solution
@@ -69,7 +69,7 @@ class Reference:
             rate = size / np.count_nonzero(weights)
             chosen = np.flatnonzero(is_drawn(row_keys(0, len(rows), seed), rate) & (weights > 0))
             rows, weights = rows.take(chosen), weights[chosen] / min(rate, 1.0)
-        grain = Scored.of(weights, weights).grain
+        grain = grain_of(weights)
         return cls(precision.columns.select(rows), weights, grain, chosen=chosen)
 
     @classmethod
