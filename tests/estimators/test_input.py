@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from fastmoc import Background, MomentClassifier, centered_svd
-from tests.core.builders import TIGHT, assert_same, corpus, dense, frozen, table, text, widened
+from tests.builders import TIGHT, assert_same, corpus, dense, frozen, table, text, widened
 
 
 def with_long_indices(X):

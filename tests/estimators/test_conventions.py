@@ -22,7 +22,7 @@ from sklearn.utils.estimator_checks import (
 )
 
 from fastmoc import Background, MomentClassifier, MomentClassifierCV
-from tests.core.builders import TIGHT, assert_same, corpus, table, text, topics
+from tests.builders import TIGHT, assert_same, corpus, table, text, topics
 
 CHECKED = [
     MomentClassifier(tol=1e-11),

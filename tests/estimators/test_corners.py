@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
 
 from fastmoc import Background, MomentClassifier
-from tests.core.builders import TIGHT, Problem, assert_same, dense, margins, table, text
+from tests.builders import TIGHT, Problem, assert_same, dense, margins, table, text
 
 STORAGE = pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
 FORMS = [{}, {"C": 0.1}, {"C": np.inf}, {"n_nonzero": 12}, {"hard_negatives": 2}]

@@ -10,7 +10,7 @@ from sklearn.svm import LinearSVC
 
 from benchmarks.data import load_corpus
 from fastmoc import MomentClassifier, centered_svd
-from tests.core.builders import Problem
+from tests.builders import Problem
 
 
 @pytest.fixture(scope="module")

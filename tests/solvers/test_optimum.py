@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn.svm import OneClassSVM
 
 from fastmoc import Background, MomentClassifier
-from tests.core.builders import TIGHT, Problem, assert_same, dense, margins, table, text
+from tests.builders import TIGHT, Problem, assert_same, dense, margins, table, text
 
 
 def sparse_case():

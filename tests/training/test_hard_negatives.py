@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from fastmoc import Background, MomentClassifier
-from tests.core.builders import TIGHT, Problem, assert_same, corpus, dense, margins, table, text
+from tests.builders import TIGHT, Problem, assert_same, corpus, dense, margins, table, text
 
 
 def lookalikes(n_rows, seed):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fastmoc import Background, MomentClassifier, centered_svd
-from tests.core.builders import assert_same, corpus, dense, text, widened
+from tests.builders import assert_same, corpus, dense, text, widened
 
 
 def planted(n_rows, width, spectrum, noise):

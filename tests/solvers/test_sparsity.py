@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from fastmoc import Background, MomentClassifier, moment_path
-from tests.core.builders import TIGHT, Problem, assert_same, corpus, table, text, topics, widened
+from tests.builders import TIGHT, Problem, assert_same, corpus, table, text, topics, widened
 
 FORMS = pytest.mark.parametrize("form", [{"nu": 0.33}, {"nu": 1.0}, {"C": 0.1}])
 DATA = pytest.mark.parametrize("data", [text(400, 120), table(distance=6.0)], ids=["text", "table"])

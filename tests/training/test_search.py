@@ -7,7 +7,7 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 
 from fastmoc import Background, MomentClassifier, MomentClassifierCV
-from tests.core.builders import assert_same, corpus, text, topics
+from tests.builders import assert_same, corpus, text, topics
 
 GRID = {"nu": [0.33, 0.77], "ridge": [5.0, 200.0], "hard_negatives": [0, 2]}
 

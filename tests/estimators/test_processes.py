@@ -14,7 +14,7 @@ import pytest
 
 import fastmoc
 from fastmoc import Background, MomentClassifier, centered_svd
-from tests.core.builders import assert_same, corpus, text
+from tests.builders import assert_same, corpus, text
 
 ROOT = Path(fastmoc.__file__).parents[1]
 POSIX = pytest.mark.skipif(os.name != "posix", reason="needs fork and SIGINT")
@@ -77,7 +77,7 @@ def test_a_forked_child_fits_the_same_model():
     script = """
         import os
         from fastmoc import MomentClassifier
-        from tests.core.builders import corpus
+        from tests.builders import corpus
 
         def fit():
             return MomentClassifier(n_jobs=2).fit(*corpus(n_labels=5)).coef_
@@ -96,7 +96,7 @@ def test_ctrl_c_stops_a_fit_that_would_never_end(n_jobs):
     script = f"""
         import logging, signal
         from fastmoc import MomentClassifier
-        from tests.core.builders import corpus
+        from tests.builders import corpus
 
         class Announce(logging.Handler):
             def emit(self, record):

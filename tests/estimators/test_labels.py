@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 from fastmoc import Background, MomentClassifier
-from tests.core.builders import TIGHT, assert_same, corpus, dense, table, text, topics, widened
+from tests.builders import TIGHT, assert_same, corpus, dense, table, text, topics, widened
 
 
 def many_used_columns():

@@ -9,7 +9,7 @@ from sklearn.metrics import f1_score, log_loss, precision_recall_curve, recall_s
 from sklearn.svm import LinearSVC
 
 from fastmoc import Background, MomentClassifier
-from tests.core.builders import Problem, assert_same, corpus, margins, table, text, topics
+from tests.builders import Problem, assert_same, corpus, margins, table, text, topics
 
 RULES = [
     {"threshold": "f1"},
