@@ -8,7 +8,7 @@ import fastmoc
 LAYERS = [
     "__init__", "__main__", "cli", "demo", "plotting", "datasets", "io", "estimators", "kernels",
     "training", "evidence", "decision", "solvers", "background", "checks", "columns", "rows",
-    "parallel", "compiled",
+    "parallel", "errors", "compiled",
 ]  # fmt: skip
 PACKAGE = Path(fastmoc.__file__).parent
 

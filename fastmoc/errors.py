@@ -1,0 +1,38 @@
+"""Errors and warnings that know which parameters they name.
+
+The command line shows those names as its own flags.
+"""
+
+import inspect
+import warnings
+from typing import Any
+
+
+class NamesParameters(Exception):
+    """`parameters` are the Python names that the message mentions."""
+
+    def __init__(self, message: str, *parameters: str) -> None:
+        super().__init__(message)
+        self.parameters = parameters
+
+
+class ParameterError(NamesParameters, ValueError):
+    """Bad input whose cause or remedy is a parameter."""
+
+
+class ParameterWarning(NamesParameters, UserWarning):
+    """A doubtful result whose cause or remedy is a parameter."""
+
+
+def warn(warning: Warning) -> None:
+    """Issue a warning from the first line outside this package, however deep the call."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fastmoc":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)
+
+
+def name_some(values: Any) -> str:
+    """The first few values, for a message."""
+    names = values.tolist() if hasattr(values, "tolist") else list(values)
+    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "")
