@@ -1,0 +1,62 @@
+"""A program written against the first release keeps working: its interface can only grow."""
+
+import json
+from operator import attrgetter
+
+import pytest
+
+import fastmoc
+from tests.released import interface
+from tests.released.data import FIXTURES
+
+SIGNATURES = json.loads((FIXTURES / "signatures.json").read_text())
+COMMANDS = json.loads((FIXTURES / "commands.json").read_text())
+
+
+def breaks(old, new):
+    """The parameters by which a call that suited `old` would fail or change under `new`."""
+    by_position = [p for p in old if p[1].startswith("POSITIONAL")]
+    moved = [p for i, p in enumerate(by_position) if new[i : i + 1] != [p]]
+    changed = [p for p in old if p not in new]
+    required = [p for p in new if p not in old and p[2] is None and not p[1].startswith("VAR")]
+    return sorted({p[0] for p in moved + changed + required})
+
+
+def test_signatures_only_grow():
+    faults = {}
+    for name, old in SIGNATURES.items():
+        obj = attrgetter(name)(fastmoc)
+        if old is not None and (names := breaks(old, interface.parameters(obj))):
+            faults[name] = names
+    assert not faults
+
+
+def test_star_import_gives_every_released_name():
+    assert {name for name in SIGNATURES if "." not in name} <= set(fastmoc.__all__)
+
+
+@pytest.mark.parametrize(
+    ("new", "faults"),
+    [
+        (lambda X, rank=16, order=None, *, seed=0, extra=1, **more: 0, []),
+        (lambda X, rank=8, *, seed=0: 0, ["rank"]),
+        (lambda X, order=None, rank=16, *, seed=0: 0, ["rank"]),
+        (lambda X, *, rank=16, seed=0: 0, ["rank"]),
+        (lambda X, rank=16: 0, ["seed"]),
+        (lambda X, rank=16, *, seed=0, extra: 0, ["extra"]),
+    ],
+)
+def test_the_comparison_allows_additions_and_nothing_else(new, faults):
+    old = interface.parameters(lambda X, rank=16, *, seed=0: 0)
+    assert breaks(old, interface.parameters(new)) == faults
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_commands_only_grow(name):
+    old, new = COMMANDS[name], interface.commands()[name]
+    assert {flag: new["options"].get(flag) for flag in old["options"]} == old["options"]
+    added = [usage for flag, usage in new["options"].items() if flag not in old["options"]]
+    assert not any(usage["required"] for usage in added)
+    assert len(new["arguments"]) == len(old["arguments"])
+    for before, after in zip(old["arguments"], new["arguments"], strict=True):
+        assert after in (before, before | {"required": False})
