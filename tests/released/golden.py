@@ -125,6 +125,7 @@ CLASSIFIERS = {
     "n_nonzero_few": partial(fit, large_corpus, "Y", n_nonzero=3),
     "hard_negatives": partial(fit, hard_negatives=3),
     "hard_negatives_C": partial(fit, hard_negatives=3, C=0.05),
+    "hard_negatives_few": partial(fit, hard_negatives=0.2, nu=0.3),
     "hard_negatives_l1": partial(fit, hard_negatives=2, l1=0.01),
     "hard_negatives_large": partial(fit, large_corpus, "Y", hard_negatives=10),
     "false_alarms": with_false_alarms,
