@@ -13,10 +13,10 @@ __all__ = ["make_corpus"]
 _N_THEMES = 100
 _THEME_WORDS = 1000
 _LABEL_WORDS = 300
-# Shares of a row's tokens: its two themes have the first, and a label takes the second on average.
+# The share of a row's tokens that come from its two themes, and on average from one label.
 _THEME_SHARE = 0.45
 _LABEL_SHARE = 0.12
-_MOST_FOR_LABELS = 0.8
+_MAX_LABEL_SHARE = 0.8
 _BLOCK_TOKENS = 2**19
 _PILOT_ROWS = 2000
 
@@ -50,29 +50,39 @@ class _Language:
         """Word counts for one row for each row of `labels`."""
         n_rows, width = labels.shape[0], len(self.vocabulary)
         lengths = mean_length * rng.lognormal(-0.18, 0.6, n_rows)
-        row_of_mark, label_of_mark = labels.tocoo().coords
+        positive_rows, positive_labels = labels.tocoo().coords
 
         # A label belongs to a theme, so the negatives on that theme are near misses.
         themes = _zipf(rng, _N_THEMES, (n_rows, 2), 10)
         on_theme = rng.random(labels.nnz) < 0.7
-        themes[row_of_mark[on_theme], 0] = self.theme_of_label[label_of_mark[on_theme]]
+        themes[positive_rows[on_theme], 0] = self.theme_of_label[positive_labels[on_theme]]
 
         # Some positives barely touch their subject, which keeps the classes from separating.
         shares = rng.gamma(2, _LABEL_SHARE / 2, labels.nnz)
-        taken = np.bincount(row_of_mark, shares, n_rows)
-        shares /= np.maximum(taken / _MOST_FOR_LABELS, 1)[row_of_mark]
-        rest = lengths * (1 - np.minimum(taken, _MOST_FOR_LABELS))
+        taken = np.bincount(positive_rows, shares, n_rows)
+        shares /= np.maximum(taken / _MAX_LABEL_SHARE, 1)[positive_rows]
+        rest = lengths * (1 - np.minimum(taken, _MAX_LABEL_SHARE))
         theme_shares = _THEME_SHARE * rng.dirichlet([3, 1], n_rows)
 
-        marks = np.repeat(np.arange(labels.nnz), rng.poisson(lengths[row_of_mark] * shares))
-        slots = np.repeat(np.arange(themes.size), rng.poisson(rest[:, None] * theme_shares).ravel())
-        plain = np.repeat(np.arange(n_rows), np.maximum(rng.poisson(rest * (1 - _THEME_SHARE)), 1))
-        rows = np.concatenate([row_of_mark[marks], slots // 2, plain])
+        label_tokens = np.repeat(
+            np.arange(labels.nnz), rng.poisson(lengths[positive_rows] * shares)
+        )
+        theme_tokens = np.repeat(
+            np.arange(themes.size), rng.poisson(rest[:, None] * theme_shares).ravel()
+        )
+        general_tokens = np.repeat(
+            np.arange(n_rows), np.maximum(rng.poisson(rest * (1 - _THEME_SHARE)), 1)
+        )
+        rows = np.concatenate([positive_rows[label_tokens], theme_tokens // 2, general_tokens])
         words = np.concatenate(
             [
-                self.label_words[label_of_mark[marks], _zipf(rng, _LABEL_WORDS, len(marks), 3)],
-                self.theme_words[themes.ravel()[slots], _zipf(rng, _THEME_WORDS, len(slots), 3)],
-                self.vocabulary[_zipf(rng, width, len(plain), 10)],
+                self.label_words[
+                    positive_labels[label_tokens], _zipf(rng, _LABEL_WORDS, len(label_tokens), 3)
+                ],
+                self.theme_words[
+                    themes.ravel()[theme_tokens], _zipf(rng, _THEME_WORDS, len(theme_tokens), 3)
+                ],
+                self.vocabulary[_zipf(rng, width, len(general_tokens), 10)],
             ]
         )
         cells, counts = np.unique(rows * width + words, return_counts=True)
@@ -91,8 +101,8 @@ def _draw_labels(
     for positives in rows:
         positives[:] = rng.choice(n_rows, n_positive, replace=False)
     indptr = np.arange(n_labels + 1, dtype=sparse.get_index_dtype(maxval=rows.size)) * n_positive
-    marks = (np.ones(rows.size, np.int32), rows.ravel(), indptr)
-    return sparse.csc_array(marks, (n_rows, n_labels)).tocsr()
+    arrays = (np.ones(rows.size, np.int32), rows.ravel(), indptr)
+    return sparse.csc_array(arrays, (n_rows, n_labels)).tocsr()
 
 
 def _mean_length(
