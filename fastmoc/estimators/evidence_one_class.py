@@ -4,17 +4,16 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, OutlierMixin
-from sklearn.utils import Tags
+from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastmoc.checks import as_seed, as_weights, check_number
-from fastmoc.estimators.evidence_input import check_candidates, check_flag, check_rows
-from fastmoc.evidence import one_class, outliers, rows
-from fastmoc.evidence.likelihood import hinge
+from fastmoc.estimators.evidence_base import EvidenceEstimator, check_candidates, check_flag
+from fastmoc.evidence import one_class, rbf
+from fastmoc.evidence.posterior import hinge
 
 
-class EvidenceOneClassSVM(OutlierMixin, BaseEstimator):
+class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
     """An RBF one-class SVM whose kernel width is chosen by Bayesian evidence, without labels.
 
     The width is chosen on at most 1,000 rows and the SVM fitted on at most `max_samples`, so
@@ -67,7 +66,8 @@ class EvidenceOneClassSVM(OutlierMixin, BaseEstimator):
     support_vectors_ : ndarray or sparse matrix of shape (n_support, n_features)
         Those rows, as they were given.
     support_counts_ : ndarray of shape (n_support,)
-        How many times each was counted.
+        The number of independent observations that each stands for. Copies of a row are one
+        observation, unless the data is so discrete that equal rows occur by chance.
     dual_coef_ : ndarray of shape (1, n_support)
         Their coefficients, scaled so that the kernel sum is 1 on the SVM's boundary.
     shift_ : ndarray of shape (n_features,)
@@ -78,6 +78,15 @@ class EvidenceOneClassSVM(OutlierMixin, BaseEstimator):
         The number of columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from fastmoc import EvidenceOneClassSVM
+    >>> X, _ = make_moons(200, noise=0.1, random_state=0)
+    >>> detector = EvidenceOneClassSVM(contamination=0.05).fit(X)
+    >>> detector.predict([[0.0, 1.0], [2.0, -2.0]])
+    array([ 1, -1])
     """
 
     def __init__(
@@ -101,11 +110,6 @@ class EvidenceOneClassSVM(OutlierMixin, BaseEstimator):
         self.max_samples = max_samples
         self.random_state = random_state
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "offset_")
 
@@ -123,9 +127,9 @@ class EvidenceOneClassSVM(OutlierMixin, BaseEstimator):
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
             Rows that are all or mostly normal.
-        y : None
+        y : None, default=None
             Ignored.
-        sample_weight : array-like of shape (n_samples,), optional
+        sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts.
 
         Returns
@@ -136,24 +140,29 @@ class EvidenceOneClassSVM(OutlierMixin, BaseEstimator):
         gammas, nus = check_candidates("gamma", self.gamma), check_candidates("nu", self.nu, 1)
         self._check_parameters()
         rng = np.random.default_rng(as_seed(self.random_state))
-        X = check_rows(self, X, reset=True)
-        index, weights = rows.distinct_rows(X, as_weights(sample_weight, X.shape[0]))
-        sample, weights = rows.thin(weights, self.max_samples, rng)
-        index = index[sample]
+        X = self._check_rows(X, reset=True)
+        index, weights = rbf.distinct_rows(X, as_weights(sample_weight, X.shape[0]))
+        sample, weights = rbf.thin(weights, self.max_samples, rng)
+        index, X = index[sample], X[index[sample]]
 
-        mean, spread = rows.column_moments(X[index], weights)
-        shift = rows.full_column_shift(mean, spread)
-        scale = np.where(self.standardize & (spread > 0), spread, 1.0)
-        Z = rows.rescale(X[index], shift, scale)
-        center, spread = (mean - shift) / scale, spread / scale
-        unit = rows.unit_gamma(spread)
-        kept = outliers.untrimmed_rows(Z, weights, self.trim, unit, rng)
+        columns, mean, spread = rbf.column_moments(X, weights)
+        scaling = rbf.ColumnScaling.of(columns, mean, spread, self.standardize)
+        Z = rbf.select_columns(scaling.apply(X), columns)
+        center, spread = (mean - scaling.shift) / scaling.scale, spread / scaling.scale
+        unit = rbf.unit_gamma(spread)
 
-        sample, counts = rows.thin(weights[kept], one_class.SELECTION_ROWS, rng)
+        sample, weights = rbf.merge_near_copies(Z, weights)
+        index, X, Z = index[sample], X[sample], Z[sample]
+        counts = rbf.count_observations(X, weights)
+        # The evidence grows with the total weight, so copies would make it choose narrow kernels.
+        weights = weights * (counts.sum() / weights.sum())
+        kept = one_class.untrimmed_rows(Z, weights, counts, self.trim, unit, rng)
+
+        sample, sample_weights = rbf.thin(weights[kept], one_class.SELECTION_ROWS, rng)
         grid = one_class.one_class_grid(
-            rows.squared_distances(Z[kept[sample]]),
+            rbf.squared_distances(Z[kept[sample]]),
             one_class.base_distances(Z[kept[sample]], center, self.base_scale * spread, rng),
-            counts,
+            sample_weights,
             one_class.GAMMA_GRID * unit if gammas is None else gammas,
             one_class.NU_GRID if nus is None else nus,
         )
@@ -161,17 +170,28 @@ class EvidenceOneClassSVM(OutlierMixin, BaseEstimator):
         alpha, _ = one_class.solve_one_class(Z[kept], weights[kept], best["nu"], best["gamma"])
 
         support = kept[alpha > 0]
-        self.shift_, self.scale_ = shift, scale
+        self._scaling = scaling
         self.gamma_, self.nu_, self.C_ = best["gamma"], best["nu"], best["C"]
         self.log_evidence_, self.evidence_grid_ = best["log_evidence"], grid
-        self.support_, self.support_vectors_ = index[support], X[index[support]]
-        self.support_counts_, self.dual_coef_ = weights[support], alpha[None, alpha > 0]
-        self.offset_ = outliers.alarm_threshold(self._log_theta(Z), weights, self.contamination)
+        self.support_, self.support_vectors_ = index[support], X[support]
+        self.support_counts_, self.dual_coef_ = counts[support], alpha[None, alpha > 0]
+        self.offset_ = one_class.alarm_threshold(self._score(X), weights, self.contamination)
         return self
 
-    def _log_theta(self, Z: rows.Rows) -> np.ndarray:
-        support = rows.rescale(self.support_vectors_, self.shift_, self.scale_)
-        return outliers.log_theta(Z, support, self.dual_coef_[0], self.support_counts_, self.gamma_)
+    @property
+    def scale_(self) -> np.ndarray:
+        """What each column is divided by. It is built on demand, as X may be very wide."""
+        return self._scaling.to_dense()[1]
+
+    @scale_.setter
+    def scale_(self, scale: np.ndarray) -> None:
+        self._scaling = rbf.ColumnScaling.from_dense(self.shift_, scale)
+
+    def _score(self, X: rbf.Matrix) -> np.ndarray:
+        rows, support = self._scaling.apply(X), self._scaling.apply(self.support_vectors_)
+        return one_class.log_kernel_sum(
+            rows, support, self.dual_coef_[0], self.support_counts_, self.gamma_
+        )
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Score rows by the logarithm of the SVM's kernel sum. Lower is more anomalous.
@@ -189,8 +209,7 @@ class EvidenceOneClassSVM(OutlierMixin, BaseEstimator):
             Scores. The SVM's own boundary is at zero.
         """
         check_is_fitted(self)
-        X = check_rows(self, X, reset=False)
-        return self._log_theta(rows.rescale(X, self.shift_, self.scale_))
+        return self._score(self._check_rows(X, reset=False))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Score rows against the threshold.

@@ -5,18 +5,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from fastmoc.checks import as_seed, as_weights
-from fastmoc.estimators.evidence_input import check_candidates, check_flag, check_rows
-from fastmoc.evidence import rows, two_class
-from fastmoc.evidence.likelihood import label_log_odds, log_labelled
+from fastmoc.estimators.evidence_base import EvidenceEstimator, check_candidates, check_flag
+from fastmoc.evidence import rbf, two_class
+from fastmoc.evidence.posterior import label_log_odds, log_labelled
 
 
-class EvidenceSVC(ClassifierMixin, BaseEstimator):
+class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
     """An RBF support vector classifier whose C and gamma are chosen by Bayesian evidence.
 
     The SVM is the most probable function under a Gaussian process with covariance RBF + 1, so
@@ -67,6 +67,14 @@ class EvidenceSVC(ClassifierMixin, BaseEstimator):
         The number of columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from fastmoc import EvidenceSVC
+    >>> X, y = make_moons(200, noise=0.2, random_state=0)
+    >>> EvidenceSVC().fit(X, y).predict([[0.0, 1.0], [1.0, -0.5]])
+    array([0, 1])
     """
 
     def __init__(
@@ -84,7 +92,6 @@ class EvidenceSVC(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
         tags.classifier_tags.multi_class = False
         return tags
 
@@ -100,7 +107,7 @@ class EvidenceSVC(ClassifierMixin, BaseEstimator):
             The training rows.
         y : array-like of shape (n_samples,)
             Their labels, of two classes.
-        sample_weight : array-like of shape (n_samples,), optional
+        sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts.
 
         Returns
@@ -111,7 +118,7 @@ class EvidenceSVC(ClassifierMixin, BaseEstimator):
         Cs, gammas = check_candidates("C", self.C), check_candidates("gamma", self.gamma)
         check_flag("normalize", self.normalize)
         seed = as_seed(self.random_state)
-        X, y = check_rows(self, X, y, reset=True)
+        X, y = self._check_rows(X, y, reset=True)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) > 2:
@@ -119,7 +126,7 @@ class EvidenceSVC(ClassifierMixin, BaseEstimator):
                 f"Only binary classification is supported. y has {len(classes)} classes: wrap "
                 "EvidenceSVC in OneVsRestClassifier."
             )
-        index, weights = rows.distinct_rows(X, as_weights(sample_weight, X.shape[0]), labels)
+        index, weights = rbf.distinct_rows(X, as_weights(sample_weight, X.shape[0]), labels)
         signs = 2.0 * labels[index] - 1
         if signs.min() == signs.max():
             raise ValueError(
@@ -129,18 +136,21 @@ class EvidenceSVC(ClassifierMixin, BaseEstimator):
         self._check_size(len(index))
 
         X = X[index]
-        mean, spread = rows.column_moments(X, weights)
-        shift = rows.full_column_shift(mean, spread)
+        columns, mean, spread = rbf.column_moments(X, weights)
+        scaling = rbf.ColumnScaling.of(columns, mean, spread, standardize=False)
+        kept, weights = rbf.merge_near_copies(scaling.apply(X), weights, signs)
+        index, X, signs = index[kept], X[kept], signs[kept]
         choice = two_class.choose_two_class(
-            rows.squared_distances(rows.rescale(X, shift)),
+            rbf.squared_distances(scaling.apply(X)),
             signs,
             weights,
-            two_class.GAMMA_GRID * rows.unit_gamma(spread) if gammas is None else gammas,
+            rbf.count_observations(X, weights),
+            two_class.GAMMA_GRID * rbf.unit_gamma(spread) if gammas is None else gammas,
             two_class.C_GRID if Cs is None else Cs,
             seed if self.normalize else None,
         )
         support = np.flatnonzero(choice.alpha)
-        self.classes_, self.shift_ = classes, shift
+        self.classes_, self._scaling = classes, scaling
         self.C_, self.gamma_, self.sharpness_ = choice.C, choice.gamma, choice.sharpness
         self.log_evidence_, self.evidence_grid_ = choice.log_evidence, choice.grid
         self.support_, self.support_vectors_ = index[support], X[support]
@@ -175,11 +185,11 @@ class EvidenceSVC(ClassifierMixin, BaseEstimator):
             Scores. Above zero means `classes_[1]`.
         """
         check_is_fitted(self)
-        X = rows.rescale(check_rows(self, X, reset=False), self.shift_)
-        support = rows.rescale(self.support_vectors_, self.shift_)
+        X = self._scaling.apply(self._check_rows(X, reset=False))
+        support = self._scaling.apply(self.support_vectors_)
         scores = np.empty(X.shape[0])
-        for batch, distances in rows.distance_batches(X, support):
-            scores[batch] = rows.rbf(distances, self.gamma_) @ self.dual_coef_[0]
+        for batch, distances in rbf.distance_batches(X, support):
+            scores[batch] = rbf.rbf(distances, self.gamma_) @ self.dual_coef_[0]
         return scores + self.intercept_
 
     def predict(self, X: Any) -> np.ndarray:

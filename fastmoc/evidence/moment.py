@@ -18,9 +18,7 @@ from scipy import linalg
 from scipy.special import gammaln, logsumexp
 
 from fastmoc.background.precision import Precision
-from fastmoc.evidence.dual import mode_path
-from fastmoc.evidence.laplace import curvature, rescaled_log_z
-from fastmoc.evidence.likelihood import log_acceptance
+from fastmoc.evidence.posterior import curvature, log_acceptance, mode_path, rescaled_log_z
 
 #: The most distinct positives that `choose_moment_cost` takes. Its time is cubic in them.
 MAX_POSITIVES = 3000

@@ -1,4 +1,4 @@
-"""The evidence of an RBF one-class SVM.
+"""The RBF one-class SVM: its evidence, and its scores and threshold as an outlier detector.
 
 Rows have density Q(x) exp(-C h(theta(x)))/N, where Q is a broad base distribution. libsvm's
 solution, scaled to theta = 1 on its boundary, is the posterior's mode for every C, given the
@@ -18,10 +18,15 @@ from scipy.stats import qmc
 from sklearn.svm import OneClassSVM
 from sklearn.utils import gen_batches
 
-from fastmoc.evidence.dual import Mode
-from fastmoc.evidence.laplace import curvature, kinks, rescaled_log_z
-from fastmoc.evidence.likelihood import log_acceptance
-from fastmoc.evidence.rows import Rows, rbf, squared_norms
+from fastmoc.evidence.posterior import Mode, curvature, log_acceptance, margin_rows, rescaled_log_z
+from fastmoc.evidence.rbf import (
+    Matrix,
+    distance_batches,
+    rbf,
+    squared_distances,
+    squared_norms,
+    thin,
+)
 
 SELECTION_ROWS = 1000
 NU_GRID = np.array([0.05, 0.1, 0.25, 0.5])
@@ -31,10 +36,16 @@ GAMMA_GRID = 2.0 ** np.array([-4, -2, -1, 0, 1, 2, 3, 4, 5])
 _C_GRID = 2.0 ** np.arange(7)
 _BASE_POINTS = 1024
 _COLUMNS_AT_ONCE = 512
+# An outlying row is trimmed if its squared distance to the other rows is this many times that to
+# the nearest outlying one.
+_GROUP_RATIO = 1.5
+# Below this squared distance, relative to their squared norm, two rows differ only by rounding.
+_SAME_ROW = 1e-12
+_TIE = 1e-9
 
 
 def solve_one_class(
-    X: Rows, weights: np.ndarray, nu: float, gamma: float | None = None
+    X: Matrix, weights: np.ndarray, nu: float, gamma: float | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The coefficients a of theta = sum a_i k(x_i, .), and their upper bounds.
 
@@ -52,7 +63,7 @@ def solve_one_class(
 
 
 def base_distances(
-    X: Rows, center: np.ndarray, spread: np.ndarray, rng: np.random.Generator
+    X: Matrix, center: np.ndarray, spread: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Squared distances from points drawn from N(center, diag(spread^2)) to the rows of X.
 
@@ -88,11 +99,11 @@ def one_class_evidence(
     spectrum, vectors = linalg.eigh(curvature(kernel, mode), driver="evd", check_finite=False)
     spectrum = np.maximum(spectrum, 0)
 
-    rows, stiffness = kinks(mode)
-    loadings = ((base_kernel[:, rows] * stiffness) @ vectors) ** 2
+    rows, r = margin_rows(mode)
+    loadings = ((base_kernel[:, rows] * r) @ vectors) ** 2
     variances = amplitudes * (1 - loadings @ (1 / (amplitudes + spectrum[:, None])))
     accepted = np.exp(log_acceptance((base_kernel @ alpha)[:, None], variances, Cs))
-    # One imagined acceptance keeps N above zero when every point misses the data.
+    # Adding one accepted point keeps N above zero when every point misses the data.
     normalizers = (1 + accepted.sum(axis=0)) / (1 + len(accepted))
     return rescaled_log_z(mode, spectrum, amplitudes) - weights.sum() * np.log(normalizers)
 
@@ -118,3 +129,65 @@ def one_class_grid(
         "C": _C_GRID[scores.argmax(axis=1)],
         "log_evidence": scores.max(axis=1),
     }
+
+
+def log_kernel_sum(
+    X: Matrix, support: Matrix, alpha: np.ndarray, counts: np.ndarray, gamma: float
+) -> np.ndarray:
+    """ln sum alpha_i k(x_i, x) for each row x, which ranks far rows where the sum underflows.
+
+    A row that equals a support vector is scored without one of that vector's `counts`
+    observations. Otherwise training rows would outscore new ones, and set too high a threshold.
+    """
+    log_alpha, same_within = np.log(alpha), _SAME_ROW * squared_norms(support)
+    with np.errstate(divide="ignore"):
+        log_others = np.log(1 - 1 / np.maximum(counts, 1))
+    result = np.empty(X.shape[0])
+    for batch, terms in distance_batches(X, support):
+        nearest = terms.argmin(axis=1)
+        same = np.flatnonzero(terms[np.arange(len(terms)), nearest] <= same_within[nearest])
+        terms *= -gamma
+        terms += log_alpha
+        if len(alpha) > 1:
+            terms[same, nearest[same]] += log_others[nearest[same]]
+        largest = terms.max(axis=1)
+        np.subtract(largest[:, None], terms, out=terms)
+        result[batch] = largest + np.log(rbf(terms, 1.0).sum(axis=1))
+    return result
+
+
+def alarm_threshold(scores: np.ndarray, weights: np.ndarray, share: float) -> float:
+    """A score with as much of the weight below it as `share` allows. Ties stay above it."""
+    order = np.argsort(scores)
+    below = np.searchsorted(np.cumsum(weights[order]), share * weights.sum() * (1 + _TIE), "right")
+    middle = scores[order[max(below - 1, 0) : below + 1]].mean()
+    return float(middle - _TIE * (1 + abs(middle)))
+
+
+def untrimmed_rows(
+    X: Matrix,
+    weights: np.ndarray,
+    counts: np.ndarray,
+    share: float,
+    gamma: float,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The indices of the rows left once outlying groups are dropped.
+
+    Under a narrow kernel, a few similar anomalies make each other look normal. So the wide kernel
+    `gamma` picks the most outlying `share` of the rows, and those that lie nearer to each other
+    than to the rest are dropped. The scattered edge of normal data mostly stays.
+    """
+    kept = np.ones(len(weights), dtype=bool)
+    if share > 0:
+        sample, sample_weights = thin(weights, SELECTION_ROWS, rng)
+        alpha, _ = solve_one_class(rbf(squared_distances(X[sample]), gamma), sample_weights, nu=0.5)
+        support = sample[alpha > 0]
+        scores = log_kernel_sum(X, X[support], alpha[alpha > 0], counts[support], gamma)
+        is_core = scores >= alarm_threshold(scores, weights, share)
+        outlying = np.flatnonzero(~is_core)
+        for batch, distances in distance_batches(X[outlying], X) if len(outlying) else ():
+            distances[np.arange(len(distances)), outlying[batch]] = np.inf
+            to_core, to_outlying = distances[:, is_core].min(1), distances[:, outlying].min(1)
+            kept[outlying[batch]] = to_core <= _GROUP_RATIO * to_outlying * (1 + _TIE)
+    return np.flatnonzero(kept)

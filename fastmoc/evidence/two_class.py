@@ -2,21 +2,27 @@
 
     ln Q(Y|X) = n ln k(C) + ln Z,   and with the normaliser   ln P(Y|X) = ln Q(Y|X) - ln N(X)
 
-Candidates are ranked by the smoothed Laplace value, which classifies better than the more exact
-one from expectation propagation. The winner's evidence is then computed by the latter.
+Candidates are ranked by the smoothed Laplace value of ln Z, which picks better classifiers than
+the more exact one from expectation propagation. The latter then gives the winner's evidence.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize_scalar
+from scipy.special import expit, logsumexp, softmax
 
-from fastmoc.evidence.annealing import log_label_normalizers
-from fastmoc.evidence.dual import find_mode, mode_path
-from fastmoc.evidence.laplace import laplace_log_z
-from fastmoc.evidence.likelihood import label_log_odds, log_label_constant
-from fastmoc.evidence.propagation import propagated_log_z
-from fastmoc.evidence.rows import rbf
+from fastmoc.evidence.posterior import (
+    find_mode,
+    label_log_odds,
+    laplace_log_z,
+    log_label_constant,
+    log_labelled,
+    mode_path,
+    prior_factor,
+    propagated_log_z,
+)
+from fastmoc.evidence.rbf import rbf
 
 MAX_ROWS = 5000
 MAX_NORMALIZED_ROWS = 1000
@@ -26,6 +32,14 @@ GAMMA_GRID = 2.0 ** np.arange(-3, 5)
 
 _FOLDS = 5
 _SHARPNESS_RANGE = (1e-3, 32.0)
+
+_PARTICLES = 128
+_LEAPFROG_STEPS = 5
+_TARGET_ACCEPTANCE = 0.7
+# Each step in C is as large as leaves this share of the particles effective.
+_EFFECTIVE_SHARE = 0.9
+# Larger relative steps would miss regions that gain probability where there are no particles yet.
+_MAX_GROWTH = 0.07
 
 
 @dataclass(frozen=True)
@@ -48,27 +62,30 @@ def _signed_gram(distances: np.ndarray, signs: np.ndarray, gamma: float) -> np.n
     return gram
 
 
-def _fit_sharpness(gram: np.ndarray, signs: np.ndarray, weights: np.ndarray, C: float) -> float:
+def _fit_sharpness(
+    gram: np.ndarray, signs: np.ndarray, weights: np.ndarray, counts: np.ndarray, C: float
+) -> float:
     """The likelihood's constant c that best predicts the labels of held-out rows.
 
     The kernel (C/c) K with cost c has the same mode as K with cost C, so c is free. Taking c = C
     is very overconfident when C is large.
     """
-    # Lay the rows end to end, class by class, and deal that length out to the folds one count at
-    # a time. A repeated row is then held out a copy at a time, and the folds are stratified.
-    order, unit = np.argsort(signs, kind="stable"), min(weights.mean(), 1.0)
-    laps, position = np.divmod(np.insert(np.cumsum(weights[order]), 0, 0) / unit, _FOLDS)
+    # Observations go to the folds in turn, class by class. A row that stands for several of them
+    # is split among the folds, and any other is held out with all its copies.
+    order = np.argsort(signs, kind="stable")
+    laps, position = np.divmod(np.insert(np.cumsum(counts[order]), 0, 0), _FOLDS)
     held, margins = np.empty((2, _FOLDS, len(weights)))
     for fold in range(_FOLDS):
-        held[fold, order] = unit * np.diff(laps + np.clip(position - fold, 0, 1))
+        held[fold, order] = np.diff(laps + np.clip(position - fold, 0, 1))
+        held[fold] *= weights / counts
         margins[fold] = find_mode(gram, C * np.maximum(weights - held[fold], 0)).margins
-    # One imagined mistake keeps c finite on separable data.
-    doubt = unit / (weights.sum() + 2 * unit)
+    # Laplace's rule of succession keeps c finite on separable data.
+    smoothing = 1 / (counts.sum() + 2)
     odds, held = label_log_odds(margins[held > 0], 1.0), held[held > 0]
 
     def loss(log_c: float) -> float:
         scaled = np.exp(log_c) * odds
-        return held @ (np.logaddexp(0, -scaled) + doubt * scaled)
+        return held @ (np.logaddexp(0, -scaled) + smoothing * scaled)
 
     return float(np.exp(minimize_scalar(loss, bounds=np.log(_SHARPNESS_RANGE)).x))
 
@@ -77,11 +94,15 @@ def choose_two_class(
     distances: np.ndarray,
     signs: np.ndarray,
     weights: np.ndarray,
+    counts: np.ndarray,
     gammas: np.ndarray,
     Cs: np.ndarray,
     normalizer_seed: int | None,
 ) -> TwoClassChoice:
-    """Search all pairs of `gammas` and increasing `Cs`, with N(X) if it is given a seed."""
+    """Search all pairs of `gammas` and increasing `Cs`, with N(X) if it is given a seed.
+
+    `counts` are the rows' numbers of independent observations.
+    """
     log_z, log_n = np.zeros((2, len(gammas), len(Cs)))
     modes = []
     for row, gamma in enumerate(gammas):
@@ -108,7 +129,83 @@ def choose_two_class(
         gamma=float(gammas[row]),
         C=float(Cs[column]),
         alpha=mode.alpha,
-        sharpness=_fit_sharpness(gram, signs, weights, Cs[column]),
+        sharpness=_fit_sharpness(gram, signs, weights, counts, Cs[column]),
         log_evidence=float(propagated_log_z(gram, mode) + constants[row, column]),
         grid=grid,
     )
+
+
+def _labelled_slope(scores: np.ndarray, C: float) -> np.ndarray:
+    """The derivative of `log_labelled`."""
+    positive = expit(label_log_odds(scores, C))
+    return C * (positive * (scores < 1) - (1 - positive) * (scores > -1))
+
+
+def _hamiltonian_move(
+    particles: np.ndarray,
+    factor: np.ndarray,
+    weights: np.ndarray,
+    C: float,
+    step: float,
+    rng: np.random.Generator,
+) -> float:
+    """Make one Hamiltonian move of each particle, in place; return the share accepted."""
+    scores = particles @ factor.T
+    slope = _labelled_slope(scores, C)
+    # The mass is the posterior's precision, which the likelihood raises with the prior variance.
+    mass = 1 + np.mean(slope**2, axis=0) * weights @ factor**2
+
+    def energy(position: np.ndarray, scores: np.ndarray, momentum: np.ndarray) -> np.ndarray:
+        quadratic = (position**2 + momentum**2 / mass).sum(axis=1) / 2
+        return quadratic - log_labelled(scores, C) @ weights
+
+    position, momentum = particles.copy(), rng.standard_normal(particles.shape) * np.sqrt(mass)
+    before = energy(position, scores, momentum)
+    steps = step * rng.uniform(0.5, 1.5, (len(particles), 1))
+    momentum += steps / 2 * ((slope * weights) @ factor - position)
+    for leap in range(1, _LEAPFROG_STEPS + 1):
+        position += steps * momentum / mass
+        scores = position @ factor.T
+        force = (_labelled_slope(scores, C) * weights) @ factor - position
+        momentum += steps * force / (2 if leap == _LEAPFROG_STEPS else 1)
+    accepted = energy(position, scores, momentum) - before < rng.exponential(size=len(particles))
+    particles[accepted] = position[accepted]
+    return float(accepted.mean())
+
+
+def log_label_normalizers(
+    kernel: np.ndarray, weights: np.ndarray, Cs: np.ndarray, seed: int
+) -> np.ndarray:
+    """ln N(X) at each of the increasing `Cs`, with row i counted `weights[i]` times.
+
+    N(X) is the probability that every row gets a label. A row's factor peaks at both theta = 1
+    and theta = -1, so no Gaussian fits the integrand, and it takes sequential Monte Carlo. At
+    C = 0 the prior is exact. Particles go from there through rising C, so one run serves all `Cs`.
+    """
+    rng = np.random.default_rng(seed)
+    factor = prior_factor(kernel)
+    particles = rng.standard_normal((_PARTICLES, factor.shape[1]))
+    results = np.empty(len(Cs))
+    C, stride, step, total = 0.0, 1 / weights.sum(), 0.3, 0.0
+    for index, target in enumerate(Cs):
+        while target > C:
+            scores = particles @ factor.T
+            current = log_labelled(scores, C) @ weights
+            stride = min(2 * stride, _MAX_GROWTH * max(C, 1))
+            while True:
+                following = min(C + stride, target)
+                gains = log_labelled(scores, following) @ weights - current
+                shares = softmax(gains)
+                if _EFFECTIVE_SHARE * _PARTICLES * (shares @ shares) <= 1:
+                    break
+                stride = 0.7 * (following - C)
+            C = following
+            total += logsumexp(gains) - np.log(_PARTICLES)
+            positions = (np.arange(_PARTICLES) + rng.random()) / _PARTICLES
+            particles = particles[np.searchsorted(np.cumsum(shares)[:-1], positions)]
+            for _ in range(2):
+                step *= np.exp(
+                    _hamiltonian_move(particles, factor, weights, C, step, rng) - _TARGET_ACCEPTANCE
+                )
+        results[index] = total
+    return results

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, OneClassSVM
 
 from fastmoc import EvidenceOneClassSVM, EvidenceSVC
-from fastmoc.evidence.rows import distinct_rows, thin
+from fastmoc.evidence.rbf import distinct_rows, thin
 
 X, y = make_moons(150, noise=0.25, random_state=0)
 X_new, y_new = make_moons(2000, noise=0.25, random_state=1)
@@ -244,3 +244,56 @@ def test_many_rows_are_sampled():
     assert len(model.support_) <= 1500
     np.testing.assert_array_equal(model.support_vectors_, many[model.support_])
     assert np.mean(model.predict(many[:5000]) == -1) == pytest.approx(0.1, abs=0.025)
+
+
+def repeated(rows, how):
+    """The rows with copies of some kind, and their weights."""
+    rng = np.random.default_rng(1)
+    return {
+        "copies": (np.tile(rows, (3, 1)), None),
+        "near-copies": (np.tile(rows, (3, 1)) + rng.normal(0, 0.02, (3 * len(rows), 20)), None),
+        "counts": (rows, rng.geometric(0.3, len(rows))),
+        "shares": (rows, np.full(len(rows), 1 / len(rows))),
+    }[how]
+
+
+@pytest.mark.parametrize("how", ["copies", "near-copies", "counts", "shares"])
+def test_repeats_do_not_move_the_alarm_rate_on_new_rows(how):
+    train, new = np.split(np.random.default_rng(0).uniform(-2, 2, (2300, 20)), [300])
+    rows, weights = repeated(train, how)
+    model = EvidenceOneClassSVM(contamination=0.1, trim=0).fit(rows, sample_weight=weights)
+    plain = clone(model).fit(train)
+    rate, plain_rate = (np.mean(each.predict(new) == -1) for each in (model, plain))
+    assert rate == pytest.approx(plain_rate, abs=0.03)
+    assert model.gamma_ == pytest.approx(plain.gamma_, rel=0.01)
+
+
+@pytest.mark.parametrize("how", ["copies", "near-copies"])
+def test_repeats_do_not_make_probabilities_overconfident(how):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(2150, 20))
+    labels = rows[:, 0] + rng.normal(size=2150) > 0
+    model = EvidenceSVC(C=2, gamma=0.1).fit(repeated(rows[:150], how)[0], np.tile(labels[:150], 3))
+    probabilities = model.predict_proba(rows[150:])
+    assert probabilities.max(axis=1).mean() < model.score(rows[150:], labels[150:]) + 0.05
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_an_unseen_category_is_an_outlier_where_rows_recur_by_chance(form):
+    categories = np.eye(31)
+    seen = categories[np.random.default_rng(0).integers(30, size=1000)]
+    model = EvidenceOneClassSVM(contamination=0, standardize=False).fit(form(seen))
+    assert model.predict(categories).tolist() == [1] * 30 + [-1]
+
+
+@both
+def test_memory_follows_the_columns_in_use(model):
+    narrow = sparse.csr_array(X + np.array([0, 5]))
+    wide = sparse.csr_array((narrow.data, narrow.indices * 2**29, narrow.indptr), (len(X), 2**30))
+    expected = scores(model, narrow, narrow)
+    tracemalloc.start()
+    found = scores(model, wide, wide)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**25
+    np.testing.assert_allclose(found, expected, atol=0.02)

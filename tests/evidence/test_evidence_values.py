@@ -14,13 +14,20 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import OneClassSVM
 
 from fastmoc import EvidenceSVC
-from fastmoc.evidence import dual
-from fastmoc.evidence.annealing import log_label_normalizers
-from fastmoc.evidence.dual import find_mode, mode_path
-from fastmoc.evidence.laplace import curvature, laplace_log_z, rescaled_log_z
-from fastmoc.evidence.likelihood import log_acceptance, log_label_constant, log_labelled
+from fastmoc.evidence import posterior
 from fastmoc.evidence.one_class import base_distances, one_class_evidence, solve_one_class
-from fastmoc.evidence.propagation import propagated_log_z
+from fastmoc.evidence.posterior import (
+    curvature,
+    find_mode,
+    laplace_log_z,
+    log_acceptance,
+    log_label_constant,
+    log_labelled,
+    mode_path,
+    propagated_log_z,
+    rescaled_log_z,
+)
+from fastmoc.evidence.two_class import log_label_normalizers
 
 
 def problem(n, seed=0, gamma=0.5):
@@ -145,8 +152,8 @@ def test_unfinished_iterations_warn(monkeypatch):
     mode = find_mode(gram, np.full(30, 4.0))
     with pytest.warns(ConvergenceWarning, match="did not settle"):
         assert propagated_log_z(gram, mode, max_sweeps=1) == laplace_log_z(gram, mode)
-    monkeypatch.setattr(dual, "_MAX_ROUNDS", 1)
-    monkeypatch.setattr(dual, "_STEPS_PER_ROUND", 1)
+    monkeypatch.setattr(posterior, "_MAX_ROUNDS", 1)
+    monkeypatch.setattr(posterior, "_STEPS_PER_ROUND", 1)
     with pytest.warns(ConvergenceWarning, match="from optimal"):
         find_mode(gram, mode.costs)
 
@@ -208,4 +215,4 @@ def test_base_points_have_the_asked_moments(width):
 def test_a_huge_cost_survives_rounding():
     gram = problem(80, gamma=1e-3)[2]
     alpha = np.full(80, 5e9)
-    assert np.isfinite(laplace_log_z(gram, dual.Mode(alpha, 2 * alpha, gram @ alpha)))
+    assert np.isfinite(laplace_log_z(gram, posterior.Mode(alpha, 2 * alpha, gram @ alpha)))

@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 from scipy.special import logsumexp
 
-from fastmoc.evidence.likelihood import log_acceptance
 from fastmoc.evidence.moment import MAX_POSITIVES, choose_moment_cost, log_moment_normalizer
+from fastmoc.evidence.posterior import log_acceptance
 
 
 def whitened_positives(n, d, shift, seed=0):

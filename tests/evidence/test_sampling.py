@@ -1,4 +1,4 @@
-"""The samplers against the stories told literally, and parameters recovered from their draws."""
+"""The samplers against literal rejection sampling, and parameters recovered from their draws."""
 
 import numpy as np
 import pytest
@@ -7,8 +7,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from fastmoc import EvidenceSVC
 from fastmoc.evidence import sample_one_class, sample_two_class
-from fastmoc.evidence.dual import find_mode
-from fastmoc.evidence.propagation import propagated_log_z
+from fastmoc.evidence.posterior import find_mode, propagated_log_z
 
 POOL = np.random.default_rng(0).normal(size=(60, 1))
 
@@ -27,12 +26,12 @@ def assert_same_mean(sampled, literal):
 
 def test_two_class_sampler_matches_starting_again():
     pool, C = POOL[:6], 1.5
-    _, theta, luck = attempts(rbf_kernel(pool, gamma=1) + 1, 4)
+    _, theta, uniform = attempts(rbf_kernel(pool, gamma=1) + 1, 4)
     plus, minus = (
         np.exp(-C * np.maximum(0, 1 - s * theta)) / (1 + np.exp(-2 * C)) for s in (1, -1)
     )
-    survived = (luck < plus + minus).all(axis=1)
-    y, theta = np.where(luck < plus, 1, -1)[survived], theta[survived]
+    survived = (uniform < plus + minus).all(axis=1)
+    y, theta = np.where(uniform < plus, 1, -1)[survived], theta[survived]
 
     draws = [
         sample_two_class(pool, 4, gamma=1, C=C, n_steps=10, random_state=s) for s in range(300)
@@ -43,8 +42,8 @@ def test_two_class_sampler_matches_starting_again():
 
 def test_one_class_sampler_matches_starting_again():
     pool = POOL[:6]
-    rows, theta, luck = attempts(0.5 * rbf_kernel(pool, gamma=3), 3)
-    survived = (luck < np.exp(-2 * np.maximum(0, 1 - theta))).all(axis=1)
+    rows, theta, uniform = attempts(0.5 * rbf_kernel(pool, gamma=3), 3)
+    survived = (uniform < np.exp(-2 * np.maximum(0, 1 - theta))).all(axis=1)
 
     draws = [
         sample_one_class(pool, 3, gamma=3, C=2, amplitude=0.5, n_steps=20, random_state=s)

@@ -1,6 +1,6 @@
 """Data drawn from the two models whose evidence is computed.
 
-Both stories draw a function theta from a Gaussian process and rows from a base distribution,
+Both models draw a function theta from a Gaussian process and rows from a base distribution,
 and start again if any row is rejected. Taken literally that almost never ends. What survives
 is theta with density prior * N(theta)^n, where N is the chance that one row is kept, and then
 independent rows in proportion to their chance. The samplers draw those two things.
@@ -15,9 +15,8 @@ from scipy.special import expit, softmax
 from sklearn.utils import check_array
 
 from fastmoc.checks import as_seed, check_number
-from fastmoc.evidence.annealing import prior_factor
-from fastmoc.evidence.likelihood import hinge, label_log_odds, log_labelled
-from fastmoc.evidence.rows import rbf, squared_distances
+from fastmoc.evidence.posterior import hinge, label_log_odds, log_labelled, prior_factor
+from fastmoc.evidence.rbf import rbf, squared_distances
 
 MAX_POOL_ROWS = 5000
 
@@ -31,7 +30,7 @@ class Draw:
     theta: np.ndarray
 
 
-def _check_story(pool: ArrayLike, n_samples: int, n_steps: int, **scales: float) -> np.ndarray:
+def _checked_pool(pool: ArrayLike, n_samples: int, n_steps: int, **scales: float) -> np.ndarray:
     check_number("n_samples", n_samples, 1, whole=True)
     check_number("n_steps", n_steps, 1, whole=True)
     for name, value in scales.items():
@@ -45,7 +44,7 @@ def _check_story(pool: ArrayLike, n_samples: int, n_steps: int, **scales: float)
     return rows
 
 
-def _survivors(
+def _draw_accepted(
     kernel: np.ndarray,
     log_kept: Callable[[np.ndarray], np.ndarray],
     n_samples: int,
@@ -102,12 +101,22 @@ def sample_two_class(
     Returns
     -------
     Draw
-        `X`, labels `y` of 1 and -1, and `theta`. The story often gives one class only.
+        `X`, labels `y` of 1 and -1, and `theta`. From about C = 2, one class tends to be
+        absent.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmoc.evidence import sample_two_class
+    >>> pool = np.random.default_rng(0).normal(size=(200, 2))
+    >>> draw = sample_two_class(pool, 50, gamma=1.0, C=1.0)
+    >>> draw.X.shape, draw.y.shape
+    ((50, 2), (50,))
     """
-    X = _check_story(pool, n_samples, n_steps, gamma=gamma, C=C)
+    X = _checked_pool(pool, n_samples, n_steps, gamma=gamma, C=C)
     rng = np.random.default_rng(as_seed(random_state))
     kernel = rbf(squared_distances(X - X.mean(axis=0)), gamma) + 1
-    rows, theta = _survivors(kernel, lambda t: log_labelled(t, C), n_samples, n_steps, rng)
+    rows, theta = _draw_accepted(kernel, lambda t: log_labelled(t, C), n_samples, n_steps, rng)
     y = np.where(rng.random(n_samples) < expit(label_log_odds(theta, C)), 1, -1)
     return Draw(X[rows], y, theta)
 
@@ -145,9 +154,17 @@ def sample_one_class(
     -------
     Draw
         `X`, labels `y` that are all 1, and `theta`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmoc.evidence import sample_one_class
+    >>> pool = np.random.default_rng(0).normal(size=(200, 2))
+    >>> sample_one_class(pool, 50, gamma=1.0, C=4.0, amplitude=0.02).X.shape
+    (50, 2)
     """
-    X = _check_story(pool, n_samples, n_steps, gamma=gamma, C=C, amplitude=amplitude)
+    X = _checked_pool(pool, n_samples, n_steps, gamma=gamma, C=C, amplitude=amplitude)
     rng = np.random.default_rng(as_seed(random_state))
     kernel = amplitude * rbf(squared_distances(X - X.mean(axis=0)), gamma)
-    rows, theta = _survivors(kernel, lambda t: -C * hinge(t), n_samples, n_steps, rng)
+    rows, theta = _draw_accepted(kernel, lambda t: -C * hinge(t), n_samples, n_steps, rng)
     return Draw(X[rows], np.ones(n_samples, dtype=int), theta)

@@ -1,0 +1,265 @@
+"""The SVM as a Gaussian process: its likelihood, its most probable function and its evidence.
+
+The likelihood of a margin t is k(C) exp(-C h(t)), where h(t) = max(0, 1 - t). With the labels
+folded into the kernel K, every evidence in this package is built on
+
+    Z = E prod exp(-cost_i h(t_i)),   t ~ N(0, K)
+
+The integrand peaks at t = Ka, where a solves the SVM dual
+
+    max  sum(a) - a'Ka/2,   0 <= a_i <= cost_i
+
+libsvm cannot solve that, because its free bias adds an equality constraint. Two approximations
+of ln Z start from this mode: a cheap one after Laplace, and expectation propagation.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg
+from scipy.linalg import blas, lapack
+from scipy.special import erfcx, log_expit, log_ndtr
+from sklearn.exceptions import ConvergenceWarning
+
+from fastmoc.compiled.box_qp import ascend
+from fastmoc.errors import warn
+
+_MIN_VARIANCE = 1e-30
+_MAX_ROUNDS = 2000
+_STEPS_PER_ROUND = 500
+# Variances are read from diag(B^-1), which halves the work but takes a division by tau.
+_MIN_PRECISION = 1e-8
+_DAMPING = 0.9
+_MEAN_STEPS = 3
+
+
+def hinge(margin: ArrayLike) -> np.ndarray:
+    """h(t) = max(0, 1 - t)."""
+    return np.maximum(0.0, 1.0 - np.asarray(margin))
+
+
+def log_label_constant(C: float) -> float:
+    """ln k(C), the largest constant that keeps the two labels' probabilities within 1."""
+    return float(log_expit(2 * C))
+
+
+def log_acceptance_parts(
+    mean: ArrayLike, variance: ArrayLike, C: ArrayLike
+) -> tuple[np.ndarray, np.ndarray]:
+    """The logarithms of what t > 1 and t < 1 add to E exp(-C h(t)), for normal t."""
+    spread = np.sqrt(np.maximum(variance, _MIN_VARIANCE))
+    z, tilt = (np.asarray(mean) - 1) / spread, np.asarray(C) * spread
+    shifted = z + tilt
+    # The two branches are equal. Each is used where the other would lose its digits.
+    inside = np.where(
+        shifted > 0,
+        np.log(erfcx(np.abs(shifted) / np.sqrt(2)) / 2) - z**2 / 2,
+        tilt * (z + tilt / 2) + log_ndtr(-shifted),
+    )
+    return log_ndtr(z), inside
+
+
+def log_acceptance(mean: ArrayLike, variance: ArrayLike, C: ArrayLike) -> np.ndarray:
+    """ln g = ln E exp(-C h(t)), for t normal with this mean and variance."""
+    return np.logaddexp(*log_acceptance_parts(mean, variance, C))
+
+
+def label_log_odds(score: ArrayLike, C: float) -> np.ndarray:
+    """ln q(+1)/q(-1), where q(y) = k(C) exp(-C h(y score))."""
+    return C * (hinge(np.negative(score)) - hinge(score))
+
+
+def log_labelled(score: ArrayLike, C: float) -> np.ndarray:
+    """ln(q(+1) + q(-1)): the chance of a label, as opposed to "I don't know"."""
+    size = np.abs(score)
+    loss = hinge(size)
+    return log_label_constant(C) - C * loss + np.log1p(np.exp(-C * (1 + size - loss)))
+
+
+@dataclass(frozen=True)
+class Mode:
+    """A solution of the dual: its variables, their upper bounds and the margins K alpha."""
+
+    alpha: np.ndarray
+    costs: np.ndarray
+    margins: np.ndarray
+
+    @property
+    def objective(self) -> float:
+        """a't/2 + sum(cost * hinge). The dual's value is used, as it converges sooner."""
+        return float(self.alpha.sum() - self.alpha @ self.margins / 2)
+
+
+def find_mode(
+    gram: np.ndarray, costs: np.ndarray, start: Mode | None = None, tol: float = 1e-3
+) -> Mode:
+    """Solve the dual until no margin is further than `tol` from its optimality condition.
+
+    `start` is a solution for the same `gram` and costs that are no larger.
+    """
+    if gram.shape != (len(costs), len(costs)):
+        raise ValueError(f"{len(costs)} rows need a square Gram matrix; got shape {gram.shape}.")
+    if start is None:
+        alpha, slope = np.zeros(len(costs)), np.ones(len(costs))
+    else:
+        # Start from the best multiple of the old solution that the new bounds allow.
+        room, norm = (costs / start.costs).min(), start.alpha @ start.margins
+        stretch = room if room * norm <= start.alpha.sum() else start.alpha.sum() / norm
+        alpha, slope = np.minimum(stretch * start.alpha, costs), 1 - stretch * start.margins
+    for _ in range(_MAX_ROUNDS):
+        if ascend(gram, costs, alpha, slope, tol, _STEPS_PER_ROUND) <= tol:
+            break
+    else:
+        warn(
+            ConvergenceWarning(
+                f"The SVM solver stopped with margins more than {tol:g} from optimal. Use a "
+                "smaller C, or smaller sample weights, which multiply it."
+            )
+        )
+    return Mode(alpha, costs, 1 - slope)
+
+
+def mode_path(gram: np.ndarray, weights: np.ndarray, Cs: Iterable[float]) -> Iterator[Mode]:
+    """Yield the mode at each of the increasing `Cs`, each started from the one before."""
+    mode = None
+    for C in Cs:
+        mode = find_mode(gram, C * weights, mode)
+        yield mode
+
+
+def margin_rows(mode: Mode) -> tuple[np.ndarray, np.ndarray]:
+    """The rows on the margin, and their entries of R = diag(sqrt(2 pi) a (cost - a)/cost).
+
+    R is zero for all other rows, because the hinge has no curvature except at its kink.
+    """
+    r = np.sqrt(2 * np.pi) * mode.alpha * (1 - mode.alpha / mode.costs)
+    rows = np.flatnonzero(r > 0)
+    return rows, r[rows]
+
+
+def curvature(gram: np.ndarray, mode: Mode) -> np.ndarray:
+    """R K R over the rows on the margin."""
+    rows, r = margin_rows(mode)
+    block = gram[np.ix_(rows, rows)]
+    block *= r
+    block *= r[:, None]
+    return block
+
+
+def _cholesky_plus_identity(matrix: np.ndarray) -> np.ndarray:
+    """The lower Cholesky factor of I + `matrix`, written over the symmetric `matrix`."""
+    # At a huge cost the 1 is lost in the matrix's rounding error, which the second term covers.
+    matrix[np.diag_indices_from(matrix)] += 1 + 1e-11 * matrix.diagonal()
+    # The transpose is in LAPACK's order, which saves a copy.
+    return linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+
+
+def laplace_log_z(gram: np.ndarray, mode: Mode) -> float:
+    """The smoothed Laplace value,  ln Z ~ -objective - ln det(I + R K R)/2.
+
+    Without the I, the determinant would vanish as a row leaves the margin, and ln Z diverge.
+    """
+    factor = _cholesky_plus_identity(curvature(gram, mode))
+    return -mode.objective - float(np.log(factor.diagonal()).sum())
+
+
+def rescaled_log_z(mode: Mode, spectrum: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
+    """ln Z for the kernel s2 K and the costs cost/s2, at each s2 in `amplitudes`.
+
+    All of them have the same margins, so the eigenvalues of one `curvature` serve them all.
+    """
+    log_det = np.log1p(np.maximum(spectrum, 0) / amplitudes[:, None]).sum(axis=1)
+    return -mode.objective / amplitudes - log_det / 2
+
+
+class _Cavities:
+    """Each margin's distribution without its own site, for fixed precisions `tau`.
+
+    The cost is that of factoring B = I + T K T, where T = diag(sqrt(tau)).
+    """
+
+    def __init__(self, gram: np.ndarray, tau: np.ndarray) -> None:
+        self.gram, self.root = gram, np.sqrt(tau)
+        scaled = gram * self.root
+        scaled *= self.root[:, None]
+        factor = _cholesky_plus_identity(scaled)
+        self.half_log_det = float(np.log(factor.diagonal()).sum())
+        self.inverse, _ = lapack.dtrtri(factor, lower=1, overwrite_c=1)
+        diagonal = np.einsum("ij,ij->j", self.inverse, self.inverse)
+        self.variance = np.maximum(1 / diagonal - 1, np.finfo(float).eps) / tau
+
+    def means(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cavities' means, and beta, for which K beta is the posterior's mean."""
+        half = blas.dtrmv(self.inverse, self.root * (self.gram @ eta), lower=1)
+        beta = eta - self.root * blas.dtrmv(self.inverse, half, lower=1, trans=1)
+        return self.gram @ beta - self.variance * beta, beta
+
+
+def _tilted_moments(
+    mean: np.ndarray, variance: np.ndarray, costs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """ln g, its derivative in the mean, and the ratio by which the factor shrinks the variance."""
+    outside, inside = log_acceptance_parts(mean, variance, costs)
+    log_g = np.logaddexp(outside, inside)
+    slope = costs * np.exp(inside - log_g)
+    at_kink = np.exp(-((mean - 1) ** 2) / (2 * variance) - log_g) / np.sqrt(2 * np.pi * variance)
+    second = slope * (slope - costs) + costs * at_kink
+    return log_g, slope, np.clip(1 - variance * second, _MIN_PRECISION, 1)
+
+
+def propagated_log_z(
+    gram: np.ndarray, mode: Mode, tol: float = 0.02, max_sweeps: int = 100
+) -> float:
+    """ln Z by expectation propagation, starting from the Laplace approximation around `mode`.
+
+    Each factor of Z is replaced by a Gaussian site, exp(-tau t^2/2 + eta t). A sweep moves all
+    sites at once towards the mean and variance that the true factor would give. It stops when no
+    margin's mean or spread would move by `tol` standard deviations. ln Z is stationary at the
+    solution, so its error is of the order of `tol` squared.
+    """
+    costs, (rows, r) = mode.costs, margin_rows(mode)
+    tau = np.full(len(costs), _MIN_PRECISION)
+    tau[rows] += r**2
+    eta = mode.alpha + tau * mode.margins
+    damping, previous = _DAMPING, np.inf
+    for _ in range(max_sweeps):
+        cavities = _Cavities(gram, tau)
+        variance, gain = cavities.variance, 1 + tau * cavities.variance
+        # The means settle slowest, and moving them needs no new factorisation.
+        trial, shift = eta, np.inf
+        for _ in range(1 + _MEAN_STEPS):
+            trial_mean, trial_beta = cavities.means(trial)
+            tilted = _tilted_moments(trial_mean, variance, costs)
+            trial_shift = np.abs((tilted[1] - trial_beta) * np.sqrt(variance * gain)).max()
+            if trial_shift >= shift:
+                break
+            eta, mean, beta, shift = trial, trial_mean, trial_beta, trial_shift
+            log_g, slope, shrink = tilted
+            trial = eta + gain * (slope - beta)
+        log_z = float(np.sum(log_g + (np.log(gain) - mean * beta) / 2)) - cavities.half_log_det
+        del cavities
+        mismatch = max(shift, np.abs(np.sqrt(shrink * gain) - 1).max())
+        if mismatch <= tol:
+            return log_z
+        # Parallel updates overshoot when the margins are strongly correlated.
+        damping = max(damping / 2, 0.1) if mismatch > previous else min(damping * 1.2, _DAMPING)
+        previous = mismatch
+        target = np.maximum((1 / shrink - 1) / variance, _MIN_PRECISION)
+        tau = tau + damping * (target - tau)
+        eta = eta + damping * (slope + target * (mean + variance * slope) - eta)
+    warn(
+        ConvergenceWarning(
+            f"Expectation propagation did not settle in {max_sweeps} sweeps, so log_evidence_ is "
+            "the Laplace value, which runs high. The classifier is unaffected. Try a smaller C."
+        )
+    )
+    return laplace_log_z(gram, mode)
+
+
+def prior_factor(kernel: np.ndarray) -> np.ndarray:
+    """L with L L' = `kernel`. Its columns are orthogonal, and the negligible ones are left out."""
+    values, vectors = linalg.eigh(kernel)
+    kept = values > 1e-10 * values[-1]
+    return vectors[:, kept] * np.sqrt(values[kept])

@@ -1,0 +1,246 @@
+"""Rows as an RBF kernel needs them: counted, scaled, and as distances in bounded batches.
+
+Nothing here takes time or memory for a column that no row uses.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import gen_batches
+from sklearn.utils.extmath import safe_sparse_dot
+
+from fastmoc.columns import Columns
+from fastmoc.rows import Rows
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
+
+_BATCH_ENTRIES = 2**19
+# Squares of values up to this size can be summed without overflow.
+_MAX_VALUE = 1e120
+# Kernel values below exp(-this) change nothing, and their products are slow subnormal numbers.
+_MAX_DECAY = 60.0
+# See `count_observations`. With a larger share, one-hot tables are taken for copied rows.
+_RECURRING_SHARE = 0.05
+# A near-copy is at most a tenth as far from a row as a typical row's tenth neighbour is. In two
+# dimensions about 10% of the rows have one by chance, and in more dimensions far fewer.
+_NEIGHBOUR_RANK = 10
+_NEAR_COPY_RATIO = 0.01
+_NEAR_COPIES_BY_CHANCE = 0.25
+_PROBE_ROWS = 256
+
+
+def _batches(X: Matrix, entries_per_row: int) -> Iterator[slice]:
+    width = X.size // X.shape[0]  # The size of a sparse matrix is its count of stored entries.
+    return gen_batches(X.shape[0], max(_BATCH_ENTRIES // max(width, entries_per_row), 1))
+
+
+def _scramble(bits: np.ndarray) -> np.ndarray:
+    for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(odd)
+    return bits ^ (bits >> np.uint64(31))
+
+
+def _fingerprints(X: Matrix) -> np.ndarray:
+    """A 64-bit hash of each float64 row, the same whether it is stored densely or sparsely."""
+    keys = np.empty(X.shape[0], np.uint64)
+    for batch in _batches(X, 1):
+        block = sparse.csr_array(X[batch])
+        terms = _scramble(block.data.view(np.uint64) ^ _scramble(block.indices.astype(np.uint64)))
+        running = np.insert(np.cumsum(terms * (block.data != 0)), 0, 0)
+        keys[batch] = np.diff(running[block.indptr])
+    return keys
+
+
+def distinct_rows(
+    X: Matrix, weights: np.ndarray, labels: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The index and the total weight of each distinct row, or row and label, that has weight.
+
+    Repeats would make the dual solution, and so the evidence, ambiguous. The order depends on
+    the rows' values alone, so shuffled, repeated and weighted input all give one model.
+    """
+    present = np.flatnonzero(weights)
+    keys = _fingerprints(X)
+    if labels is not None:
+        keys += labels.astype(np.uint64)
+    _, first, group = np.unique(keys[present], return_index=True, return_inverse=True)
+    return present[first], np.bincount(group, weights[present])
+
+
+def thin(weights: np.ndarray, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The indices and counts of a sample of at most `size` rows, by priority sampling.
+
+    A heavy row is always kept, with its count reduced in proportion.
+    """
+    if len(weights) <= size:
+        return np.arange(len(weights)), weights
+    priority = weights / (1 - rng.random(len(weights)))
+    order = np.argpartition(-priority, size)
+    kept = np.sort(order[:size])
+    return kept, np.maximum(weights[kept] / priority[order[size]], 1.0)
+
+
+def merge_near_copies(
+    X: Matrix, weights: np.ndarray, labels: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `distinct_rows`, for distinct rows of which many are slightly altered copies.
+
+    Where no more rows have a near-copy than chance would give, all are kept.
+    """
+    n_rows, first = len(weights), np.arange(len(weights))
+    if n_rows > _NEIGHBOUR_RANK**2:
+        probes = X[:: -(-n_rows // _PROBE_ROWS)]
+        ranks = [1, _NEIGHBOUR_RANK]
+        nearest, further = np.vstack(
+            [np.partition(block, ranks)[:, ranks] for _, block in distance_batches(probes, X)]
+        ).T
+        radius = _NEAR_COPY_RATIO * np.median(further)
+        if np.mean(nearest < radius) > _NEAR_COPIES_BY_CHANCE:
+            for batch, distances in distance_batches(X, X):
+                is_copy = distances < radius
+                is_copy[np.arange(len(is_copy)), np.arange(n_rows)[batch]] = True
+                if labels is not None:
+                    is_copy &= labels[batch, None] == labels
+                first[batch] = is_copy.argmax(axis=1)
+    kept, group = np.unique(first, return_inverse=True)
+    return kept, np.bincount(group, weights)
+
+
+def count_observations(X: Matrix, weights: np.ndarray) -> np.ndarray:
+    """How many independent observations each distinct row stands for.
+
+    A copy of a record says no more about new rows than the record did, so a row counts as one,
+    whatever its weight. The exception is a value that recurs, as in a table of a few discrete
+    columns, which counts as its weight. A row recurs if it is a large share of the data, or if
+    drawing each column on its own would produce it a large share as often as it was seen.
+    """
+    if weights.max() <= 1:
+        return np.ones(len(weights))
+    cells, shares = sparse.coo_array(X), weights / weights.sum()
+    cells.eliminate_zeros()
+    column = np.unique(cells.col, return_inverse=True)[1]
+    value = np.unique(column + 1j * cells.data, return_inverse=True)[1]
+    log_zero = np.log(np.maximum(1 - np.bincount(column, shares[cells.row]), 1e-12))
+    log_ratios = np.log(np.bincount(value, shares[cells.row]))[value] - log_zero[column]
+    by_chance = np.exp(log_zero.sum() + np.bincount(cells.row, log_ratios, len(weights)))
+    recurs = np.maximum(shares, by_chance / shares) > _RECURRING_SHARE
+    return np.where(recurs, np.maximum(weights, 1), 1.0)
+
+
+def _used_columns(X: Matrix) -> Columns:
+    """Column 0 is always among them, because scikit-learn refuses a matrix with no columns."""
+    if sparse.issparse(X):
+        return Columns.of(X.shape[1], np.union1d(X.indices, [0]))
+    return Columns(X.shape[1])
+
+
+def select_columns(X: Matrix, columns: Columns) -> Matrix:
+    """X over these columns alone. SciPy's indexing would take memory for every column."""
+    if sparse.issparse(X):
+        return columns.select(Rows.from_scipy(X)).to_scipy()
+    return X[:, columns.selector]
+
+
+def column_moments(X: Matrix, weights: np.ndarray) -> tuple[Columns, np.ndarray, np.ndarray]:
+    """The columns in use, their means and their standard deviations, which are 0 if constant."""
+    if max(X.max(), -X.min()) > _MAX_VALUE:
+        raise ValueError(f"X has values beyond {_MAX_VALUE:.0e} in size. Scale its columns.")
+    columns = _used_columns(X)
+    with np.errstate(invalid="ignore"):  # Rounding can make a constant column's variance negative.
+        scaler = StandardScaler(with_mean=False).fit(select_columns(X, columns), None, weights)
+    # The scaler gives 1 as the scale of a column whose variance is only rounding error.
+    varies = np.isclose(scaler.scale_**2, scaler.var_, atol=0)
+    return columns, scaler.mean_, np.where(varies, scaler.scale_, 0.0)
+
+
+def unit_gamma(spread: np.ndarray) -> float:
+    """1/(the sum of the columns' variances): a wide kernel, and the unit of the grids."""
+    total = float(spread @ spread)
+    return 1 / total if total > _MAX_VALUE**-2 else 1.0
+
+
+@dataclass(frozen=True)
+class ColumnScaling:
+    """The map (x - shift)/scale on some `columns`. It leaves the others as they are."""
+
+    columns: Columns
+    shift: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, columns: Columns, mean: np.ndarray, spread: np.ndarray, standardize: bool) -> Self:
+        """Only means that would spoil the accuracy of distances are subtracted.
+
+        Their columns are more than half full, so sparse rows stay sparse.
+        """
+        scale = np.where(standardize & (spread > 0), spread, 1.0)
+        return cls(columns, mean * (np.abs(mean) > spread), scale)
+
+    @classmethod
+    def from_dense(cls, shift: np.ndarray, scale: np.ndarray) -> Self:
+        changed = np.flatnonzero((shift != 0) | (scale != 1))
+        return cls(Columns.of(len(shift), changed), shift[changed], scale[changed])
+
+    def to_dense(self) -> tuple[np.ndarray, np.ndarray]:
+        """The shift and the scale of every column."""
+        scale = np.ones(self.columns.width)
+        scale[self.columns.selector] = self.scale
+        return self.columns.expand(self.shift), scale
+
+    def apply(self, X: Matrix) -> Matrix:
+        """A scaled copy of X. Values whose squares would overflow are clipped."""
+        if sparse.issparse(X):
+            n_rows, shifted = X.shape[0], self.shift != 0
+            repeated = (np.tile(part[shifted], n_rows) for part in (self.shift, self.columns.ids))
+            indptr = np.arange(n_rows + 1) * shifted.sum()
+            result = sparse.csr_array(X) - sparse.csr_array((*repeated, indptr), X.shape)
+            values, slots = result.data, self.columns.find(result.indices.astype(np.uint32))
+            scale = np.append(self.scale, 1.0)[slots]
+        else:
+            shift, scale = self.to_dense()
+            values = result = X - shift
+        with np.errstate(over="ignore"):
+            values /= scale
+        np.clip(values, -_MAX_VALUE, _MAX_VALUE, out=values)
+        return result
+
+
+def distance_batches(X: Matrix, Y: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield a slice of X's rows, and their squared distances to all of Y's."""
+    columns, norms = _used_columns(Y), squared_norms(Y)
+    transposed = select_columns(Y, columns).T
+    if sparse.issparse(transposed):
+        transposed = sparse.csr_array(transposed)  # Otherwise every product would convert it.
+    for batch in _batches(X, Y.shape[0]):
+        block = X[batch]
+        distances = safe_sparse_dot(
+            -2 * select_columns(block, columns), transposed, dense_output=True
+        )
+        distances += norms
+        distances += squared_norms(block)[:, None]
+        yield batch, np.maximum(distances, 0, out=distances)
+
+
+def squared_norms(X: Matrix) -> np.ndarray:
+    """|x|^2 for each row of an array, or of a sparse array."""
+    return (X * X).sum(axis=1)
+
+
+def squared_distances(X: Matrix) -> np.ndarray:
+    """The squared distance between every two rows."""
+    result = np.empty((X.shape[0], X.shape[0]))
+    for batch, distances in distance_batches(X, X):
+        result[batch] = distances
+    np.fill_diagonal(result, 0)
+    return result
+
+
+def rbf(distances: np.ndarray, gamma: float) -> np.ndarray:
+    """exp(-gamma * distances), in a new array."""
+    exponent = np.minimum(distances, _MAX_DECAY / gamma)
+    exponent *= -gamma
+    return np.exp(exponent, out=exponent)
