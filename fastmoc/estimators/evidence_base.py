@@ -14,9 +14,9 @@ from fastmoc.evidence.rbf import ColumnScaling
 
 
 class EvidenceEstimator(BaseEstimator):
-    """An RBF SVM on the rows as `_scaling` maps them."""
+    """An RBF SVM on the rows as `scaling_` maps them."""
 
-    _scaling: ColumnScaling
+    scaling_: ColumnScaling
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -26,17 +26,17 @@ class EvidenceEstimator(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         for name in ("shift_", "scale_"):  # Older pickles hold these as plain arrays.
-            if name in vars(self):
-                setattr(self, name, vars(self).pop(name))
+            if name in self.__dict__:
+                setattr(self, name, self.__dict__.pop(name))
 
     @property
     def shift_(self) -> np.ndarray:
         """What is subtracted from each column. It is built on demand, as X may be very wide."""
-        return self._scaling.to_dense()[0]
+        return self.scaling_.to_dense()[0]
 
     @shift_.setter
     def shift_(self, shift: np.ndarray) -> None:
-        self._scaling = ColumnScaling.from_dense(shift, np.ones(len(shift)))
+        self.scaling_ = ColumnScaling.from_dense(shift, np.ones(len(shift)))
 
     def _check_rows(self, X: Any, y: Any = "no_validation", *, reset: bool) -> Any:
         """X as finite float64 rows, dense or canonical CSR, and y beside it if one is given."""

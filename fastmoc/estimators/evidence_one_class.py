@@ -170,7 +170,7 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         alpha, _ = one_class.solve_one_class(Z[kept], weights[kept], best["nu"], best["gamma"])
 
         support = kept[alpha > 0]
-        self._scaling = scaling
+        self.scaling_ = scaling
         self.gamma_, self.nu_, self.C_ = best["gamma"], best["nu"], best["C"]
         self.log_evidence_, self.evidence_grid_ = best["log_evidence"], grid
         self.support_, self.support_vectors_ = index[support], X[support]
@@ -181,14 +181,14 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
     @property
     def scale_(self) -> np.ndarray:
         """What each column is divided by. It is built on demand, as X may be very wide."""
-        return self._scaling.to_dense()[1]
+        return self.scaling_.to_dense()[1]
 
     @scale_.setter
     def scale_(self, scale: np.ndarray) -> None:
-        self._scaling = rbf.ColumnScaling.from_dense(self.shift_, scale)
+        self.scaling_ = rbf.ColumnScaling.from_dense(self.shift_, scale)
 
     def _score(self, X: rbf.Matrix) -> np.ndarray:
-        rows, support = self._scaling.apply(X), self._scaling.apply(self.support_vectors_)
+        rows, support = self.scaling_.apply(X), self.scaling_.apply(self.support_vectors_)
         return one_class.log_kernel_sum(
             rows, support, self.dual_coef_[0], self.support_counts_, self.gamma_
         )

@@ -150,7 +150,7 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
             seed if self.normalize else None,
         )
         support = np.flatnonzero(choice.alpha)
-        self.classes_, self._scaling = classes, scaling
+        self.classes_, self.scaling_ = classes, scaling
         self.C_, self.gamma_, self.sharpness_ = choice.C, choice.gamma, choice.sharpness
         self.log_evidence_, self.evidence_grid_ = choice.log_evidence, choice.grid
         self.support_, self.support_vectors_ = index[support], X[support]
@@ -185,8 +185,8 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
             Scores. Above zero means `classes_[1]`.
         """
         check_is_fitted(self)
-        X = self._scaling.apply(self._check_rows(X, reset=False))
-        support = self._scaling.apply(self.support_vectors_)
+        X = self.scaling_.apply(self._check_rows(X, reset=False))
+        support = self.scaling_.apply(self.support_vectors_)
         scores = np.empty(X.shape[0])
         for batch, distances in rbf.distance_batches(X, support):
             scores[batch] = rbf.rbf(distances, self.gamma_) @ self.dual_coef_[0]

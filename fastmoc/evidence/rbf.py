@@ -133,9 +133,9 @@ def count_observations(X: Matrix, weights: np.ndarray) -> np.ndarray:
 
 def _used_columns(X: Matrix) -> Columns:
     """Column 0 is always among them, because scikit-learn refuses a matrix with no columns."""
-    if sparse.issparse(X):
-        return Columns.of(X.shape[1], np.union1d(X.indices, [0]))
-    return Columns(X.shape[1])
+    if isinstance(X, np.ndarray):
+        return Columns(X.shape[1])
+    return Columns.of(X.shape[1], np.union1d(X.indices, [0]))
 
 
 def select_columns(X: Matrix, columns: Columns) -> Matrix:
