@@ -8,7 +8,7 @@ import pytest
 
 from fastmoc import Background, MomentClassifier
 from fastmoc.checks import as_rows
-from fastmoc.compiled import lanes
+from fastmoc.compiled import panels
 from fastmoc.compiled import rows as loops
 from fastmoc.datasets import make_corpus
 
@@ -30,7 +30,7 @@ def rows(X):
 
 @pytest.fixture(scope="module")
 def panel(X):
-    panel = lanes.new_panel(X.shape[1], np.float32)
+    panel = panels.new_panel(X.shape[1], np.float32)
     panel[:] = np.random.default_rng(0).normal(size=panel.shape)
     return panel
 
@@ -78,11 +78,11 @@ def test_scipy_two_products(benchmark, X, panel):
 
 
 def test_sweep(benchmark, X, rows, panel):
-    weights, start = np.ones(X.shape[0]), lanes.new_panel(1, np.float32)
+    weights, start = np.ones(X.shape[0]), panels.new_panel(1, np.float32)
 
     def sweep():
-        out = lanes.new_panel(len(panel) + 1, np.float32)
-        lanes.sweep(*rows.arrays, weights, 1.0, panel, start, out)
+        out = panels.new_panel(len(panel) + 1, np.float32)
+        panels.sweep(*rows.arrays, weights, 1.0, panel, start, out)
         return out[:-1]
 
     expected = X.T @ (X @ panel)
@@ -91,9 +91,9 @@ def test_sweep(benchmark, X, rows, panel):
 
 
 def test_multiply_panel(benchmark, X, rows, panel):
-    start, out = lanes.new_panel(1, np.float32), np.empty((X.shape[0], panel.shape[1]))
-    scratch = np.empty(lanes.LANES, panel.dtype)
-    measure(benchmark, "panel", X, lanes.multiply_panel, *rows.arrays, panel, start, scratch, out)
+    start, out = panels.new_panel(1, np.float32), np.empty((X.shape[0], panel.shape[1]))
+    scratch = np.empty(panels.LANES, panel.dtype)
+    measure(benchmark, "panel", X, panels.multiply_panel, *rows.arrays, panel, start, scratch, out)
     np.testing.assert_allclose(out, X @ panel, atol=1e-4)
 
 

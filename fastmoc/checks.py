@@ -1,4 +1,4 @@
-"""The door: every array from a caller is checked here, once, and never written to."""
+"""Validation. Every array from a caller is checked here, once, and is never written to."""
 
 from numbers import Integral, Real
 from typing import Any
@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fastmoc.compiled import read_only
 from fastmoc.compiled.rows import inspect_entries, may_repeat_index
+from fastmoc.errors import ParameterError
+from fastmoc.matrix import CsrRows, DenseRows, Matrix
 from fastmoc.parallel import map_in_order
-from fastmoc.rows import Rows, read_only
 
 MAX_WIDTH = 2**31
 _FLOATS = (np.float64, np.float32)
@@ -56,7 +58,7 @@ def _not_finite(name: str) -> ValueError:
     return ValueError(f"{name} contains NaN or infinity. Impute or drop those values first.")
 
 
-def _sparse_rows(X: Any, name: str, n_threads: int) -> Rows:
+def _sparse_rows(X: Any, name: str, n_threads: int) -> CsrRows:
     if X.ndim != 2:
         raise ValueError(f"{name} must be 2-D. Reshape your data with {name}.reshape(1, -1).")
     n_rows, width = X.shape
@@ -70,7 +72,7 @@ def _sparse_rows(X: Any, name: str, n_threads: int) -> Rows:
     if indices.dtype != np.int32:
         _check_range(indices, width, name)
     data = np.ascontiguousarray(data, data.dtype if data.dtype in _FLOATS else np.float64)
-    rows = Rows(data, np.ascontiguousarray(indices, np.int32).view(np.uint32), indptr, width)
+    rows = CsrRows(data, np.ascontiguousarray(indices, np.int32).view(np.uint32), indptr, width)
 
     def inspect(span: tuple[int, int]) -> tuple[int, int, bool]:
         return inspect_entries(*arrays[:2], arrays[2][span[0] : span[1] + 1])
@@ -106,8 +108,8 @@ def refuse_dask(X: Any, name: str = "X") -> None:
         )
 
 
-def as_rows(X: Any, name: str = "X", n_threads: int = 1, *, allow_empty: bool = False) -> Rows:
-    """Check anything that scikit-learn takes as a matrix, and view it as `Rows`."""
+def as_rows(X: Any, name: str = "X", n_threads: int = 1, *, allow_empty: bool = False) -> Matrix:
+    """Check anything that scikit-learn takes as a matrix, and view it as a `Matrix`."""
     if not sparse.issparse(X):
         from sklearn.utils import check_array  # Slow to import, and sparse input can do without.
 
@@ -115,7 +117,7 @@ def as_rows(X: Any, name: str = "X", n_threads: int = 1, *, allow_empty: bool = 
         X = check_array(
             X, accept_sparse=True, dtype=_FLOATS, order="C", ensure_min_samples=0, input_name=name
         )
-    rows = _sparse_rows(X, name, n_threads) if sparse.issparse(X) else Rows.from_dense(X)
+    rows = _sparse_rows(X, name, n_threads) if sparse.issparse(X) else DenseRows(X)
     if len(rows) == 0 and not allow_empty:
         raise ValueError(f"{name} has 0 sample(s) (shape={X.shape}); pass at least one row.")
     return rows
@@ -162,8 +164,9 @@ def check_number(
         and (value <= high if ends[1] == "]" else value < high)
     ):
         noun = "an integer" if whole else "a number"
-        raise ValueError(
-            f"{name} must be {noun} in {ends[0]}{low}, {high}{ends[1]}, not {value!r}."
+        raise ParameterError(
+            f"{name} must be {noun} in {ends[0]}{low}, {high}{ends[1]}, not {value!r}.",
+            name.split()[0],
         )
 
 

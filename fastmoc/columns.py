@@ -6,31 +6,27 @@ from typing import Self
 
 import numpy as np
 
+from fastmoc.compiled import read_only
 from fastmoc.compiled.rows import look_up
-from fastmoc.rows import Rows, read_only
 
 # Up to this width an array with a cell for every column is cheap.
 NARROW = 2**16
 
 
-def _intern(keys: np.ndarray, at_most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def number_keys(keys: np.ndarray, at_most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the distinct keys, each key's position among them, and their hash table."""
     table = np.full(1 << (2 * at_most + 1).bit_length(), -1, np.int32)
     known, slots = np.empty(at_most, np.uint32), np.empty(len(keys), np.int32)
     count = look_up(read_only(keys), table, known, True, slots)
     return known[:count].copy(), slots, table
 
 
-def compact(rows: Rows) -> tuple[np.ndarray, Rows]:
-    """Return the columns that the rows use, and the rows over those columns alone."""
-    if rows.is_dense:
-        return np.arange(rows.width, dtype=np.uint32), rows
-    used, slots, _ = _intern(rows.indices, min(rows.nnz, rows.width))
-    return used, Rows(rows.data, slots.view(np.uint32), rows.indptr, len(used))
-
-
 @dataclass(frozen=True)
 class Columns:
-    """The columns kept out of `width`, each at its position in `index`. None keeps them all."""
+    """The columns kept out of `width`. An `index` of None keeps them all.
+
+    A column's position among the kept ones is its *slot*.
+    """
 
     width: int
     index: np.ndarray | None = None
@@ -59,7 +55,7 @@ class Columns:
 
     @cached_property
     def _hash_table(self) -> tuple[np.ndarray, np.ndarray]:
-        known, _, table = _intern(self.ids, len(self))
+        known, _, table = number_keys(self.ids, len(self))
         return table, known
 
     def find(self, ids: np.ndarray) -> np.ndarray:
@@ -69,10 +65,6 @@ class Columns:
         slots = np.empty(len(ids), np.int32)
         look_up(read_only(ids), *self._hash_table, False, slots)
         return slots
-
-    def select(self, rows: Rows) -> Rows:
-        """The rows over the kept columns."""
-        return rows if self.index is None else rows.renumber(self.find(rows.indices), len(self))
 
     def including(self, ids: np.ndarray) -> "Columns":
         """These columns at their present positions, followed by any of `ids` that are new."""

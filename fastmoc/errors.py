@@ -5,7 +5,11 @@ The command line shows those names as its own flags.
 
 import inspect
 import warnings
+from collections.abc import Callable
 from typing import Any
+
+# Where a fit sends its warnings. Filters would silence them too, but for every thread at once.
+Warn = Callable[[Warning], None]
 
 
 class NamesParameters(Exception):
@@ -30,6 +34,10 @@ def warn(warning: Warning) -> None:
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fastmoc":
         frame, level = frame.f_back, level + 1
     warnings.warn(warning, stacklevel=level)
+
+
+def ignore(warning: Warning) -> None:
+    """The `Warn` of a fit whose warnings a later fit will repeat."""
 
 
 def name_some(values: Any) -> str:

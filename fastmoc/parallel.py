@@ -11,7 +11,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from numbers import Integral
 from typing import Any, TypeVar
 
-from joblib import cpu_count
+from fastmoc.errors import ParameterError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,8 +31,12 @@ def count_threads(n_jobs: int | None) -> int:
     if n_jobs is None:
         return 1
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
-    return int(n_jobs) if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
+        raise ParameterError(f"n_jobs must be a non-zero integer, not {n_jobs!r}.", "n_jobs")
+    if n_jobs > 0:
+        return int(n_jobs)
+    from joblib import cpu_count  # Slow to import.
+
+    return max(cpu_count() + 1 + n_jobs, 1)
 
 
 def _next_result(function: Callable[[Item], Result], waiting: deque[list[Any]]) -> Result:

@@ -7,8 +7,8 @@ import fastmoc
 
 LAYERS = [
     "__init__", "__main__", "cli", "demo", "plotting", "datasets", "io", "estimators", "kernels",
-    "training", "evidence", "decision", "solvers", "background", "checks", "columns", "rows",
-    "parallel", "errors", "compiled",
+    "training", "model", "evidence", "decision", "solvers", "background", "sources", "checks",
+    "sampling", "matrix", "columns", "parallel", "errors", "compiled",
 ]  # fmt: skip
 PACKAGE = Path(fastmoc.__file__).parent
 

@@ -52,7 +52,7 @@ def measure(task: Task) -> tuple[dict[str, float], ...]:
     default_seconds, _ = timed(partial(fit, None))
     seconds, chosen = timed(partial(fit, "evidence"))
     rows = as_rows(positives)
-    precision = background._summary.precision(default.ridge).including(rows.indices)
+    precision = background.whitener(default.ridge).including(rows.indices)
     gram = Whitened.of(precision, precision.columns.select(rows)).gram()
     plain = choose_moment_cost(gram, np.ones(len(rows)), len(precision.columns))
     models = {"Evidence": chosen, "With d = columns": fit(plain.C), "Default ν form": default}

@@ -20,10 +20,10 @@ from benchmarks.data import Corpus, main_corpus
 from benchmarks.measure import Options, Table, rounded, target, timed
 from benchmarks.suites.command_line import feature_texts
 from fastmoc import Background, MomentClassifier
-from fastmoc.background.blocks import Block, StreamSource, checked_blocks
 from fastmoc.checks import as_rows
 from fastmoc.cli.commands import fastmoc as command
 from fastmoc.datasets import make_corpus
+from fastmoc.sources.blocks import Block, StreamSource, checked_blocks
 
 _WIDTH, _WORDS, _WORDS_IN_FILE = 50_000, 78, 12
 _SHARDS = 8

@@ -1,21 +1,32 @@
-"""`Background`, the public face of a summary."""
+"""`Background`: what is kept of many rows, and how it is built and merged."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from fastmoc.background.blocks import Source, StreamSource, as_source, checked_blocks
-from fastmoc.background.factors import Factors
-from fastmoc.background.moments import Moments
-from fastmoc.background.summary import DEFAULT_SAMPLE_SIZE, Summary, summarise
-from fastmoc.checks import as_seed, check_number, column_names
+from fastmoc.background.factors import Factors, SvdOptions, find_factors
+from fastmoc.background.moments import Moments, SampleSize, first_pass
+from fastmoc.background.whitener import ProjectedRows, Whitener
+from fastmoc.checks import as_seed, check_number
 from fastmoc.columns import Columns
+from fastmoc.compiled import read_only
+from fastmoc.errors import ParameterError
+from fastmoc.matrix import WeightedRows
 from fastmoc.parallel import count_threads
-from fastmoc.rows import read_only
+from fastmoc.sampling import row_keys
+from fastmoc.sources import as_source
+from fastmoc.sources.blocks import Source, StreamSource, checked_blocks
+
+DEFAULT_SAMPLE_SIZE = 4096
+_CACHE_SIZE = 8
+# The rest of the package uses these. They are not public, so `dir` leaves them out.
+_INTERNAL = {
+    "moments", "residual", "low_rank", "sampled",
+    "from_parts", "replace", "check_matches", "whitener", "projected_sample",
+}  # fmt: skip
 
 
 class Background:
@@ -26,18 +37,36 @@ class Background:
 
     Parameters
     ----------
-    mean, diag : array of shape (n_features,)
+    mean : array of shape (n_features,)
+        The mean of the rows.
+    diag : array of shape (n_features,)
+        The variance of each column that the factors leave unexplained.
     factors : array of shape (n_features, rank)
+        The low-rank part of the covariance.
     n_samples : float
         The total weight of the rows. The ridge shrinks as it grows.
-    feature_names : sequence of str, optional
-    index_base : {0, 1}, optional
+    feature_names : sequence of str, default=None
+        A name for each column. Data with other names is then refused.
+    index_base : {0, 1}, default=None
         The number of the first feature in the svmlight files that the rows came from.
+
+    Examples
+    --------
+    >>> from fastmoc import Background, datasets
+    >>> X, y = datasets.make_corpus(2000, 500, prior=0.05)
+    >>> Background.from_data(X, rank=4)
+    <Background of 2,000 rows x 500 features, rank 4>
     """
 
-    _summary: Summary
-    _feature_names: np.ndarray | None
-    _index_base: int | None
+    # These are over the slots of `moments`, and in its unit. The properties expand them.
+    moments: Moments
+    residual: np.ndarray
+    low_rank: Factors
+    sampled: WeightedRows | None
+
+    feature_names: np.ndarray | None
+    index_base: int | None
+    _cache: dict[Any, Any]
 
     def __init__(
         self,
@@ -59,34 +88,47 @@ class Background:
         if not (np.isfinite(m).all() and np.isfinite(variance).all() and (D >= 0).all()):
             raise ValueError("mean, diag and factors must be finite, and diag not negative.")
         check_number("n_samples", n_samples, 0, ends="()")
-        moments = Moments(Columns(len(m)), float(n_samples), m, variance)
-        summary = Summary(moments, D, Factors(Columns(len(m)), F), None)
-        self._hold(summary, feature_names, index_base)
-
-    def _hold(self, summary: Summary, feature_names: Any, index_base: int | None) -> None:
-        width = summary.moments.columns.width
-        names = None if feature_names is None else np.array(feature_names, dtype=object)
-        if names is not None and names.shape != (width,):
-            raise ValueError(
-                f"Give one feature name for each of {width} columns, not {names.size}."
-            )
-        if index_base not in (None, 0, 1):
-            raise ValueError(f"index_base must be 0, 1 or None, not {index_base!r}.")
-        self.__dict__.update(_summary=summary, _feature_names=names, _index_base=index_base)
+        columns = Columns(len(m))
+        moments = Moments(columns, float(n_samples), m, variance)
+        whole = self.from_parts(moments, D, Factors(columns, F), None, feature_names, index_base)
+        vars(self).update(vars(whole))
 
     @classmethod
-    def _of(
-        cls, summary: Summary, feature_names: Any = None, index_base: int | None = None
+    def from_parts(
+        cls,
+        moments: Moments,
+        residual: np.ndarray,
+        low_rank: Factors,
+        sampled: WeightedRows | None,
+        feature_names: Any = None,
+        index_base: int | None = None,
     ) -> Self:
+        """A background from parts that are already checked."""
+        if feature_names is not None:
+            feature_names = read_only(np.array(feature_names, dtype=object))
+            if feature_names.shape != (moments.columns.width,):
+                raise ValueError(
+                    f"Give one feature name for each of {moments.columns.width} columns, "
+                    f"not {feature_names.size}."
+                )
+        if index_base not in (None, 0, 1):
+            raise ValueError(f"index_base must be 0, 1 or None, not {index_base!r}.")
         background = cls.__new__(cls)
-        background._hold(summary, feature_names, index_base)
+        vars(background).update(
+            moments=moments,
+            residual=residual,
+            low_rank=low_rank,
+            sampled=sampled,
+            feature_names=feature_names,
+            index_base=index_base,
+            _cache={},
+        )
         return background
 
-    @staticmethod
-    def _summarise(source: Source, rank: int, sample_size: int, random_state: Any) -> Summary:
-        check_number("rank", rank, 0, whole=True)
-        check_number("sample_size", sample_size, 0, whole=True)
-        return summarise(source, rank, as_seed(random_state), sample_size)
+    def replace(self, **parts: Any) -> Self:
+        """A copy with other values for some of `from_parts`' parts."""
+        present = {name: value for name, value in vars(self).items() if name != "_cache"}
+        return self.from_parts(**present | parts)
 
     @classmethod
     def from_data(
@@ -106,22 +148,39 @@ class Background:
         Parameters
         ----------
         X : sparse matrix, array, data frame or Dask array of shape (n_samples, n_features)
-        rank : int
+            The rows.
+        rank : int, default=16
             The number of factors.
-        sample_weight : array of shape (n_samples,), optional
+        sample_weight : array of shape (n_samples,), default=None
             Counts: a weight of 3 is the row three times.
-        sample_size : int
+        sample_size : int, default=4096
             How many raw rows to keep, for thresholds and probabilities. 0 keeps none.
-        feature_names : sequence of str, optional
+        feature_names : sequence of str, default=None
             By default a data frame's columns. Data with other names is then refused.
-        index_base : {0, 1}, optional
-        n_jobs : int, optional
-            Threads. The result does not depend on it.
-        random_state : int, generator or None
+        index_base : {0, 1}, default=None
+            The number of the first feature in the svmlight files that the rows came from.
+        n_jobs : int, default=None
+            The number of threads. The result does not depend on it.
+        random_state : int, generator or None, default=0
+            Seeds the sample and the search for factors.
+
+        Returns
+        -------
+        Background
+            The summary of X.
         """
-        source = as_source(X, sample_weight, count_threads(n_jobs))
-        names = column_names(X) if feature_names is None else feature_names
-        return cls._of(cls._summarise(source, rank, sample_size, random_state), names, index_base)
+        check_number("rank", rank, 0, whole=True)
+        check_number("sample_size", sample_size, 0, whole=True)
+        source = as_source(X, sample_weight, n_threads=count_threads(n_jobs))
+        found = summarise(source, rank, as_seed(random_state), sample_size, SvdOptions())
+        return cls.from_parts(
+            found.moments,
+            found.residual,
+            found.low_rank,
+            found.sampled,
+            found.feature_names if feature_names is None else feature_names,
+            found.index_base if index_base is None else index_base,
+        )
 
     @classmethod
     def from_blocks(
@@ -138,9 +197,29 @@ class Background:
     ) -> Self:
         """Summarise rows that need never be in memory together.
 
-        `blocks` is a sequence of matrices, or a function that returns them afresh for each of
-        the two to five passes. The other parameters, and the result, are those of `from_data` on
-        the stacked blocks.
+        Parameters
+        ----------
+        blocks : sequence of matrices, or callable
+            The rows in order. A function must return them afresh for each of two to five passes.
+        rank : int, default=16
+            The number of factors.
+        sample_weight : array of shape (n_samples,), default=None
+            A count for each row of all the blocks.
+        sample_size : int, default=4096
+            How many raw rows to keep, for thresholds and probabilities. 0 keeps none.
+        feature_names : sequence of str, default=None
+            By default the columns of data frames. Data with other names is then refused.
+        index_base : {0, 1}, default=None
+            The number of the first feature in the svmlight files that the rows came from.
+        n_jobs : int, default=None
+            The number of threads. The result does not depend on it.
+        random_state : int, generator or None, default=0
+            Seeds the sample and the search for factors.
+
+        Returns
+        -------
+        Background
+            What `from_data` gives for the stacked blocks.
         """
         if isinstance(blocks, Iterator) or hasattr(blocks, "shape"):
             raise ValueError(
@@ -152,31 +231,76 @@ class Background:
             lambda: checked_blocks(blocks() if callable(blocks) else blocks, weights),
             count_threads(n_jobs),
         )
-        summary = cls._summarise(source, rank, sample_size, random_state)
-        return cls._of(summary, feature_names, index_base)
+        return cls.from_data(
+            source,
+            rank,
+            sample_size=sample_size,
+            feature_names=feature_names,
+            index_base=index_base,
+            random_state=random_state,
+        )
 
-    def merge(self, other: "Background") -> "Background":
-        """The background of both sets of rows.
+    def merge(self, other: "Background") -> Self:
+        """Combine this background with that of other rows.
 
         Means and variances are exact. The factors are truncated to the larger rank, so they
         depend a little on the order of merging. There is a sample if both sides have one.
+
+        Parameters
+        ----------
+        other : Background
+            A background with the same columns.
+
+        Returns
+        -------
+        Background
+            The background of both sets of rows.
         """
         if not isinstance(other, Background):
             raise TypeError(f"merge takes a Background, not {type(other).__name__}.")
-        self._check_fits(
+        self.check_matches(
             "The other background", other.n_features, other.feature_names, other.index_base
         )
-        names = other.feature_names if self.feature_names is None else self.feature_names
-        base = other.index_base if self.index_base is None else self.index_base
-        return self._of(self._summary.merge(other._summary), names, base)
+        moments = self.moments.merge(other.moments).trimmed()
+        columns, unit, rank = moments.columns, moments.unit, max(self.rank, other.rank)
+        p, q = self.n_samples / moments.total, other.n_samples / moments.total
+        first, second = (part.moments.over(columns, unit).mean for part in (self, other))
+        stacked = np.column_stack(
+            [
+                np.sqrt(p) * self._loadings_over(columns, unit),
+                np.sqrt(q) * other._loadings_over(columns, unit),
+                np.sqrt(p * q) * (first - second),
+            ]
+        )
+        rotation = np.linalg.eigh(stacked.T @ stacked)[1][:, ::-1]
+        factors = Factors(Columns(len(columns)), stacked @ rotation[:, :rank])
+        return self.from_parts(
+            moments,
+            *_split_variance(moments, factors, rank),
+            _merge_samples(self.sampled, other.sampled),
+            other.feature_names if self.feature_names is None else self.feature_names,
+            other.index_base if self.index_base is None else self.index_base,
+        )
 
-    def without_sample(self) -> "Background":
-        """This background with no raw rows, for sharing."""
-        return self._of(replace(self._summary, sample=None), self.feature_names, self.index_base)
+    def _loadings_over(self, columns: Columns, unit: float) -> np.ndarray:
+        loadings = self.low_rank.loaded.expand(self.low_rank.loadings)
+        ratio = self.moments.unit / unit if loadings.any() else 1.0
+        return self.moments.columns.expand(loadings, columns) * ratio
 
-    def _check_fits(
+    def without_sample(self) -> Self:
+        """Drop the raw rows, for sharing.
+
+        Returns
+        -------
+        Background
+            A background with the same moments and no sample.
+        """
+        return self.replace(sampled=None)
+
+    def check_matches(
         self, name: str, width: int, feature_names: Any = None, index_base: int | None = None
     ) -> None:
+        """Refuse data whose columns are not this background's."""
         remedy = "Make both with the same vectoriser, or build a new background."
         if width != self.n_features:
             raise ValueError(
@@ -189,63 +313,89 @@ class Background:
                     f"{feature_names[j]!r}, not {self.feature_names[j]!r}. {remedy}"
                 )
         if None not in (index_base, self.index_base) and index_base != self.index_base:
-            raise ValueError(
+            raise ParameterError(
                 f"{name} has index base {index_base}, but the background has {self.index_base}. "
-                "Read all files with the same zero_based."
+                "Read all files with the same zero_based.",
+                "zero_based",
             )
 
+    def _remember(self, key: tuple[str, float], value: Any) -> Any:
+        if len(self._cache) >= _CACHE_SIZE:
+            self._cache.clear()
+        self._cache[key] = value
+        return value
+
+    def whitener(self, ridge: float) -> Whitener:
+        """The inverse of the covariance plus that ridge."""
+        key = ("whitener", ridge)
+        return self._cache.get(key) or self._remember(
+            key, Whitener.of(self.moments, self.residual, self.low_rank, ridge)
+        )
+
+    def projected_sample(self, whitener: Whitener) -> ProjectedRows | None:
+        """The sample, ready to be scored for any label."""
+        key = ("sample", whitener.ridge)
+        factors, projected = self._cache.get(key, (None, None))
+        # A loaded model brings a whitener of its own, which need not be the one built here.
+        if self.sampled is not None and factors is not whitener.factors:
+            rows = self.sampled.rows.select(self.moments.columns)
+            projected = ProjectedRows.of(rows, whitener)
+            self._remember(key, (whitener.factors, projected))
+        return projected
+
     def _expanded(self, values: np.ndarray, power: int) -> np.ndarray:
-        moments = self._summary.moments
-        for _ in range(power if moments.unit != 1.0 else 0):
-            values = values * moments.unit
-        return read_only(moments.columns.expand(values))
+        for _ in range(power if self.moments.unit != 1.0 else 0):
+            values = values * self.moments.unit
+        return read_only(self.moments.columns.expand(values))
 
     @property
     def mean(self) -> np.ndarray:
-        return self._expanded(self._summary.moments.mean, 1)
+        """Each column's mean."""
+        return self._expanded(self.moments.mean, 1)
 
     @property
     def variance(self) -> np.ndarray:
         """Each column's exact variance, with `n_samples` as the divisor."""
-        return self._expanded(self._summary.moments.variance, 2)
+        return self._expanded(self.moments.variance, 2)
 
     @property
     def diag(self) -> np.ndarray:
-        return self._expanded(self._summary.diag, 2)
+        """The variance of each column that the factors leave unexplained."""
+        return self._expanded(self.residual, 2)
 
     @property
     def factors(self) -> np.ndarray:
-        factors = self._summary.factors
-        return self._expanded(factors.loaded.expand(factors.loadings), 1)
+        """The factors, of shape (n_features, rank)."""
+        return self._expanded(self.low_rank.loaded.expand(self.low_rank.loadings), 1)
 
     @property
     def n_samples(self) -> float:
-        return self._summary.moments.total
+        """The total weight of the rows."""
+        return self.moments.total
 
     @property
     def n_features(self) -> int:
-        return self._summary.moments.columns.width
+        """The number of columns."""
+        return self.moments.columns.width
 
     @property
     def rank(self) -> int:
-        return self._summary.factors.loadings.shape[1]
+        """The number of factors."""
+        return self.low_rank.loadings.shape[1]
 
     @property
     def sample(self) -> sparse.csr_array | None:
         """A copy of the raw rows that this background holds, if any."""
-        sample = self._summary.sample
-        return None if sample is None else sample.rows.to_scipy().copy()
-
-    @property
-    def feature_names(self) -> np.ndarray | None:
-        return None if self._feature_names is None else read_only(self._feature_names)
-
-    @property
-    def index_base(self) -> int | None:
-        return self._index_base
+        return None if self.sampled is None else self.sampled.rows.to_csr().to_scipy().copy()
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"A Background is immutable: build a new one to change {name}.")
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name not in _INTERNAL]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": {}}
 
     def __sklearn_clone__(self) -> Self:
         return self
@@ -258,3 +408,57 @@ class Background:
             f"<Background of {self.n_samples:,.0f} rows x {self.n_features:,} features, "
             f"rank {self.rank}>"
         )
+
+
+def summarise(
+    source: Source, rank: int, seed: int, sample_size: int, options: SvdOptions
+) -> Background:
+    """Read the source once for its moments, and as often as `options` ask for its factors."""
+    first = first_pass(source, SampleSize(options.pilot_entries, sample_size), seed)
+    moments, factors = first.moments, find_factors(source, first, rank, options, seed)
+    return Background.from_parts(
+        moments,
+        *_split_variance(moments, factors, rank),
+        _thinned(first.sample, first.keys, sample_size, moments.total) if sample_size else None,
+        source.feature_names,
+        source.index_base,
+    )
+
+
+def _split_variance(moments: Moments, factors: Factors, rank: int) -> tuple[np.ndarray, Factors]:
+    """Give D whatever variance F leaves, and F exactly `rank` columns. Overwrites `factors`."""
+    loadings, variance, slots = factors.loadings, moments.variance, factors.loaded.selector
+    explained, residual = np.einsum("ij,ij->i", loadings, loadings), variance.copy()
+    residual[slots] -= explained
+    # Factors from a sample can claim more variance than a column has.
+    over = np.flatnonzero(residual[slots] < 0)
+    loadings[over] *= np.sqrt(variance[slots][over] / explained[over])[:, None]
+    missing = min(rank, moments.columns.width) - loadings.shape[1]
+    loadings = np.pad(loadings, ((0, 0), (0, missing))) if missing else loadings
+    return np.maximum(residual, 0.0), Factors(factors.loaded, loadings)
+
+
+def _thinned(sample: WeightedRows, keys: np.ndarray, size: int, total: float) -> WeightedRows:
+    """The `size` rows with the smallest keys, reweighted to stand for `total`."""
+    kept = np.sort(keys.argpartition(min(size, len(keys)) - 1)[:size])
+    # Rows in order of length are scored faster, since the processor predicts where each ends.
+    lengths = np.minimum(sample.rows.lengths[kept], 2**16 - 1)
+    sample = sample.take(kept[lengths.astype(np.uint16).argsort(kind="stable")])
+    return WeightedRows(sample.rows, sample.weights * (total / sample.weights.sum()))
+
+
+def _merge_samples(first: WeightedRows | None, second: WeightedRows | None) -> WeightedRows | None:
+    """Each side gives rows in proportion to its weight. One side alone would mislead."""
+    if first is None or second is None:
+        return None
+    size = max(len(first), len(second), DEFAULT_SAMPLE_SIZE)
+    if len(first) + len(second) <= size:
+        return first.joined(second)
+    total = first.weights.sum() + second.weights.sum()
+
+    def share_of(sample: WeightedRows) -> WeightedRows:
+        weight = sample.weights.sum()
+        count = min(max(round(size * weight / total), 1), size - 1)
+        return _thinned(sample, row_keys(0, len(sample), seed=count), count, weight)
+
+    return share_of(first).joined(share_of(second))

@@ -13,13 +13,17 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg.blas import get_blas_funcs
 
-from fastmoc.background.blocks import Block, Source
-from fastmoc.background.moments import FAR_FROM_ZERO, Moments, explicit_shift
-from fastmoc.background.sample import Sample
-from fastmoc.background.survey import Survey
+from fastmoc.background.moments import (
+    FAR_FROM_ZERO,
+    FirstPass,
+    Moments,
+    SampleSize,
+    explicit_shift,
+)
 from fastmoc.columns import Columns
-from fastmoc.compiled.lanes import LANES, new_panel, sweep
-from fastmoc.rows import Rows, read_only
+from fastmoc.compiled.panels import LANES, new_panel
+from fastmoc.matrix import Matrix, WeightedRows
+from fastmoc.sources.blocks import Block, Source
 
 _EXACT_SIZE = 256
 _PILOT_COLUMNS = 4096
@@ -31,7 +35,7 @@ _SINGLE_PRECISION_RANGE = 1e-4
 
 
 @dataclass(frozen=True)
-class Effort:
+class SvdOptions:
     """Passes over all rows stop once one adds less than `tol` to a factor's variance, on average.
 
     With `trust_pilot`, weak factors of large data take no such pass at all.
@@ -57,7 +61,7 @@ class Factors:
 
 
 @dataclass(frozen=True)
-class _Frame:
+class _Coordinates:
     """The coordinates of a decomposition: some of the columns, with far means subtracted."""
 
     columns: Columns
@@ -68,7 +72,7 @@ class _Frame:
     loaded: Columns
 
     @classmethod
-    def of(cls, moments: Moments, slots: np.ndarray | None = None) -> "_Frame":
+    def of(cls, moments: Moments, slots: np.ndarray | None = None) -> "_Coordinates":
         columns, mean, variance = moments.columns, moments.mean, moments.variance
         loaded = Columns(len(columns))
         if slots is not None and len(slots) < len(columns):
@@ -81,8 +85,8 @@ class _Frame:
         rest = mean if shift is None else mean - shift
         return cls(columns, moments.unit, shift, rest, float(variance.sum()), loaded)
 
-    def place(self, rows: Rows) -> Rows:
-        return self.columns.select(rows).divided(self.unit).minus(self.shift)
+    def place(self, rows: Matrix) -> Matrix:
+        return rows.select(self.columns).divided(self.unit).minus(self.shift)
 
 
 def _descending_eigen(matrix: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
@@ -96,62 +100,62 @@ def _dense(matrix: np.ndarray | sparse.sparray) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
-def _block_covariance(block: Block, frame: _Frame, total: float) -> np.ndarray:
-    X, shares = frame.place(block.rows).to_matrix(), block.weights / total
+def _block_covariance(block: Block, coords: _Coordinates, total: float) -> np.ndarray:
+    X, shares = coords.place(block.rows).to_matrix(), block.weights / total
     scaled = X * np.sqrt(shares)[:, None]
     return _dense(scaled.T @ scaled)
 
 
-def _from_covariance(source: Source, frame: _Frame, total: float, rank: int) -> np.ndarray:
-    second = source.fold(partial(_block_covariance, frame=frame, total=total), iadd)
-    values, vectors = _descending_eigen(second - np.outer(frame.mean, frame.mean), 1e-15)
+def _from_covariance(source: Source, coords: _Coordinates, total: float, rank: int) -> np.ndarray:
+    second = source.fold(partial(_block_covariance, coords=coords, total=total), iadd)
+    values, vectors = _descending_eigen(second - np.outer(coords.mean, coords.mean), 1e-15)
     return vectors[:, :rank] * np.sqrt(values[:rank])
 
 
-def _from_gram(sample: Sample, frame: _Frame, rank: int) -> np.ndarray:
-    X, roots = frame.place(sample.rows).to_matrix(), np.sqrt(sample.weights / sample.weights.sum())
-    along_mean = X @ frame.mean
-    gram = _dense(X @ X.T) - along_mean - along_mean[:, None] + frame.mean @ frame.mean
+def _from_gram(sample: WeightedRows, coords: _Coordinates, rank: int) -> np.ndarray:
+    X, roots = coords.place(sample.rows).to_matrix(), np.sqrt(sample.weights / sample.weights.sum())
+    along_mean = X @ coords.mean
+    gram = _dense(X @ X.T) - along_mean - along_mean[:, None] + coords.mean @ coords.mean
     _, vectors = _descending_eigen(gram * np.outer(roots, roots), 1e-13)
     mix = vectors[:, :rank] * roots[:, None]
-    return X.T @ mix - np.outer(frame.mean, mix.sum(axis=0))
+    return X.T @ mix - np.outer(coords.mean, mix.sum(axis=0))
 
 
 @dataclass(frozen=True)
-class _Probe:
+class _PanelBasis:
     """A basis V in panels, to be multiplied by the covariance scaled to a trace of one."""
 
-    frame: _Frame
+    coords: _Coordinates
     panels: list[np.ndarray]
     starts: list[np.ndarray]
     width: int
 
     @classmethod
-    def of(cls, frame: _Frame, basis: np.ndarray, loaded: Columns, dtype: type) -> "_Probe":
-        rows = slice(None) if len(loaded) == len(frame.mean) else loaded.ids
+    def of(
+        cls, coords: _Coordinates, basis: np.ndarray, loaded: Columns, dtype: type
+    ) -> "_PanelBasis":
+        rows = slice(None) if len(loaded) == len(coords.mean) else loaded.ids
         panels, starts = [], []
         for first in range(0, basis.shape[1], LANES):
             part = basis[:, first : first + LANES]
-            panels.append(new_panel(len(frame.mean), dtype))
+            panels.append(new_panel(len(coords.mean), dtype))
             panels[-1][rows, : part.shape[1]] = part
             starts.append(new_panel(1, dtype))
-            starts[-1][0, : part.shape[1]] = frame.mean[rows] @ part / -np.sqrt(frame.trace)
-        return cls(frame, panels, starts, basis.shape[1])
+            starts[-1][0, : part.shape[1]] = coords.mean[rows] @ part / -np.sqrt(coords.trace)
+        return cls(coords, panels, starts, basis.shape[1])
 
-    def sweep(self, rows: Rows, shares: np.ndarray) -> list[np.ndarray]:
-        sums = [new_panel(len(panel) + 1, panel.dtype.type) for panel in self.panels]
-        scale = float(self.frame.trace**-0.5)
-        for panel, start, out in zip(self.panels, self.starts, sums, strict=True):
-            sweep(*rows.arrays, read_only(shares), scale, read_only(panel), read_only(start), out)
-        return sums
+    def sweep(self, rows: Matrix, shares: np.ndarray) -> list[np.ndarray]:
+        scale = float(self.coords.trace**-0.5)
+        pairs = zip(self.panels, self.starts, strict=True)
+        return [rows.sweep(shares, scale, panel, start) for panel, start in pairs]
 
     def sweep_block(self, block: Block, total: float) -> list[np.ndarray]:
-        return self.sweep(self.frame.place(block.rows), block.weights / total)
+        return self.sweep(self.coords.place(block.rows), block.weights / total)
 
     def product(self, sums: list[np.ndarray]) -> np.ndarray:
         """The covariance times V: the sweeps centred one side, and this centres the other."""
         both = (sums[0] if len(sums) == 1 else np.hstack(sums))[:, : self.width]
-        product, mean = both[:-1], self.frame.mean / np.sqrt(self.frame.trace)
+        product, mean = both[:-1], self.coords.mean / np.sqrt(self.coords.trace)
         add_outer = get_blas_funcs("ger", (product,))
         return add_outer(-1.0, both[-1], mean, a=product.T, overwrite_a=True).T
 
@@ -181,13 +185,13 @@ def _random_basis(variance: np.ndarray, width: int, seed: int) -> np.ndarray:
 
 
 def _iterate_on_pilot(
-    rows: Rows, shares: np.ndarray, frame: _Frame, basis: np.ndarray, dtype: type
+    rows: Matrix, shares: np.ndarray, coords: _Coordinates, basis: np.ndarray, dtype: type
 ) -> tuple[np.ndarray, np.ndarray]:
     # A small pilot is cheap, and gets more passes for the same work.
     for _ in range(int(np.clip(_PILOT_WORK / max(rows.nnz, 1), 3, 6))):
-        probe = _Probe.of(frame, basis, Columns(len(basis)), dtype)
+        panels = _PanelBasis.of(coords, basis, Columns(len(basis)), dtype)
         # Until the basis has turned to the eigenvectors, its Gram matrix needs double precision.
-        product = probe.product(probe.sweep(rows, shares)).astype(np.float64)
+        product = panels.product(panels.sweep(rows, shares)).astype(np.float64)
         basis, values, _ = _nystrom(product, basis.T @ product, dtype)
         if len(values) == 0:
             break
@@ -203,52 +207,61 @@ def _largest(variance: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.concatenate([above, tied[: count - len(above)]]))
 
 
-def _randomized(source: Source, survey: Survey, rank: int, effort: Effort, seed: int) -> Factors:
-    moments, pilot = survey.moments, survey.pilot(effort.pilot_entries)
+def _randomized(
+    source: Source, first: FirstPass, rank: int, options: SvdOptions, seed: int
+) -> Factors:
+    moments, pilot = first.moments, first.thinned(SampleSize(options.pilot_entries)).sample
     slots = _largest(moments.variance, min(max(_PILOT_COLUMNS, 8 * rank), len(moments.columns)))
-    width = min(-(-(rank + effort.oversampling) // LANES) * LANES, len(slots) // 2)
-    frame, start = _Frame.of(moments, slots), _random_basis(moments.variance[slots], width, seed)
-    rows, shares = frame.place(pilot.rows), pilot.weights / pilot.weights.sum()
+    width = min(-(-(rank + options.oversampling) // LANES) * LANES, len(slots) // 2)
+    coords, start = (
+        _Coordinates.of(moments, slots),
+        _random_basis(moments.variance[slots], width, seed),
+    )
+    rows, shares = coords.place(pilot.rows), pilot.weights / pilot.weights.sum()
 
     dtype: type = np.float32
-    basis, values = _iterate_on_pilot(rows, shares, frame, start, dtype)
+    basis, values = _iterate_on_pilot(rows, shares, coords, start, dtype)
     if len(values) < width or values[rank - 1] < _SINGLE_PRECISION_RANGE * values[0]:
         dtype = np.float64
-        basis, values = _iterate_on_pilot(rows, shares, frame, start, dtype)
+        basis, values = _iterate_on_pilot(rows, shares, coords, start, dtype)
 
-    is_weak = values[:rank].sum() * frame.trace < _STRONG_SHARE * moments.variance.sum()
-    if not (effort.trust_pilot and is_weak and len(pilot.rows) < survey.n_rows):
+    is_weak = values[:rank].sum() * coords.trace < _STRONG_SHARE * moments.variance.sum()
+    if not (options.trust_pilot and is_weak and len(pilot.rows) < first.n_rows):
         basis = np.hstack([basis, start[:, len(values) :]])  # In case the pilot lacked rank.
         varying = np.flatnonzero(moments.variance)
         # Dropping columns copies each block, which pays only if most of them go.
-        frame = _Frame.of(moments, varying if 2 * len(varying) < len(moments.columns) else None)
-        loaded = Columns.of(len(frame.mean), frame.loaded.ids.searchsorted(slots))
-        for _ in range(effort.max_passes):
-            probe = _Probe.of(frame, basis, loaded, dtype)
-            sums = source.fold(partial(probe.sweep_block, total=moments.total), _add_each)
-            product = probe.product(sums)
+        coords = _Coordinates.of(
+            moments, varying if 2 * len(varying) < len(moments.columns) else None
+        )
+        loaded = Columns.of(len(coords.mean), coords.loaded.ids.searchsorted(slots))
+        for _ in range(options.max_passes):
+            panels = _PanelBasis.of(coords, basis, loaded, dtype)
+            sums = source.fold(partial(panels.sweep_block, total=moments.total), _add_each)
+            product = panels.product(sums)
             core = basis.T @ product[loaded.selector]
             (basis, values, captured), loaded = (
                 _nystrom(product, core, dtype),
                 Columns(len(product)),
             )
-            if (captured[: len(values)] / values)[:rank].mean() >= 1 - effort.tol:
+            if (captured[: len(values)] / values)[:rank].mean() >= 1 - options.tol:
                 break
     # A product scales the columns several times faster than broadcasting over rows this short.
     loadings = basis @ np.diag(np.sqrt(values))[:, :rank].astype(basis.dtype)
-    return Factors(frame.loaded, np.multiply(loadings, np.sqrt(frame.trace), dtype=np.float64))
+    return Factors(coords.loaded, np.multiply(loadings, np.sqrt(coords.trace), dtype=np.float64))
 
 
-def find_factors(source: Source, survey: Survey, rank: int, effort: Effort, seed: int) -> Factors:
+def find_factors(
+    source: Source, first: FirstPass, rank: int, options: SvdOptions, seed: int
+) -> Factors:
     """Up to `rank` orthogonal factors, largest first. Data of lower rank gets fewer."""
-    moments, exact_size = survey.moments, max(_EXACT_SIZE, 3 * rank)
+    moments, exact_size = first.moments, max(_EXACT_SIZE, 3 * rank)
     n_varying = int(np.count_nonzero(moments.variance > 0))
     if rank == 0 or n_varying == 0:
         return Factors(Columns.of(len(moments.columns), np.zeros(0)), np.zeros((0, 0)))
-    has_few_rows = len(survey.sample.rows) == survey.n_rows <= min(exact_size, n_varying)
+    has_few_rows = len(first.sample.rows) == first.n_rows <= min(exact_size, n_varying)
     if not has_few_rows and n_varying > exact_size:
-        return _randomized(source, survey, rank, effort, seed)
-    frame = _Frame.of(moments, np.flatnonzero(moments.variance))
+        return _randomized(source, first, rank, options, seed)
+    coords = _Coordinates.of(moments, np.flatnonzero(moments.variance))
     if has_few_rows:
-        return Factors(frame.loaded, _from_gram(survey.sample, frame, rank))
-    return Factors(frame.loaded, _from_covariance(source, frame, moments.total, rank))
+        return Factors(coords.loaded, _from_gram(first.sample, coords, rank))
+    return Factors(coords.loaded, _from_covariance(source, coords, moments.total, rank))

@@ -1,15 +1,18 @@
-"""Exact column means and variances, a block at a time."""
+"""The first pass over the rows: each column's exact mean and variance, and a sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from fastmoc.columns import NARROW, Columns, compact
-from fastmoc.compiled.rows import add_powers, split_powers
-from fastmoc.rows import Rows, read_only
+from fastmoc.columns import NARROW, Columns
+from fastmoc.matrix import Matrix, WeightedRows
+from fastmoc.sampling import is_drawn, row_keys
+from fastmoc.sources.blocks import Block, Source
 
 # A mean this many standard deviations from zero costs a sum of squares three digits.
 FAR_FROM_ZERO = 30.0
+_PILOT_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -73,30 +76,95 @@ def explicit_shift(mean: np.ndarray, variance: np.ndarray, limit: float) -> np.n
     return np.where(far, mean, 0.0) if far.any() else None
 
 
-def _raw_moments(rows: Rows, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, int]:
-    sums, mean, variance = np.zeros(2 * rows.width), np.empty(rows.width), np.empty(rows.width)
-    add_powers(*rows.arrays, read_only(shares), sums)
-    total_square, n_far = split_powers(sums, FAR_FROM_ZERO**-2, mean, variance)
-    return mean, variance, total_square, n_far
+def _raw_moments(rows: Matrix, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, bool]:
+    """Return the means, the variances, Σ E x², and whether any mean is far from zero."""
+    mean, square = rows.power_sums(shares)
+    with np.errstate(over="ignore", invalid="ignore"):  # The caller then tries a larger unit.
+        variance = square - mean * mean
+        return mean, variance, square.sum(), (variance < FAR_FROM_ZERO**-2 * square).any()
 
 
-def block_moments(rows: Rows, weights: np.ndarray) -> Moments:
+def block_moments(rows: Matrix, weights: np.ndarray) -> Moments:
     columns, total, unit = Columns(rows.width), float(weights.sum()), 1.0
     if total == 0.0:
         return Moments(Columns.of(rows.width, np.zeros(0)), 0.0, np.zeros(0), np.zeros(0))
     if rows.width > min(max(NARROW, rows.nnz), 2**20):
-        used, rows = compact(rows)
+        used, rows = rows.compact()
         columns = Columns.of(columns.width, used)
     shares = weights / total
-    mean, variance, square, n_far = _raw_moments(rows, shares)
+    mean, variance, square, has_far_mean = _raw_moments(rows, shares)
     if not 1e-100 < square < 1e100:
         largest = np.abs(rows.take(np.flatnonzero(weights)).data).max(initial=0.0)
         unit = float(np.ldexp(0.5, np.frexp(np.float64(largest))[1])) if largest else 1.0
         rows = rows.divided(unit)
-        mean, variance, _, n_far = _raw_moments(rows, shares)
-    if n_far:
+        mean, variance, _, has_far_mean = _raw_moments(rows, shares)
+    if has_far_mean:
         shift = explicit_shift(mean, variance, FAR_FROM_ZERO / 2)
         rest, variance, _, _ = _raw_moments(rows.minus(shift), shares)
         mean = rest if shift is None else rest + shift
         variance[variance < (np.finfo(float).eps * mean) ** 2] = 0.0
     return Moments(columns, total, mean, variance, unit)
+
+
+@dataclass(frozen=True)
+class SampleSize:
+    """A sample has this many entries or this many rows, whichever is more."""
+
+    entries: int
+    rows: int = 0
+
+    def rate(self, n_rows: int, nnz: int) -> float:
+        return max(self.entries / max(nnz, 1), max(self.rows, _PILOT_ROWS) / max(n_rows, 1))
+
+
+@dataclass(frozen=True)
+class FirstPass:
+    """`n_rows` counts the rows with weight. `keys` are the random keys of the sample's rows."""
+
+    moments: Moments
+    n_rows: int
+    nnz: int
+    sample: WeightedRows
+    keys: np.ndarray
+
+    def thinned(self, size: SampleSize) -> "FirstPass":
+        drawn = np.flatnonzero(is_drawn(self.keys, size.rate(self.n_rows, self.nnz)))
+        if len(drawn) == len(self.keys):
+            return self
+        return replace(self, sample=self.sample.take(drawn), keys=self.keys[drawn])
+
+
+def _read_block(
+    block: Block, whole: tuple[int, int] | None, size: SampleSize, seed: int
+) -> FirstPass:
+    counted = block.weights > 0
+    n_rows, keys = int(np.count_nonzero(counted)), row_keys(block.start, len(counted), seed)
+    rate = size.rate(*(whole or (n_rows, block.rows.nnz)))
+    drawn = np.flatnonzero(is_drawn(keys, rate) & counted)
+    return FirstPass(
+        moments=block_moments(block.rows, block.weights),
+        n_rows=n_rows,
+        nnz=block.rows.nnz,
+        sample=WeightedRows(block.rows, block.weights).take(drawn),
+        keys=keys[drawn],
+    )
+
+
+def _merge(first: FirstPass, second: FirstPass, size: SampleSize) -> FirstPass:
+    return FirstPass(
+        moments=first.moments.merge(second.moments),
+        n_rows=first.n_rows + second.n_rows,
+        nnz=first.nnz + second.nnz,
+        sample=first.sample.joined(second.sample),
+        keys=np.concatenate([first.keys, second.keys]),
+    ).thinned(size)
+
+
+def first_pass(source: Source, size: SampleSize, seed: int) -> FirstPass:
+    """Read the source once."""
+    first = source.fold(
+        partial(_read_block, whole=source.size, size=size, seed=seed), partial(_merge, size=size)
+    )
+    if first.moments.total == 0.0:
+        raise ValueError("All sample weights are zero. Give at least one row a positive weight.")
+    return replace(first, moments=first.moments.trimmed())

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmoc.background.blocks import as_source
-from fastmoc.background.factors import Effort, find_factors
-from fastmoc.background.survey import Quota, survey_rows
+from fastmoc.background.factors import SvdOptions, find_factors
+from fastmoc.background.moments import SampleSize, first_pass
 from fastmoc.checks import as_seed, check_number
 from fastmoc.columns import Columns
 from fastmoc.parallel import count_threads
+from fastmoc.sources import as_source
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,15 +72,18 @@ def centered_svd(
     """
     check_number("n_components", n_components, 1, whole=True)
     check_number("tol", tol, 0, 1)
-    source, seed = as_source(X, sample_weight, count_threads(n_jobs)), as_seed(random_state)
-    effort = Effort(tol, max_passes=100, oversampling=8)
-    survey = survey_rows(source, Quota(effort.pilot_entries), seed)
-    moments = survey.moments
-    if n_components > (most := min(survey.n_rows, moments.columns.width)):
+    source, seed = (
+        as_source(X, sample_weight, n_threads=count_threads(n_jobs)),
+        as_seed(random_state),
+    )
+    options = SvdOptions(tol, max_passes=100, oversampling=8)
+    first = first_pass(source, SampleSize(options.pilot_entries), seed)
+    moments = first.moments
+    if n_components > (most := min(first.n_rows, moments.columns.width)):
         raise ValueError(
             f"n_components={n_components} exceeds X's rows or columns: ask for {most}."
         )
-    factors = find_factors(source, survey, n_components, effort, seed)
+    factors = find_factors(source, first, n_components, options, seed)
     lengths = np.sqrt(np.einsum("ij,ij->j", factors.loadings, factors.loadings))
     vectors = factors.loaded.expand(factors.loadings / lengths)
 

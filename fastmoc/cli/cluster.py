@@ -8,20 +8,20 @@ from functools import reduce
 
 import numpy as np
 
-from fastmoc.background.blocks import Block
 from fastmoc.checks import as_rows
 from fastmoc.cli.console import status
 from fastmoc.cli.inputs import Schema, check_classes
 from fastmoc.cli.spans import Span, merge_surveys
 from fastmoc.io.svmlight import SvmlightError
 from fastmoc.io.svmlight_layout import Layout, Survey
+from fastmoc.sources.blocks import Block
 
 try:
     import dask
     from dask.delayed import delayed
     from distributed import Client
 
-    from fastmoc.background.dask_source import DaskSource
+    from fastmoc.sources.dask import DaskSource
 except ImportError as error:
     raise ValueError("--scheduler needs Dask. Install fastmoc with its dask extra.") from error
 

@@ -26,8 +26,8 @@ Batches = Callable[[], Iterable[tuple[Any, Any]]]
 
 def _judged(model: Any) -> tuple[np.ndarray, float]:
     """The labels to report, and the sign that makes high scores speak for them."""
-    if hasattr(model, "_scheme"):
-        return model._scheme.labels, 1.0 if model._scheme.rare else -1.0
+    if hasattr(model, "model_"):
+        return model.model_.labels.names, 1.0 if model.model_.labels.rare else -1.0
     if hasattr(model, "classes_"):
         return model.classes_[1:], 1.0
     return np.array([-1]), -1.0  # A one-class model calls its outliers -1.

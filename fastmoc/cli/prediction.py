@@ -21,7 +21,7 @@ _SCORES_PER_BATCH = 2**21
 
 
 def is_multilabel(model: Any) -> bool:
-    return hasattr(model, "_scheme") and model._scheme.kind == "multilabel"
+    return hasattr(model, "model_") and model.model_.labels.kind == "multilabel"
 
 
 def open_model(

@@ -33,7 +33,7 @@ def _linear_only(model: Any, path: str, what: str) -> None:
 
 
 def _background_facts(background: Background) -> Iterator[tuple[str, Any]]:
-    sample, base = background._summary.sample, background.index_base
+    sample, base = background.sampled, background.index_base
     yield "features", background.n_features
     yield "index base", "unknown" if base is None else base
     yield "background rows", f"{background.n_samples:.15g}"
@@ -42,13 +42,13 @@ def _background_facts(background: Background) -> Iterator[tuple[str, Any]]:
 
 
 def _model_facts(model: Any) -> Iterator[tuple[str, Any]]:
-    scheme = getattr(model, "_scheme", None)
+    scheme = model.model_.labels if hasattr(model, "model_") else None
     if scheme is not None:
         yield "task", scheme.kind
     if hasattr(model, "classes_"):
         yield "classes", " ".join(label_names(model.classes_))
     if scheme is not None and scheme.kind == "binary":
-        yield "rare class", label_names(scheme.labels)[0]
+        yield "rare class", label_names(scheme.names)[0]
         yield "fpr bound", f"{model.fpr_bound_:.4g} ({model.fpr_bound_source_} variance)"
     if isinstance(getattr(model, "background_", None), Background):
         yield from _background_facts(model.background_)
@@ -64,7 +64,7 @@ def _model_facts(model: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _top_features(model: Any, count: int) -> Iterator[tuple[str, str]]:
-    labels, base = model._scheme.labels, index_base(model) or 0
+    labels, base = model.model_.labels.names, index_base(model) or 0
     for label, name in zip(labels.tolist(), label_names(labels), strict=True):
         pairs = (
             f"{feature if isinstance(feature, str) else feature + base}:{weight:.4g}"

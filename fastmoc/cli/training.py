@@ -9,7 +9,6 @@ import click
 import numpy as np
 
 from fastmoc.background.background import Background
-from fastmoc.background.blocks import Block, StreamSource
 from fastmoc.checks import as_rows
 from fastmoc.cli.console import status
 from fastmoc.cli.inputs import (
@@ -24,7 +23,8 @@ from fastmoc.cli.outputs import check_replaceable
 from fastmoc.io.model_file import load, save
 from fastmoc.io.svmlight import SvmlightFile
 from fastmoc.io.svmlight_layout import Layout
-from fastmoc.parallel import count_threads
+from fastmoc.sources.blocks import Block, StreamSource
+from fastmoc.training.params import MomentParams
 
 
 def _load_background(path: str) -> Background:
@@ -76,7 +76,7 @@ def train(
     check_replaceable(output)
     model, schema = MomentClassifier(**parameters), Schema(zero_based, n_features, multilabel)
     # A bad option should not wait for a long read.
-    _, _, n_threads = model._recipe(), model._rule(), count_threads(model.n_jobs)
+    n_threads = MomentParams(**parameters).n_threads
     schema = schema.like(like)
     if background is not None:
         given = model.background = _load_background(background)
@@ -109,10 +109,10 @@ def train(
     fitted = model.background_
     if fitted.index_base is None:
         base = int(not layout.zero_based)
-        model.background_ = Background._of(fitted._summary, fitted.feature_names, base)
+        model.background_ = fitted.replace(index_base=base)
         model.background = None if background is None else model.background_
     save(model, output, sample=not no_sample)
-    n_labels = len(model._scheme.labels)
+    n_labels = len(model.model_.labels.names)
     _report(output, f"{n_labels:,} label{'s' * (n_labels != 1)} from", [layout])
 
 

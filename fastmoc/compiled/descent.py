@@ -69,7 +69,7 @@ def _add_row(
 
 
 @jit_strict
-def whiten(
+def project(
     data: np.ndarray,
     indices: np.ndarray,
     indptr: np.ndarray,
@@ -78,37 +78,38 @@ def whiten(
     factor_row: np.ndarray,
     factors: np.ndarray,
     values: np.ndarray,
-    low_rank: np.ndarray,
+    along_factors: np.ndarray,
+    along_mean: np.ndarray,
     squares: np.ndarray,
 ) -> None:
-    """Write the scaled entries, each row's x'x, and its (F'x, 1, m'x) over zeros in `low_rank`."""
+    """Write the scaled entries, and each row's m'x and x'x. Add its F'x to `along_factors`."""
     rank, end = factors.shape[1], uint64(len(indices) - 1)
     for i in range(len(squares)):
         entries = range(uint64(indptr[i]), uint64(indptr[i + 1]))
-        along_mean, square = 0.0, 0.0
+        with_mean, square = 0.0, 0.0
         for p in entries:
             soon = factor_row[indices[min(p + _AHEAD, end)]] * rank
             prefetch(factors, soon)
             prefetch(factors, soon + rank - 1)
             value = data[p] * scale[indices[p]]
             values[p] = value
-            along_mean += value * mean[indices[p]]
+            with_mean += value * mean[indices[p]]
             square += value * value
-        low_rank[i, rank], low_rank[i, rank + 1], squares[i] = 1.0, along_mean, square
+        along_mean[i], squares[i] = with_mean, square
         if len(factors) == 0:
             continue
         # A column without factors adds zero times the first row, which costs less than a branch.
         for c in range(0, rank - _LANES + 1, _LANES):
-            total = _load(low_rank, i * (rank + 2) + c)
+            total = _load(along_factors, i * rank + c)
             for p in entries:
                 row = factor_row[indices[p]]
                 loadings = _load(factors, max(row, 0) * rank + c)
                 total = add_scaled(total, values[p] * (row >= 0), loadings)
-            store(low_rank, i * (rank + 2) + c, total)
+            store(along_factors, i * rank + c, total)
         for c in range(rank - rank % _LANES, rank):
             for p in entries:
                 row = factor_row[indices[p]]
-                low_rank[i, c] += values[p] * (row >= 0) * factors[max(row, 0), c]
+                along_factors[i, c] += values[p] * (row >= 0) * factors[max(row, 0), c]
 
 
 @jit_strict
@@ -150,10 +151,11 @@ def objective_terms(
     primal, bound = -rho, 0.0
     for i in range(len(dual)):
         shortfall = terms[i, TARGET] + rho * terms[i, SHARE] - margins[i]
+        # A loss is the largest value of a (shortfall - softness a / 2) over the box.
+        best = terms[i, UPPER] if shortfall > 0.0 else terms[i, LOWER]
         if terms[i, SOFTNESS] > 0.0:
-            primal += min(shortfall, 0.0) * shortfall / (2 * terms[i, SOFTNESS])
-        else:
-            primal += max(terms[i, UPPER] * shortfall, terms[i, LOWER] * shortfall)
+            best = min(max(shortfall / terms[i, SOFTNESS], terms[i, LOWER]), terms[i, UPPER])
+        primal += best * (shortfall - terms[i, SOFTNESS] * best / 2)
         bound += dual[i] * (terms[i, TARGET] - terms[i, SOFTNESS] * dual[i] / 2)
     return rho, primal, bound
 

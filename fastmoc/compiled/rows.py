@@ -1,4 +1,4 @@
-"""Scalar loops over CSR rows.
+"""Scalar loops over CSR and dense rows.
 
 Positions are cast to unsigned integers, which spares Numba's test for a negative index.
 """
@@ -129,23 +129,6 @@ def add_powers(
                 )
 
 
-@jit
-def split_powers(
-    sums: np.ndarray, share: float, mean: np.ndarray, variance: np.ndarray
-) -> tuple[float, int]:
-    """Turn `add_powers`' sums into moments.
-
-    Returns Σ E x², and the number of columns whose variance is under `share` of their E x².
-    """
-    total, n_far = 0.0, 0
-    for j in range(len(mean)):
-        first, second = sums[2 * j], sums[2 * j + 1]
-        mean[j], variance[j] = first, second - first * first
-        total += second
-        n_far += second - first * first < share * second
-    return total, n_far
-
-
 @jit_strict
 def fingerprint(
     data: np.ndarray,
@@ -203,3 +186,27 @@ def add_sparse_product(
             j, value = indices[p], data[p]
             for q in range(uint64(right_indptr[j]), uint64(right_indptr[j + 1])):
                 row[right_indices[q]] += value * right_data[q]
+
+
+@jit
+def add_dense_powers(
+    array: np.ndarray, weights: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> None:
+    """Add each column's Σ s x to `first`, and its Σ s x² to `second`."""
+    for i in range(len(weights)):
+        row, weight = array[i], weights[i]
+        if weight != 0.0:
+            for j in range(len(row)):
+                value = np.float64(row[j])
+                first[j] += weight * value
+                second[j] += weight * value * value
+
+
+@jit
+def multiply_dense(array: np.ndarray, vector: np.ndarray, offset: float, out: np.ndarray) -> None:
+    """out = X vector - offset. BLAS would sum float32 rows in float32, or need a copy of them."""
+    for i in range(len(out)):
+        row, total = array[i], 0.0
+        for j in range(len(vector)):
+            total += row[j] * vector[j]
+        out[i] = total - offset

@@ -1,87 +1,121 @@
-"""Platt's sigmoid, fitted to a histogram of margins.
+"""How one label's margins are distributed: all that thresholds and probabilities need."""
 
-The log-odds are slope * (bend(margin) - bend(even)), with bend(t) = knee * asinh(t / knee).
-Negatives have heavy tails, so past a few standard deviations a larger margin says less and less.
-An infinite knee is the plain sigmoid.
-"""
-
-import math
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastmoc.compiled.scores import HIGHEST, LOWEST, NEGATIVES, POSITIVES, fit_sigmoid
+from fastmoc.compiled import read_only
+from fastmoc.compiled import scores as loops
+from fastmoc.compiled.scores import HIGHEST, LOWEST, N_BINS, NEGATIVES, POSITIVES
+from fastmoc.decision.sigmoid import KNEE, calibrate, without_hidden_positives
 
-# Log-odds from the negatives to the positives. Above zero, probabilities keep the ranking.
-_LEAST_RISE = 1e-3
-# Past this many knees, unbending would give an intercept that swamps the scores.
-_MAX_BEND = 10.0
-# In standard deviations of the negatives. Anything from 2 to 5 did as well.
-KNEE = 3.0
-
-
-def bend(margins: Any, knee: float | np.ndarray) -> Any:
-    """`knee` may have a value for each column of `margins`."""
-    # Any knee this far out leaves the margins as they are, and gives no NaN.
-    knee = np.minimum(knee, 2.0**200)
-    return knee * np.arcsinh(margins / knee)
+_EMPTY = np.tile([np.inf, -np.inf, 0.0, 0.0], (N_BINS, 1))
+# The margin at which a label that cannot be learnt would have even odds.
+_NEVER = 36.0
 
 
-def log_odds(
-    margins: np.ndarray, slopes: np.ndarray, evens: np.ndarray, knees: np.ndarray
-) -> np.ndarray:
-    if np.isinf(knees).all():
-        return (margins - evens) * slopes
-    return (bend(margins, knees) - bend(evens, knees)) * slopes
+@dataclass(frozen=True)
+class Calibration:
+    """The margins of negatives and of held-out positives, and the sigmoid fitted to them.
 
-
-def unbend(bent: float, knee: float) -> float:
-    return (
-        bent
-        if knee == math.inf
-        else knee * math.sinh(min(max(bent / knee, -2 * _MAX_BEND), 2 * _MAX_BEND))
-    )
-
-
-def calibrate(
-    bins: np.ndarray, prior: float, spread: float, knee: float
-) -> tuple[float, float, float]:
-    """Return the slope, the margin of even odds, and the knee, which a weak label goes without."""
-    positives, n_positives = bins[:, POSITIVES], float(bins[:, POSITIVES].sum())
-    n_negatives = n_positives * (1 - prior) / prior
-    negatives = bins[:, NEGATIVES] * (n_negatives / bins[:, NEGATIVES].sum())
-    # Platt's targets: one imagined error on each side keeps a separable label's slope finite.
-    hits = positives * ((n_positives + 1) / (n_positives + 2)) + negatives / (n_negatives + 2)
-    scores = bend((bins[:, LOWEST] + bins[:, HIGHEST]) / 2, knee)
-    centre = float(negatives @ scores) / n_negatives
-    scores = (scores - centre) / spread
-    base_odds = math.log(prior / (1 - prior))
-    slope, offset = 0.0, 0.0
-    distance = float(positives @ scores) / n_positives
-    if distance > _LEAST_RISE and len(bins) > 1:
-        # Start where the typical positive has even odds, a few Newton steps from the answer.
-        start = min(max(-base_odds, 1.0) / distance, 2.0)
-        slope, offset = fit_sigmoid(scores, positives + negatives, hits, start, base_odds - 1)
-    if not slope > (least := _LEAST_RISE / max(distance, 1.0)):
-        slope, offset = least, base_odds
-    even = centre - offset * spread / slope
-    if abs(even) > _MAX_BEND * knee:
-        return calibrate(bins, prior, spread, math.inf)
-    return slope / spread, unbend(even, knee), knee
-
-
-def without_hidden_positives(bins: np.ndarray, prior: float) -> np.ndarray:
-    """Take from the negatives the positives that an unlabelled sample holds.
-
-    Left in, they cap every probability near a half. Their share is at most `prior`, and at most
-    what the sample's tail above the median positive leaves room for.
+    `bins` is their histogram in rising order, without its empty bins. `mean` and `variance` are
+    the negatives'; unless `is_measured`, they are the background's model and the histogram's
+    negatives are an assumed shape. The least weights are those of one observed row. `slope`,
+    `midpoint` and `knee` give the log-odds of a margin, as `sigmoid` defines them.
     """
-    above = bins[::-1, [NEGATIVES, POSITIVES]].cumsum(axis=0)
-    negative_tail, positive_tail = (above / above[-1]).T
-    median = positive_tail.searchsorted(0.5)
-    share = min(prior, negative_tail[median] / positive_tail[median])
-    tail = np.maximum(negative_tail - share * positive_tail, 0.0)
-    cleaned = bins.copy()
-    # A tail must not shrink as it lengthens; of the two ways to make it so, this one ignores noise.
-    cleaned[:, NEGATIVES] = -np.diff(np.minimum.accumulate(tail[::-1]), append=0.0) * above[-1, 0]
-    return cleaned
+
+    bins: np.ndarray
+    mean: float
+    variance: float
+    is_measured: bool
+    min_negative_weight: float
+    min_positive_weight: float
+    prior: float
+    slope: float
+    midpoint: float
+    knee: float = np.inf
+
+    def straightened(self) -> "Calibration":
+        """With log-odds linear in the margin, as competing classes need theirs to be."""
+        if self.knee == np.inf:
+            return self
+        slope, midpoint, knee = calibrate(self.bins, self.prior, self.knee / KNEE, np.inf)
+        return replace(self, slope=slope, midpoint=midpoint, knee=knee)
+
+    @classmethod
+    def unlearnt(cls, *, always: bool) -> "Calibration":
+        """For a label with no positives, which is never predicted, or with no negatives."""
+        midpoint = -_NEVER if always else _NEVER
+        return cls(_EMPTY[:0], 0.0, 0.0, False, 1.0, 1.0, float(always), 1.0, midpoint)
+
+
+def least_weight(weights: np.ndarray) -> float:
+    """The weight of one observed row: the least that is not zero."""
+    return float(weights.min(where=weights > 0, initial=np.inf))
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Margins with their weights. A NaN margin does not count."""
+
+    margins: np.ndarray
+    weights: np.ndarray
+    min_weight: float
+
+    @classmethod
+    def of(cls, margins: np.ndarray, weights: np.ndarray) -> "Scored":
+        return cls(margins, weights, least_weight(weights))
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        return read_only(self.margins), read_only(self.weights)
+
+
+def assumed_negatives(variance: float, total: float) -> Scored:
+    """Laplace margins, for want of rows: real ones have far heavier tails than a Gaussian."""
+    distances = np.linspace(-10, 20, 301)
+    weights = np.exp(-np.sqrt(2) * np.abs(distances))
+    return Scored(distances * np.sqrt(variance), weights * (total / weights.sum()), 0.0)
+
+
+def held_out(margins: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Estimate each distinct positive's margin had it been left out of training."""
+    n_positives = len(margins)
+    if n_positives == 1:  # Nothing would be left. Halfway to the negatives is the neutral guess.
+        return margins / 2
+    return (margins - own) * (n_positives / (n_positives - 1))
+
+
+def make_calibration(
+    negatives: Scored, positives: Scored, prior: float | None, *, may_hide_positives: bool = False
+) -> Calibration:
+    """Tally and calibrate. `may_hide_positives` marks negatives that are merely unlabelled."""
+    total, mean, variance = loops.describe(*negatives.arrays)
+    if total == 0.0:
+        return Calibration.unlearnt(always=True)
+    spread = float(max(variance**0.5, 1e-3 * np.abs(positives.margins).max())) or 1.0
+    bins = _EMPTY.copy()
+    loops.add_to_histogram(*negatives.arrays, mean, spread, NEGATIVES, bins)
+    loops.add_to_histogram(*positives.arrays, mean, spread, POSITIVES, bins)
+    bins = bins.compress(bins[:, LOWEST] <= bins[:, HIGHEST], axis=0)
+
+    for_odds = bins
+    if prior is None:
+        n_positives = float(positives.weights.sum())
+        prior = n_positives / (n_positives + total)
+    elif may_hide_positives:
+        for_odds = without_hidden_positives(bins, prior)
+    slope, midpoint, knee = calibrate(for_odds, prior, spread, KNEE * spread)
+    is_measured = negatives.min_weight > 0
+    return Calibration(
+        bins,
+        mean,
+        variance,
+        is_measured,
+        negatives.min_weight,
+        positives.min_weight,
+        prior,
+        slope,
+        midpoint,
+        knee,
+    )

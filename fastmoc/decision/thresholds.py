@@ -8,8 +8,9 @@ import numpy as np
 
 from fastmoc.checks import check_number
 from fastmoc.compiled.scores import HIGHEST, LOWEST, NEGATIVES, POSITIVES
-from fastmoc.decision.calibration import bend, unbend
-from fastmoc.decision.profile import Profile
+from fastmoc.decision.calibration import Calibration
+from fastmoc.decision.sigmoid import bend, unbend
+from fastmoc.errors import ParameterError, ParameterWarning, Warn, name_some
 
 _NAMED = ("f1", "margin")
 
@@ -24,13 +25,15 @@ class Rule:
 
     def __post_init__(self) -> None:
         if len(self.settings) > 1:
-            raise ValueError(
+            raise ParameterError(
                 f"{' and '.join(self.settings)} contradict each other: one threshold can keep "
-                "only one promise. Set one of them and leave the rest at None."
+                "only one promise. Set one of them and leave the rest out.",
+                *self.settings,
             )
         if isinstance(self.threshold, str) and self.threshold not in _NAMED:
-            raise ValueError(
-                f"threshold must be None, 'f1', 'margin' or a probability, not {self.threshold!r}."
+            raise ParameterError(
+                f"threshold must be None, 'f1', 'margin' or a probability, not {self.threshold!r}.",
+                "threshold",
             )
         for name in self.settings:
             if not (name == "threshold" and isinstance(self.threshold, str)):
@@ -42,16 +45,26 @@ class Rule:
     def settings(self) -> list[str]:
         return [name for name, value in vars(self).items() if value is not None]
 
+    def check_applies(self, kind: str, prior: float | None = None) -> None:
+        settings = self.settings + ["prior"] * (prior is not None)
+        if kind == "multiclass" and settings:
+            raise ParameterError(
+                f"{settings[0]} does not apply to multiclass labels, where the likeliest class "
+                "wins. To decide each class apart, give them as an indicator matrix (multilabel).",
+                settings[0],
+                "multilabel",
+            )
 
-def false_positive_bound(profile: Profile, cut: float) -> float:
+
+def false_positive_bound(calibration: Calibration, cut: float) -> float:
     """Cantelli's bound on the share of negatives at or above `cut`, whatever their distribution."""
-    distance = cut - profile.mean
-    return profile.variance / (profile.variance + distance**2) if distance > 0 else 1.0
+    distance = cut - calibration.mean
+    return calibration.variance / (calibration.variance + distance**2) if distance > 0 else 1.0
 
 
-def _cut_below(profile: Profile, index: int, lean: float = 0.5) -> float:
+def _cut_below(calibration: Calibration, index: int, lean: float = 0.5) -> float:
     """A margin between a bin and the one beneath it. `lean` runs from the lower to the upper."""
-    bins = profile.bins
+    bins = calibration.bins
     nudge = 1e-9 * (np.abs(bins[:, :2]).max() or 1.0)
     low = bins[index - 1, HIGHEST] if index > 0 else bins[0, LOWEST] - 2 * nudge
     high = bins[index, LOWEST] if index < len(bins) else low + 2 * nudge
@@ -59,27 +72,27 @@ def _cut_below(profile: Profile, index: int, lean: float = 0.5) -> float:
     return float(low + (step if high - low > 2 * nudge else (high - low) / 2))
 
 
-def _passable(weights: np.ndarray, rate: float, grain: float) -> tuple[int, bool]:
+def _passable(weights: np.ndarray, rate: float, min_weight: float) -> tuple[int, bool]:
     """How many leading bins can be passed so that a new row falls in them at `rate` or less.
 
     The new row counts as one more observation, as in a conformal quantile. Also returns
     whether there are enough rows for that rate.
     """
     passed = weights.cumsum()
-    allowed = rate * (passed[-1] + grain) - grain + 1e-12 * passed[-1]
+    allowed = rate * (passed[-1] + min_weight) - min_weight + 1e-12 * passed[-1]
     return int(passed.searchsorted(max(allowed, 0.0), "right")), bool(allowed >= 0)
 
 
-def _best_f1(profile: Profile) -> float:
+def _best_f1(calibration: Calibration) -> float:
     """The mean of the cuts, each weighted by how plausibly it is the best.
 
     F1's maximum over few positives is mostly noise, and this mean does better on new rows.
     """
-    bins, prior = profile.bins, profile.prior
+    bins, prior = calibration.bins, calibration.prior
     above = bins[::-1, [NEGATIVES, POSITIVES]].cumsum(axis=0)[::-1]
     false_alarms, hits = (above / above[0] * [1 - prior, prior]).T
     f1 = 2 * hits / (hits + false_alarms + prior)
-    best = _cut_below(profile, int(f1.argmax()))
+    best = _cut_below(calibration, int(f1.argmax()))
     error = math.sqrt((f1.max() * (1 - f1.max()) + 1e-3) / above[0, 1])
     low, high = bins[:-1, HIGHEST], bins[1:, LOWEST]
     # The cuts between two bins' middles all give about the upper bin's F1.
@@ -89,26 +102,49 @@ def _best_f1(profile: Profile) -> float:
     return float(np.average((low + high) / 2, weights=weights))
 
 
-def _cut_at_probability(profile: Profile, probability: float) -> float:
-    even = bend(profile.even, profile.knee)
-    return unbend(even + math.log(probability / (1 - probability)) / profile.slope, profile.knee)
+def _cut_at_probability(calibration: Calibration, probability: float) -> float:
+    midpoint = bend(calibration.midpoint, calibration.knee)
+    return unbend(
+        midpoint + math.log(probability / (1 - probability)) / calibration.slope, calibration.knee
+    )
 
 
-def find_cut(profile: Profile, rule: Rule) -> tuple[float, bool]:
+def find_cut(calibration: Calibration, rule: Rule) -> tuple[float, bool]:
     """The margin above which the label is predicted, and whether the data resolves the rule."""
-    bins = profile.bins
+    bins = calibration.bins
     if len(bins) == 0 or not rule.settings:
-        return profile.even, True
-    if rule.max_fpr is not None and not profile.is_measured:
-        return profile.mean + math.sqrt(profile.variance * (1 / rule.max_fpr - 1)), True
+        return calibration.midpoint, True
+    if rule.max_fpr is not None and not calibration.is_measured:
+        return calibration.mean + math.sqrt(calibration.variance * (1 / rule.max_fpr - 1)), True
     if rule.max_fpr is not None:
-        count, resolved = _passable(bins[::-1, NEGATIVES], rule.max_fpr, profile.negative_grain)
-        return _cut_below(profile, len(bins) - count, lean=0.0), resolved
+        count, resolved = _passable(
+            bins[::-1, NEGATIVES], rule.max_fpr, calibration.min_negative_weight
+        )
+        return _cut_below(calibration, len(bins) - count, lean=0.0), resolved
     if rule.min_recall is not None:
-        count, resolved = _passable(bins[:, POSITIVES], 1 - rule.min_recall, profile.positive_grain)
-        return _cut_below(profile, count, lean=1.0), resolved
+        count, resolved = _passable(
+            bins[:, POSITIVES], 1 - rule.min_recall, calibration.min_positive_weight
+        )
+        return _cut_below(calibration, count, lean=1.0), resolved
     if rule.threshold == "f1":
-        return _best_f1(profile), True
+        return _best_f1(calibration), True
     if isinstance(rule.threshold, Real):
-        return _cut_at_probability(profile, float(rule.threshold)), True
+        return _cut_at_probability(calibration, float(rule.threshold)), True
     return 1.0, True  # The positives' margin.
+
+
+def find_cuts(
+    calibrations: list[Calibration], rule: Rule, names: np.ndarray, warn: Warn
+) -> np.ndarray:
+    """Each label's cut, with one warning for all whose data cannot resolve the rule."""
+    cuts, resolved = zip(*(find_cut(each, rule) for each in calibrations), strict=True)
+    if not all(resolved):
+        name, side = rule.settings[0], "positives" if rule.min_recall else "negatives"
+        message = (
+            f"There are too few {side} to resolve {name}={getattr(rule, name)} for label "
+            f"{name_some(names[~np.array(resolved)])}. The threshold lies past all of them, and "
+            f"may still miss that rate. Ask for less, or give more {side} (from a background: a "
+            "larger sample_size)."
+        )
+        warn(ParameterWarning(message, name, "sample_size"))
+    return np.array(cuts)

@@ -1,46 +1,19 @@
 """`KernelMomentClassifier`."""
 
-import warnings
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from fastmoc.background.background import Background
-from fastmoc.background.blocks import MemorySource
-from fastmoc.background.precision import Precision
-from fastmoc.background.summary import summarise
-from fastmoc.checks import as_rows, as_seed, as_weights, check_number, column_names
-from fastmoc.estimators.base import RareClassifier, name_some
-from fastmoc.estimators.reporting import UNLEARNT, warn_of_gaps
-from fastmoc.evidence.moment import effective_dimension
-from fastmoc.kernels.exact import fit_exactly
-from fastmoc.kernels.functions import KERNELS, Kernel
-from fastmoc.kernels.landmarks import MAX_LANDMARKS, KernelFit, fit_on_landmarks
-from fastmoc.kernels.pool import Pool
-from fastmoc.parallel import count_threads
-from fastmoc.rows import Rows
-from fastmoc.solvers.dual import Stopping
-from fastmoc.solvers.forms import Form
-from fastmoc.solvers.solution import Outcome
-from fastmoc.training.targets import Scheme, read_targets
-from fastmoc.training.trainer import Recipe
-
-_EXACT_FORM_RANK = 16
-_WARNINGS = UNLEARNT | {
-    Outcome.MEAN_DIRECTION: (
-        "For label {} the background's mean lies among the positives even in feature space, so "
-        "the direction of their mean is used instead. Raise nu, gamma or n_landmarks."
-    ),
-    Outcome.CONSTANT: (
-        "The positives of label {} have the background's mean in feature space, so its score is "
-        "constant. Check the labels and gamma."
-    ),
-}
+from fastmoc.checks import refuse_dask
+from fastmoc.estimators.base import RareClassifier
+from fastmoc.kernels.basis import KernelScorer
+from fastmoc.kernels.fit import KernelParams, fit_kernel
+from fastmoc.training.data import prepare
 
 
-class KernelMomentClassifier(RareClassifier):
+class KernelMomentClassifier(RareClassifier[KernelScorer]):
     """The moment classifier with a kernel, for classes that no hyperplane sets apart.
 
     The kernel acts on g(x, y) = (x - m)'S⁻¹(y - m), the product of rows whitened by the
@@ -144,37 +117,10 @@ class KernelMomentClassifier(RareClassifier):
         tags.classifier_tags.poor_score = self.n_landmarks is None
         return tags
 
-    def _recipe(self) -> Recipe:
-        """Check the parameters, and gather those that the linear model reads."""
-        if not (isinstance(self.kernel, str) and self.kernel in KERNELS):
-            raise ValueError(
-                f"kernel must be one of {name_some(KERNELS)}, not {self.kernel!r}. For a linear "
-                "kernel, use MomentClassifier."
-            )
-        if not (isinstance(self.gamma, str) and self.gamma == "scale"):
-            check_number("gamma (unless 'scale')", self.gamma, 0, ends="()")
-        if self.n_landmarks is not None:
-            check_number(
-                "n_landmarks (unless None)", self.n_landmarks, 1, MAX_LANDMARKS, "[]", True
-            )
-        check_number("degree", self.degree, 1, whole=True)
-        check_number("coef0", self.coef0, -np.inf, ends="()")
-        check_number("nu", self.nu, 0, 1, "(]")
-        check_number("ridge", self.ridge, 0)
-        if self.rank is not None:
-            check_number("rank", self.rank, 0, whole=True)
-        check_number("tol", self.tol, 0, 1)
-        check_number("max_iter", self.max_iter, 1, whole=True)
-        if not isinstance(self.background, Background | None):
-            raise ValueError("background must be a Background. Use Background.from_data(X).")
-        stopping = Stopping(self.tol, self.max_iter, as_seed(self.random_state))
-        return Recipe(Form(self.nu, None, 0.0, None, stopping), self.ridge, 0, self.prior)
-
-    def _kernel(self, precision: Precision) -> Kernel:
-        gamma = self.gamma
-        if isinstance(gamma, str):
-            gamma = 1 / (2 * effective_dimension(precision) or 1.0)
-        return Kernel(self.kernel, float(gamma), int(self.degree), float(self.coef0))
+    @property
+    def gamma_(self) -> float:
+        """The kernel's γ."""
+        return self.model_.scorer.basis.kernel.gamma
 
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit every label of `y`, or with a background and no `y`, one whose positives are X.
@@ -186,49 +132,7 @@ class KernelMomentClassifier(RareClassifier):
         sample_weight : array of shape (n_samples,), optional
             Counts: a weight of 3 is the row three times.
         """
-        recipe, rule, n_threads = self._recipe(), self._rule(), count_threads(self.n_jobs)
-        rows, names = as_rows(X, n_threads=n_threads), column_names(X)
-        weights, background = as_weights(sample_weight, len(rows)), self.background
-        targets = read_targets(y, weights, self.pos_label, background is not None)
-        self._check_rule_fits(rule, targets.scheme)
-        seed, sample = recipe.form.stopping.seed, None
-        if background is None:
-            source = MemorySource(rows, targets.background_weights(weights), n_threads)
-            usual_rank = _EXACT_FORM_RANK if self.n_landmarks is None else 0
-            rank = usual_rank if self.rank is None else self.rank
-            background = Background._of(summarise(source, rank, seed, trust_pilot=True), names)
-        else:
-            background._check_fits("X", rows.width, names)
-            sample = background._summary.sample
-
-        summary, pool = background._summary, Pool.of(rows, weights, targets, sample, seed)
-        precision = summary.precision(self.ridge)
-        kernel = self._kernel(precision)
-        if self.n_landmarks is None:
-            fitted = fit_exactly(pool, summary, kernel, recipe, n_threads)
-        elif len(pool.reference):
-            fitted = fit_on_landmarks(pool, precision, kernel, self.n_landmarks, recipe, n_threads)
-        else:
-            raise ValueError(
-                "Landmarks need negative rows, and this background kept none. Pass negatives in "
-                "X and y, build the background with a sample, or set n_landmarks=None."
-            )
-        self._warn(fitted, targets.scheme, recipe.form.stopping)
-        self._set_labels(targets.scheme, fitted.profiles, rule)
-        self._set_input(rows.width, names)
-        self.background_, self.gamma_, self._model = background, kernel.gamma, fitted.model
-        self.dual_gap_, self.n_iter_ = map(self._per_label, (fitted.gaps, fitted.n_iters))
+        params = self._params(KernelParams)
+        refuse_dask(X)
+        self.model_ = fit_kernel(prepare(X, y, sample_weight, params), params)
         return self
-
-    def _warn(self, fitted: KernelFit, scheme: Scheme, stopping: Stopping) -> None:
-        messages = [
-            _WARNINGS.get(Outcome.NO_NEGATIVES if profile.prior == 1 else outcome)
-            for profile, outcome in zip(fitted.profiles, fitted.outcomes, strict=True)
-        ]
-        for message in dict.fromkeys(filter(None, messages)):
-            labels = scheme.labels[[each == message for each in messages]]
-            warnings.warn(message.format(name_some(labels)), stacklevel=3)
-        warn_of_gaps(fitted.gaps, scheme, stopping)
-
-    def _margins(self, rows: Rows) -> np.ndarray:
-        return self._model.margins(rows)

@@ -1,111 +1,132 @@
-"""What a fitted linear moment classifier shows of itself: weights and explanations."""
+"""What the linear classifiers share: weights, explanations, and labels that come and go."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastmoc.background.background import Background
 from fastmoc.checks import check_number
-from fastmoc.estimators.base import RareClassifier, name_some
-from fastmoc.rows import Rows
-from fastmoc.solvers.linear import LinearModel
+from fastmoc.estimators.base import RareClassifier
+from fastmoc.model.linear import LinearScorer
+from fastmoc.training.data import prepare_label
+from fastmoc.training.fit import fit_linear
+from fastmoc.training.params import MomentParams
 
 _MAX_COEF_SIZE = 2**30
-_LABELS_PER_BATCH = 16
 
 
-class LinearRareClassifier(RareClassifier):
-    """A subclass's `fit` sets `_linear` and `background_`."""
-
-    _linear: LinearModel
-    background_: Background
-
-    def __dir__(self) -> list[str]:
-        # scikit-learn's `dir` and HTML repr read every attribute, and these are costly to build.
-        return [name for name in object.__dir__(self) if name not in ("coef_", "l1_max_")]
-
-    def _margins(self, rows: Rows) -> np.ndarray:
-        return self._linear.margins(self._linear.precision.columns.select(rows))
+class LinearRareClassifier(RareClassifier[LinearScorer]):
+    def _label_params(self) -> MomentParams:
+        """The checked parameters with which this estimator fits a label."""
+        raise NotImplementedError
 
     @property
     def coef_(self) -> np.ndarray:
         """Dense weights, a row for each label, built anew on each request."""
-        self._check_fitted()
-        model, columns = self._linear, self._linear.precision.columns
-        if len(model) > 1 and len(model) * columns.width > _MAX_COEF_SIZE:
+        model = self.model_
+        shape, columns = (len(model.labels), model.n_features), model.scorer.whitener.columns
+        if shape[0] > 1 and shape[0] * shape[1] > _MAX_COEF_SIZE:
             raise AttributeError(
-                f"coef_ would hold {len(model):,} x {columns.width:,} numbers. "
+                f"coef_ would hold {shape[0]:,} x {shape[1]:,} numbers. "
                 "Use top_features(label=...) for one label at a time."
             )
-        coef, gains = np.zeros((len(model), columns.width)), self._gains
-        kept = columns.selector
-        for first in range(0, len(model), _LABELS_PER_BATCH):
-            labels = slice(first, first + _LABELS_PER_BATCH)
-            # Adding zero turns -0.0 into 0.0.
-            coef[labels, kept] = (model.weights(labels.start, labels.stop) * gains[labels]).T + 0.0
+        coef = np.zeros(shape)
+        for label, row in enumerate(coef):
+            row[columns.selector] = model.weights(label)
         return coef
 
     @property
     def intercept_(self) -> np.ndarray:
         """Each label's bias, with its threshold included."""
-        self._check_fitted()
-        return -self._gains * (self._linear.offsets + self._cuts)
+        return self.model_.intercepts()
+
+    @property
+    def C_(self) -> Any:
+        """The cost of the fitted model."""
+        return self._per_label(self.model_.reports.C)
 
     @property
     def margin_threshold_(self) -> Any:
         """b = 1 + m'w, the value of x'w on the positives' margin, for w pointing to them."""
-        self._check_fitted()
-        return self._per_label(1 + self._linear.offsets)
+        return self._per_label(1 + self.model_.scorer.offsets)
 
-    def _label_weights(self, label: Any) -> np.ndarray:
-        """One label's weights over the slots, as `coef_` has them but positive for the label."""
-        self._check_fitted()
-        scheme = self._scheme
-        if label is None and scheme.kind == "binary":
-            label = scheme.labels[0]
-        if label not in (names := scheme.classes.tolist()):
-            raise ValueError(f"label must be one of {name_some(scheme.classes)}, not {label!r}.")
-        if scheme.kind == "binary":
-            sign = 1.0 if names.index(label) == scheme.rare else -1.0
-            return self._linear.weights(0, 1).ravel() * sign
-        number = names.index(label)
-        return self._linear.weights(number, number + 1).ravel() * self._gains[number]
+    def add_label(
+        self,
+        X: Any,
+        label: Any = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        prior: float | None = None,
+        false_alarms: Any = None,
+    ) -> Self:
+        """Add a label from its positives X alone, leaving the other labels as they are.
 
-    def _named(
-        self, slots: np.ndarray, values: np.ndarray, feature_names: Sequence[str] | None
-    ) -> list[tuple[Any, float]]:
-        names = getattr(self, "feature_names_in_", self.background_.feature_names)
-        names = names if feature_names is None else np.asarray(feature_names)
-        if names is not None and len(names) != self.n_features_in_:
-            raise ValueError(f"Give {self.n_features_in_} feature_names, not {len(names)}.")
-        ids = self._linear.precision.columns.ids[slots]
-        return list(
-            zip((ids if names is None else names[ids]).tolist(), values.tolist(), strict=True)
-        )
+        A multiclass model gains a class. Any other gains a last column; a two-class model thus
+        becomes one of two labels, the first of them its rare class.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_positives, n_features)
+        label : optional
+            Its name in `classes_`. By default the next integer.
+        sample_weight, false_alarms
+            As in `fit`.
+        prior : float, optional
+            The label's share of all rows. Give it if X is only some of its rows.
+        """
+        model, rows, params = self.model_, self._checked_rows(X), self._label_params()
+        params = replace(params, prior=params.prior if prior is None else prior)
+        labels, order = model.labels.with_label(label)
+        alone = replace(labels, classes=labels.classes[[order.argmax()]])
+        data = prepare_label(rows, sample_weight, alone, model.background, false_alarms)
+        self.model_ = model.joined(fit_linear(data, params, beside=model)).select(order, labels)
+        return self
 
     def top_features(
         self, n: int = 10, *, label: Any = None, feature_names: Sequence[str] | None = None
     ) -> list[tuple[Any, float]]:
-        """The `n` features that speak most for a label, as (feature, weight), largest first.
+        """List the features that speak most for a label.
 
-        `label` is one of `classes_`; for two classes it defaults to the rare one. A feature is
-        given by name where `feature_names`, the training data or the background has names, and
-        otherwise by column number.
+        Parameters
+        ----------
+        n : int, default=10
+            The most features to list.
+        label : class or name, default=None
+            One of `classes_`. For two classes it defaults to the rare one.
+        feature_names : sequence of str, default=None
+            A name for each column. By default those of the training data or the background, and
+            without any, a feature is given by its column number.
+
+        Returns
+        -------
+        list of (feature, weight)
+            The largest weight comes first.
         """
         check_number("n", n, 1, whole=True)
-        weights = self._label_weights(label)
-        slots = np.flatnonzero(weights > 0)
-        slots = slots[np.argsort(-weights[slots], kind="stable")[:n]]
-        return self._named(slots, weights[slots], feature_names)
+        return self.model_.top_features(n, label, feature_names)
 
     def explain(
         self, x: Any, n: int = 10, *, label: Any = None, feature_names: Sequence[str] | None = None
     ) -> list[tuple[Any, float]]:
-        """The `n` features that move one row's score most, as (feature, value times weight).
+        """List the features that move one row's score most.
 
-        Positive parts speak for the label and negative ones against it. `label` and
-        `feature_names` are as in `top_features`.
+        Parameters
+        ----------
+        x : matrix of shape (1, n_features), or array of shape (n_features,)
+            The row.
+        n : int, default=10
+            The most features to list.
+        label : class or name, default=None
+            One of `classes_`. For two classes it defaults to the rare one.
+        feature_names : sequence of str, default=None
+            A name for each column, as in `top_features`.
+
+        Returns
+        -------
+        list of (feature, value times weight)
+            Positive parts speak for the label, and negative ones against it.
         """
         check_number("n", n, 1, whole=True)
         if getattr(x, "ndim", 2) == 1 or (isinstance(x, list) and np.ndim(x) == 1):
@@ -113,7 +134,4 @@ class LinearRareClassifier(RareClassifier):
         row = self._checked_rows(x)
         if len(row) != 1:
             raise ValueError(f"explain takes one row, not {len(row)}. Pass X[[i]].")
-        row = self._linear.precision.columns.select(row)
-        parts = row.data * self._label_weights(label)[row.indices]
-        order = np.argsort(-np.abs(parts), kind="stable")[: min(n, np.count_nonzero(parts))]
-        return self._named(row.indices[order], parts[order], feature_names)
+        return self.model_.explain(row, n, label, feature_names)

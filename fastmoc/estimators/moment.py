@@ -1,29 +1,17 @@
 """`MomentClassifier`."""
 
 from dataclasses import replace
-from operator import itemgetter
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmoc.background.background import Background
-from fastmoc.background.blocks import MemorySource, out_of_core
-from fastmoc.background.summary import summarise
-from fastmoc.checks import as_rows, as_seed, as_weights, check_number, column_names
 from fastmoc.estimators.linear import LinearRareClassifier
-from fastmoc.estimators.reporting import warn_of_outcomes
-from fastmoc.parallel import count_threads
-from fastmoc.rows import Rows
-from fastmoc.solvers.dual import Stopping
-from fastmoc.solvers.forms import Form, l1_max
-from fastmoc.solvers.linear import LinearModel
-from fastmoc.solvers.solution import Solution
-from fastmoc.training.condense import condense
-from fastmoc.training.fit import fit_labels
-from fastmoc.training.label import Label
-from fastmoc.training.targets import positives_only, read_targets
-from fastmoc.training.trainer import Recipe
+from fastmoc.solvers.problem import LabelProblem
+from fastmoc.training.data import prepare
+from fastmoc.training.fit import fit_linear
+from fastmoc.training.moment import l1_max
+from fastmoc.training.params import MomentParams
 
 
 class MomentClassifier(LinearRareClassifier):
@@ -83,10 +71,6 @@ class MomentClassifier(LinearRareClassifier):
         The worst-case false-positive rate, what it rests on, and b = 1 + m'w.
     """
 
-    _starts: list[Solution] | None
-    # The positives wait here until l1_max_ is read, and then give way to its value.
-    _l1_max: tuple[Label, Form] | float | None
-
     def __init__(
         self,
         *,
@@ -128,34 +112,8 @@ class MomentClassifier(LinearRareClassifier):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _tunable(self) -> dict[str, Any]:
-        """The parameters that `MomentClassifierCV` chooses."""
-        return {"nu": self.nu, "ridge": self.ridge, "hard_negatives": self.hard_negatives}
-
-    def _recipe(self, tunable: dict[str, Any] | None = None) -> Recipe:
-        """Check the parameters, and gather those that training reads."""
-        nu, ridge, multiple = itemgetter("nu", "ridge", "hard_negatives")(
-            tunable or self._tunable()
-        )
-        check_number("nu", nu, 0, 1, "(]")
-        by_evidence = isinstance(self.C, str) and self.C == "evidence"
-        if self.C is not None and not by_evidence:
-            check_number("C (unless None or 'evidence')", self.C, 0, ends="(]")
-        for name, value in (("l1", self.l1), ("ridge", ridge), ("hard_negatives", multiple)):
-            check_number(name, value, 0)
-        check_number("tol", self.tol, 0, 1)
-        check_number("rank", self.rank, 0, whole=True)
-        check_number("max_iter", self.max_iter, 1, whole=True)
-        if self.n_nonzero is not None:
-            check_number("n_nonzero", self.n_nonzero, 1, whole=True)
-            if self.l1:
-                raise ValueError("l1 and n_nonzero both set the sparsity. Use one of them.")
-        if not isinstance(self.background, Background | None):
-            raise ValueError("background must be a Background. Use Background.from_data(X).")
-        stopping = Stopping(self.tol, self.max_iter, as_seed(self.random_state))
-        cost = None if self.C is None or by_evidence else float(self.C)
-        form = Form(nu, cost, self.l1, self.n_nonzero, stopping)
-        return Recipe(form, ridge, multiple, self.prior, by_evidence)
+    def _label_params(self) -> MomentParams:
+        return self._params(MomentParams)
 
     def fit(
         self,
@@ -176,112 +134,24 @@ class MomentClassifier(LinearRareClassifier):
         false_alarms : matrix of shape (n_rows, n_features), optional
             Rows known to be negative for every label, whose scores are pushed down.
         """
-        recipe, rule, n_threads = self._recipe(), self._rule(), count_threads(self.n_jobs)
-        names, background, kept = column_names(X), self.background, None
-        if (stream := out_of_core(X, sample_weight, y)) is not None:
-            rank = self.rank if background is None else None
-            kept = condense(stream, self.pos_label, rank, recipe.form.stopping.seed)
-            rows, weights, targets = kept.rows, kept.weights, kept.targets
-            background = background if kept.summary is None else Background._of(kept.summary)
-        else:
-            rows = as_rows(X, n_threads=n_threads)
-            weights = as_weights(sample_weight, len(rows))
-            targets = read_targets(y, weights, self.pos_label, background is not None)
-        self._check_rule_fits(rule, targets.scheme)
-        if background is None:
-            source = MemorySource(rows, targets.background_weights(weights), n_threads)
-            summary = summarise(source, self.rank, recipe.form.stopping.seed, trust_pilot=True)
-            background = Background._of(summary, names)
-        background._check_fits("X", rows.width, names)
-
-        starts = self.__dict__.get("_starts") if self.warm_start else None
-        alarms = _checked_alarms(false_alarms, background)
-        fitted = fit_labels(
-            background._summary, rows, weights, targets, recipe,
-            false_alarms=alarms, starts=starts, n_threads=n_threads,
-        )  # fmt: skip
-        warn_of_outcomes(fitted, targets.scheme)
-        profiles = fitted.profiles if kept is None else kept.coarsened(fitted.profiles)
-        self._set_labels(targets.scheme, profiles, rule)
-        self._set_input(rows.width, names)
-        self.background_, self._linear, self._starts = background, fitted.model, fitted.starts
-        self._set_reports(fitted.gaps, fitted.n_iters, fitted.costs)
-        self._l1_max = fitted.only_label
+        params = self._label_params()
+        is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        data = prepare(X, y, sample_weight, params, false_alarms)
+        self.model_ = fit_linear(data, params, starts=self.model_.warm_starts if is_warm else None)
         return self
-
-    def _set_reports(self, *reports: np.ndarray) -> None:
-        self.dual_gap_, self.n_iter_, self.C_ = map(self._per_label, reports)
 
     @property
     def l1_max_(self) -> float:
         """The least `l1` that zeroes every weight. In the ν form it takes a linear programme."""
-        self._check_fitted()
-        if self._l1_max is None and len(self._cuts) == 1:
+        model = self.model_
+        if isinstance(value := model.l1_max, LabelProblem):
+            value = l1_max(value)
+            self.model_ = replace(model, l1_max=value)
+        if value is None and len(model.labels) == 1:
             raise AttributeError(
                 "l1_max_ needs the positives, which a model file leaves out. "
                 "Read it before saving, or fit again."
             )
-        if self._l1_max is None:
+        if value is None:
             raise AttributeError("l1_max_ differs between labels. Fit one alone to read its own.")
-        if isinstance(self._l1_max, tuple):
-            label, form = self._l1_max
-            self._l1_max = l1_max(self._linear.precision, label.rows, label.weights, form)
-        return self._l1_max
-
-    def add_label(
-        self,
-        X: Any,
-        label: Any = None,
-        sample_weight: ArrayLike | None = None,
-        *,
-        prior: float | None = None,
-        false_alarms: Any = None,
-    ) -> Self:
-        """Add a label from its positives X alone, leaving the other labels as they are.
-
-        A multiclass model gains a class. Any other gains a last column; a two-class model thus
-        becomes one of two labels, the first of them its rare class.
-
-        Parameters
-        ----------
-        X : matrix of shape (n_positives, n_features)
-        label : optional
-            Its name in `classes_`. By default the next integer.
-        sample_weight, false_alarms
-            As in `fit`.
-        prior : float, optional
-            The label's share of all rows. Give it if X is only some of its rows.
-        """
-        rows = self._checked_rows(X)
-        weights, recipe = as_weights(sample_weight, len(rows)), self._recipe()
-        if prior is not None:
-            check_number("prior", prior, 0, 1, "()")
-        scheme, order = self._scheme.with_label(label)
-        targets = positives_only(weights, None)
-        fitted = fit_labels(
-            self.background_._summary, rows, weights, targets,
-            replace(recipe, ridge=self._linear.precision.ridge, prior=prior or self.prior),
-            false_alarms=_checked_alarms(false_alarms, self.background_),
-            precision=self._linear.precision,
-        )  # fmt: skip
-        warn_of_outcomes(fitted, replace(scheme, classes=scheme.classes[[order.argmax()]]))
-        reports = zip(
-            (self.dual_gap_, self.n_iter_, self.C_),
-            (fitted.gaps, fitted.n_iters, fitted.costs),
-            strict=True,
-        )
-        profiles = self._profiles + fitted.profiles
-        self._set_labels(scheme, [profiles[i] for i in order], self._rule())
-        model = LinearModel.join([self._linear, fitted.model])
-        self._linear = model if order[-1] == len(order) - 1 else model.take(order)
-        self._set_reports(*(np.append(old, new)[order] for old, new in reports))
-        self._starts, self._l1_max = None, None
-        return self
-
-
-def _checked_alarms(false_alarms: Any, background: Background) -> Rows | None:
-    if false_alarms is None:
-        return None
-    rows = as_rows(false_alarms, "false_alarms", allow_empty=True)
-    background._check_fits("false_alarms", rows.width, column_names(false_alarms))
-    return rows if len(rows) else None
+        return value

@@ -1,29 +1,22 @@
 """`MomentClassifierCV`."""
 
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from numbers import Integral
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 
 from fastmoc.background.background import Background
-from fastmoc.background.blocks import MemorySource
-from fastmoc.background.summary import summarise
-from fastmoc.checks import as_rows, as_weights, column_names
+from fastmoc.checks import refuse_dask
 from fastmoc.estimators.moment import MomentClassifier
-from fastmoc.parallel import count_threads
-from fastmoc.rows import Rows
-from fastmoc.training.search import METRICS, Fold, Grid, score_fold
-from fastmoc.training.targets import Targets, read_targets
-
-# Candidates need only be ranked, which a rough solve does as well as a precise one.
-_SEARCH_TOL_FACTOR = 10
+from fastmoc.matrix import Matrix
+from fastmoc.model.fitted import LinearModel
+from fastmoc.training.data import prepare
+from fastmoc.training.fit import fit_linear
+from fastmoc.training.params import MomentParams
+from fastmoc.training.search import METRICS, Grid, make_folds, search_moment
 
 
 class MomentClassifierCV(MomentClassifier):
@@ -95,8 +88,8 @@ random_state
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _tunable(self) -> dict[str, Any]:
-        return self.best_params_
+    def _label_params(self) -> MomentParams:
+        return self._params(MomentParams, **self.best_params_)
 
     def fit(
         self,
@@ -115,21 +108,13 @@ random_state
             raise ValueError("nu, ridge and hard_negatives each need at least one candidate.")
         if not (isinstance(self.scoring, str) or callable(self.scoring)):
             raise ValueError(f"scoring must be one scorer or its name, not {self.scoring!r}.")
-        for candidate in grid.candidates:
-            self._recipe(candidate)
-        rows = as_rows(X)
-        weights = as_weights(sample_weight, len(rows))
-        targets = read_targets(y, weights, self.pos_label, self.background is not None)
-        self._check_rule_fits(self._rule(), targets.scheme)
-        if self.background is not None:
-            self.background._check_fits("X", rows.width, column_names(X))
-
-        scores = np.array(list(self._fold_scores(rows, y, weights, targets, groups, grid)))
-        if not np.isfinite(scores).all(axis=0).any() or len(scores) == 0:
-            raise ValueError(
-                "No fold could be scored: each needs positives to train on, and both classes to "
-                "test on. Give more positives or fewer folds, or use MomentClassifier."
-            )
+        params = [self._params(MomentParams, **candidate) for candidate in grid.candidates]
+        refuse_dask(X)
+        data = prepare(X, y, sample_weight, params[0], false_alarms)
+        scoring = self.scoring if self.scoring in METRICS else self._apply_scorer
+        scores = search_moment(
+            make_folds(data, params[0], self.cv, groups), params[0], grid, scoring
+        )
         means = scores.mean(axis=0)
         best = int(np.nanargmax(means.round(12)))
         self.best_params_, self.best_score_ = grid.candidates[best], float(means[best])
@@ -138,83 +123,12 @@ random_state
             "mean_test_score": means,
             "std_test_score": scores.std(axis=0),
         }
-        return super().fit(X, y, sample_weight, false_alarms=false_alarms)
+        self.model_ = fit_linear(data, params[best])
+        return self
 
-    def _against_sample(self, rows: Rows, weights: np.ndarray, targets: Targets) -> tuple[Any, ...]:
-        """Positives alone become a labelled set, with the background's sample as the negatives."""
-        sample = None if self.background is None else self.background._summary.sample
-        if sample is None:
-            raise ValueError(
-                "The background kept no rows to validate on. Pass negatives in X and y."
-            )
-        copies = sample.copies_of(rows.fingerprints()[0])
-        sample = sample.take(np.setdiff1d(np.arange(len(sample.rows)), copies))
-        scheme = targets.scheme
-        y = scheme.classes[np.repeat([scheme.rare, 1 - scheme.rare], [len(rows), len(sample.rows)])]
-        return Rows.stack([rows, sample.rows]), y, np.r_[weights, sample.weights]
-
-    def _fold_scores(
-        self, rows: Rows, y: Any, weights: np.ndarray, targets: Targets, groups: Any, grid: Grid
-    ) -> Iterator[np.ndarray]:
-        if not targets.has_negatives:
-            rows, y, weights = self._against_sample(rows, weights, targets)
-            if groups is not None:
-                codes = np.unique(groups, return_inverse=True)[1]
-                groups = np.r_[codes, np.arange(len(codes), len(rows))]
-        y = sparse.csr_array(y) if sparse.issparse(y) else np.asarray(y)
-        y = y if targets.scheme.kind == "multilabel" else y.ravel()
-        form, n_threads = self._recipe(grid.candidates[0]).form, count_threads(self.n_jobs)
-        form = replace(form, stopping=replace(form.stopping, tol=self.tol * _SEARCH_TOL_FACTOR))
-        splitter = self.cv
-        if isinstance(splitter, Integral):
-            kind = KFold if y.ndim == 2 else StratifiedKFold
-            splitter = kind(splitter, shuffle=True, random_state=form.stopping.seed)
-
-        for split in check_cv(splitter).split(np.empty((len(rows), 0)), y, groups):
-            train, test = (weights * np.bincount(side, minlength=len(rows)) for side in split)
-            summarised = targets.background_weights(train)
-            if not (summarised.any() and any(train[each].any() for each in targets.members)):
-                continue
-            background = self.background or Background._of(
-                summarise(
-                    MemorySource(rows, summarised, n_threads),
-                    self.rank,
-                    form.stopping.seed,
-                    trust_pilot=True,
-                )
-            )
-            if self.scoring not in METRICS:
-                yield self._scorer_scores(rows, y, train, test, background, targets, grid)
-                continue
-            fold, metric = Fold(background._summary, train, test), METRICS[str(self.scoring)]
-            scores = score_fold(rows, targets.members, fold, grid, form, metric, n_threads)
-            if scores is not None:
-                yield scores
-
-    def _scorer_scores(
-        self,
-        rows: Rows,
-        y: Any,
-        train: np.ndarray,
-        test: np.ndarray,
-        background: Background,
-        targets: Targets,
-        grid: Grid,
-    ) -> np.ndarray:
-        """Any scorer may read thresholds or probabilities, so each candidate is a whole fit."""
-        shared = {
-            k: v for k, v in self.get_params(deep=False).items() if k not in ("scoring", "cv")
-        }
-        model = MomentClassifier(**shared).set_params(background=background, warm_start=True)
-        if targets.scheme.kind == "binary":
-            model.set_params(pos_label=targets.scheme.labels.tolist()[0])
-        scorer, tested = check_scoring(model, self.scoring), np.flatnonzero(test)
-        X, X_test, y_test = rows.to_matrix(), rows.take(tested).to_matrix(), y[tested]
-        y_test = y_test.toarray() if sparse.issparse(y_test) else y_test
-        extra = {"sample_weight": test[tested]} if np.ptp(test[tested]) else {}
-        scores = []
-        for candidate in grid.candidates:
-            with warnings.catch_warnings(action="ignore"):  # The refit repeats those that matter.
-                model.set_params(**candidate).fit(X, y, train)
-            scores.append(scorer(model, X_test, y_test, **extra))
-        return np.array(scores)
+    def _apply_scorer(self, model: LinearModel, rows: Matrix, y: Any, weights: np.ndarray) -> float:
+        estimator = MomentClassifier()
+        estimator.model_ = model
+        extra = {"sample_weight": weights} if np.ptp(weights) else {}
+        y = y.toarray() if sparse.issparse(y) else y
+        return check_scoring(estimator, self.scoring)(estimator, rows.to_matrix(), y, **extra)

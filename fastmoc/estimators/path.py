@@ -1,7 +1,6 @@
 """`moment_path`: the models along a falling L1 penalty."""
 
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,12 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fastmoc.checks import check_number
-from fastmoc.estimators.moment import MomentClassifier
+from fastmoc.errors import warn
+from fastmoc.solvers.problem import LabelProblem
+from fastmoc.training.data import prepare
+from fastmoc.training.fit import fit_linear
+from fastmoc.training.moment import l1_max
+from fastmoc.training.params import MomentParams
 
 
 @dataclass(frozen=True)
@@ -59,34 +63,34 @@ def moment_path(
     """
     check_number("n_steps", n_steps, 1, whole=True)
     check_number("ratio", ratio, 0, 1, "()")
-    model = MomentClassifier(**params).fit(X, y, sample_weight)
-    if model._scheme.kind != "binary":
+    params.pop("warm_start", None)  # Every step is warm.
+    checked = MomentParams(**params)
+    data = prepare(X, y, sample_weight, checked)
+    if data.targets.labels.kind != "binary":
         raise ValueError("moment_path follows one label. Pass a y of two classes.")
-    limit = model.l1_max_ if l1 is None else None
-    if l1 is not None:
-        penalties = np.sort(np.asarray(l1, float).ravel())[::-1]
-    elif 0 < model.l1_max_ < np.inf:
-        penalties = model.l1_max_ * np.geomspace(1, ratio, n_steps)
-    else:
-        raise ValueError(f"l1_max_ is {model.l1_max_} here. Set a finite C, or pass l1 yourself.")
+    model, limit = fit_linear(data, checked), np.inf
+    if l1 is None:
+        assert isinstance(model.l1_max, LabelProblem)
+        if not 0 < (limit := l1_max(model.l1_max)) < np.inf:
+            raise ValueError(f"l1_max_ is {limit} here. Set a finite C, or pass l1 yourself.")
+        l1 = limit * np.geomspace(1, ratio, n_steps)
+    penalties = np.sort(np.asarray(l1, float).ravel())[::-1]
     if len(penalties) == 0:
         raise ValueError("l1 is empty. Pass at least one penalty, or None.")
 
-    model.set_params(background=model.background_, warm_start=True)
+    def warn_unless_zeroed(warning: Warning) -> None:
+        if "zeroes every weight" not in str(warning):
+            warn(warning)
+
     steps = []
     for penalty in penalties:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "l1=.* zeroes every weight")
-            # At l1_max_ itself the answer is zero too, but slow to prove.
-            model.set_params(l1=2 * penalty if penalty == limit else penalty).fit(
-                X, y, sample_weight
-            )
-        weights = model._linear.weights(0, 1).T * model._gains
-        ids, kept = model._linear.precision.columns.ids, np.flatnonzero(weights)
-        row = sparse.csr_array(
-            (weights[0, kept], ids[kept], [0, len(kept)]), (1, model.n_features_in_)
-        )
-        steps.append((row, model.intercept_[0], model.dual_gap_))
+        # At the limit itself every weight is zero too, but that is slow to prove.
+        step = replace(checked, l1=2 * penalty if penalty == limit else penalty)
+        model = fit_linear(data, step, starts=model.warm_starts, warn=warn_unless_zeroed)
+        weights, ids = model.weights(0), model.scorer.whitener.columns.ids
+        kept = np.flatnonzero(weights)
+        row = sparse.csr_array((weights[kept], ids[kept], [0, len(kept)]), (1, model.n_features))
+        steps.append((row, model.intercepts()[0], model.reports.dual_gap[0]))
     coefs, intercepts, gaps = zip(*steps, strict=True)
     return MomentPath(
         penalties,

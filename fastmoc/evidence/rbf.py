@@ -14,7 +14,7 @@ from sklearn.utils import gen_batches
 from sklearn.utils.extmath import safe_sparse_dot
 
 from fastmoc.columns import Columns
-from fastmoc.rows import Rows
+from fastmoc.matrix import CsrRows
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
@@ -141,7 +141,7 @@ def _used_columns(X: Matrix) -> Columns:
 def select_columns(X: Matrix, columns: Columns) -> Matrix:
     """X over these columns alone. SciPy's indexing would take memory for every column."""
     if sparse.issparse(X):
-        return columns.select(Rows.from_scipy(X)).to_scipy()
+        return CsrRows.from_scipy(X).select(columns).to_scipy()
     return X[:, columns.selector]
 
 

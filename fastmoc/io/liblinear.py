@@ -32,8 +32,8 @@ def _check_exportable(model: Any) -> None:
             "LIBLINEAR's format holds a linear model: a fitted MomentClassifier or "
             f"MomentClassifierCV, not a {type(model).__name__}. Use fastmoc.save for the rest."
         )
-    model._check_fitted()
-    if model._scheme.kind == "multilabel":
+    model.classes_  # noqa: B018
+    if model.model_.labels.kind == "multilabel":
         raise ValueError(
             "LIBLINEAR's format has no multi-label form. Fit and export each label as a "
             "two-class model, on one shared background, or use fastmoc.save."
@@ -72,11 +72,11 @@ def export_liblinear(model: Any, path: str | os.PathLike[str]) -> None:
     path : str or path
     """
     _check_exportable(model)
-    scheme, linear = model._scheme, model._linear
+    scheme, linear = model.model_.labels, model.model_.scorer
     labels = _integer_labels(scheme.classes)
     if scheme.kind == "binary":
         labels = [labels[scheme.rare], labels[1 - scheme.rare]]
-    gains = model._slopes if scheme.kind == "multiclass" else np.ones(1)
+    gains = model.model_.gains if scheme.kind == "multiclass" else np.ones(1)
     if model.background_.index_base == 0:
         warnings.warn(
             "The model was trained on zero-based files, and LIBLINEAR counts features from 1. "
@@ -84,9 +84,12 @@ def export_liblinear(model: Any, path: str | os.PathLike[str]) -> None:
             stacklevel=2,
         )
 
-    columns, weights = linear.precision.columns, linear.weights(0, len(linear))
+    columns, weights = (
+        linear.whitener.columns,
+        np.column_stack(list(map(linear.weights, range(len(linear))))),
+    )
     weights *= gains
-    bias = -gains * (linear.offsets + model._cuts)
+    bias = -gains * (linear.offsets + model.model_.cuts)
     with atomic_write(path, "w") as file:
         file.write(
             "solver_type L2R_L2LOSS_SVC\n"

@@ -5,27 +5,25 @@ import numpy as np
 from fastmoc.background.background import Background
 from fastmoc.background.factors import Factors
 from fastmoc.background.moments import Moments
-from fastmoc.background.sample import Sample
-from fastmoc.background.summary import Summary
 from fastmoc.checks import MAX_WIDTH
 from fastmoc.columns import Columns
 from fastmoc.io.record import POSITIVE, Fields, Record
 from fastmoc.io.record_values import encode, read_names
-from fastmoc.rows import Rows
+from fastmoc.matrix import CsrRows, DenseRows, Matrix, WeightedRows
 
 
-def describe_rows(rows: Rows) -> Fields:
-    if rows.is_dense:
-        return {"dense": rows.data.reshape(len(rows), rows.width)}
+def describe_rows(rows: Matrix) -> Fields:
+    if isinstance(rows, DenseRows):
+        return {"dense": rows.data}
     return {"values": rows.data, "columns": rows.indices, "starts": rows.indptr}
 
 
-def read_rows(record: Record, width: int) -> Rows:
+def read_rows(record: Record, width: int) -> Matrix:
     """At least one row, with all that `Rows` promises to compiled loops."""
     if record.has("dense"):
         dense = record.floats("dense", (None, width), or_single=True)
         record.require(dense.size, "dense", "is empty")
-        return Rows.from_dense(dense)
+        return DenseRows(np.ascontiguousarray(dense))
     indices = record.indices("columns", width)
     values = record.floats("values", indices.shape, or_single=True)
     starts = record.starts("starts", None, len(indices))
@@ -34,7 +32,7 @@ def read_rows(record: Record, width: int) -> Rows:
     cells += indices
     cells.sort()
     record.require((cells[1:] != cells[:-1]).all(), "columns", "repeats an index within a row")
-    return Rows(values, indices, starts, width)
+    return CsrRows(values, indices, starts, width)
 
 
 def read_columns(record: Record, name: str, width: int) -> Columns:
@@ -42,8 +40,8 @@ def read_columns(record: Record, name: str, width: int) -> Columns:
 
 
 def describe_background(background: Background, with_sample: bool) -> Fields:
-    summary = background._summary
-    moments, sample = summary.moments, summary.sample if with_sample else None
+    summary = background
+    moments, sample = summary.moments, summary.sampled if with_sample else None
     return {
         "n_features": int(background.n_features),
         "n_samples": float(moments.total),
@@ -53,16 +51,16 @@ def describe_background(background: Background, with_sample: bool) -> Fields:
         "unit": float(moments.unit),
         "mean": moments.mean,
         "variance": moments.variance,
-        "diag": summary.diag,
-        "factor_slots": summary.factors.loaded.index,
-        "factors": summary.factors.loadings,
+        "diag": summary.residual,
+        "factor_slots": summary.low_rank.loaded.index,
+        "factors": summary.low_rank.loadings,
         "sample": sample and {**describe_rows(sample.rows), "weights": sample.weights},
     }
 
 
-def _read_sample(record: Record, width: int) -> Sample:
+def _read_sample(record: Record, width: int) -> WeightedRows:
     rows = read_rows(record, width)
-    return Sample(rows, record.floats("weights", (len(rows),), POSITIVE))
+    return WeightedRows(rows, record.floats("weights", (len(rows),), POSITIVE))
 
 
 def read_background(record: Record) -> Background:
@@ -77,11 +75,13 @@ def read_background(record: Record) -> Background:
         unit=record.number("unit", POSITIVE),
     )
     loaded = read_columns(record, "factor_slots", len(columns))
-    summary = Summary(
-        moments=moments,
-        diag=record.floats("diag", per_slot, 0.0),
-        factors=Factors(loaded, record.floats("factors", (len(loaded), None))),
-        sample=_read_sample(record.record("sample"), width) if record.has("sample") else None,
-    )
+    parts = {
+        "moments": moments,
+        "residual": record.floats("diag", per_slot, 0.0),
+        "low_rank": Factors(loaded, record.floats("factors", (len(loaded), None))),
+        "sampled": _read_sample(record.record("sample"), width) if record.has("sample") else None,
+    }
     names = read_names(record, "feature_names", width) if record.has("feature_names") else None
-    return Background._of(summary, names, record.choice("index_base", [None, 0, 1]))
+    return Background.from_parts(
+        **parts, feature_names=names, index_base=record.choice("index_base", [None, 0, 1])
+    )

@@ -50,18 +50,19 @@ def _is_shared(record: Record, name: str) -> bool:
 
 
 def restore_estimator(model: Any, record: Record) -> None:
+    own = model if type(model).__name__.startswith("Evidence") else record
     width, fitted = record.integer("n_features", 1, MAX_WIDTH), None
-    model.n_features_in_ = width
+    own.n_features_in_ = width
     if record.has("background"):
-        model.background_ = fitted = read_background(record.record("background"))
+        own.background_ = fitted = read_background(record.record("background"))
         record.require(fitted.n_features == width, "background", "has another width")
 
     if _is_shared(record, "feature_names"):
         names = fitted and fitted.feature_names
         record.require(names is not None, "feature_names", "is missing")
-        model.feature_names_in_ = np.array(names)
+        own.feature_names_in_ = np.array(names)
     elif record.has("feature_names"):
-        model.feature_names_in_ = read_names(record, "feature_names", width)
+        own.feature_names_in_ = read_names(record, "feature_names", width)
 
     parameters = record.record("parameters")
     for name in parameters.fields:

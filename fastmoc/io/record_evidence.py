@@ -8,7 +8,7 @@ from scipy import sparse
 from fastmoc.io.record import POSITIVE, Fields, Record
 from fastmoc.io.record_background import describe_rows, read_rows
 from fastmoc.io.record_values import encode, read_names, read_value
-from fastmoc.rows import Rows
+from fastmoc.matrix import CsrRows, DenseRows
 
 
 def _describe_svm(model: Any) -> Fields:
@@ -20,7 +20,7 @@ def _describe_svm(model: Any) -> Fields:
         "log_evidence": np.array(model.log_evidence_, np.float64),
         "evidence_grid": encode(model.evidence_grid_),
         "support": model.support_.astype(np.int64),
-        "support_vectors": describe_rows(Rows.from_scipy(vectors))
+        "support_vectors": describe_rows(CsrRows.from_scipy(vectors))
         if is_sparse
         else {"dense": vectors},
         "dual_coef": model.dual_coef_[0],
@@ -32,7 +32,9 @@ def _restore_svm(model: Any, record: Record) -> None:
     width, stored = model.n_features_in_, record.record("support_vectors")
     vectors = read_rows(stored, width)
     # A dense matrix keeps its memory order, on which the last bit of a product depends.
-    model.support_vectors_ = stored["dense"] if vectors.is_dense else vectors.to_scipy()
+    model.support_vectors_ = (
+        stored["dense"] if isinstance(vectors, DenseRows) else vectors.to_scipy()
+    )
     model.support_ = record.array("support", (len(vectors),), np.int64)
     model.dual_coef_ = record.floats("dual_coef", (len(vectors),))[None]
     model.shift_ = record.floats("shift", (width,))

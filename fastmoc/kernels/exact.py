@@ -11,29 +11,30 @@ import numpy as np
 from scipy.linalg.lapack import dpstrf
 from sklearn.svm import OneClassSVM
 
-from fastmoc.background.summary import Summary
-from fastmoc.decision.profile import Profile, Scored
+from fastmoc.background.background import Background
+from fastmoc.decision.calibration import Calibration, Scored
 from fastmoc.evidence.moment import effective_dimension
-from fastmoc.kernels.basis import Basis, KernelModel
+from fastmoc.kernels.basis import Basis, KernelScorer
 from fastmoc.kernels.functions import Kernel
 from fastmoc.kernels.landmarks import KernelFit
 from fastmoc.kernels.pool import N_FOLDS, Group, Pool
 from fastmoc.parallel import map_in_order
-from fastmoc.solvers.forms import Form
 from fastmoc.solvers.solution import Outcome
-from fastmoc.training.trainer import Recipe
+from fastmoc.training.params import MomentParams
 
 MAX_POSITIVES = 10_000
 _N_IMAGINED = 1024
 
 
-def _solve(gram: np.ndarray, weights: np.ndarray, form: Form) -> tuple[np.ndarray, float, int]:
+def _solve(
+    gram: np.ndarray, weights: np.ndarray, params: MomentParams
+) -> tuple[np.ndarray, float, int]:
     """Return a, libsvm's offset, and its steps counted in passes over the positives."""
     svm = OneClassSVM(
         kernel="precomputed",
-        nu=min(form.nu, 1 - 1e-9),  # At one, libsvm's offset is infinite.
-        tol=max(form.stopping.tol, 1e-12),
-        max_iter=min(form.stopping.max_iter * len(weights), 2**31 - 1),
+        nu=min(params.nu, 1 - 1e-9),  # At one, libsvm's offset is infinite.
+        tol=max(params.stopping.tol, 1e-12),
+        max_iter=min(params.stopping.max_iter * len(weights), 2**31 - 1),
     ).fit(gram, sample_weight=weights)
     dual = np.zeros(len(weights))
     dual[svm.support_] = svm.dual_coef_[0]
@@ -41,7 +42,7 @@ def _solve(gram: np.ndarray, weights: np.ndarray, form: Form) -> tuple[np.ndarra
 
 
 def _fit_label(
-    pool: Pool, basis: Basis, label: Group, form: Form
+    pool: Pool, basis: Basis, label: Group, params: MomentParams
 ) -> tuple[np.ndarray, float, int, np.ndarray]:
     """As `_solve`, and each positive's margin from a fit without its fold."""
     if len(label) == 0:
@@ -50,17 +51,17 @@ def _fit_label(
     gram = replace(basis, rows=rows).values(rows)
     # libsvm keeps float32 of all but the diagonal, whose last bits would then break its ties.
     np.positive(gram, out=gram, dtype=np.float32)
-    dual, offset, n_iter = _solve(gram, label.weights, form)
+    dual, offset, n_iter = _solve(gram, label.weights, params)
     sums = gram @ dual
     for fold in range(N_FOLDS):
         seen = folds != fold
         if seen.any() and not seen.all():
-            part = _solve(gram[np.ix_(seen, seen)], label.weights[seen], form)[0]
+            part = _solve(gram[np.ix_(seen, seen)], label.weights[seen], params)[0]
             sums[~seen] = gram[np.ix_(~seen, seen)] @ part * (dual.sum() / part.sum())
     return dual, offset - 1, n_iter, sums - (offset - 1)
 
 
-def _imagined_negatives(model: KernelModel, summary: Summary, seed: int) -> Scored:
+def _imagined_negatives(model: KernelScorer, background: Background, seed: int) -> Scored:
     """For want of rows: the margins of a round normal cloud with the whitened variance.
 
     A draw needs coordinates only in the span of the basis. The rest adds to g(x, x) alone.
@@ -69,17 +70,17 @@ def _imagined_negatives(model: KernelModel, summary: Summary, seed: int) -> Scor
     products, squares = basis.products(basis.rows)
     root, pivots, rank, _ = dpstrf(products, lower=True, overwrite_a=True)
     coordinates = np.tril(root[:, :rank])[pivots.argsort()]
-    dimension = max(np.count_nonzero(summary.moments.variance), rank, 1)
-    variance = effective_dimension(basis.precision) / dimension
+    dimension = max(np.count_nonzero(background.moments.variance), rank, 1)
+    variance = effective_dimension(basis.whitener) / dimension
     draws = rng.normal(scale=np.sqrt(variance), size=(_N_IMAGINED, rank))
     outside = rng.gamma((dimension - rank) / 2, 2 * variance, _N_IMAGINED)
     values = basis.kernel.apply(draws @ coordinates.T, (draws**2).sum(axis=1) + outside, squares)
-    weights = np.full(_N_IMAGINED, summary.moments.total / _N_IMAGINED)
+    weights = np.full(_N_IMAGINED, background.moments.total / _N_IMAGINED)
     return Scored(values @ model.coef[:, 0] - model.offsets[0], weights, 0.0)
 
 
 def fit_exactly(
-    pool: Pool, summary: Summary, kernel: Kernel, recipe: Recipe, n_threads: int
+    pool: Pool, background: Background, kernel: Kernel, params: MomentParams
 ) -> KernelFit:
     """Fit a one-class SVM to each label of the pool."""
     positives = pool.positives()
@@ -88,10 +89,10 @@ def fit_exactly(
             f"n_landmarks=None takes at most {MAX_POSITIVES:,} distinct positives over all "
             f"labels, and there are {len(positives):,}. Give n_landmarks a number, such as 500."
         )
-    basis = Basis.of(summary.precision(recipe.ridge), kernel, pool.rows(positives))
+    basis = Basis.of(background.whitener(params.ridge), kernel, pool.rows(positives))
     duals, offsets, n_iters, held_out = zip(
         *map_in_order(
-            lambda label: _fit_label(pool, basis, label, recipe.form), pool.labels, n_threads
+            lambda label: _fit_label(pool, basis, label, params), pool.labels, params.n_threads
         ),
         strict=True,
     )
@@ -100,23 +101,23 @@ def fit_exactly(
         column[positives.searchsorted(label.members)] = dual
     support = np.flatnonzero(coef.any(axis=1))
     basis = replace(basis, rows=basis.rows.take(support))
-    model = KernelModel(basis, coef[support], np.array(offsets))
+    model = KernelScorer(basis, coef[support], np.array(offsets))
 
     reference = pool.scored_reference()
     margins = np.ascontiguousarray(model.margins(pool.rows(reference.members)).T)
 
-    def profile(label: Group, own: np.ndarray, scores: np.ndarray) -> Profile:
+    def calibration(label: Group, own: np.ndarray, scores: np.ndarray) -> Calibration:
         if len(label) == 0:
-            return Profile.unlearnt(always=False)
+            return Calibration.unlearnt(always=False)
         if len(reference):
             negatives = pool.negatives(label, reference, scores)
         else:
-            negatives = _imagined_negatives(model, summary, recipe.form.stopping.seed)
-        return pool.profile(label, own, negatives, recipe.prior)
+            negatives = _imagined_negatives(model, background, params.random_state)
+        return pool.calibration(label, own, negatives, params.prior)
 
     return KernelFit(
         model,
-        list(map(profile, pool.labels, held_out, margins)),
+        list(map(calibration, pool.labels, held_out, margins)),
         [Outcome.SOLVED if len(label) else Outcome.NO_POSITIVES for label in pool.labels],
         np.full(len(duals), np.nan),
         np.array(n_iters),

@@ -18,18 +18,18 @@ from scipy import linalg
 
 from fastmoc.background.factors import Factors
 from fastmoc.background.moments import Moments
-from fastmoc.background.precision import Precision
+from fastmoc.background.whitener import Whitener
 from fastmoc.columns import Columns
-from fastmoc.decision.profile import Profile
-from fastmoc.kernels.basis import Basis, KernelModel
+from fastmoc.decision.calibration import Calibration
+from fastmoc.kernels.basis import Basis, KernelScorer
 from fastmoc.kernels.functions import Kernel
 from fastmoc.kernels.pool import N_FOLDS, NEVER_HELD_OUT, Group, Pool
+from fastmoc.matrix import DenseRows, Matrix
 from fastmoc.parallel import map_in_order
-from fastmoc.rows import Rows
-from fastmoc.solvers.forms import Form, solve
-from fastmoc.solvers.linear import LinearModel
+from fastmoc.solvers.losses import NuHinge
+from fastmoc.solvers.problem import LabelProblem
 from fastmoc.solvers.solution import Outcome, Solution
-from fastmoc.training.trainer import Recipe
+from fastmoc.training.params import MomentParams
 
 MAX_LANDMARKS = 4096
 # The background, and each label's positives, are sampled down to this many rows.
@@ -42,8 +42,8 @@ _JITTER = 1e-9
 class KernelFit:
     """A fit's model, and its reports with an entry for each label."""
 
-    model: KernelModel
-    profiles: list[Profile]
+    model: KernelScorer
+    calibrations: list[Calibration]
     outcomes: list[Outcome]
     gaps: np.ndarray
     n_iters: np.ndarray
@@ -75,7 +75,7 @@ class _Sums:
     second: np.ndarray
 
     @classmethod
-    def of(cls, basis: Basis, rows: Rows, weights: np.ndarray, centre: np.ndarray) -> "_Sums":
+    def of(cls, basis: Basis, rows: Matrix, weights: np.ndarray, centre: np.ndarray) -> "_Sums":
         first, second = np.zeros(len(basis)), np.zeros((len(basis), len(basis)))
         for span, values in basis.batches(rows):
             values -= centre
@@ -101,23 +101,29 @@ class _Space:
     root: np.ndarray
 
     def solve(
-        self, values: np.ndarray, weights: np.ndarray, form: Form
+        self, values: np.ndarray, weights: np.ndarray, params: MomentParams
     ) -> tuple[np.ndarray, Solution]:
         """Fit positives with these kernel values. Returns the coefficients, then the offset."""
         centred = values[:, self.kept] - self.mean
         whitened = linalg.solve_triangular(self.root, centred.T, lower=True, check_finite=False).T
-        precision = _identity(len(self.kept))
-        solution = solve(precision, Rows.from_dense(whitened), weights, form)
-        w = LinearModel.of(precision, [solution]).weights(0, 1).ravel()
+        whitener = _identity(len(self.kept))
+        solution = LabelProblem(
+            whitener=whitener,
+            rows=DenseRows(whitened).to_csr(),
+            weights=weights,
+            loss=NuHinge(params.nu),
+            stopping=params.stopping,
+        ).solve()
+        w = solution.weights(whitener)
         coef = linalg.solve_triangular(self.root, w, lower=True, trans="T", check_finite=False)
         line = np.zeros(values.shape[1] + 1)
         line[self.kept], line[-1] = coef, self.mean @ coef
         return line, solution
 
 
-def _identity(width: int) -> Precision:
+def _identity(width: int) -> Whitener:
     moments = Moments(Columns(width), 1.0, np.zeros(width), np.ones(width))
-    return Precision.of(moments, np.ones(width), Factors(Columns(width), np.zeros((width, 0))), 0.0)
+    return Whitener.of(moments, np.ones(width), Factors(Columns(width), np.zeros((width, 0))), 0.0)
 
 
 def _spaces(
@@ -166,18 +172,18 @@ class _LabelFit:
 
 
 def _fit_label(
-    pool: Pool, basis: Basis, spaces: list[_Space], label: Group, form: Form
+    pool: Pool, basis: Basis, spaces: list[_Space], label: Group, params: MomentParams
 ) -> _LabelFit:
     if len(label) == 0:
         lines = np.zeros((len(spaces), len(basis) + 1))
         return _LabelFit(lines, label, np.zeros(0), Outcome.NO_POSITIVES, 0.0, 1)
     label = label.thinned(_MAX_ROWS, pool.luck)
     values, folds = basis.values(pool.rows(label.members)), pool.folds[label.members]
-    final, solution = spaces[-1].solve(values, label.weights, form)
+    final, solution = spaces[-1].solve(values, label.weights, params)
     lines = np.tile(final, (len(spaces), 1))
     for fold, space in enumerate(spaces[:-1]):
         if (seen := folds != fold).any():
-            line, part = space.solve(values[seen], label.weights[seen], form)
+            line, part = space.solve(values[seen], label.weights[seen], params)
             # The margin is a noisy unit. Thresholds carry over better at an equal w'Sw.
             lines[fold] = line * np.sqrt(solution.variance / (part.variance or np.inf))
     held_out = (values @ lines[:, :-1].T - lines[:, -1])[np.arange(len(label)), folds]
@@ -187,15 +193,15 @@ def _fit_label(
 
 
 def fit_on_landmarks(
-    pool: Pool, precision: Precision, kernel: Kernel, count: int, recipe: Recipe, n_threads: int
+    pool: Pool, whitener: Whitener, kernel: Kernel, count: int, params: MomentParams
 ) -> KernelFit:
     """Fit every label of the pool on `count` landmarks, which all of them share."""
-    landmarks = choose_landmarks(pool, count)
-    basis = Basis.of(precision, kernel, pool.rows(landmarks))
-    spaces = _spaces(pool, basis, landmarks, recipe.ridge, n_threads)
+    landmarks, n_threads = choose_landmarks(pool, count), params.n_threads
+    basis = Basis.of(whitener, kernel, pool.rows(landmarks))
+    spaces = _spaces(pool, basis, landmarks, params.ridge, n_threads)
     fits = list(
         map_in_order(
-            lambda label: _fit_label(pool, basis, spaces, label, recipe.form),
+            lambda label: _fit_label(pool, basis, spaces, label, params),
             pool.labels,
             n_threads,
         )
@@ -203,26 +209,26 @@ def fit_on_landmarks(
     reference = pool.scored_reference()
     margins = np.empty((len(fits), len(reference)))
 
-    def model_without(fold: int) -> KernelModel:
+    def model_without(fold: int) -> KernelScorer:
         lines = np.column_stack([fit.lines[fold] for fit in fits])
-        return KernelModel(basis, lines[:-1], lines[-1])
+        return KernelScorer(basis, lines[:-1], lines[-1])
 
     def score(fold: int) -> None:
         chosen = pool.folds[reference.members] == fold
         margins[:, chosen] = model_without(fold).margins(pool.rows(reference.members[chosen])).T
 
     list(map_in_order(score, [*range(N_FOLDS), NEVER_HELD_OUT], n_threads))
-    profiles = [
-        pool.profile(
-            fit.positives, fit.held_out, pool.negatives(label, reference, scores), recipe.prior
+    calibrations = [
+        pool.calibration(
+            fit.positives, fit.held_out, pool.negatives(label, reference, scores), params.prior
         )
         if len(label)
-        else Profile.unlearnt(always=False)
+        else Calibration.unlearnt(always=False)
         for label, fit, scores in zip(pool.labels, fits, margins, strict=True)
     ]
     return KernelFit(
         model_without(NEVER_HELD_OUT),
-        profiles,
+        calibrations,
         [fit.outcome for fit in fits],
         np.array([fit.gap for fit in fits]),
         np.array([fit.n_iter for fit in fits]),

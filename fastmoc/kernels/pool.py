@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmoc.background.sample import Sample
-from fastmoc.background.summary import DEFAULT_SAMPLE_SIZE
-from fastmoc.decision.profile import Profile, Scored, make_profile
-from fastmoc.rows import Rows
+from fastmoc.background.background import DEFAULT_SAMPLE_SIZE
+from fastmoc.decision.calibration import Calibration, Scored, make_calibration
+from fastmoc.matrix import Matrix, WeightedRows, stack
 from fastmoc.training.targets import Targets
 
 N_FOLDS = 5
@@ -54,7 +53,7 @@ class Group:
         return np.where(self.members[found] == numbers, self.weights[found], 0.0)
 
 
-def _number_distinct(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _number_distinct(rows: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """One copy of each distinct row, and each row's number among them."""
     identities, positions = rows.fingerprints()
     _, firsts, inverse = np.unique(identities, return_index=True, return_inverse=True)
@@ -84,7 +83,7 @@ class Pool:
     `is_sample`, it is a background's sample, which may hide positives.
     """
 
-    source: Rows
+    source: Matrix
     firsts: np.ndarray
     luck: np.ndarray
     folds: np.ndarray
@@ -96,13 +95,18 @@ class Pool:
 
     @classmethod
     def of(
-        cls, rows: Rows, weights: np.ndarray, targets: Targets, sample: Sample | None, seed: int
+        cls,
+        rows: Matrix,
+        weights: np.ndarray,
+        targets: Targets,
+        sample: WeightedRows | None,
+        seed: int,
     ) -> "Pool":
         """`sample` is that of a given background, and then takes the place of X's negatives."""
         counted = weights > 0
         source = rows if counted.all() else rows.take(np.flatnonzero(counted))
         n_counted = len(source)
-        source = source if sample is None else Rows.stack([source, sample.rows])
+        source = source if sample is None else stack([source, sample.rows])
         firsts, all_numbers = _number_distinct(source)
         numbers = all_numbers[counted.cumsum() - 1]
         labels = [Group.of(numbers[members], weights[members]) for members in targets.members]
@@ -124,7 +128,7 @@ class Pool:
             source, firsts, luck, folds, labels, background, n_observed, reference, is_sample
         )
 
-    def rows(self, numbers: np.ndarray) -> Rows:
+    def rows(self, numbers: np.ndarray) -> Matrix:
         return self.source.take(self.firsts[numbers])
 
     def positives(self) -> np.ndarray:
@@ -143,12 +147,12 @@ class Pool:
         share = label.weights_of(scored.members) / self.reference.weights_of(scored.members)
         return Scored.of(margins, np.where(share < 1 - 1e-12, scored.weights * (1 - share), 0.0))
 
-    def profile(
+    def calibration(
         self, positives: Group, margins: np.ndarray, negatives: Scored, prior: float | None
-    ) -> Profile:
+    ) -> Calibration:
         """`margins` are the positives', each from a fit without it unless there were too few."""
         if len(positives) < N_FOLDS and negatives.weights.any():
             # Halfway to the negatives is the neutral guess.
             margins = (margins + np.average(negatives.margins, weights=negatives.weights)) / 2
         scored = Scored.of(margins, positives.weights)
-        return make_profile(negatives, scored, prior, may_hide_positives=self.is_sample)
+        return make_calibration(negatives, scored, prior, may_hide_positives=self.is_sample)

@@ -28,20 +28,20 @@ def _newton_step(
 
 
 def settle(
-    problem: Whitened, terms: np.ndarray, dual: np.ndarray, margins: np.ndarray, rho: float
+    whitened: Whitened, terms: np.ndarray, dual: np.ndarray, margins: np.ndarray, rho: float
 ) -> None:
     """Lower the dual objective in place. Does nothing if too many variables are free."""
     slope = margins + terms[:, SOFTNESS] * dual - terms[:, TARGET]
-    # -1 at the lower bound and 1 at the upper: times the slope, the urge to leave the bound.
+    # -1 at the lower bound and 1 at the upper: times the slope, the violation to leave the bound.
     side = np.where(dual <= terms[:, LOWER], -1.0, np.where(dual >= terms[:, UPPER], 1.0, 0.0))
     if np.count_nonzero(side == 0) > _MAX_VARIABLES:
         return
     # In these units every variable has a curvature of one.
     unit = terms[:, CURVATURE] ** -0.5
-    urge = np.where(side == 0, np.inf, side * (slope - rho * terms[:, SHARE]) * unit)
-    chosen = np.argsort(-urge, kind="stable")[:_MAX_VARIABLES]
+    violation = np.where(side == 0, np.inf, side * (slope - rho * terms[:, SHARE]) * unit)
+    chosen = np.argsort(-violation, kind="stable")[:_MAX_VARIABLES]
     terms, unit, side = terms[chosen], unit[chosen], side[chosen]
-    gram = (problem.gram(chosen) + np.diag(terms[:, SOFTNESS])) * np.outer(unit, unit)
+    gram = (whitened.gram(chosen) + np.diag(terms[:, SOFTNESS])) * np.outer(unit, unit)
     slope, share, values = slope[chosen] * unit, terms[:, SHARE] * unit, dual[chosen]
 
     for _ in range(4 * len(chosen)):
@@ -62,8 +62,8 @@ def settle(
                 values[blocked] = bounds[first]
                 side[blocked] = 1.0 if bounds[first] == terms[blocked, UPPER] else -1.0
                 continue
-        urge = side * (slope - rho * share)
-        if urge.max() <= 1e-13 * np.abs(slope).max():
+        violation = side * (slope - rho * share)
+        if violation.max() <= 1e-13 * np.abs(slope).max():
             break
-        side[urge.argmax()] = 0.0
+        side[violation.argmax()] = 0.0
     dual[chosen] = np.clip(values, terms[:, LOWER], terms[:, UPPER])

@@ -1,18 +1,13 @@
 """The one optimiser: a box-constrained dual, solved to a duality gap.
 
-Every form of the model is, for rows r_i and after dividing the C form by two,
+For rows r_i, with the losses of `losses`,
 
-    primal   min ½ w'Sw + Σ loss_i(target_i - r_i'w)
+    primal   min ½ w'Sw + Σ loss_i(r_i'w)
     dual     min ½ v'S⁻¹v + Σ (½ softness_i a_i² - target_i a_i),  lower_i ≤ a_i ≤ upper_i
 
-with v = Σ a_i r_i and w = S⁻¹v. The rows are:
-
-    a positive        r = x - m   box [0, cost]   target 1       hinge
-    a hard negative   r = x - m   box (-∞, 0]     target level   squared hinge, softness 1 / cost
-    an L1 term        r = e_j     box [-η, η]     target 0       η |w_j|
-
-In the ν form the positives' target is the variable ρ, the primal gains -ρ, and the dual gains
-the constraint Σ a_i = 1 over the positives.
+with v = Σ a_i r_i and w = S⁻¹v. A data row is r = x - m, and an L1 penalty has a row r = e_j for
+each feature. In the ν form the positives' target is the variable ρ, the primal gains -ρ, and the
+dual gains the constraint Σ a_i = 1 over the positives.
 """
 
 import logging
@@ -21,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmoc.compiled import descent
-from fastmoc.compiled.descent import CURVATURE, LOWER, SHARE, SOFTNESS, TARGET, UPPER
+from fastmoc.compiled.descent import CURVATURE, LOWER, SHARE, SOFTNESS, UPPER
 from fastmoc.parallel import stop_if_abandoned
 from fastmoc.solvers.active_set import settle
 from fastmoc.solvers.whitened import Whitened
@@ -42,19 +37,22 @@ class Stopping:
     seed: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Optimum:
     """A dual point, and the primal point that certifies it.
 
-    `weights` is w, scaled, if the problem has L1 terms; otherwise it is empty, and w follows from
-    `sparse_part` and `dense_part`. `size` is the objective's magnitude, against which `gap` is
-    judged. `vanished` says that the ν form's optimum is w = ρ = 0.
+    `sparse_part`, `factor_part`, `centring` and `along_mean` are the sums of those parts of the
+    `Whitened` rows, weighted by `dual`. `weights` is w, scaled, if the problem has L1 terms, and
+    otherwise empty. `size` is the objective's magnitude, against which `gap` is judged.
+    `vanished` says that the ν form's optimum is w = ρ = 0.
     """
 
     dual: np.ndarray
     margins: np.ndarray
     sparse_part: np.ndarray
-    dense_part: np.ndarray
+    factor_part: np.ndarray
+    centring: float
+    along_mean: float
     weights: np.ndarray
     variance: float
     rho: float
@@ -64,38 +62,22 @@ class Optimum:
     n_iter: int
 
 
-def new_terms(
-    n_rows: int,
-    *,
-    lower: np.ndarray | float = 0.0,
-    upper: np.ndarray | float = 0.0,
-    target: float = 0.0,
-    softness: np.ndarray | float = 0.0,
-    share: float = 0.0,
-) -> np.ndarray:
-    """The table of those rows' terms. A `share` of one marks the ν form's positives."""
-    terms = np.zeros((n_rows, 6))
-    terms[:, LOWER], terms[:, UPPER], terms[:, TARGET] = lower, upper, target
-    terms[:, SOFTNESS], terms[:, SHARE] = softness, share
-    return terms
-
-
 def _exact_zeros(
-    problem: Whitened, terms: np.ndarray, dual: np.ndarray, margins: np.ndarray
+    whitened: Whitened, terms: np.ndarray, dual: np.ndarray, margins: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Keep the w_j whose penalty is at its bound. Returns w, its margins and w'Sw."""
-    precision = problem.precision
-    unit = slice(len(dual) - len(precision.scale), None)
+    whitener = whitened.whitener
+    unit = slice(len(dual) - len(whitener.scale), None)
     is_kept = (np.abs(dual[unit]) >= terms[unit, UPPER]) & (dual[unit] * margins[unit] < 0)
     weights = np.where(is_kept, margins[unit], 0.0)
-    margins = problem.rows.times(weights[problem.slots], precision.mean @ weights)
+    margins = whitened.rows.times(weights[whitened.slots], whitener.mean @ weights)
     margins[unit] = weights
-    along_factors = weights[precision.loaded] @ precision.factors
+    along_factors = weights[whitener.loaded] @ whitener.factors
     return weights, margins, weights @ weights + along_factors @ along_factors
 
 
 def minimise(
-    problem: Whitened,
+    whitened: Whitened,
     terms: np.ndarray,
     start: np.ndarray,
     stopping: Stopping,
@@ -109,23 +91,23 @@ def minimise(
     """
     n_rows, n_shared = len(terms), int(np.count_nonzero(terms[:, SHARE]))
     dual = np.minimum(np.maximum(start, terms[:, LOWER]), terms[:, UPPER])
-    has_l1 = problem.low_rank[-1, -2] == 0.0
-    sparse_part, dense_part = np.empty(len(problem.slots)), np.empty(problem.low_rank.shape[1])
+    has_l1 = whitened.centring[-1] == 0.0
+    sparse_part, dense_part = np.empty(len(whitened.slots)), np.empty(whitened.low_rank.shape[1])
     margins = np.empty(n_rows)
-    arrays = (*problem.rows.arrays, problem.low_rank, problem.mean_square)
+    arrays = (*whitened.rows.arrays, whitened.low_rank, whitened.whitener.mean_square)
 
-    typical = problem.squares.sum() / n_rows or 1.0
-    np.maximum(problem.squares + terms[:, SOFTNESS], 1e-30 * typical, out=terms[:, CURVATURE])
+    typical = whitened.squares.sum() / n_rows or 1.0
+    np.maximum(whitened.squares + terms[:, SOFTNESS], 1e-30 * typical, out=terms[:, CURVATURE])
     # Of the powers of n from 1 to 2, this one took the fewest passes on both text and tables.
-    stiffness = problem.squares[:n_shared].sum() / n_shared**1.5 if n_shared else 0.0
-    steps_per_call = int(_WORK_PER_CALL / (problem.rows.nnz / n_rows + len(dense_part) + 20))
+    stiffness = whitened.squares[:n_shared].sum() / n_shared**1.5 if n_shared else 0.0
+    steps_per_call = int(_WORK_PER_CALL / (whitened.rows.nnz / n_rows + len(dense_part) + 20))
     steps, multiplier, settle_at = 0, None, _PASSES_BEFORE_SETTLING
     while True:
         descent.restore_sum(dual, terms, n_shared)
         descent.evaluate(*arrays, dual, sparse_part, dense_part, margins)
         square = max(float(dual @ margins), 0.0)
         weights, scores, variance = (
-            _exact_zeros(problem, terms, dual, margins) if has_l1 else (dual[:0], margins, square)
+            _exact_zeros(whitened, terms, dual, margins) if has_l1 else (dual[:0], margins, square)
         )
         rho, primal, bound = descent.objective_terms(
             terms, dual, scores, scores[:n_shared].argsort()
@@ -136,19 +118,32 @@ def minimise(
         if n_shared:
             if steps == 0:
                 first = square
-                rounding = 1e-15 * (sparse_part @ sparse_part + problem.mean_square + typical)
+                rounding = 1e-15 * (
+                    sparse_part @ sparse_part + whitened.whitener.mean_square + typical
+                )
             is_hopeless = may_give_up and n_iter > 2 * _PASSES_BEFORE_SETTLING and primal >= 0
             vanished = bool(square < (1e-5 if is_hopeless else 1e-12) * first + rounding)
         _LOG.debug("pass %d: objective %.6g, duality gap %.3g", n_iter, primal, gap)
         if vanished or gap <= stopping.tol * size or n_iter >= stopping.max_iter:
             return Optimum(
-                dual, scores, sparse_part, dense_part, weights, variance, rho if n_shared else 1.0,
-                gap, size, vanished, n_iter,
-            )  # fmt: skip
+                dual=dual,
+                margins=scores,
+                sparse_part=sparse_part,
+                factor_part=dense_part[:-2],
+                centring=dense_part[-2],
+                along_mean=dense_part[-1],
+                weights=weights,
+                variance=variance,
+                rho=rho if n_shared else 1.0,
+                gap=gap,
+                size=size,
+                vanished=vanished,
+                n_iter=n_iter,
+            )
 
         stop_if_abandoned()
         if n_iter >= settle_at:
-            settle(problem, terms, dual, margins, rho)
+            settle(whitened, terms, dual, margins, rho)
             multiplier, settle_at = None, n_iter * 3 // 2
             continue
         # The C form's primal starts far above its optimum, and the dual is the better guide.

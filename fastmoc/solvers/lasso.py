@@ -10,10 +10,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from fastmoc.background.precision import Precision
+from fastmoc.background.whitener import Whitener
 from fastmoc.compiled.descent import SHARE, UPPER
-from fastmoc.rows import Rows
-from fastmoc.solvers.dual import Stopping, minimise, new_terms
+from fastmoc.matrix import CsrRows
+from fastmoc.solvers.dual import Stopping, minimise
+from fastmoc.solvers.losses import l1_terms
 from fastmoc.solvers.solution import Solution
 from fastmoc.solvers.whitened import Whitened
 
@@ -22,7 +23,7 @@ _FIRST_FEATURES = 64
 
 def pull_on_features(whole: Whitened, dual: np.ndarray, along_factors: np.ndarray) -> np.ndarray:
     """Z'a - F φ on every slot, scaled. At φ = F'w, it is the w that no penalty would give."""
-    pull = -whole.precision.combine(np.r_[along_factors, 0.0, dual.sum()])
+    pull = -whole.whitener.combine(along_factors, dual.sum())
     pull[whole.slots] += dual @ whole.rows.to_matrix()
     return pull
 
@@ -35,19 +36,19 @@ def _most_excessive(excess: np.ndarray, count: int) -> np.ndarray:
 
 
 def solve_lasso(
-    precision: Precision,
-    rows: Rows,
+    whitener: Whitener,
+    rows: CsrRows,
     terms: np.ndarray,
     l1: float,
     start: Solution,
     stopping: Stopping,
 ) -> Solution:
     """Solve from the dual point of `start`, and from its features if it has exact zeros."""
-    whole, bounds = Whitened.of(precision, rows), l1 * precision.scale
+    whole, bounds = Whitened.of(whitener, rows), l1 * whitener.scale
     dual, n_iter, tol = start.dual * start.rho, 0, max(stopping.tol, 0.1)
-    active, along_factors = np.zeros(0, np.int64), start.mixing[:-2]
+    active, along_factors = np.zeros(0, np.int64), start.factor_coef
     if start.is_sparse:
-        inner, active = precision.restricted(start.slots), start.slots.astype(np.int64)
+        inner, active = whitener.restricted(start.slots), start.slots.astype(np.int64)
         along_factors = (start.values / inner.scale)[inner.loaded] @ inner.factors
     pull, target = pull_on_features(whole, dual, along_factors * start.rho), stopping.tol
     excess = np.abs(pull) - bounds
@@ -56,17 +57,17 @@ def solve_lasso(
         active = excess.argmax(keepdims=True)
     while True:
         active = np.union1d(active, _most_excessive(excess, max(len(active), _FIRST_FEATURES)))
-        inner = precision.restricted(active)
-        problem = Whitened.of(inner, inner.columns.select(rows), with_unit_rows=True)
-        penalties = new_terms(len(active), lower=-bounds[active], upper=bounds[active])
+        inner = whitener.restricted(active)
+        whitened = Whitened.of(inner, rows.select(inner.columns), with_unit_rows=True)
+        penalties = l1_terms(bounds[active])
         optimum = minimise(
-            problem,
+            whitened,
             np.vstack([terms, penalties]),
             np.r_[dual, -pull[active]],
             replace(stopping, tol=tol / 2, max_iter=stopping.max_iter - n_iter),
         )
         dual, n_iter = optimum.dual[: len(rows)], n_iter + optimum.n_iter
-        pull = pull_on_features(whole, dual, inner.inverse_root @ optimum.dense_part[:-2])
+        pull = pull_on_features(whole, dual, inner.inverse_root @ optimum.factor_part)
         excess = np.maximum(np.abs(pull) - bounds, 0.0)
         excess[active] = 0.0
         outside = excess @ excess / 2
@@ -88,9 +89,9 @@ def solve_lasso(
     # At l1_max the ν form's objective is zero, and no gap is small beside it.
     is_at_limit = not is_done and gap > optimum.size and terms[0, SHARE] > 0
     if is_at_limit and l1 >= (1 - 1e-6) * least_largest_pull(whole, terms[:, UPPER]):
-        return Solution.constant(precision, len(rows), n_iter)
+        return Solution.constant(whitener, len(rows), n_iter)
     solution = Solution.sparse(
-        precision, rows, active, optimum.weights, replace(optimum, gap=gap, n_iter=n_iter)
+        whitener, rows, active, optimum.weights, replace(optimum, gap=gap, n_iter=n_iter)
     )
     return solution if is_done else replace(solution, gap=gap / max(optimum.size, gap * 1e-6))
 
@@ -102,11 +103,11 @@ def least_largest_pull(whole: Whitened, upper: np.ndarray) -> float:
     """
     from scipy.optimize import linprog  # Slow to import, and seldom needed.
 
-    precision, n_rows = whole.precision, len(upper)
-    no_factors = np.zeros(precision.rank)
-    pull = pull_on_features(whole, upper / upper.sum(), no_factors) / precision.scale
+    whitener, n_rows = whole.whitener, len(upper)
+    no_factors = np.zeros(whitener.rank)
+    pull = pull_on_features(whole, upper / upper.sum(), no_factors) / whitener.scale
     unit = np.abs(pull).max(initial=0.0)
-    X = Rows(whole.rows.data, whole.slots[whole.rows.indices], whole.rows.indptr, len(pull))
+    X = CsrRows(whole.rows.data, whole.slots[whole.rows.indices], whole.rows.indptr, len(pull))
     by_slot, active, largest = X.to_scipy().T.tocsr(), np.zeros(0, np.int64), 0.0
     while unit > 0:
         excess = np.abs(pull) / unit - largest - 1e-9
@@ -114,9 +115,9 @@ def least_largest_pull(whole: Whitened, upper: np.ndarray) -> float:
         if not (excess > 0).any():
             break
         active = np.union1d(active, _most_excessive(excess, max(len(active), 16)))
-        to_units = 1 / (precision.scale[active] * unit)
+        to_units = 1 / (whitener.scale[active] * unit)
         # The variables are n a_i, near one, so that the LP's absolute tolerances suit them.
-        Z, mean = by_slot[active] * (to_units[:, None] / n_rows), precision.mean[active] * to_units
+        Z, mean = by_slot[active] * (to_units[:, None] / n_rows), whitener.mean[active] * to_units
         ones = np.ones((len(active), 1))
         result = linprog(
             np.r_[np.zeros(n_rows), 1.0],
@@ -128,5 +129,5 @@ def least_largest_pull(whole: Whitened, upper: np.ndarray) -> float:
             bounds=np.c_[np.zeros(n_rows + 1), np.r_[upper * n_rows, np.inf]],
         )
         largest = result.x[-1]
-        pull = pull_on_features(whole, result.x[:-1] / n_rows, no_factors) / precision.scale
+        pull = pull_on_features(whole, result.x[:-1] / n_rows, no_factors) / whitener.scale
     return float(largest * unit)

@@ -1,12 +1,13 @@
-"""What a solve returns, with the margin scaled to one in every form."""
+"""What a solve returns, with the positives' margin scaled to one in every form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import partial
 
 import numpy as np
 
-from fastmoc.background.precision import Precision
-from fastmoc.rows import Rows
+from fastmoc.background.whitener import Whitener
+from fastmoc.matrix import CsrRows
 from fastmoc.solvers.dual import Optimum
 from fastmoc.solvers.whitened import Whitened
 
@@ -19,100 +20,108 @@ class Outcome(Enum):
     NO_NEGATIVES = auto()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Solution:
-    """The margin (x - m)'w, as x[slots]'values - mixing'(F'x, 1, m'x) with F, m and x scaled.
+    """A row's margin (x - m)'w is x[slots]'values - factor_coef'F'x - mean_coef m'x - offset.
 
-    `variance` is w'Sw. `dual` has an entry for each data row, and `own` is the part of that
-    row's margin that it owes to itself. `gap` is relative to the objective. `rho` is what w was
-    divided by, which turns the ν form's costs into the C form's.
+    F, m and x in the low-rank part are scaled as in `Whitener`. `variance` is w'Sw. `dual` and
+    `margins` have an entry for each row of the problem. `gap` is relative to the objective. `rho`
+    is what w was divided by, which turns the ν form's costs into the C form's.
     """
 
     slots: np.ndarray
     values: np.ndarray
-    mixing: np.ndarray
-    variance: float
+    factor_coef: np.ndarray
+    mean_coef: float = 0.0
+    offset: float = 0.0
+    variance: float = 0.0
     dual: np.ndarray
     margins: np.ndarray
-    own: np.ndarray
-    rho: float
-    gap: float
-    n_iter: int
+    self_margins: np.ndarray = field(default_factory=partial(np.zeros, 0))
+    rho: float = 1.0
+    gap: float = 0.0
+    n_iter: int = 0
     outcome: Outcome = Outcome.SOLVED
 
     @property
     def is_sparse(self) -> bool:
         """Whether w is zero outside `slots`, and not zero altogether."""
-        return len(self.slots) > 0 and not self.mixing[-1]
+        return len(self.slots) > 0 and not self.mean_coef
+
+    def weights(self, whitener: Whitener) -> np.ndarray:
+        """w on every slot."""
+        return whitener.weights(self.slots, self.values, self.factor_coef, self.mean_coef)
 
     @classmethod
-    def constant(cls, precision: Precision, n_rows: int, n_iter: int = 0) -> "Solution":
-        no_slots, zeros, mixing = (
-            np.zeros(0, np.uint32),
-            np.zeros(n_rows),
-            np.zeros(precision.rank + 2),
-        )
+    def constant(cls, whitener: Whitener, n_rows: int, n_iter: int = 0) -> "Solution":
         return cls(
-            no_slots,
-            zeros[:0],
-            mixing,
-            0.0,
-            zeros,
-            zeros,
-            zeros,
-            1.0,
-            0.0,
-            n_iter,
-            Outcome.CONSTANT,
+            slots=np.zeros(0, np.uint32),
+            values=np.zeros(0),
+            factor_coef=np.zeros(whitener.rank),
+            dual=np.zeros(n_rows),
+            margins=np.zeros(n_rows),
+            self_margins=np.zeros(n_rows),
+            n_iter=n_iter,
+            outcome=Outcome.CONSTANT,
         )
 
     @classmethod
-    def dense(cls, problem: Whitened, optimum: Optimum) -> "Solution":
+    def dense(cls, whitened: Whitened, optimum: Optimum) -> "Solution":
         """w = S⁻¹v as it stands: the rows' own columns, less a part of rank k + 1."""
-        precision, rho = problem.precision, optimum.rho
+        whitener, rho = whitened.whitener, optimum.rho
         used = (optimum.sparse_part != 0).nonzero()[0]
-        slots, mixing = problem.slots[used], optimum.dense_part / rho
-        values = optimum.sparse_part[used] / rho * precision.scale[slots]
-        total, along_mean = mixing[-2:]
-        mixing[:-2] = precision.inverse_root @ mixing[:-2]
-        mixing[-2:] = 0.0, total
-        mixing[-2] = along_mean - precision.mean_projection @ mixing
-        if precision.shift is not None:
-            shifted = precision.shift * precision.scale
-            mixing[-2] += precision.shift[slots] @ values - shifted @ precision.combine(mixing)
-        return cls._of(optimum, slots, values, mixing, problem.squares)
+        slots = whitened.slots[used]
+        values = optimum.sparse_part[used] / rho * whitener.scale[slots]
+        factor_coef = whitener.inverse_root @ (optimum.factor_part / rho)
+        mean_coef = optimum.centring / rho
+        offset = optimum.along_mean / rho - whitener.mean_along_factors @ factor_coef
+        offset -= whitener.mean_square * mean_coef
+        if whitener.shift is not None:
+            offset += whitener.shift @ whitener.weights(slots, values, factor_coef, mean_coef)
+        return cls._of(optimum, whitened.squares, slots, values, factor_coef, mean_coef, offset)
 
     @classmethod
     def sparse(
         cls,
-        precision: Precision,
-        rows: Rows,
+        whitener: Whitener,
+        rows: CsrRows,
         slots: np.ndarray,
         scaled: np.ndarray,
         optimum: Optimum,
     ) -> "Solution":
         """A w that is zero outside `slots`, and `scaled` on them."""
-        slots, scaled = slots[scaled != 0], scaled[scaled != 0] / optimum.rho
+        slots, scaled = slots[scaled != 0].astype(np.uint32), scaled[scaled != 0] / optimum.rho
         if len(slots) == 0 or optimum.vanished or optimum.rho <= 0:
-            return cls.constant(precision, len(rows), optimum.n_iter)
-        active = precision.restricted(slots)
-        values, mixing = scaled * active.scale, np.zeros(precision.rank + 2)
-        mixing[-2] = active.mean @ scaled + (0.0 if active.shift is None else active.shift @ values)
-        squares = Whitened.of(active, active.columns.select(rows)).squares
-        return cls._of(optimum, slots.astype(np.uint32), values, mixing, squares)
+            return cls.constant(whitener, len(rows), optimum.n_iter)
+        active = whitener.restricted(slots)
+        values = scaled * active.scale
+        offset = active.mean @ scaled + (0.0 if active.shift is None else active.shift @ values)
+        squares = Whitened.of(active, rows.select(active.columns)).squares
+        return cls._of(optimum, squares, slots, values, np.zeros(whitener.rank), 0.0, offset)
 
     @classmethod
     def _of(
         cls,
         optimum: Optimum,
+        squares: np.ndarray,
         slots: np.ndarray,
         values: np.ndarray,
-        mixing: np.ndarray,
-        squares: np.ndarray,
+        factor_coef: np.ndarray,
+        mean_coef: float,
+        offset: float,
     ) -> "Solution":
-        rho, data_rows = optimum.rho, slice(len(squares))
-        dual, margins = optimum.dual[data_rows] / rho, optimum.margins[data_rows] / rho
-        variance, gap = optimum.variance / rho**2, optimum.gap / optimum.size
+        rho, n_rows = optimum.rho, len(squares)
         return cls(
-            slots, values, mixing, variance, dual, margins, dual * squares, rho, gap, optimum.n_iter
+            slots=slots,
+            values=values,
+            factor_coef=factor_coef,
+            mean_coef=mean_coef,
+            offset=offset,
+            variance=optimum.variance / rho**2,
+            dual=optimum.dual[:n_rows] / rho,
+            margins=optimum.margins[:n_rows] / rho,
+            self_margins=optimum.dual[:n_rows] / rho * squares,
+            rho=rho,
+            gap=optimum.gap / optimum.size,
+            n_iter=optimum.n_iter,
         )

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastmoc.background.precision import Precision
-from fastmoc.rows import Rows
+from fastmoc.background.whitener import Whitener
+from fastmoc.matrix import CsrRows
 from fastmoc.solvers.dual import Stopping, minimise
 from fastmoc.solvers.solution import Solution
 from fastmoc.solvers.whitened import Whitened
@@ -19,55 +19,53 @@ _ROUGH_TOL_FACTOR = 10
 _LEAST_SHARED = 0.05
 
 
-def _scaled_weights(precision: Precision, solution: Solution) -> np.ndarray:
-    scaled = -precision.combine(solution.mixing)
-    scaled[solution.slots] += solution.values / precision.scale[solution.slots]
-    return scaled
+def _scaled_weights(whitener: Whitener, solution: Solution) -> np.ndarray:
+    return solution.weights(whitener) / whitener.scale
 
 
 def solve_on(
-    precision: Precision,
+    whitener: Whitener,
     slots: np.ndarray,
-    rows: Rows,
+    rows: CsrRows,
     terms: np.ndarray,
     start: np.ndarray,
     stopping: Stopping,
 ) -> Solution:
     """Solve a C form with w held at zero outside `slots`."""
-    inner = precision.restricted(slots)
-    problem = Whitened.of(inner, inner.columns.select(rows))
-    optimum = minimise(problem, terms, start, stopping)
-    scaled = _scaled_weights(inner, Solution.dense(problem, optimum))
-    return Solution.sparse(precision, rows, slots, scaled, optimum)
+    inner = whitener.restricted(slots)
+    whitened = Whitened.of(inner, rows.select(inner.columns))
+    optimum = minimise(whitened, terms, start, stopping)
+    scaled = _scaled_weights(inner, Solution.dense(whitened, optimum))
+    return Solution.sparse(whitener, rows, slots, scaled, optimum)
 
 
-def _inverse_diagonal(precision: Precision) -> np.ndarray:
-    diagonal, G = np.ones(len(precision.scale)), precision.factors @ precision.inverse_root
-    diagonal[precision.loaded] = np.maximum(1 - np.einsum("ij,ij->i", G, G), 1e-12)
+def _inverse_diagonal(whitener: Whitener) -> np.ndarray:
+    diagonal, G = np.ones(len(whitener.scale)), whitener.factors @ whitener.inverse_root
+    diagonal[whitener.loaded] = np.maximum(1 - np.einsum("ij,ij->i", G, G), 1e-12)
     return diagonal
 
 
-def _worth(precision: Precision, rows: Rows, scaled: np.ndarray, dual: np.ndarray) -> np.ndarray:
+def _worth(whitener: Whitener, rows: CsrRows, scaled: np.ndarray, dual: np.ndarray) -> np.ndarray:
     """How much each feature would be missed on new positives.
 
     Dropping w_j raises w'Sw by w_j² / (S⁻¹)_jj. The part of w_j² that single positives make on
     their own is noise, and comes off. A feature with more spread reaches more rows, and gains.
     """
-    inverse = _inverse_diagonal(precision)
-    rows, squares = rows.minus(precision.shift), dual * dual
-    entries, mean = rows.data * precision.scale[rows.indices], precision.mean
+    inverse = _inverse_diagonal(whitener)
+    rows, squares = rows.minus(whitener.shift), dual * dual
+    entries, mean = rows.data * whitener.scale[rows.indices], whitener.mean
     parts = squares.repeat(np.diff(rows.indptr)) * entries * (entries - 2 * mean[rows.indices])
     own = (np.bincount(rows.indices, parts, len(scaled)) + squares.sum() * mean**2) * inverse**2
     shared = np.maximum(scaled**2 - own, _LEAST_SHARED * scaled**2)
-    return shared / (inverse * np.sqrt(inverse)) * (precision.scale.min() / precision.scale)
+    return shared / (inverse * np.sqrt(inverse)) * (whitener.scale.min() / whitener.scale)
 
 
-def with_selection_counted(precision: Precision, rows: Rows, solution: Solution) -> Solution:
+def with_selection_counted(whitener: Whitener, rows: CsrRows, solution: Solution) -> Solution:
     """A row also owes to itself the features that would have been pruned without it."""
     if len(solution.slots) == 0:
         return solution
-    inner = precision.restricted(solution.slots)
-    rows, scaled = inner.columns.select(rows), solution.values / inner.scale
+    inner = whitener.restricted(solution.slots)
+    rows, scaled = rows.select(inner.columns), solution.values / inner.scale
     worth = _worth(inner, rows, scaled, solution.dual)
     rows = rows.minus(inner.shift)
     j, i = rows.indices, np.arange(len(rows)).repeat(np.diff(rows.indptr))
@@ -77,33 +75,31 @@ def with_selection_counted(precision: Precision, rows: Rows, solution: Solution)
     bar = np.minimum(np.quantile(worth, 0.4), 0.9 * worth)
     is_lost = (worth[j] * (without / scaled[j]) ** 2 < bar[j]) & (rows.data != 0)
     lost = np.bincount(i, is_lost * np.maximum(entries * without, 0.0), len(rows))
-    return replace(solution, own=solution.own + lost * (solution.dual > 0))
+    return replace(solution, self_margins=solution.self_margins + lost * (solution.dual > 0))
 
 
 def solve_best_subset(
-    precision: Precision,
-    rows: Rows,
+    whitener: Whitener,
+    rows: CsrRows,
     terms: np.ndarray,
     size: int,
     dense: Solution,
     stopping: Stopping,
 ) -> Solution:
     """Prune `dense`, the solution of the C form in `terms`, to at most `size` features."""
-    slots, count = np.arange(len(precision.scale)), size * _FIRST_MULTIPLE
+    slots, count = np.arange(len(whitener.scale)), size * _FIRST_MULTIPLE
     solution, n_iter = dense, dense.n_iter
-    worth = _worth(precision, rows, _scaled_weights(precision, dense), dense.dual)
+    worth = _worth(whitener, rows, _scaled_weights(whitener, dense), dense.dual)
     while True:
         kept = np.argpartition(-worth, min(count, len(worth) - 1))[:count]
         slots = np.sort(slots[kept[worth[kept] > 0]])
         tol = stopping.tol * (1 if count == size else _ROUGH_TOL_FACTOR)
-        solution = solve_on(
-            precision, slots, rows, terms, solution.dual, replace(stopping, tol=tol)
-        )
+        solution = solve_on(whitener, slots, rows, terms, solution.dual, replace(stopping, tol=tol))
         slots, n_iter = solution.slots, n_iter + solution.n_iter
         if count == size or len(slots) == 0:
-            solution = with_selection_counted(precision, rows, solution)
+            solution = with_selection_counted(whitener, rows, solution)
             return replace(solution, n_iter=n_iter, rho=dense.rho)
-        inner, count = precision.restricted(slots), count // 2
+        inner, count = whitener.restricted(slots), count // 2
         worth = _worth(
-            inner, inner.columns.select(rows), solution.values / inner.scale, solution.dual
+            inner, rows.select(inner.columns), solution.values / inner.scale, solution.dual
         )

@@ -1,166 +1,148 @@
-"""Fit labels in batches: solve each, score the reference for all at once, then profile each."""
+"""`fit_linear`: solve and calibrate the labels in batches, and say which did not end as asked."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastmoc.background.precision import Precision
-from fastmoc.background.summary import Summary
-from fastmoc.decision.profile import Profile, Scored, assumed_negatives, held_out, make_profile
+from fastmoc import errors
+from fastmoc.decision.calibration import Calibration
+from fastmoc.decision.thresholds import find_cuts
+from fastmoc.errors import ParameterWarning, Warn, name_some
+from fastmoc.model.fitted import FittedModel, LinearModel, Reports
+from fastmoc.model.linear import LinearScorer
 from fastmoc.parallel import map_in_order
-from fastmoc.rows import Rows
-from fastmoc.solvers.forms import Form, l1_max
-from fastmoc.solvers.linear import LinearModel
+from fastmoc.solvers.problem import LabelProblem
 from fastmoc.solvers.solution import Outcome, Solution
-from fastmoc.training.label import Label, Reference
-from fastmoc.training.targets import Targets
-from fastmoc.training.trainer import Attempt, Recipe, Trainer
+from fastmoc.training.data import TrainingSet
+from fastmoc.training.held_out import calibrate_label
+from fastmoc.training.moment import fit_moment_labels, l1_max
+from fastmoc.training.params import FitParams, MomentParams
+from fastmoc.training.trainer import LabelFit, Trainer
+
+OUTCOME_WARNINGS = {
+    Outcome.NO_POSITIVES: "Label {} has no positives in training, and will never be predicted.",
+    Outcome.NO_NEGATIVES: "Label {} has no negatives in training, and will always be predicted.",
+    Outcome.MEAN_DIRECTION: (
+        "For label {} the background's mean lies among the positives (inside their reduced hull), "
+        "so the ν form has no margin. The direction of the positives' mean is used instead. "
+        "Raise nu or set C; labels unrelated to the features also do this."
+    ),
+    Outcome.CONSTANT: (
+        "The positives of label {} have the same mean as the background, so its score is "
+        "constant. Check the labels, or try KernelMomentClassifier."
+    ),
+}
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """A fit's results, one for each label. `only_label` is kept where there is just one."""
+@dataclass(frozen=True, kw_only=True)
+class _Kept:
+    """What the model keeps of a label's fit. Together, the labels' rows can outweigh X."""
 
-    model: LinearModel
-    profiles: list[Profile]
-    outcomes: list[Outcome]
-    gaps: np.ndarray
-    n_iters: np.ndarray
-    costs: np.ndarray
-    starts: list[Solution]
-    form: Form
-    only_label: tuple[Label, Form] | None
+    solution: Solution
+    calibration: Calibration
+    C: float
+    start: Solution | None
+    problem: LabelProblem | None
 
-    def l1_max(self) -> float:
-        assert self.only_label is not None
-        label, form = self.only_label
-        return l1_max(self.model.precision, label.rows, label.weights, form)
-
-
-def _profile(trainer: Trainer, attempt: Attempt, margins: np.ndarray, n_samples: float) -> Profile:
-    label, solution, reference = attempt.label, attempt.solution, trainer.reference
-    n_positives, prior = len(label.rows), trainer.recipe.prior
-    if n_positives == 0:
-        return Profile.unlearnt(always=False)
-    unseen = held_out(solution.margins[:n_positives], solution.own[:n_positives])
-    positives = Scored(unseen, label.weights, label.grain)
-    is_sample = reference is not None and reference.sample is not None
-    if reference is None or (is_sample and len(label.members) == len(margins)):
-        profile = make_profile(assumed_negatives(solution.variance, n_samples), positives, prior)
-        return replace(profile, mean=0.0, variance=solution.variance)
-    if attempt.mined is not None:
-        # A mined row helped to push itself down, and would flatter the thresholds.
-        margins[attempt.mined.positions] -= solution.own[n_positives + attempt.mined.places]
-    negatives = Scored(margins, reference.weights, reference.grain)
-    return make_profile(negatives, positives, prior, may_hide_positives=is_sample)
+    @classmethod
+    def of(cls, fit: LabelFit, calibration: Calibration, is_alone: bool) -> "_Kept":
+        start, problem = fit.start, fit.problem.first_stage or fit.problem
+        if start is not None and not start.is_sparse:
+            start = replace(start, slots=start.slots[:0].copy(), values=np.zeros(0))
+        return cls(
+            solution=fit.solution,
+            calibration=calibration,
+            C=fit.C,
+            start=start,
+            problem=replace(problem) if is_alone else None,  # The copy has no cached arrays.
+        )
 
 
-def _as_start(solution: Solution) -> Solution:
-    """Only what a warm start reads: the dual point, and the features if the rest are zero."""
-    nothing = np.zeros(0)
-    slots, values = (solution.slots, solution.values) if solution.is_sparse else (nothing, nothing)
-    return Solution(
-        slots, values, solution.mixing, 0.0, solution.dual, nothing, nothing, solution.rho, 0.0, 0
-    )
-
-
-def _fit_batch(
-    trainer: Trainer, labels: list[Label], starts: Sequence[Solution | None], n_samples: float
-) -> Fitted:
-    firsts = trainer.solve(labels, starts)
-    attempts = firsts
-    if trainer.recipe.hard_negatives or trainer.false_alarms is not None:
-        attempts = trainer.solve_again(firsts, trainer.margins(firsts))
-    solutions = [attempt.solution for attempt in attempts]
-    profiles = [
-        _profile(trainer, attempt, margins, n_samples)
-        for attempt, margins in zip(attempts, trainer.margins(attempts), strict=True)
-    ]
-    return Fitted(
-        LinearModel.of(trainer.precision, solutions),
-        profiles,
-        [
-            solution.outcome if profile.prior < 1 else Outcome.NO_NEGATIVES
-            for solution, profile in zip(solutions, profiles, strict=True)
-        ],
-        np.array([solution.gap for solution in solutions]),
-        np.array([max(solution.n_iter, 1) for solution in solutions]),
-        np.array([first.cost for first in firsts]),
-        [_as_start(first.solution) for first in firsts],
-        trainer.recipe.form,
-        (labels[0], firsts[0].form),
-    )
-
-
-def _join(batches: list[Fitted]) -> Fitted:
-    def chained(name: str) -> list:
-        return [item for batch in batches for item in getattr(batch, name)]
-
-    return Fitted(
-        LinearModel.join([batch.model for batch in batches]),
-        chained("profiles"),
-        chained("outcomes"),
-        np.array(chained("gaps")),
-        np.array(chained("n_iters")),
-        np.array(chained("costs")),
-        chained("starts"),
-        batches[0].form,
-        None,
-    )
-
-
-def fit_labels(
-    summary: Summary,
-    rows: Rows,
-    weights: np.ndarray,
-    targets: Targets,
-    recipe: Recipe,
+def fit_linear(
+    data: TrainingSet,
+    params: MomentParams,
     *,
-    false_alarms: Rows | None = None,
-    precision: Precision | None = None,
     starts: list[Solution] | None = None,
-    n_threads: int = 1,
-) -> Fitted:
-    """Fit all the labels of `targets`. `precision` is an earlier model's, to keep its slots."""
-    n_labels = len(targets.members)
-    precision = summary.precision(recipe.ridge) if precision is None else precision
-    if precision.columns.index is not None:
-        positives = rows.take(targets.members[0]) if n_labels == 1 else rows
-        precision = precision.including(positives.indices)
-    if false_alarms is not None:
-        precision = precision.including(false_alarms.indices)
-        false_alarms = precision.columns.select(false_alarms)
-    reference: Reference | None
-    if targets.has_negatives:
-        reference = Reference.of_rows(precision, rows, weights, n_labels, recipe.form.stopping.seed)
-    else:
-        reference = Reference.of_sample(summary, precision)
-    if reference is None and recipe.hard_negatives:
-        raise ValueError(
-            "hard_negatives needs rows to search, and this background kept none. Pass negatives "
-            "in X and y, or as false_alarms, or build the background with a sample."
-        )
+    beside: LinearModel | None = None,
+    warn: Warn = errors.warn,
+) -> LinearModel:
+    """Fit every label of the data.
 
-    size = LinearModel.batch_size(precision)
-    trainer = Trainer(
-        precision, reference, recipe, false_alarms, n_threads if n_labels <= size else 1
+    `starts` are an earlier model's `warm_starts`. `beside` is a model that the result will be
+    joined to, whose slots and ridge it must share.
+    """
+    whitener = data.background.whitener(params.ridge) if beside is None else beside.scorer.whitener
+    trainer = Trainer.of(data, whitener, params.random_state, params.n_threads)
+    members, labels = data.targets.members, data.targets.labels
+    warm: list[Solution | None] = [None] * len(members)
+    if starts is not None and len(starts) == len(members):
+        warm = list(starts)
+    size = LinearScorer.batch_size(trainer.whitener)
+
+    def fit_batch(first: int) -> list[_Kept]:
+        batch = list(map(trainer.label, members[first : first + size]))
+        fits, margins = fit_moment_labels(trainer, params, batch, warm[first : first + size])
+        return [
+            _Kept.of(fit, calibrate_label(trainer, fit, scores, params.prior), len(members) == 1)
+            for fit, scores in zip(fits, margins, strict=True)
+        ]
+
+    batches = map_in_order(fit_batch, range(0, len(members), size), params.n_threads)
+    kept = [each for batch in batches for each in batch]
+    solutions, calibrations = [each.solution for each in kept], [each.calibration for each in kept]
+    if labels.kind == "multiclass":
+        calibrations = [each.straightened() for each in calibrations]
+    model = FittedModel(
+        scorer=LinearScorer.of(trainer.whitener, solutions),
+        labels=labels,
+        calibrations=calibrations,
+        cuts=find_cuts(calibrations, params.rule, labels.names, warn),
+        reports=Reports(
+            dual_gap=np.array([each.gap for each in solutions]),
+            n_iter=np.array([max(each.n_iter, 1) for each in solutions]),
+            C=np.array([each.C for each in kept]),
+        ),
+        background=data.background,
+        feature_names=data.feature_names,
+        warm_starts=[each.start for each in kept if each.start is not None],
+        l1_max=kept[0].problem,
     )
-    warm = starts if starts is not None and len(starts) == n_labels else [None] * n_labels
+    outcomes, messages = [each.outcome for each in solutions], OUTCOME_WARNINGS
+    if params.l1 and Outcome.CONSTANT in outcomes:
+        limit = "" if kept[0].problem is None else f"={l1_max(kept[0].problem):.6g}"
+        messages = messages | {
+            Outcome.CONSTANT: f"l1={params.l1:g} zeroes every weight of label {{}}, so its score "
+            f"is constant. Use an l1 below l1_max_{limit}."
+        }
+    warn_of_outcomes(model, outcomes, messages, params, warn)
+    return model
 
-    def make_label(members: np.ndarray) -> Label:
-        known = (
-            reference.positions(members) if reference and targets.has_negatives else summary.sample
+
+def warn_of_outcomes(
+    model: FittedModel,
+    outcomes: Sequence[Outcome],
+    messages: dict[Outcome, str],
+    params: FitParams,
+    warn: Warn,
+) -> None:
+    """One warning for each cause, naming its labels."""
+    names, gaps = model.labels.names, model.reports.dual_gap
+    outcomes = [
+        Outcome.NO_NEGATIVES if calibration.prior == 1 else outcome
+        for calibration, outcome in zip(model.calibrations, outcomes, strict=True)
+    ]
+    for outcome in dict.fromkeys(outcomes):
+        if outcome is not Outcome.SOLVED:
+            affected = name_some(names[[each is outcome for each in outcomes]])
+            warn(ParameterWarning(messages[outcome].format(affected), "nu", "C", "l1"))
+    if (gaps > params.tol).any():
+        from sklearn.exceptions import ConvergenceWarning  # Slow to import, and seldom needed.
+
+        warning = ConvergenceWarning(
+            f"Label {name_some(names[gaps > params.tol])} did not converge in "
+            f"max_iter={params.max_iter} passes: the duality gap is {gaps.max():.3g} of the "
+            f"objective, above tol={params.tol:g}. Raise max_iter, tol or ridge."
         )
-        positives = rows if len(members) == len(rows) else rows.take(members)
-        return Label.of(precision.columns, positives, weights[members], known)
-
-    def fit_batch(first: int) -> Fitted:
-        # Labels are made a batch at a time, since together they can outweigh X.
-        batch = slice(first, first + size)
-        labels = list(map(make_label, targets.members[batch]))
-        fitted = _fit_batch(trainer, labels, warm[batch], summary.moments.total)
-        return fitted if n_labels == 1 else replace(fitted, only_label=None)
-
-    batches = list(map_in_order(fit_batch, range(0, n_labels, size), n_threads))
-    return batches[0] if len(batches) == 1 else _join(batches)
+        warning.parameters = ("max_iter", "tol", "ridge")
+        warn(warning)

@@ -1,38 +1,51 @@
-"""Cross-validated ranking quality of many candidates, sharing all the work that they can.
+"""Cross-validation, with all the work shared that can be.
 
-In one fold, every candidate shares the background, each ridge its precision, and each ν its
-first solution, from which the next ν and all the hard-negative solves start.
+A fold builds its background, and mines its negatives, from its training rows alone. Within it,
+each ridge has one whitener, and each ν one first stage, from which the next ν and all the second
+stages start.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 
-from fastmoc.background.summary import Summary
+from fastmoc.errors import ParameterError, ignore
+from fastmoc.matrix import Matrix, WeightedRows
+from fastmoc.model.fitted import LinearModel
+from fastmoc.model.linear import LinearScorer
 from fastmoc.parallel import map_in_order
-from fastmoc.rows import Rows
-from fastmoc.solvers.forms import Form
-from fastmoc.solvers.linear import LinearModel
-from fastmoc.training.label import Label, Reference
-from fastmoc.training.trainer import Attempt, Recipe, Trainer
+from fastmoc.training.data import TrainingSet
+from fastmoc.training.fit import fit_linear
+from fastmoc.training.moment import solve_against_negatives, solve_positives
+from fastmoc.training.params import FitParams, MomentParams
+from fastmoc.training.trainer import LabelFit, Trainer
+
+# Candidates need only be ranked, which a rough solve does as well as a precise one.
+_SEARCH_TOL_FACTOR = 10
 
 Metric = Callable[["Ranking"], float]
+# Judges a whole model on rows, their y and their weights.
+ModelScorer = Callable[[LinearModel, Matrix, Any, np.ndarray], float]
 
 
 @dataclass(frozen=True)
 class Grid:
+    """The values that the moment model's search tries, in every combination."""
+
     nu: list[float]
     ridge: list[float]
     hard_negatives: list[float]
 
     @property
-    def candidates(self) -> list[dict[str, float]]:
+    def candidates(self) -> list[dict[str, Any]]:
         return [
             {"nu": nu, "ridge": ridge, "hard_negatives": multiple}
-            for ridge in self.ridge
-            for multiple in self.hard_negatives
-            for nu in self.nu
+            for ridge, multiple, nu in product(self.ridge, self.hard_negatives, self.nu)
         ]
 
 
@@ -79,65 +92,124 @@ METRICS: dict[str, Metric] = {
 
 @dataclass(frozen=True)
 class Fold:
-    """`train` and `test` weigh every row, and are zero for the rows on the other side."""
+    """The training side as a set of its own, and the test side's row numbers and weights.
 
-    summary: Summary
-    train: np.ndarray
-    test: np.ndarray
+    `answers` has each label's positives, as positions among the test rows.
+    """
+
+    train: TrainingSet
+    tested: np.ndarray
+    weights: np.ndarray
+    answers: list[np.ndarray]
+
+    @property
+    def judged(self) -> list[int]:
+        """The labels with positives to train on, and both classes to test on."""
+        sides = enumerate(zip(self.train.targets.members, self.answers, strict=True))
+        return [i for i, (train, test) in sides if len(train) and 0 < len(test) < len(self.tested)]
 
 
-def score_fold(
-    rows: Rows,
-    members: list[np.ndarray],
-    fold: Fold,
-    grid: Grid,
-    form: Form,
-    metric: Metric,
-    n_threads: int,
-) -> np.ndarray | None:
-    """Each candidate's mean over the labels that this fold can judge, or None if it has none."""
-    tested = np.flatnonzero(fold.test)
-    splits = [(each[fold.train[each] > 0], each[fold.test[each] > 0]) for each in members]
-    splits = [(train, test) for train, test in splits if len(train) and 0 < len(test) < len(tested)]
-    if not splits:
-        return None
-    precisions = [fold.summary.precision(ridge).including(rows.indices) for ridge in grid.ridge]
-    columns = precisions[0].columns
-    reference = Reference.of_rows(precisions[0], rows, fold.train, len(splits), form.stopping.seed)
-    test_rows, test_weights = columns.select(rows.take(tested)), fold.test[tested]
+def _against_sample(data: TrainingSet) -> TrainingSet:
+    """Positives alone as a labelled set, with the background's sample as the negatives."""
+    sample, labels = data.background.sampled, data.targets.labels
+    if sample is None:
+        raise ValueError("The background kept no rows to validate on. Pass negatives in X and y.")
+    copies = sample.copies_of(data.rows.fingerprints()[0])
+    sample = sample.take(np.setdiff1d(np.arange(len(sample)), copies))
+    both = WeightedRows(data.rows, data.weights).joined(sample)
+    y = labels.classes[np.repeat([labels.rare, 1 - labels.rare], [len(data.rows), len(sample)])]
+    targets = replace(data.targets, y=y, has_negatives=True)
+    return replace(data, rows=both.rows, weights=both.weights, targets=targets)
 
-    def score_batch(batch: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-        labels = [
-            Label.of(columns, rows.take(train), fold.train[train], reference.positions(train))
-            for train, _ in batch
+
+def make_folds(data: TrainingSet, params: FitParams, cv: Any, groups: Any) -> Iterator[Fold]:
+    """The folds that can be trained. `cv` is anything that scikit-learn's searches take."""
+    from sklearn import model_selection  # Slow to import.
+
+    if not data.targets.has_negatives:
+        data = _against_sample(data)
+        if groups is not None:
+            codes = np.unique(groups, return_inverse=True)[1]
+            groups = np.r_[codes, np.arange(len(codes), len(data.rows))]
+    data, targets, n_rows = replace(data, false_alarms=None), data.targets, len(data.rows)
+    if isinstance(cv, Integral):
+        kind = model_selection.KFold if targets.y.ndim == 2 else model_selection.StratifiedKFold
+        cv = kind(cv, shuffle=True, random_state=params.random_state)
+    for split in model_selection.check_cv(cv).split(np.empty((n_rows, 0)), targets.y, groups):
+        train, test = (data.weights * np.bincount(side, minlength=n_rows) for side in split)
+        has_positives = any(train[members].any() for members in targets.members)
+        if has_positives and targets.background_weights(train).any():
+            tested = np.flatnonzero(test)
+            answers = [tested.searchsorted(each[test[each] > 0]) for each in targets.members]
+            yield Fold(data.reweighted(train, params), tested, test[tested], answers)
+
+
+def search_moment(
+    folds: Iterator[Fold], params: MomentParams, grid: Grid, scoring: str | ModelScorer
+) -> np.ndarray:
+    """Return the scores, with a row for each fold that has any and a column for each candidate."""
+    if isinstance(scoring, str):
+        rough = replace(params, tol=min(params.tol * _SEARCH_TOL_FACTOR, 0.999))
+        scores = [_rank_grid(fold, rough, grid, METRICS[scoring]) for fold in folds if fold.judged]
+    else:
+        scores = [_score_grid(fold, params, grid, scoring) for fold in folds]
+    if not (scores and np.isfinite(scores).all(axis=0).any()):
+        raise ParameterError(
+            "No fold could be scored: each needs positives to train on, and both classes to "
+            "test on. Give more positives or a smaller cv, or use MomentClassifier.",
+            "cv",
+        )
+    return np.array(scores)
+
+
+def _score_grid(fold: Fold, params: MomentParams, grid: Grid, scorer: ModelScorer) -> list[float]:
+    """Any scorer may read thresholds or probabilities, so each candidate is a whole model."""
+    rows, y = fold.train.rows.take(fold.tested), fold.train.targets.y[fold.tested]
+    scores, starts = [], None
+    for candidate in grid.candidates:
+        # The refit repeats the warnings that matter.
+        model = fit_linear(fold.train, replace(params, **candidate), starts=starts, warn=ignore)
+        starts = model.warm_starts
+        scores.append(scorer(model, rows, y, fold.weights))
+    return scores
+
+
+def _rank_grid(fold: Fold, params: MomentParams, grid: Grid, metric: Metric) -> list[float]:
+    """Each candidate's mean over the labels that this fold can judge."""
+    data, judged = fold.train, fold.judged
+    rows, means = data.rows.take(fold.tested), []
+
+    def rank_batch(trainer: Trainer, tested: Matrix, batch: list[int]) -> np.ndarray:
+        solutions = [fit.solution for fit in _solve_grid(trainer, params, grid, batch)]
+        margins = LinearScorer.of(trainer.whitener, solutions).slot_margins(tested, "F").T
+        answers = [fold.answers[label] for label in batch] * (len(solutions) // len(batch))
+        scores = [
+            metric(Ranking.of(each, fold.weights, members))
+            for each, members in zip(margins, answers, strict=True)
         ]
-        answers = [tested.searchsorted(test) for _, test in batch] * len(grid.nu)
-        scores = []
-        for precision in precisions:
-            trainer = Trainer(precision, reference, Recipe(form, precision.ridge, 0))
-            attempts = _solve_grid(trainer, labels, grid)
-            model = LinearModel.of(precision, [attempt.solution for attempt in attempts])
-            for number, margins in enumerate(model.margins(test_rows, order="F").T):
-                scores.append(
-                    metric(Ranking.of(margins, test_weights, answers[number % len(answers)]))
-                )
         return np.reshape(scores, (-1, len(batch))).sum(axis=1)
 
-    size = max(LinearModel.batch_size(precisions[0]) // len(grid.nu), 1)
-    batches = [splits[first : first + size] for first in range(0, len(splits), size)]
-    return sum(map_in_order(score_batch, batches, n_threads), np.zeros(1)) / len(splits)
+    for ridge in grid.ridge:
+        trainer = Trainer.of(data, data.background.whitener(ridge), params.random_state, 1)
+        rank = partial(rank_batch, trainer, rows.select(trainer.whitener.columns))
+        size = max(LinearScorer.batch_size(trainer.whitener) // len(grid.nu), 1)
+        batches = [judged[first : first + size] for first in range(0, len(judged), size)]
+        means += list(np.sum([*map_in_order(rank, batches, params.n_threads)], 0) / len(judged))
+    return means
 
 
-def _solve_grid(trainer: Trainer, labels: list[Label], grid: Grid) -> list[Attempt]:
-    """An attempt for each hard_negatives, ν and label, the last varying fastest."""
-    recipe, firsts = trainer.recipe, list[Attempt]()
+def _solve_grid(
+    trainer: Trainer, params: MomentParams, grid: Grid, batch: list[int]
+) -> list[LabelFit]:
+    """A fit for each hard_negatives, ν and label, the last varying fastest."""
+    labels = [trainer.label(trainer.data.targets.members[label]) for label in batch]
+    firsts: list[LabelFit] = []
     for nu in grid.nu:
         starts = [firsts[i].solution if firsts else None for i in range(-len(labels), 0)]
-        at_nu = replace(recipe, form=replace(recipe.form, nu=nu))
-        firsts += replace(trainer, recipe=at_nu).solve(labels, starts)
+        firsts += solve_positives(trainer, replace(params, nu=nu), labels, starts)
     margins = trainer.margins(firsts) if any(grid.hard_negatives) else []
-    attempts = []
+    fits = []
     for multiple in grid.hard_negatives:
-        miner = replace(trainer, recipe=replace(recipe, hard_negatives=multiple))
-        attempts += miner.solve_again(firsts, margins) if multiple else firsts
-    return attempts
+        mining = replace(params, hard_negatives=multiple)
+        fits += solve_against_negatives(trainer, mining, firsts, margins) if multiple else firsts
+    return fits

@@ -1,61 +1,28 @@
 """From any `y` to labels: for each, the rows that have it."""
 
-import warnings
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastmoc.checks import as_rows
-
-Kind = Literal["binary", "multiclass", "multilabel"]
-
-
-@dataclass(frozen=True)
-class Scheme:
-    """What the labels mean. A binary scheme has one label, for the class `classes[rare]`."""
-
-    kind: Kind
-    classes: np.ndarray
-    rare: int = 1
-    is_sparse: bool = False
-
-    @property
-    def labels(self) -> np.ndarray:
-        """Each label's name."""
-        return self.classes[[self.rare]] if self.kind == "binary" else self.classes
-
-    def with_label(self, name: Any) -> tuple["Scheme", np.ndarray]:
-        """This scheme with one more label, and the order that puts the labels in its columns."""
-        names = self.labels.tolist()
-        if name is None:
-            name = (
-                max((each for each in names if isinstance(each, int)), default=len(names) - 1) + 1
-            )
-        if name in names:
-            raise ValueError(f"The model already has a label {name!r}. Choose another name.")
-        is_mixed = len({isinstance(each, str) for each in [*names, name]}) > 1
-        classes = np.array([*names, name], dtype=object if is_mixed else None)
-        if self.kind != "multiclass":
-            return Scheme("multilabel", classes, is_sparse=self.is_sparse), np.arange(len(classes))
-        if is_mixed:
-            raise ValueError(f"Name the new class with a label of the same type as {names[0]!r}.")
-        order = classes.argsort()
-        return Scheme("multiclass", classes[order]), order
+from fastmoc.errors import ParameterError, warn
+from fastmoc.model.labels import LabelEncoding
 
 
 @dataclass(frozen=True)
 class Targets:
-    """`members` holds each label's rows, less those of zero weight."""
+    """`members` holds each label's rows, less those of zero weight. `y` is the checked input."""
 
-    scheme: Scheme
+    labels: LabelEncoding
     members: list[np.ndarray]
     has_negatives: bool = True
+    y: Any = None
 
     def background_weights(self, weights: np.ndarray) -> np.ndarray:
         """Two classes summarise the common one; more labels share a summary of all rows."""
-        if self.scheme.kind != "binary":
+        if self.labels.kind != "binary":
             return weights
         weights = weights.copy()
         weights[self.members[0]] = 0.0
@@ -71,12 +38,12 @@ def positives_only(weights: np.ndarray, pos_label: Any) -> Targets:
         other = not name if isinstance(name, bool | np.bool_) else int(name == 0)
     classes = np.array(sorted([name, other]))
     return Targets(
-        Scheme("binary", classes, int(name > other)), [np.flatnonzero(weights > 0)], False
+        LabelEncoding("binary", classes, int(name > other)), [np.flatnonzero(weights > 0)], False
     )
 
 
 def _indicator_targets(y: Any, weights: np.ndarray) -> Targets:
-    Y = as_rows(y, "y").to_scipy().tocsc() if sparse.issparse(y) else y
+    Y = as_rows(y, "y").to_csr().to_scipy().tocsc() if sparse.issparse(y) else y
     values = Y.data if sparse.issparse(y) else Y
     if values.dtype.kind not in "biuf" or not ((values == 0) | (values == 1)).all():
         raise ValueError(
@@ -90,23 +57,28 @@ def _indicator_targets(y: Any, weights: np.ndarray) -> Targets:
     if not any(map(len, members)):
         raise ValueError("y has no positives. Give at least one row of one label a 1.")
     return Targets(
-        Scheme("multilabel", np.arange(Y.shape[1]), is_sparse=sparse.issparse(y)), members
+        LabelEncoding("multilabel", np.arange(Y.shape[1]), is_sparse=sparse.issparse(y)), members
     )
 
 
-def _classes_and_codes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def holds_classes(y: Any) -> bool:
+    """Whether `y` has a class for each row, rather than being an indicator matrix or None."""
+    return y is not None and (y.ndim == 1 or (y.shape[1] == 1 and not sparse.issparse(y)))
+
+
+def find_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes, and each row's position among them."""
     if y.dtype.kind in "biuf":
         # Two classes are the usual case, and sorting y would be a tenth of the fit.
         ends = np.array([y.min(), y.max()])
         if not np.isfinite(ends).all():
             raise ValueError("y contains NaN or infinity. Drop the rows that have no label.")
+        if y.dtype.kind == "f" and (y % 1).any():
+            raise ValueError("Unknown label type: continuous. Classes are integers or strings.")
         is_high = y == ends[1]
-        if (
-            not (ends.astype(float) % 1).any()
-            and ends[0] != ends[1]
-            and (is_high | (y == ends[0])).all()
-        ):
+        if ends[0] != ends[1] and (is_high | (y == ends[0])).all():
             return ends, is_high
+        return np.unique(y, return_inverse=True)
     from sklearn.utils.multiclass import check_classification_targets  # Slow to import.
 
     try:
@@ -120,7 +92,8 @@ def _rare_class(classes: np.ndarray, totals: np.ndarray, pos_label: Any) -> int:
     if pos_label is None:
         return int(totals[1] <= totals[0] * (1 + 1e-12))
     if pos_label not in classes.tolist():
-        raise ValueError(f"pos_label={pos_label!r} is not among the classes {classes.tolist()}.")
+        message = f"pos_label={pos_label!r} is not among the classes {classes.tolist()}."
+        raise ParameterError(message, "pos_label")
     return classes.tolist().index(pos_label)
 
 
@@ -150,17 +123,16 @@ def read_targets(y: Any, weights: np.ndarray, pos_label: Any, has_background: bo
         from sklearn.exceptions import DataConversionWarning
 
         message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=3)
+        warn(DataConversionWarning(message))
         y = y.ravel()
     if y.ndim == 2:
         targets = _indicator_targets(y, weights)
     else:
-        targets = _class_targets(*_classes_and_codes(y), weights, pos_label, has_background)
-    if pos_label is not None and targets.scheme.kind != "binary":
-        raise ValueError(
-            f"pos_label is for two classes, and y is {targets.scheme.kind}. Leave it None."
-        )
-    return targets
+        targets = _class_targets(*find_classes(y), weights, pos_label, has_background)
+    if pos_label is not None and targets.labels.kind != "binary":
+        message = f"pos_label is for two classes, and these labels are {targets.labels.kind}."
+        raise ParameterError(f"{message} Leave it out.", "pos_label")
+    return replace(targets, y=sparse.csr_array(y) if sparse.issparse(y) else y)
 
 
 def _class_targets(
@@ -193,9 +165,10 @@ def _class_targets(
     if len(classes) == 2:
         rare = _rare_class(classes, totals[present], pos_label)
         return Targets(
-            Scheme("binary", classes, rare), [np.flatnonzero((codes == present[rare]) & counted)]
+            LabelEncoding("binary", classes, rare),
+            [np.flatnonzero((codes == present[rare]) & counted)],
         )
     order = np.flatnonzero(counted)
     order = order[codes[order].argsort(kind="stable")]
     members = np.split(order, codes[order].searchsorted(present[1:]))
-    return Targets(Scheme("multiclass", classes), members)
+    return Targets(LabelEncoding("multiclass", classes), members)

@@ -1,110 +1,159 @@
-"""The solves of a batch of labels: first on their positives, then against hard negatives."""
+"""`Trainer`: what all the labels of one fit share, and the stages that every model needs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
-from fastmoc.background.precision import Precision
+from fastmoc.background.whitener import ProjectedRows, Whitener
+from fastmoc.matrix import CsrRows, Matrix, find_distinct
+from fastmoc.model.linear import LinearScorer
 from fastmoc.parallel import map_in_order
-from fastmoc.rows import Rows
-from fastmoc.solvers.forms import Form, Negatives, solve, solve_with_negatives
-from fastmoc.solvers.solution import Outcome, Solution
-from fastmoc.solvers.whitened import Whitened
-from fastmoc.training.label import Label, Reference
-from fastmoc.training.mining import Mined, mine
+from fastmoc.sampling import is_drawn, row_keys
+from fastmoc.solvers.problem import LabelProblem
+from fastmoc.solvers.solution import Solution
+from fastmoc.training.data import TrainingSet
+
+Result = TypeVar("Result")
+
+# Past these sizes the reference is a sample of X, so that scoring it stays a small part of a fit.
+_MAX_REFERENCE_ROWS = 2**20
+_MAX_REFERENCE_SCORES = 2**28
+_MIN_REFERENCE_ROWS = 2**14
+
+_no_rows = partial(np.zeros, 0, np.int64)
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """The checked parameters of a fit. `by_evidence` chooses each label's C."""
+class Label:
+    """One label's distinct positives over slots, in an order that ignores how they came.
 
-    form: Form
-    ridge: float
-    hard_negatives: float
-    prior: float | None = None
-    by_evidence: bool = False
+    `members` are the rows of the reference that are positives of this label.
+    """
+
+    rows: CsrRows
+    weights: np.ndarray
+    members: np.ndarray
 
 
-@dataclass(frozen=True)
-class Attempt:
-    """A label's solution. `mined` are the rows of the reference that it was solved against."""
+@dataclass(frozen=True, kw_only=True)
+class LabelFit:
+    """A label's problem and its solution. `C` is the cost that is reported for it.
+
+    The rows `mined` of the reference are in the problem, as its rows `places`. `start` is where
+    a later fit may begin.
+    """
 
     label: Label
-    form: Form
+    problem: LabelProblem
     solution: Solution
-    mined: Mined | None = None
-
-    @property
-    def cost(self) -> float:
-        """The C at which the C form has this solution."""
-        if self.form.C is not None:
-            return self.form.C
-        if self.solution.outcome is not Outcome.SOLVED:
-            return np.nan
-        return 2 / (self.form.nu * self.label.weights.sum() * self.solution.rho)
-
-
-def _cost_by_evidence(precision: Precision, label: Label) -> float:
-    # Slow to import.
-    from fastmoc.evidence.moment import MAX_POSITIVES, choose_moment_cost, effective_dimension
-
-    if len(label.rows) > MAX_POSITIVES:
-        raise ValueError(
-            f"C='evidence' takes at most {MAX_POSITIVES:,} distinct positives a label, and one "
-            f"has {len(label.rows):,}. Leave C at None, or use MomentClassifierCV."
-        )
-    gram = Whitened.of(precision, label.rows).gram()
-    return choose_moment_cost(gram, label.weights, max(effective_dimension(precision), 1.0)).C
+    C: float
+    start: Solution | None = None
+    mined: np.ndarray = field(default_factory=_no_rows)
+    places: np.ndarray = field(default_factory=_no_rows)
 
 
 @dataclass(frozen=True)
+class Reference:
+    """Rows over slots that stand for the negatives, once a label's own members are left out.
+
+    `sample` is set where they are a background's, which may hold unlabelled positives.
+    `chosen` says which rows of X these are, where they are not all of them.
+    """
+
+    rows: Matrix
+    weights: np.ndarray
+    sample: ProjectedRows | None = None
+    chosen: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, data: TrainingSet, whitener: Whitener, seed: int) -> "Reference | None":
+        if not data.targets.has_negatives:
+            sample, sampled = data.background.projected_sample(whitener), data.background.sampled
+            return cls(sample.rows, sampled.weights, sample) if sample and sampled else None
+        rows, weights, chosen = data.rows, data.weights, None
+        size = _MAX_REFERENCE_SCORES // len(data.targets.members)
+        size = min(max(size, _MIN_REFERENCE_ROWS), _MAX_REFERENCE_ROWS)
+        if len(rows) > size:
+            rate = size / np.count_nonzero(weights)
+            chosen = np.flatnonzero(is_drawn(row_keys(0, len(rows), seed), rate) & (weights > 0))
+            rows, weights = rows.take(chosen), weights[chosen] / min(rate, 1.0)
+        return cls(rows.select(whitener.columns), weights, chosen=chosen)
+
+    def positions(self, row_numbers: np.ndarray) -> np.ndarray:
+        """Where those rows of X are among these, if they are."""
+        if self.chosen is None:
+            return row_numbers
+        found = np.minimum(self.chosen.searchsorted(row_numbers), len(self.chosen) - 1)
+        return found[self.chosen[found] == row_numbers]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Trainer:
-    precision: Precision
+    """The whitener has a slot for each column that a label may weigh.
+
+    Threads go to the batches of labels. `n_threads` is what is left for the labels of a batch.
+    """
+
+    data: TrainingSet
+    whitener: Whitener
     reference: Reference | None
-    recipe: Recipe
-    false_alarms: Rows | None = None
-    n_threads: int = 1
+    n_threads: int
 
-    def solve(self, labels: list[Label], starts: Sequence[Solution | None]) -> list[Attempt]:
-        jobs = list(zip(labels, starts, strict=True))
-        return list(map_in_order(lambda job: self._solve(*job), jobs, self.n_threads))
-
-    def margins(self, attempts: list[Attempt]) -> list[np.ndarray]:
-        """Each attempt's margins on the reference, with NaN for its label's own members."""
-        if self.reference is None:
-            return [np.zeros(0)] * len(attempts)
-        solutions, labels = [each.solution for each in attempts], [each.label for each in attempts]
-        return self.reference.margins(self.precision, solutions, labels)
-
-    def solve_again(self, firsts: list[Attempt], margins: list[np.ndarray]) -> list[Attempt]:
-        jobs = list(zip(firsts, margins, strict=True))
-        return list(map_in_order(lambda job: self._solve_again(*job), jobs, self.n_threads))
-
-    def _solve(self, label: Label, start: Solution | None) -> Attempt:
-        precision, form = self.precision, self.recipe.form
-        if len(label.rows) == 0:
-            constant = Solution.constant(precision, 0)
-            return Attempt(label, form, replace(constant, outcome=Outcome.NO_POSITIVES))
-        if self.recipe.by_evidence:
-            form = replace(form, C=_cost_by_evidence(precision, label))
-        if start is not None and (
-            (len(start.dual), len(start.mixing)) != (len(label.rows), precision.rank + 2)
-            or start.slots.max(initial=0) >= len(precision.columns)
-        ):
-            start = None
-        return Attempt(label, form, solve(precision, label.rows, label.weights, form, start))
-
-    def _solve_again(self, first: Attempt, margins: np.ndarray) -> Attempt:
-        label, mined, groups = first.label, first.mined, []
-        if len(first.solution.slots) == 0:
-            return first
-        if self.recipe.hard_negatives and self.reference is not None:
-            mined = mine(self.precision, self.reference, margins, label, self.recipe.hard_negatives)
-            groups.append(mined.negatives)
-        if self.false_alarms is not None:
-            groups.append(Negatives(self.false_alarms, np.ones(len(self.false_alarms)), 0.0))
-        solution = solve_with_negatives(
-            self.precision, label.rows, label.weights, first.form, first.solution, groups
+    @classmethod
+    def of(cls, data: TrainingSet, whitener: Whitener, seed: int, n_threads: int) -> "Trainer":
+        members = data.targets.members
+        if whitener.columns.index is not None:
+            rows = data.rows.take(members[0]) if len(members) == 1 else data.rows
+            whitener = whitener.including(rows.used_columns)
+        if data.false_alarms is not None:
+            whitener = whitener.including(data.false_alarms.used_columns)
+        return cls(
+            data=data,
+            whitener=whitener,
+            reference=Reference.of(data, whitener, seed),
+            n_threads=n_threads if len(members) <= LinearScorer.batch_size(whitener) else 1,
         )
-        return Attempt(label, first.form, solution, mined)
+
+    def map(self, function: Callable[..., Result], *arguments: Sequence[Any]) -> list[Result]:
+        jobs = list(zip(*arguments, strict=True))
+        return list(map_in_order(lambda job: function(*job), jobs, self.n_threads))
+
+    def label(self, members: np.ndarray) -> Label:
+        """Gather those rows of the data, and merge the identical ones."""
+        data, sample = self.data, self.data.background.sampled
+        rows = data.rows if len(members) == len(data.rows) else data.rows.take(members)
+        firsts, places, hashes = find_distinct(rows)
+        if self.reference is None:
+            known = _no_rows()
+        elif data.targets.has_negatives or sample is None:
+            known = self.reference.positions(members)
+        else:
+            known = sample.copies_of(hashes)
+        rows = rows.take(firsts).select(self.whitener.columns).to_csr()
+        return Label(rows, np.bincount(places, data.weights[members]), known)
+
+    def margins(self, fits: list[LabelFit]) -> list[np.ndarray]:
+        """Each fit's margins on the reference, with NaN for its label's own members."""
+        reference, solutions = self.reference, [fit.solution for fit in fits]
+        if reference is None:
+            return [np.zeros(0)] * len(fits)
+        if reference.sample is None:
+            scorer = LinearScorer.of(self.whitener, solutions)
+            margins = list(scorer.slot_margins(reference.rows, order="F").T)
+        else:
+            margins = [_sample_margins(reference.sample, solution) for solution in solutions]
+        for scores, fit in zip(margins, fits, strict=True):
+            scores[fit.label.members] = np.nan
+        return margins
+
+
+def _sample_margins(sample: ProjectedRows, solution: Solution) -> np.ndarray:
+    vector = np.zeros(sample.local.width + 1)
+    vector[sample.place.take(solution.slots, mode="clip")] = solution.values
+    margins = sample.local.times(vector[:-1], solution.offset)
+    margins -= sample.along_factors @ solution.factor_coef
+    margins -= sample.along_mean * solution.mean_coef
+    return margins

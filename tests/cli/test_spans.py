@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fastmoc.background.blocks import stack_rows
 from fastmoc.cli.spans import Span, merge_surveys
 from fastmoc.io.svmlight import SvmlightFile
 from fastmoc.io.svmlight_layout import Survey
+from fastmoc.sources.blocks import stack_arrays
 
 TEXTS = [
     "\ufeff# note\r\n1 1:2 3:4\r\n\r\n \n-1 2:5 # é\r\n1\n-1 7:1",
@@ -33,7 +33,9 @@ def test_spans_tile_the_file(tmp_path, monkeypatch, text, name):
         surveys = [span.survey(Survey(str(path), None, None, None, None)) for span in spans]
         assert reduce(merge_surveys, surveys).layout() == layout
         parts = [span.read(layout, is_labelled=True) for span in spans]
-        for found, expected in zip(map(stack_rows, zip(*parts, strict=True)), (X, y), strict=True):
+        for found, expected in zip(
+            map(stack_arrays, zip(*parts, strict=True)), (X, y), strict=True
+        ):
             dense = [
                 each.toarray() if sparse.issparse(each) else each for each in (found, expected)
             ]

@@ -160,4 +160,4 @@ def test_it_runs_where_no_cache_can_be_written(tmp_path):
         print(fastmoc.__file__, fastmoc.Background.from_data(sparse.eye(2), rank=0).mean[0])
     """
     assert run(script, tmp_path, os.environ | homes) == f"{package / '__init__.py'} 0.5"
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("*.nbc"))

@@ -31,14 +31,14 @@ def test_the_effective_dimension_is_the_whitened_variance(seed, rank, ridge):
     X = np.random.default_rng(seed).normal(size=(30, 6)) * [0, 0.1, 1, 1, 2, 5]
     background = Background.from_data(X, rank)
     covariance, S = covariances(background, ridge)
-    dimension = effective_dimension(background._summary.precision(ridge))
+    dimension = effective_dimension(background.whitener(ridge))
     assert dimension == pytest.approx(np.trace(np.linalg.solve(S, covariance)))
 
 
 @pytest.mark.parametrize("rank", [0, 4])
 def test_without_a_ridge_it_counts_the_columns_that_vary(rank):
     X = np.random.default_rng(0).normal(size=(50, 4)) * [0, 1e-6, 1, 10]
-    precision = Background.from_data(X, rank)._summary.precision(0.0)
+    precision = Background.from_data(X, rank).whitener(0.0)
     assert effective_dimension(precision) == pytest.approx(3, abs=0.01)
 
 
@@ -68,7 +68,7 @@ def test_wide_sparse_rows_have_a_peak_that_the_column_count_misses():
     X = sparse.csr_array((np.ones(words.size), words.ravel(), np.arange(1501) * 20), (1500, 20_000))
     y = np.arange(1500) < 80
     model = MomentClassifier(C="evidence").fit(X, y)
-    gram = Whitened.of(model.background_._summary.precision(model.ridge), as_rows(X[y])).gram()
+    gram = Whitened.of(model.background_.whitener(model.ridge), as_rows(X[y])).gram()
     plain = choose_moment_cost(gram, np.ones(80), 20_000)
     assert plain.candidates[0] < model.C_ < plain.C / 2
     assert plain.candidates[-1] == plain.C

@@ -26,7 +26,7 @@ from fastmoc import (
     load,
     save,
 )
-from fastmoc.background import precision
+from fastmoc.background import whitener
 
 ESTIMATORS = [
     MomentClassifier(),
@@ -60,9 +60,10 @@ def assert_identical(found, expected):
 def assert_same_model(loaded, model, X):
     assert type(loaded) is type(model)
     assert vars(loaded).keys() == vars(model).keys()
-    for name, value in vars(model).items():
-        if not name.startswith("_") and not isinstance(value, Background):
-            assert_identical(getattr(loaded, name), value)
+    for name in {*model.get_params(deep=False), *(n for n in dir(model) if n.endswith("_"))}:
+        value = getattr(model, name, None)
+        if name[0] != "_" and name != "scaling_" and not isinstance(value, Background):
+            assert_identical(getattr(loaded, name, None), value)
     for method in METHODS:
         if hasattr(model, method):
             assert_identical(getattr(loaded, method)(X), getattr(model, method)(X))
@@ -238,7 +239,7 @@ def test_l1_max_is_kept_where_it_is_at_hand(small, reloaded):
 def test_scores_do_not_depend_on_the_constants_of_the_loading_release(small, tmp_path, monkeypatch):
     X, y, _, _ = small
     save(model := MomentClassifier().fit(X, y), tmp_path / "model")
-    monkeypatch.setattr(precision, "_FLOOR", 10.0)
+    monkeypatch.setattr(whitener, "_FLOOR", 10.0)
     assert (clone(model).fit(X, y).coef_ != model.coef_).any()
     assert_array_equal(load(tmp_path / "model").coef_, model.coef_)
 

@@ -60,7 +60,7 @@ def test_kernel_values_are_those_of_whitened_rows(seed, rank, offset, params, fo
     X[:40, 1] = 0
     background = Background.from_data(form(X[:40]), rank)
     kernel = Kernel(params["kernel"], params["gamma"], 2, params.get("coef0", 0.0))
-    basis = Basis.of(background._summary.precision(2.0), kernel, as_rows(form(X[35:45])))
+    basis = Basis.of(background.whitener(2.0), kernel, as_rows(form(X[35:45])))
     Z = whiten(X, background, 2.0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(basis_module, "_DENSE_LIMIT", dense_limit)
@@ -90,7 +90,7 @@ def test_landmarks_give_the_linear_optimum_on_nystrom_features(params):
     X, y = shifted_rows()
     model = KernelMomentClassifier(n_landmarks=20, nu=0.33, tol=1e-10, threshold="margin", **params)
     model.set_params(rank=2).fit(X, y)
-    landmarks = model._model.basis.rows.to_matrix()
+    landmarks = model.model_.scorer.basis.rows.to_matrix()
     Z, L = (whiten(rows, model.background_, model.ridge) for rows in (X, landmarks))
     spectrum, vectors = np.linalg.eigh(kernel_values(L, L, **params))
     assert (spectrum.min() < -1e-3) == (params["kernel"] == "sigmoid")

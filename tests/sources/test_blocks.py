@@ -85,7 +85,7 @@ def test_wide_blocks_keep_only_their_columns(table, build):
     width, narrow = 2**30, sparse.csr_array(X)
     ids = np.sort(np.random.default_rng(0).choice(width, 12, replace=False))
     wide = sparse.csr_array((narrow.data, ids[narrow.indices], narrow.indptr), (1100, width))
-    moments = build(cut(wide, weights), 3)._summary.moments
+    moments = build(cut(wide, weights), 3).moments
     mean, variance = dense_moments(X, weights)
     used = mean != 0
     assert_array_equal(moments.columns.ids, ids[used])

@@ -138,17 +138,17 @@ print(fastmoc.Background.from_data(X, 0).mean.tolist())
 
 
 def test_merges_leave_their_inputs_for_a_second_run():
-    from fastmoc.background.dask_source import _merge
+    from fastmoc.sources.dask import _merge
 
     first, second = np.ones(2), np.ones(2)
     assert [_merge(iadd, first, second).sum() for _ in range(2)] == [4, 4]
 
 
 def test_arrays_reach_the_workers_aligned():
-    from fastmoc.background.dask_source import _Parcel
+    from fastmoc.sources.dask import _SharedFunction
 
     panels = [np.full((n, 16), n, np.float32) for n in range(1, 9)]
-    received = pickle.loads(pickle.dumps(_Parcel(lambda: panels))).function()
+    received = pickle.loads(pickle.dumps(_SharedFunction(lambda: panels))).function()
     assert [panel.ctypes.data % 64 for panel in received] == [0] * 8
     assert_array_equal(np.vstack(received), np.vstack(panels))
 

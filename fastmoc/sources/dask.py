@@ -19,16 +19,16 @@ import numpy as np
 from dask.delayed import delayed
 from scipy import sparse
 
-from fastmoc.background.blocks import Block, Part, stack_rows
 from fastmoc.checks import as_rows, as_weights, is_dask
-from fastmoc.compiled.lanes import LANES, new_panel
+from fastmoc.compiled.panels import LANES, new_panel
+from fastmoc.sources.blocks import Block, Part, Source, stack_arrays
 
 _PARTS_PER_MERGE = 4
-# The warning would advise scattering the parcel.
+# The warning would advise scattering the shared function.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
 
 
-class _Parcel:
+class _SharedFunction:
     """A function with large arrays, frozen as it is now, and opened once on each worker."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -56,11 +56,11 @@ def _aligned(buffer: bytes) -> np.ndarray:
 
 def _shared(function: Callable[..., Any]) -> Any:
     """One node of the graph for all tasks. Unlike scattered data, it outlives any worker."""
-    return delayed(_Parcel(function), name=f"parcel-{uuid4().hex}", traverse=False)
+    return delayed(_SharedFunction(function), name=f"shared-{uuid4().hex}", traverse=False)
 
 
-def _visit(parcel: _Parcel, block: Block) -> Any:
-    return parcel.function(block)
+def _visit(shared: _SharedFunction, block: Block) -> Any:
+    return shared.function(block)
 
 
 def _merge(merge: Callable[[Part, Part], Part], first: Part, *rest: Part) -> Part:
@@ -68,10 +68,8 @@ def _merge(merge: Callable[[Part, Part], Part], first: Part, *rest: Part) -> Par
     return reduce(merge, rest, copy.deepcopy(first))
 
 
-class DaskSource:
+class DaskSource(Source):
     """Delayed, non-empty `Block`s. Their `origins` are held so that persisted data stays."""
-
-    size = None
 
     def __init__(self, blocks: Sequence[Any], origins: Any = None) -> None:
         if not blocks:
@@ -79,8 +77,8 @@ class DaskSource:
         self.blocks, self.origins = blocks, origins
 
     def fold(self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]) -> Part:
-        parcel = _shared(function)
-        parts = [delayed(_visit)(parcel, block) for block in self.blocks]
+        shared = _shared(function)
+        parts = [delayed(_visit)(shared, block) for block in self.blocks]
         while len(parts) > 1:
             parts = [
                 delayed(_merge)(merge, *parts[first : first + _PARTS_PER_MERGE])
@@ -106,7 +104,9 @@ def _side_by_side(chunks: list[Any]) -> Any:
         return chunks[0]
     if not any(map(sparse.issparse, chunks)):
         return np.hstack(chunks)
-    checked = [as_rows(chunk, allow_empty=True).to_scipy() for chunk in chunks if chunk.shape[1]]
+    checked = [
+        as_rows(chunk, allow_empty=True).to_csr().to_scipy() for chunk in chunks if chunk.shape[1]
+    ]
     return sparse.hstack(checked, "csr")
 
 
@@ -147,7 +147,7 @@ def _cut_like(values: Any, name: str, bounds: list[int]) -> Callable[[int, int],
             delayed(_cut)(chunks[i], max(start - own[i], 0), stop - own[i])
             for i in range(first, last + 1)
         ]
-        return delayed(stack_rows)(pieces)
+        return delayed(stack_arrays)(pieces)
 
     return rows_between
 
@@ -185,8 +185,8 @@ def from_arrays(X: Any, sample_weight: Any = None, y: Any = None) -> DaskSource:
     return DaskSource(blocks, (X, sample_weight, y))
 
 
-def _map_block(chunks: list[Any], parcel: _Parcel, nothing: Any) -> Any:
-    return parcel.function(_side_by_side(chunks)) if chunks[0].shape[0] else nothing
+def _map_block(chunks: list[Any], shared: _SharedFunction, nothing: Any) -> Any:
+    return shared.function(_side_by_side(chunks)) if chunks[0].shape[0] else nothing
 
 
 def map_rows(function: Callable[[Any], Any], X: Any, width: int) -> da.Array:
@@ -197,7 +197,7 @@ def map_rows(function: Callable[[Any], Any], X: Any, width: int) -> da.Array:
     new_axes = dict(zip("kl", nothing.shape[1:], strict=False))
     return da.blockwise(
         _map_block, ("i", *new_axes), X, "ij",
-        parcel=_shared(function), nothing=nothing,
+        shared=_shared(function), nothing=nothing,
         new_axes=new_axes, concatenate=False, align_arrays=False,
         meta=nothing, name=f"score-{uuid4().hex}",
     )  # fmt: skip

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from fastmoc import Background, MomentClassifier
-from fastmoc.background.blocks import Block, StreamSource
 from fastmoc.checks import as_rows
-from fastmoc.training import condense as condensing
+from fastmoc.sources.blocks import Block, StreamSource
+from fastmoc.training import data as condensing
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*reduced hull")
 

@@ -1,16 +1,17 @@
 """Sources of row blocks. Every pass over the data is a function of one block, and a merge."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
-from fastmoc.checks import as_rows, as_weights, is_dask
+from fastmoc.checks import as_rows, as_weights
+from fastmoc.matrix import Matrix
 from fastmoc.parallel import map_in_order
-from fastmoc.rows import Rows
 
 Part = TypeVar("Part")
 
@@ -23,47 +24,55 @@ _ENTRIES_PER_COLUMN = 16
 class Block:
     """Consecutive rows. `start` numbers the first of them in the whole data; `y` labels them."""
 
-    rows: Rows
+    rows: Matrix
     weights: np.ndarray
     start: int
     y: Any = None
 
 
-class Source(Protocol):
-    """Rows that can be read again and again, a block at a time."""
+class Source(ABC):
+    """Rows that can be read again and again, a block at a time.
 
-    @property
-    def size(self) -> tuple[int, int] | None:
-        """The rows with weight and the stored entries, where known before a pass."""
+    `size` is the number of rows with weight and of stored entries, where known before a pass.
+    """
 
+    size: tuple[int, int] | None = None
+    feature_names: np.ndarray | None = None
+    index_base: int | None = None
+
+    @abstractmethod
     def fold(self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]) -> Part:
         """Merge the results of all non-empty blocks in order. `merge` may reuse its first."""
 
 
-class MemorySource:
+class MemorySource(Source):
     """A matrix in memory, cut into blocks that do not depend on the number of threads."""
 
-    def __init__(self, rows: Rows, weights: np.ndarray, n_threads: int = 1) -> None:
+    def __init__(
+        self,
+        rows: Matrix,
+        weights: np.ndarray,
+        n_threads: int = 1,
+        feature_names: np.ndarray | None = None,
+    ) -> None:
         self.rows, self.weights, self.n_threads = rows, weights, n_threads
-        per_block = max(_ENTRIES_PER_BLOCK, _ENTRIES_PER_COLUMN * min(rows.width, 2**20))
-        # A power of two shares out evenly over the usual numbers of threads.
-        self.spans = rows.split(1 << max((rows.nnz // per_block).bit_length() - 1, 0))
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return int(np.count_nonzero(self.weights > 0)), self.rows.nnz
+        self.feature_names, self.size = (
+            feature_names,
+            (int(np.count_nonzero(weights > 0)), rows.nnz),
+        )
 
     def fold(self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]) -> Part:
         def visit(span: tuple[int, int]) -> Part:
             return function(Block(self.rows.slice(*span), self.weights[slice(*span)], span[0]))
 
-        return reduce(merge, map_in_order(visit, self.spans, self.n_threads))
+        per_block = max(_ENTRIES_PER_BLOCK, _ENTRIES_PER_COLUMN * min(self.rows.width, 2**20))
+        # A power of two shares out evenly over the usual numbers of threads.
+        spans = self.rows.split(1 << max((self.rows.nnz // per_block).bit_length() - 1, 0))
+        return reduce(merge, map_in_order(visit, spans, self.n_threads))
 
 
-class StreamSource:
+class StreamSource(Source):
     """Blocks from a function that yields them afresh for each pass."""
-
-    size = None
 
     def __init__(self, blocks: Callable[[], Iterable[Block]], n_threads: int = 1) -> None:
         self.blocks, self.n_threads = blocks, n_threads
@@ -109,22 +118,8 @@ def checked_blocks(matrices: Iterable[Any], sample_weight: Any = None) -> Iterat
         raise ValueError("sample_weight is longer than the blocks. Give one weight a row.")
 
 
-def stack_rows(parts: list[Any]) -> Any:
+def stack_arrays(parts: list[Any]) -> Any:
     """Dense or sparse arrays, one under the other."""
+    if len(parts) == 1:
+        return parts[0]
     return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
-
-
-def out_of_core(X: Any, sample_weight: Any = None, y: Any = None) -> Source | None:
-    """X as a source if it is not in memory. A source passed as X brings its own labels."""
-    if is_dask(X):
-        from fastmoc.background.dask_source import from_arrays  # Dask is optional.
-
-        return from_arrays(X, sample_weight, y)
-    return X if hasattr(type(X), "fold") else None
-
-
-def as_source(X: Any, sample_weight: Any, n_threads: int) -> Source:
-    if (source := out_of_core(X, sample_weight)) is not None:
-        return source
-    rows = as_rows(X, n_threads=n_threads)
-    return MemorySource(rows, as_weights(sample_weight, len(rows)), n_threads)

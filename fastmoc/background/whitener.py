@@ -11,9 +11,10 @@ import numpy as np
 
 from fastmoc.background.factors import Factors
 from fastmoc.background.moments import Moments, explicit_shift
-from fastmoc.columns import Columns, compact
-from fastmoc.compiled.descent import whiten
-from fastmoc.rows import Rows, read_only
+from fastmoc.columns import Columns
+from fastmoc.compiled import read_only
+from fastmoc.compiled.descent import project
+from fastmoc.matrix import CsrRows, Matrix
 
 # The least E, as a share of the column's variance. Woodbury's subtraction loses the digits that
 # this keeps, so half of a float's digits go to each.
@@ -22,8 +23,8 @@ _FAR_FROM_ZERO = 1e3
 
 
 @dataclass(frozen=True)
-class Precision:
-    """A *slot* is a position among `columns`; rows that come here are over slots.
+class Whitener:
+    """The background in scaled coordinates. Rows that come here are over the slots of `columns`.
 
     `scale` is E^-½ and `unseen_scale` its value for a column that the background never saw.
     `mean` is the scaled m - `shift`; `shift`, unscaled, is subtracted from rows explicitly.
@@ -40,7 +41,7 @@ class Precision:
     factors: np.ndarray
 
     @classmethod
-    def of(cls, moments: Moments, diag: np.ndarray, factors: Factors, ridge: float) -> "Precision":
+    def of(cls, moments: Moments, diag: np.ndarray, factors: Factors, ridge: float) -> "Whitener":
         mean, variance = moments.mean, moments.variance
         trace = float(variance.sum())
         # Without any spread, the mean is the only hint of the data's scale.
@@ -82,34 +83,43 @@ class Precision:
         return np.ascontiguousarray(np.linalg.inv(root).T)
 
     @cached_property
-    def mean_projection(self) -> np.ndarray:
-        """(F'm, 0, m'm), what centring takes from a row's projection."""
-        return np.r_[self.mean[self.loaded] @ self.factors, 0.0, self.mean @ self.mean]
+    def mean_along_factors(self) -> np.ndarray:
+        """F'm."""
+        return self.mean[self.loaded] @ self.factors
 
     @cached_property
-    def centring_root(self) -> np.ndarray:
-        """The matrix that takes (F'x, c) to G'(x - c m)."""
-        return np.vstack([self.inverse_root, -self.mean_projection[:-2] @ self.inverse_root])
-
-    def project(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the scaled entries, each row's (F'x, 1, m'x), and its x'x."""
-        values, squares = np.empty(rows.nnz), np.empty(len(rows))
-        projection = np.zeros((len(rows), self.rank + 2))
-        whiten(*rows.arrays, *self._arrays, values, projection, squares)
-        return values, projection, squares
+    def mean_square(self) -> float:
+        """m'm."""
+        return float(self.mean @ self.mean)
 
     @cached_property
-    def _arrays(self) -> tuple[np.ndarray, ...]:
+    def arrays(self) -> tuple[np.ndarray, ...]:
         return tuple(map(read_only, (self.scale, self.mean, self.factor_row, self.factors)))
 
-    def combine(self, mixing: np.ndarray) -> np.ndarray:
-        """F φ + a m for `mixing` = (φ, _, a), which may have a column for each of many labels."""
-        combined = np.multiply.outer(self.mean, mixing[-1])
-        combined[self.loaded] += self.factors @ mixing[:-2]
+    def project(self, rows: CsrRows) -> "Projection":
+        values, squares = np.empty(rows.nnz), np.empty(len(rows))
+        along_factors, along_mean = np.zeros((len(rows), self.rank)), np.empty(len(rows))
+        project(*rows.arrays, *self.arrays, values, along_factors, along_mean, squares)
+        scaled = CsrRows(values, rows.indices, rows.indptr, rows.width)
+        return Projection(scaled, along_factors, along_mean, squares)
+
+    def combine(self, factor_coef: np.ndarray, mean_coef: float) -> np.ndarray:
+        """F factor_coef + m mean_coef, on every slot."""
+        combined = self.mean * mean_coef
+        combined[self.loaded] += self.factors @ factor_coef
         return combined
 
-    def including(self, ids: np.ndarray) -> "Precision":
-        """This precision with slots for those columns too. Present slots keep their place."""
+    def weights(
+        self, slots: np.ndarray, values: np.ndarray, factor_coef: np.ndarray, mean_coef: float
+    ) -> np.ndarray:
+        """The dense w that a `Solution` holds as sparse plus low rank."""
+        weights = self.combine(-factor_coef, -mean_coef)
+        weights *= self.scale
+        weights[slots] += values
+        return weights
+
+    def including(self, ids: np.ndarray) -> "Whitener":
+        """This whitener with slots for those columns too. Present slots keep their place."""
         columns = self.columns.including(ids)
         if columns is self.columns:
             return self
@@ -123,12 +133,12 @@ class Precision:
             factor_row=np.pad(self.factor_row, new, constant_values=-1),
         )
 
-    def restricted(self, slots: np.ndarray) -> "Precision":
-        """The precision of those slots alone. Its `columns` pick them out of this one's slots."""
+    def restricted(self, slots: np.ndarray) -> "Whitener":
+        """The whitener of those slots alone. Its `columns` pick them out of this one's slots."""
         rows = self.factor_row[slots]
         is_loaded = rows >= 0
         shift = None if self.shift is None or not self.shift[slots].any() else self.shift[slots]
-        return Precision(
+        return Whitener(
             self.ridge,
             Columns.of(len(self.columns), slots),
             self.scale[slots],
@@ -141,29 +151,33 @@ class Precision:
 
 
 @dataclass(frozen=True)
-class ProjectedSample:
+class Projection:
+    """The scaled rows x, and each one's F'x, m'x and x'x."""
+
+    rows: CsrRows
+    along_factors: np.ndarray
+    along_mean: np.ndarray
+    squares: np.ndarray
+
+
+@dataclass(frozen=True)
+class ProjectedRows:
     """Rows with the part of their scores that all labels share, so that none needs a dense w.
 
     `local` is the rows over their own few columns, whose weights stay in cache. `place` gives each
     slot's column there; its last entry, and any slot that the rows lack, names a spare one.
     """
 
-    rows: Rows
-    local: Rows
+    rows: Matrix
+    local: Matrix
     place: np.ndarray
-    projection: np.ndarray
+    along_factors: np.ndarray
+    along_mean: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows, precision: Precision) -> "ProjectedSample":
-        used, local = compact(rows)
+    def of(cls, rows: Matrix, whitener: Whitener) -> "ProjectedRows":
+        (used, local), projection = rows.compact(), whitener.project(rows.to_csr())
         place = np.full(rows.width + 1, len(used), np.int32)
         place[used] = np.arange(len(used))
-        return cls(rows, local, place, np.asfortranarray(precision.project(rows)[1]))
-
-    def margins(self, slots: np.ndarray, values: np.ndarray, mixing: np.ndarray) -> np.ndarray:
-        """x[slots]'values - mixing'(F'x, 1, m'x) for each row."""
-        vector = np.zeros(self.local.width + 1)
-        vector[self.place.take(slots, mode="clip")] = values
-        margins = self.local.times(vector)
-        margins -= self.projection @ mixing
-        return margins
+        along_factors = np.asfortranarray(projection.along_factors)
+        return cls(rows, local, place, along_factors, projection.along_mean)

@@ -1,0 +1,1 @@
+"""What a fit produces. Nothing here imports scikit-learn."""

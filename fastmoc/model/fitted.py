@@ -1,0 +1,232 @@
+"""`FittedModel`: all that a fit leaves behind, and how it turns rows into predictions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from fastmoc.background.background import Background
+from fastmoc.decision.calibration import Calibration
+from fastmoc.decision.sigmoid import log_odds
+from fastmoc.matrix import Matrix
+from fastmoc.model.labels import LabelEncoding
+from fastmoc.model.linear import LinearScorer
+from fastmoc.parallel import map_in_order
+from fastmoc.solvers.problem import LabelProblem
+from fastmoc.solvers.solution import Solution
+from fastmoc.sources.blocks import stack_arrays
+
+_SCORES_PER_BATCH = 2**21
+_ENTRIES_PER_THREAD = 2**18
+# Past these log-odds a probability would round to exactly one.
+_MAX_LOG_ODDS = 36.0
+
+
+class Scorer(Protocol):
+    def margins(self, rows: Matrix) -> np.ndarray:
+        """A new array with a row for each row and a column for each label."""
+
+
+S = TypeVar("S", bound=Scorer, covariant=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reports:
+    """How each label's solve ended. `C` is NaN where no cost has the same solution."""
+
+    dual_gap: np.ndarray
+    n_iter: np.ndarray
+    C: np.ndarray
+
+    @classmethod
+    def join(cls, parts: Sequence["Reports"]) -> "Reports":
+        names = cls.__dataclass_fields__
+        return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in names})
+
+    def take(self, labels: np.ndarray) -> "Reports":
+        return Reports(**{name: values[labels] for name, values in vars(self).items()})
+
+
+@dataclass(frozen=True, kw_only=True)
+class FittedModel(Generic[S]):
+    """The scorer gives each label's margin, which is cut at `cuts` or calibrated.
+
+    Two fields serve only the moment model. `warm_starts` has a solution for each label.
+    `l1_max` is that value where there is one label, or the problem that will give it.
+    """
+
+    scorer: S
+    labels: LabelEncoding
+    calibrations: list[Calibration]
+    cuts: np.ndarray
+    reports: Reports
+    background: Background
+    feature_names: np.ndarray | None = None
+    warm_starts: list[Solution] | None = None
+    l1_max: float | LabelProblem | None = None
+
+    @property
+    def n_features(self) -> int:
+        return self.background.n_features
+
+    @cached_property
+    def _sigmoids(self) -> np.ndarray:
+        return np.array([[each.slope, each.midpoint, each.knee] for each in self.calibrations]).T
+
+    @cached_property
+    def _unlearnt(self) -> np.ndarray:
+        return np.flatnonzero([each.prior == 0 for each in self.calibrations])
+
+    @property
+    def gains(self) -> np.ndarray:
+        """What turns each label's margin, less its cut, into its decision score."""
+        if self.labels.kind == "multiclass":
+            return self._sigmoids[0]
+        return np.full(len(self.cuts), 1.0 if self.labels.rare else -1.0)
+
+    def _score(self, rows: Matrix, finish: Callable[[np.ndarray], Any], n_threads: int) -> Any:
+        """Apply `finish` to the margins of a batch of rows at a time, and stack the results."""
+        n_batches = -(-len(rows) * len(self.cuts) // _SCORES_PER_BATCH)
+        size = -(-len(rows) // max(n_batches, min(n_threads, rows.nnz // _ENTRIES_PER_THREAD)))
+
+        def score_batch(start: int) -> Any:
+            return finish(self.scorer.margins(rows.slice(start, start + size)))
+
+        return stack_arrays(list(map_in_order(score_batch, range(0, len(rows), size), n_threads)))
+
+    def _decisions(self, margins: np.ndarray) -> np.ndarray:
+        margins -= self.cuts
+        if self.labels.kind == "multiclass" or not self.labels.rare:
+            margins *= self.gains
+        return margins[:, 0] if self.labels.kind == "binary" else margins
+
+    def _probabilities(self, margins: np.ndarray) -> np.ndarray:
+        from scipy.special import expit, log_expit, softmax  # Slow to import.
+
+        odds = log_odds(margins, *self._sigmoids)
+        if self.labels.kind == "multiclass":
+            return softmax(log_expit(odds), axis=1)
+        if self.labels.kind == "binary":
+            return expit(odds * ([-1.0, 1.0] if self.labels.rare else [1.0, -1.0]))
+        return expit(odds.clip(-700.0, _MAX_LOG_ODDS, out=odds))
+
+    def _predictions(self, margins: np.ndarray) -> np.ndarray | sparse.csr_array:
+        labels, decisions = self.labels, self._decisions(margins)
+        if labels.kind == "binary":
+            return labels.classes[(decisions > 0).view(np.uint8)]
+        if labels.kind == "multiclass":
+            return labels.classes[decisions.argmax(axis=1)]
+        if labels.is_sparse:
+            return sparse.csr_array(decisions > 0, dtype=int)
+        return (decisions > 0).astype(int)
+
+    def decision_function(self, rows: Matrix, n_threads: int = 1) -> np.ndarray:
+        return self._score(rows, self._decisions, n_threads)
+
+    def predict(self, rows: Matrix, n_threads: int = 1) -> np.ndarray | sparse.csr_array:
+        return self._score(rows, self._predictions, n_threads)
+
+    def predict_proba(self, rows: Matrix, n_threads: int = 1) -> np.ndarray:
+        return self._score(rows, self._probabilities, n_threads)
+
+    def top_k(self, rows: Matrix, n_threads: int = 1, *, k: int) -> np.ndarray:
+        """For each row, the positions in `classes` of its best labels, above their probabilities.
+
+        The two share an array of shape (rows, 2, k), so that Dask can carry them as one.
+        """
+        from scipy.special import expit  # Slow to import.
+
+        k = min(k, len(self.labels.classes) - len(self._unlearnt))
+        is_multilabel = self.labels.kind == "multilabel"
+
+        def best(margins: np.ndarray) -> np.ndarray:
+            if is_multilabel:
+                scores = log_odds(margins, *self._sigmoids)
+            else:
+                scores = self._probabilities(margins)
+            scores[:, self._unlearnt] = -np.inf
+            top = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:], axis=1)
+            scores = np.take_along_axis(scores, top, axis=1)
+            order = np.argsort(-scores, axis=1, kind="stable")
+            both = np.stack([top, expit(scores) if is_multilabel else scores], axis=1)
+            return np.take_along_axis(both, order[:, None], axis=2)
+
+        return self._score(rows, best, n_threads)
+
+    def weights(self: "LinearModel", label: int) -> np.ndarray:
+        """The weights of that label's decision score, on the scorer's slots."""
+        # Adding zero turns -0.0 into 0.0.
+        return self.scorer.weights(label) * self.gains[label] + 0.0
+
+    def intercepts(self: "LinearModel") -> np.ndarray:
+        """The bias of each label's decision score, with its threshold included."""
+        return -self.gains * (self.scorer.offsets + self.cuts)
+
+    def _weights_for(self: "LinearModel", name: Any) -> np.ndarray:
+        """The weights that speak for that class or label. None is the rare class of two."""
+        labels = self.labels
+        if labels.kind != "binary":
+            return self.weights(labels.find(name))
+        return self.weights(0) * (1 if (labels.rare if name is None else labels.find(name)) else -1)
+
+    def _named(
+        self: "LinearModel", slots: np.ndarray, values: np.ndarray, names: Any
+    ) -> list[tuple[Any, float]]:
+        if names is None:
+            own = self.feature_names
+            names = self.background.feature_names if own is None else own
+        elif len(names) != self.n_features:
+            raise ValueError(f"Give {self.n_features} feature_names, not {len(names)}.")
+        ids = self.scorer.whitener.columns.ids[slots]
+        features = ids if names is None else np.asarray(names)[ids]
+        return list(zip(features.tolist(), values.tolist(), strict=True))
+
+    def top_features(
+        self: "LinearModel", n: int, label: Any = None, feature_names: Any = None
+    ) -> list[tuple[Any, float]]:
+        weights = self._weights_for(label)
+        slots = np.flatnonzero(weights > 0)
+        slots = slots[np.argsort(-weights[slots], kind="stable")[:n]]
+        return self._named(slots, weights[slots], feature_names)
+
+    def explain(
+        self: "LinearModel", row: Matrix, n: int, label: Any = None, feature_names: Any = None
+    ) -> list[tuple[Any, float]]:
+        row = row.select(self.scorer.whitener.columns).to_csr()
+        parts = row.data * self._weights_for(label)[row.indices]
+        order = np.argsort(-np.abs(parts), kind="stable")[: min(n, np.count_nonzero(parts))]
+        return self._named(row.indices[order], parts[order], feature_names)
+
+    def joined(self: "LinearModel", other: "LinearModel") -> "LinearModel":
+        """This model's labels and then the other's, as yet without an encoding for them all."""
+        return replace(
+            self,
+            scorer=LinearScorer.join([self.scorer, other.scorer]),
+            calibrations=self.calibrations + other.calibrations,
+            cuts=np.concatenate([self.cuts, other.cuts]),
+            reports=Reports.join([self.reports, other.reports]),
+        )
+
+    def select(self: "LinearModel", chosen: np.ndarray, labels: LabelEncoding) -> "LinearModel":
+        """The chosen labels in that order, under a new encoding."""
+        return replace(
+            self,
+            scorer=self.scorer.take(chosen),
+            labels=labels,
+            calibrations=[self.calibrations[label] for label in chosen],
+            cuts=self.cuts[chosen],
+            reports=self.reports.take(chosen),
+            warm_starts=None,
+            l1_max=None,
+        )
+
+    def without_sample(self) -> Self:
+        """This model with none of the raw rows that scoring can do without."""
+        l1_max = None if isinstance(self.l1_max, LabelProblem) else self.l1_max
+        return replace(self, background=self.background.without_sample(), l1_max=l1_max)
+
+
+LinearModel: TypeAlias = FittedModel[LinearScorer]

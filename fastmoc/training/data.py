@@ -1,0 +1,266 @@
+"""`TrainingSet`: the caller's data, validated once, with its background.
+
+Of rows that are not in memory it keeps every positive and a bounded sample of the others,
+reweighted to stand for them all.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import iadd
+from typing import Any
+
+import numpy as np
+
+from fastmoc.background.background import Background, summarise
+from fastmoc.background.factors import SvdOptions
+from fastmoc.checks import as_rows, as_weights, column_names
+from fastmoc.errors import warn
+from fastmoc.matrix import CsrRows, Matrix, stack
+from fastmoc.model.labels import LabelEncoding
+from fastmoc.sampling import is_drawn, row_keys
+from fastmoc.sources import as_source
+from fastmoc.sources.blocks import Block, MemorySource, Part, Source, stack_arrays
+from fastmoc.training.params import FitParams
+from fastmoc.training.targets import Targets, find_classes, holds_classes, read_targets
+
+# The sample of a stream's negatives stops at whichever of these comes first.
+SAMPLE_ROWS = 2**18
+SAMPLE_ENTRIES = 2**23
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSet:
+    """Rows in memory, their weights and labels, and the background that the labels share.
+
+    Where the rows are a sample of a stream, each that is no positive stands for `thinning` rows.
+    """
+
+    rows: Matrix
+    weights: np.ndarray
+    targets: Targets
+    background: Background
+    feature_names: np.ndarray | None = None
+    false_alarms: CsrRows | None = None
+    thinning: float = 1.0
+
+    def reweighted(self, weights: np.ndarray, params: FitParams) -> "TrainingSet":
+        """The set under other weights, as for a fold. Only a given background is kept."""
+        members = [rows[weights[rows] > 0] for rows in self.targets.members]
+        source = MemorySource(self.rows, self.targets.background_weights(weights), params.n_threads)
+        return replace(
+            self,
+            weights=weights,
+            targets=replace(self.targets, members=members),
+            background=params.background or _summarise(source, params),
+        )
+
+
+def prepare(
+    X: Any, y: Any, sample_weight: Any, params: FitParams, false_alarms: Any = None
+) -> TrainingSet:
+    """Check the data, and build its background unless `params` has one. X may be a `Source`."""
+    source = as_source(X, sample_weight, y, params.n_threads)
+    if isinstance(source, MemorySource):
+        rows, weights, names = source.rows, source.weights, source.feature_names
+        targets = read_targets(y, weights, params.pos_label, params.background is not None)
+        params.rule.check_applies(targets.labels.kind, params.prior)
+        background = params.background or _summarise(
+            MemorySource(rows, targets.background_weights(weights), params.n_threads, names), params
+        )
+        data = TrainingSet(
+            rows=rows, weights=weights, targets=targets, background=background, feature_names=names
+        )
+    else:
+        data = _subsample_negatives(source, params)
+        params.rule.check_applies(data.targets.labels.kind, params.prior)
+    data.background.check_matches("X", data.rows.width, data.feature_names, source.index_base)
+    alarms = _checked_alarms(false_alarms, data.background)
+    return data if alarms is None else replace(data, false_alarms=alarms)
+
+
+def prepare_label(
+    positives: Matrix,
+    sample_weight: Any,
+    labels: LabelEncoding,
+    background: Background,
+    false_alarms: Any,
+) -> TrainingSet:
+    """The set of a model's new label, from rows that the model has already checked."""
+    weights = as_weights(sample_weight, len(positives))
+    return TrainingSet(
+        rows=positives,
+        weights=weights,
+        targets=Targets(labels, [np.flatnonzero(weights)], has_negatives=False),
+        background=background,
+        false_alarms=_checked_alarms(false_alarms, background),
+    )
+
+
+def _checked_alarms(false_alarms: Any, background: Background) -> CsrRows | None:
+    if false_alarms is None:
+        return None
+    alarms = as_rows(false_alarms, "false_alarms", allow_empty=True)
+    background.check_matches("false_alarms", alarms.width, column_names(false_alarms))
+    return alarms.to_csr() if len(alarms) else None
+
+
+def _summarise(source: Source, params: FitParams) -> Background:
+    # Rough factors classify as well as exact ones, and save passes over X.
+    options = SvdOptions(trust_pilot=True)
+    size = params.sample_size
+    return summarise(source, params.rank, params.random_state, size, options)
+
+
+def _groups(block: Block) -> np.ndarray:
+    """Each row's class. Under an indicator matrix, or none, whether it is a positive."""
+    if block.y is None:
+        return np.ones(len(block.rows), bool)
+    if holds_classes(block.y):
+        return (block.y if isinstance(block.y, np.ndarray) else block.y.toarray()).ravel()
+    return (as_rows(block.y, "y").to_matrix() != 0).sum(axis=1) > 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ClassCounts:
+    """The rows with weight, and their weight, in each group. `nnz` is that of all rows."""
+
+    counts: Counter[Any]
+    totals: Counter[Any]
+    n_rows: int
+    nnz: int
+    is_labelled: bool
+    has_classes: bool
+
+    @classmethod
+    def of(cls, block: Block) -> "_ClassCounts":
+        classes, codes = find_classes(_groups(block))
+        counts, totals = (
+            +Counter(dict(zip(classes.tolist(), np.bincount(codes, each).tolist(), strict=True)))
+            for each in (block.weights > 0, block.weights)
+        )
+        return cls(
+            counts=counts,
+            totals=totals,
+            n_rows=len(block.rows),
+            nnz=block.rows.nnz,
+            is_labelled=block.y is not None,
+            has_classes=holds_classes(block.y),
+        )
+
+    def merge(self, other: "_ClassCounts") -> "_ClassCounts":
+        names = ("counts", "totals", "n_rows", "nnz")
+        return replace(self, **{name: vars(self)[name] + vars(other)[name] for name in names})
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Subsampling:
+    """Rows of the group `common` are kept at `rate`; with None, every row is a positive.
+
+    `rare` is the class that the background leaves out, where there are two.
+    """
+
+    common: Any
+    rare: Any
+    rate: float
+    seed: int
+
+    @classmethod
+    def of(cls, counts: _ClassCounts, params: FitParams) -> "_Subsampling":
+        if not counts.counts:
+            raise ValueError("All sample weights are zero. Give at least one row a weight.")
+        common, rare = None if counts.has_classes else False, None
+        if counts.has_classes and len(counts.counts) <= 2:
+            classes, totals = map(np.array, zip(*counts.totals.items(), strict=True))
+            has_background = params.background is not None
+            labels = read_targets(classes, totals, params.pos_label, has_background).labels
+            if len(classes) == 2:
+                rare, common = labels.classes[[labels.rare, 1 - labels.rare]].tolist()
+        size = min(SAMPLE_ROWS, SAMPLE_ENTRIES * counts.n_rows / max(counts.nnz, 1))
+        n_common = counts.counts[common]
+        n_positives = counts.counts.total() - n_common
+        if counts.is_labelled and n_positives > max(n_common, size):
+            message = (
+                f"{n_positives:,.0f} of the {counts.n_rows:,} rows are positives of some label, "
+                "and all of those are held in memory. If they do not fit, train fewer labels at "
+                "a time."
+            )
+            warn(UserWarning(message))
+        rate = min(max(size, 2**10) / max(n_common, 1), 1.0)
+        return cls(common=common, rare=rare, rate=rate, seed=params.random_state)
+
+    def is_common(self, block: Block) -> np.ndarray:
+        if self.common is None:
+            return np.zeros(len(block.rows), bool)
+        return _groups(block) == self.common
+
+    def keep(self, block: Block) -> list[Block]:
+        is_sampled = is_drawn(row_keys(block.start, len(block.rows), self.seed), self.rate)
+        kept = np.flatnonzero((is_sampled | ~self.is_common(block)) & (block.weights > 0))
+        y = None if block.y is None else block.y[kept]
+        return [Block(block.rows.take(kept), block.weights[kept], block.start, y)]
+
+    def visit(
+        self, block: Block, function: Callable[[Block], Part], keeps: bool
+    ) -> tuple[Part, list[Block]]:
+        weights = block.weights if self.rare is None else block.weights * self.is_common(block)
+        return function(replace(block, weights=weights)), self.keep(block) if keeps else []
+
+
+def _merge_pairs(first: tuple, second: tuple, merge: Callable[[Any, Any], Any]) -> tuple:
+    return merge(first[0], second[0]), iadd(first[1], second[1])
+
+
+class _BackgroundRows(Source):
+    """The rows that the background summarises. The first pass also collects those to keep."""
+
+    def __init__(self, source: Source, subsampling: _Subsampling, counts: _ClassCounts) -> None:
+        self.source, self.subsampling = source, subsampling
+        self.size = int(counts.counts.total() - counts.counts[subsampling.rare]), counts.nnz
+        self.feature_names, self.index_base = source.feature_names, source.index_base
+        self.kept: list[Block] = []
+
+    def fold(self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]) -> Part:
+        result, kept = self.source.fold(
+            partial(self.subsampling.visit, function=function, keeps=not self.kept),
+            partial(_merge_pairs, merge=merge),
+        )
+        self.kept += kept
+        return result
+
+
+def _stacked(blocks: list[Block]) -> Block:
+    """Join the blocks, and empty their list."""
+    rows = stack([block.rows for block in blocks])
+    y = None if blocks[0].y is None else stack_arrays([block.y for block in blocks])
+    whole = Block(rows, np.concatenate([block.weights for block in blocks]), 0, y)
+    blocks.clear()
+    return whole
+
+
+def _subsample_negatives(source: Source, params: FitParams) -> TrainingSet:
+    """Read the source twice or more: to count its classes, and then to keep and summarise."""
+    counts, background = source.fold(_ClassCounts.of, _ClassCounts.merge), params.background
+    if background is None and not counts.is_labelled:
+        read_targets(None, np.zeros(0), params.pos_label, False)  # Raises, saying what is missing.
+    subsampling = _Subsampling.of(counts, params)
+    if background is None:
+        background_rows = _BackgroundRows(source, subsampling, counts)
+        background, kept = _summarise(background_rows, params), _stacked(background_rows.kept)
+    else:
+        kept = _stacked(source.fold(subsampling.keep, iadd))
+    thinning = 1.0
+    if subsampling.rate < 1.0:
+        is_common = subsampling.is_common(kept)
+        thinning = counts.totals[subsampling.common] / kept.weights[is_common].sum()
+        kept.weights[is_common] *= thinning
+    rare = params.pos_label if subsampling.rare is None else subsampling.rare
+    return TrainingSet(
+        rows=kept.rows,
+        weights=kept.weights,
+        targets=read_targets(kept.y, kept.weights, rare, params.background is not None),
+        background=background,
+        feature_names=source.feature_names,
+        thinning=thinning,
+    )

@@ -1,0 +1,75 @@
+"""The parameters of a fit, checked once. Their names and defaults are the estimators'."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from fastmoc.background.background import DEFAULT_SAMPLE_SIZE, Background
+from fastmoc.checks import as_seed, check_number
+from fastmoc.decision.thresholds import Rule
+from fastmoc.errors import ParameterError
+from fastmoc.parallel import count_threads
+from fastmoc.solvers.dual import Stopping
+
+
+@dataclass(kw_only=True)
+class FitParams:
+    """What every model has. `random_state` becomes one integer, so that all stages agree."""
+
+    ridge: float
+    rank: int = 16
+    background: Background | None = None
+    sample_size: int = DEFAULT_SAMPLE_SIZE
+    threshold: str | float | None = None
+    max_fpr: float | None = None
+    min_recall: float | None = None
+    prior: float | None = None
+    pos_label: Any = None
+    tol: float = 1e-3
+    max_iter: int = 10_000
+    n_jobs: int | None = None
+    random_state: Any = 0
+
+    def __post_init__(self) -> None:
+        check_number("ridge", self.ridge, 0)
+        check_number("rank", self.rank, 0, whole=True)
+        check_number("sample_size", self.sample_size, 0, whole=True)
+        check_number("tol", self.tol, 0, 1)
+        check_number("max_iter", self.max_iter, 1, whole=True)
+        if self.prior is not None:
+            check_number("prior", self.prior, 0, 1, "()")
+        if not (self.background is None or isinstance(self.background, Background)):
+            raise ValueError("background must be a Background. Use Background.from_data(X).")
+        self.random_state = as_seed(self.random_state)
+        self.rule = Rule(self.threshold, self.max_fpr, self.min_recall)
+        self.n_threads = count_threads(self.n_jobs)
+
+    @cached_property
+    def stopping(self) -> Stopping:
+        return Stopping(self.tol, self.max_iter, self.random_state)
+
+
+@dataclass(kw_only=True)
+class MomentParams(FitParams):
+    """Those of `MomentClassifier`."""
+
+    nu: float = 0.5
+    C: float | str | None = None
+    l1: float = 0.0
+    n_nonzero: int | None = None
+    ridge: float = 15.0
+    hard_negatives: float = 0
+
+    def __post_init__(self) -> None:
+        check_number("nu", self.nu, 0, 1, "(]")
+        if not (self.C is None or (isinstance(self.C, str) and self.C == "evidence")):
+            check_number("C (unless None or 'evidence')", self.C, 0, ends="(]")
+        check_number("l1", self.l1, 0)
+        check_number("hard_negatives", self.hard_negatives, 0)
+        if self.n_nonzero is not None:
+            check_number("n_nonzero", self.n_nonzero, 1, whole=True)
+            if self.l1:
+                raise ParameterError(
+                    "l1 and n_nonzero both set the sparsity. Use one of them.", "l1", "n_nonzero"
+                )
+        super().__post_init__()
