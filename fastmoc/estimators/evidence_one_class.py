@@ -187,7 +187,7 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
     def scale_(self, scale: np.ndarray) -> None:
         self.scaling_ = rbf.ColumnScaling.from_dense(self.shift_, scale)
 
-    def _score(self, X: rbf.Matrix) -> np.ndarray:
+    def _score(self, X: rbf.Array) -> np.ndarray:
         rows, support = self.scaling_.apply(X), self.scaling_.apply(self.support_vectors_)
         return one_class.log_kernel_sum(
             rows, support, self.dual_coef_[0], self.support_counts_, self.gamma_

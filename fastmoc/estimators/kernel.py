@@ -21,54 +21,73 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
 
     Parameters
     ----------
-    kernel : {"rbf", "poly", "sigmoid"}
+    kernel : {"rbf", "poly", "sigmoid"}, default="rbf"
         exp(-γ(g(x,x) + g(y,y) - 2g(x,y))), (γg + coef0)^degree or tanh(γg + coef0).
-    gamma : "scale" or float
-        "scale" is one over the mean squared distance between two whitened background rows.
-    degree : int
-    coef0 : float
-    n_landmarks : int or None
+    gamma : "scale" or float, default="scale"
+        The kernel's γ. "scale" is one over the mean squared distance between two whitened
+        background rows.
+    degree : int, default=3
+        The degree of the polynomial kernel.
+    coef0 : float, default=0.0
+        The constant of the polynomial and sigmoid kernels.
+    n_landmarks : int or None, default=500
         The rows, up to 4,096, whose kernel values are the features of a linear moment
         classifier. None is the exact form: a one-class SVM on at most 10,000 whitened
         positives. It meets the negatives only in the whitening, and ranks worse.
-    nu : float in (0, 1]
-        The largest share of the positives left inside the margin.
-    ridge : float
+    nu : float, default=0.5
+        The largest share of the positives left inside the margin, in (0, 1].
+    ridge : float, default=10.0
         Adds ``ridge * trace / n_samples`` to the covariance's diagonal, both in the whitening
         and in feature space.
-    rank : int, optional
+    rank : int, default=None
         The number of factors in the whitening, where `fit` builds the background. By default 16
         in the exact form, and 0 with landmarks, which meet the correlations in feature space.
-    background : Background, optional
+    background : Background, default=None
         A summary to use as it is. `fit` then needs only positives. Its sample gives the moments
         in feature space.
-    threshold : "f1", "margin" or float, optional
+    threshold : "f1", "margin" or float, default=None
         Cut for the best F1, on the positives' margin, or at this probability. By default the
         cut is at a probability of one half.
-    max_fpr, min_recall : float, optional
-        Cut at this false-positive rate, or at this recall, instead.
-    prior : float, optional
+    max_fpr : float, default=None
+        Cut at this false-positive rate instead.
+    min_recall : float, default=None
+        Cut at this recall instead.
+    prior : float, default=None
         The share of positives among the rows to be scored. By default, their share in training.
-    pos_label : optional
+    pos_label : label, default=None
         The rare class of two. By default the lighter one, or else ``classes_[1]``.
-    tol : float
+    tol : float, default=1e-3
         Stop at this duality gap, relative to the objective. In the exact form, libsvm's `tol`.
-    max_iter : int
+    max_iter : int, default=10000
         The most passes over the positives in one solve.
-    n_jobs : int, optional
-        Threads. The model does not depend on it.
-    random_state : int, generator or None
+    n_jobs : int, default=None
+        The number of threads. The model does not depend on it.
+    random_state : int, Generator, RandomState or None, default=0
+        The seed of the landmarks, the folds and the samples of rows.
 
     Attributes
     ----------
-    classes_ : array
+    classes_ : ndarray of shape (n_classes,)
+        The classes, or for an indicator matrix its column numbers.
     gamma_ : float
+        The kernel's γ.
     background_ : Background
+        The background that was given or built.
     dual_gap_, n_iter_ : number, or array with one for each label
         The duality gap relative to the objective (NaN in the exact form), and the passes that
         it took.
-    fpr_bound_, fpr_bound_source_
-        The worst-case false-positive rate, and what it rests on.
+    fpr_bound_ : float, or array with one for each label
+        The worst false-positive rate of any negatives with the same mean and variance of scores.
+    fpr_bound_source_ : str, or array with one for each label
+        Whether that variance was "measured" on rows, or is the background's "model".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_circles
+    >>> from fastmoc import KernelMomentClassifier
+    >>> X, y = make_circles((950, 50), noise=0.1, factor=0.3, random_state=0)
+    >>> KernelMomentClassifier(n_landmarks=100).fit(X, y).predict([[0.0, 0.0], [1.0, 0.0]])
+    array([1, 0])
     """
 
     def __init__(
@@ -128,9 +147,16 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
         Parameters
         ----------
         X : sparse matrix, array or data frame of shape (n_samples, n_features)
-        y : array of classes, or dense or sparse indicator matrix, optional
-        sample_weight : array of shape (n_samples,), optional
+            The training rows.
+        y : array of classes, or dense or sparse indicator matrix, default=None
+            Their labels.
+        sample_weight : array of shape (n_samples,), default=None
             Counts: a weight of 3 is the row three times.
+
+        Returns
+        -------
+        self
+            The fitted classifier.
         """
         params = self._params(KernelParams)
         refuse_dask(X)

@@ -20,7 +20,7 @@ from sklearn.utils import gen_batches
 
 from fastmoc.evidence.posterior import Mode, curvature, log_acceptance, margin_rows, rescaled_log_z
 from fastmoc.evidence.rbf import (
-    Matrix,
+    Array,
     distance_batches,
     rbf,
     squared_distances,
@@ -44,8 +44,33 @@ _SAME_ROW = 1e-12
 _TIE = 1e-9
 
 
+def run_libsvm(
+    X: Array,
+    bounds: np.ndarray,
+    nu: float,
+    gamma: float | None = None,
+    tol: float = 1e-3,
+    max_steps: int = -1,
+) -> tuple[np.ndarray, float, int]:
+    """Solve  min a'Ka/2,  0 <= a <= bounds,  sum(a) = nu sum(bounds).
+
+    K is the RBF kernel of X, or without `gamma`, X itself. Returns a, the offset and the steps.
+    """
+    if sparse.issparse(X):  # libsvm refuses 64-bit indices.
+        X = sparse.csr_array((X.data, *sparse.safely_cast_index_arrays(X)), shape=X.shape)
+    svm = OneClassSVM(
+        nu=min(nu, 1 - 1e-9),  # At one, libsvm's offset is infinite.
+        tol=tol,
+        max_iter=max_steps,
+        **({"kernel": "precomputed"} if gamma is None else {"gamma": gamma}),
+    ).fit(X, sample_weight=bounds)
+    alpha = np.zeros(len(bounds))
+    alpha[svm.support_] = np.ones(1) @ svm.dual_coef_  # It is a sparse row if X is sparse.
+    return alpha, float(svm.offset_[0]), int(svm.n_iter_)
+
+
 def solve_one_class(
-    X: Matrix, weights: np.ndarray, nu: float, gamma: float | None = None
+    X: Array, weights: np.ndarray, nu: float, gamma: float | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The coefficients a of theta = sum a_i k(x_i, .), and their upper bounds.
 
@@ -53,17 +78,12 @@ def solve_one_class(
     """
     # libsvm's tolerance is absolute. These bounds keep its offset near 1 or above at any nu.
     bounds = weights / (nu * weights.mean())
-    kernel = {"kernel": "precomputed"} if gamma is None else {"gamma": gamma}
-    if sparse.issparse(X):  # libsvm refuses 64-bit indices.
-        X = sparse.csr_array((X.data, *sparse.safely_cast_index_arrays(X)), shape=X.shape)
-    svm = OneClassSVM(nu=nu, **kernel).fit(X, sample_weight=bounds)
-    alpha = np.zeros(len(weights))
-    alpha[svm.support_] = np.ones(1) @ svm.dual_coef_  # It is a sparse row if X is sparse.
-    return alpha / svm.offset_[0], bounds / svm.offset_[0]
+    alpha, offset, _ = run_libsvm(X, bounds, nu, gamma)
+    return alpha / offset, bounds / offset
 
 
 def base_distances(
-    X: Matrix, center: np.ndarray, spread: np.ndarray, rng: np.random.Generator
+    X: Array, center: np.ndarray, spread: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Squared distances from points drawn from N(center, diag(spread^2)) to the rows of X.
 
@@ -132,7 +152,7 @@ def one_class_grid(
 
 
 def log_kernel_sum(
-    X: Matrix, support: Matrix, alpha: np.ndarray, counts: np.ndarray, gamma: float
+    X: Array, support: Array, alpha: np.ndarray, counts: np.ndarray, gamma: float
 ) -> np.ndarray:
     """ln sum alpha_i k(x_i, x) for each row x, which ranks far rows where the sum underflows.
 
@@ -165,7 +185,7 @@ def alarm_threshold(scores: np.ndarray, weights: np.ndarray, share: float) -> fl
 
 
 def untrimmed_rows(
-    X: Matrix,
+    X: Array,
     weights: np.ndarray,
     counts: np.ndarray,
     share: float,

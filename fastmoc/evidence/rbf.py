@@ -13,10 +13,12 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import gen_batches
 from sklearn.utils.extmath import safe_sparse_dot
 
+from fastmoc.background.moments import explicit_shift
 from fastmoc.columns import Columns
 from fastmoc.matrix import CsrRows
+from fastmoc.sampling import priority_sample
 
-Matrix: TypeAlias = np.ndarray | sparse.csr_array
+Array: TypeAlias = np.ndarray | sparse.csr_array
 
 _BATCH_ENTRIES = 2**19
 # Squares of values up to this size can be summed without overflow.
@@ -33,7 +35,7 @@ _NEAR_COPIES_BY_CHANCE = 0.25
 _PROBE_ROWS = 256
 
 
-def _batches(X: Matrix, entries_per_row: int) -> Iterator[slice]:
+def _batches(X: Array, entries_per_row: int) -> Iterator[slice]:
     width = X.size // X.shape[0]  # The size of a sparse matrix is its count of stored entries.
     return gen_batches(X.shape[0], max(_BATCH_ENTRIES // max(width, entries_per_row), 1))
 
@@ -44,7 +46,7 @@ def _scramble(bits: np.ndarray) -> np.ndarray:
     return bits ^ (bits >> np.uint64(31))
 
 
-def _fingerprints(X: Matrix) -> np.ndarray:
+def _fingerprints(X: Array) -> np.ndarray:
     """A 64-bit hash of each float64 row, the same whether it is stored densely or sparsely."""
     keys = np.empty(X.shape[0], np.uint64)
     for batch in _batches(X, 1):
@@ -56,7 +58,7 @@ def _fingerprints(X: Matrix) -> np.ndarray:
 
 
 def distinct_rows(
-    X: Matrix, weights: np.ndarray, labels: np.ndarray | None = None
+    X: Array, weights: np.ndarray, labels: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The index and the total weight of each distinct row, or row and label, that has weight.
 
@@ -72,20 +74,15 @@ def distinct_rows(
 
 
 def thin(weights: np.ndarray, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The indices and counts of a sample of at most `size` rows, by priority sampling.
-
-    A heavy row is always kept, with its count reduced in proportion.
-    """
+    """The indices of a sample of at most `size` rows, and its weights as numbers of draws."""
     if len(weights) <= size:
         return np.arange(len(weights)), weights
-    priority = weights / (1 - rng.random(len(weights)))
-    order = np.argpartition(-priority, size)
-    kept = np.sort(order[:size])
-    return kept, np.maximum(weights[kept] / priority[order[size]], 1.0)
+    kept, weights = priority_sample(weights, size, 1 - rng.random(len(weights)))
+    return kept, weights / weights.min()
 
 
 def merge_near_copies(
-    X: Matrix, weights: np.ndarray, labels: np.ndarray | None = None
+    X: Array, weights: np.ndarray, labels: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `distinct_rows`, for distinct rows of which many are slightly altered copies.
 
@@ -110,7 +107,7 @@ def merge_near_copies(
     return kept, np.bincount(group, weights)
 
 
-def count_observations(X: Matrix, weights: np.ndarray) -> np.ndarray:
+def count_observations(X: Array, weights: np.ndarray) -> np.ndarray:
     """How many independent observations each distinct row stands for.
 
     A copy of a record says no more about new rows than the record did, so a row counts as one,
@@ -131,21 +128,21 @@ def count_observations(X: Matrix, weights: np.ndarray) -> np.ndarray:
     return np.where(recurs, np.maximum(weights, 1), 1.0)
 
 
-def _used_columns(X: Matrix) -> Columns:
+def _used_columns(X: Array) -> Columns:
     """Column 0 is always among them, because scikit-learn refuses a matrix with no columns."""
     if isinstance(X, np.ndarray):
         return Columns(X.shape[1])
     return Columns.of(X.shape[1], np.union1d(X.indices, [0]))
 
 
-def select_columns(X: Matrix, columns: Columns) -> Matrix:
+def select_columns(X: Array, columns: Columns) -> Array:
     """X over these columns alone. SciPy's indexing would take memory for every column."""
     if sparse.issparse(X):
         return CsrRows.from_scipy(X).select(columns).to_scipy()
     return X[:, columns.selector]
 
 
-def column_moments(X: Matrix, weights: np.ndarray) -> tuple[Columns, np.ndarray, np.ndarray]:
+def column_moments(X: Array, weights: np.ndarray) -> tuple[Columns, np.ndarray, np.ndarray]:
     """The columns in use, their means and their standard deviations, which are 0 if constant."""
     if max(X.max(), -X.min()) > _MAX_VALUE:
         raise ValueError(f"X has values beyond {_MAX_VALUE:.0e} in size. Scale its columns.")
@@ -173,12 +170,10 @@ class ColumnScaling:
 
     @classmethod
     def of(cls, columns: Columns, mean: np.ndarray, spread: np.ndarray, standardize: bool) -> Self:
-        """Only means that would spoil the accuracy of distances are subtracted.
-
-        Their columns are more than half full, so sparse rows stay sparse.
-        """
+        """Only the large means of mostly full columns are subtracted, so sparse rows stay so."""
         scale = np.where(standardize & (spread > 0), spread, 1.0)
-        return cls(columns, mean * (np.abs(mean) > spread), scale)
+        shift = explicit_shift(mean, spread**2, limit=1.0)
+        return cls(columns, np.zeros(len(mean)) if shift is None else shift, scale)
 
     @classmethod
     def from_dense(cls, shift: np.ndarray, scale: np.ndarray) -> Self:
@@ -191,7 +186,7 @@ class ColumnScaling:
         scale[self.columns.selector] = self.scale
         return self.columns.expand(self.shift), scale
 
-    def apply(self, X: Matrix) -> Matrix:
+    def apply(self, X: Array) -> Array:
         """A scaled copy of X. Values whose squares would overflow are clipped."""
         if sparse.issparse(X):
             n_rows, shifted = X.shape[0], self.shift != 0
@@ -209,7 +204,7 @@ class ColumnScaling:
         return result
 
 
-def distance_batches(X: Matrix, Y: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
+def distance_batches(X: Array, Y: Array) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield a slice of X's rows, and their squared distances to all of Y's."""
     columns, norms = _used_columns(Y), squared_norms(Y)
     transposed = select_columns(Y, columns).T
@@ -225,12 +220,12 @@ def distance_batches(X: Matrix, Y: Matrix) -> Iterator[tuple[slice, np.ndarray]]
         yield batch, np.maximum(distances, 0, out=distances)
 
 
-def squared_norms(X: Matrix) -> np.ndarray:
+def squared_norms(X: Array) -> np.ndarray:
     """|x|^2 for each row of an array, or of a sparse array."""
     return (X * X).sum(axis=1)
 
 
-def squared_distances(X: Matrix) -> np.ndarray:
+def squared_distances(X: Array) -> np.ndarray:
     """The squared distance between every two rows."""
     result = np.empty((X.shape[0], X.shape[0]))
     for batch, distances in distance_batches(X, X):

@@ -25,8 +25,7 @@ def describe_kernel(model: Any) -> Fields:
 
 def restore_kernel(model: Any, record: Record) -> None:
     # Other kinds of file should not pay for these imports.
-    from fastmoc.kernels.basis import Basis, KernelScorer
-    from fastmoc.kernels.functions import KERNELS, Kernel
+    from fastmoc.kernels.basis import KERNELS, Basis, Kernel, KernelScorer
 
     record.require(record.has("background"), "background", "is missing")
     n_labels = restore_labels(model, record)

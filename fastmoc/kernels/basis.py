@@ -1,4 +1,7 @@
-"""Kernel values between any rows and a few fixed ones, without whitening either."""
+"""Kernel values between any rows and a few fixed ones, computed without whitening either.
+
+Each kernel is a function of the whitened product g(x, y) = (x - m)'S⁻¹(y - m).
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,13 +12,44 @@ import numpy as np
 
 from fastmoc.background.whitener import Whitener
 from fastmoc.compiled.rows import add_sparse_product
-from fastmoc.kernels.functions import Kernel
 from fastmoc.matrix import CsrRows, DenseRows, Matrix
 from fastmoc.solvers.whitened import Whitened
 
+KERNELS = ("rbf", "poly", "sigmoid")
+# libsvm holds kernel values in float32.
+_LARGEST_VALUE = 1e38
 _VALUES_PER_BATCH = 2**19
 # A dense table of the basis multiplies fastest, and is used when it fits in this many numbers.
 _DENSE_LIMIT = 2**22
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """exp(-γ(g(x,x) + g(y,y) - 2g(x,y))), (γg + coef0)^degree or tanh(γg + coef0)."""
+
+    name: str
+    gamma: float
+    degree: int
+    coef0: float
+
+    def apply(self, products: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Write the kernel over `products`. `left` and `right` are g(x,x) and g(y,y)."""
+        if self.name == "rbf":
+            products *= 2 * self.gamma
+            products -= self.gamma * left[:, None]
+            products -= self.gamma * right
+            # Below -100 a value is as good as zero, and its square would be a slow subnormal.
+            return np.exp(products.clip(-100.0, 0.0, out=products), out=products)
+        products *= self.gamma
+        products += self.coef0
+        if self.name == "sigmoid":
+            return np.tanh(products, out=products)
+        if not max(products.max(), -products.min()) < _LARGEST_VALUE ** (1 / self.degree):
+            raise ValueError(
+                "The polynomial kernel overflows on these rows. Lower gamma or degree, raise "
+                "ridge, or remove the rows that lie extremely far from the background."
+            )
+        return np.power(products, self.degree, out=products)
 
 
 @dataclass(frozen=True)

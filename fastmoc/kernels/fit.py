@@ -8,11 +8,10 @@ from fastmoc.checks import check_number
 from fastmoc.decision.thresholds import find_cuts
 from fastmoc.errors import name_some, warn
 from fastmoc.evidence.moment import effective_dimension
-from fastmoc.kernels.basis import KernelScorer
+from fastmoc.kernels.basis import KERNELS, Kernel, KernelScorer
+from fastmoc.kernels.data import KernelData
 from fastmoc.kernels.exact import fit_exactly
-from fastmoc.kernels.functions import KERNELS, Kernel
 from fastmoc.kernels.landmarks import MAX_LANDMARKS, fit_on_landmarks
-from fastmoc.kernels.pool import Pool
 from fastmoc.model.fitted import FittedModel, Reports
 from fastmoc.solvers.solution import Outcome
 from fastmoc.training.data import TrainingSet
@@ -64,15 +63,15 @@ class KernelParams(MomentParams):
 def fit_kernel(data: TrainingSet, params: KernelParams) -> FittedModel[KernelScorer]:
     background, labels = data.background, data.targets.labels
     sample = None if params.background is None else background.sampled
-    pool = Pool.of(data.rows, data.weights, data.targets, sample, params.random_state)
+    distinct = KernelData.of(data.rows, data.weights, data.targets, sample, params.random_state)
     whitener, gamma = background.whitener(params.ridge), params.gamma
     if isinstance(gamma, str):
         gamma = 1 / (2 * effective_dimension(whitener) or 1.0)
     kernel = Kernel(params.kernel, float(gamma), int(params.degree), float(params.coef0))
     if params.n_landmarks is None:
-        fit = fit_exactly(pool, background, kernel, params)
-    elif len(pool.reference):
-        fit = fit_on_landmarks(pool, whitener, kernel, params.n_landmarks, params)
+        fit = fit_exactly(distinct, background, kernel, params)
+    elif len(distinct.reference):
+        fit = fit_on_landmarks(distinct, whitener, kernel, params.n_landmarks, params)
     else:
         raise ValueError(
             "Landmarks need negative rows, and this background kept none. Pass negatives in "

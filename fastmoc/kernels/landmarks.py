@@ -21,9 +21,8 @@ from fastmoc.background.moments import Moments
 from fastmoc.background.whitener import Whitener
 from fastmoc.columns import Columns
 from fastmoc.decision.calibration import Calibration
-from fastmoc.kernels.basis import Basis, KernelScorer
-from fastmoc.kernels.functions import Kernel
-from fastmoc.kernels.pool import N_FOLDS, NEVER_HELD_OUT, Group, Pool
+from fastmoc.kernels.basis import Basis, Kernel, KernelScorer
+from fastmoc.kernels.data import N_FOLDS, NEVER_HELD_OUT, KernelData, RowSet
 from fastmoc.matrix import DenseRows, Matrix
 from fastmoc.parallel import map_in_order
 from fastmoc.solvers.losses import NuHinge
@@ -49,21 +48,21 @@ class KernelFit:
     n_iters: np.ndarray
 
 
-def choose_landmarks(pool: Pool, count: int) -> np.ndarray:
+def choose_landmarks(data: KernelData, count: int) -> np.ndarray:
     """Up to half are positives, shared evenly among the labels, and the rest are background."""
-    # A draw apart from the one that thins the groups, which would otherwise favour landmarks.
-    luck = np.roll(pool.luck, 1)
-    turns = np.full(len(luck), np.inf)
-    for label in pool.labels:
-        members = label.members[np.argsort(luck[label.members] / label.weights)]
-        turns[members] = np.minimum(turns[members], np.arange(len(members)))
-    positives = np.lexsort((luck, turns))[: np.isfinite(turns).sum()]
-    others = pool.background.members[
-        np.argsort(luck[pool.background.members] / pool.background.weights)
+    # Shifting makes this draw independent of the samples of rows, which would favour landmarks.
+    uniforms = np.roll(data.uniforms, 1)
+    ranks = np.full(len(uniforms), np.inf)
+    for label in data.labels:
+        members = label.members[np.argsort(uniforms[label.members] / label.weights)]
+        ranks[members] = np.minimum(ranks[members], np.arange(len(members)))
+    positives = np.lexsort((uniforms, ranks))[: np.isfinite(ranks).sum()]
+    others = data.background.members[
+        np.argsort(uniforms[data.background.members] / data.background.weights)
     ]
     half = (count + 1) // 2
-    queue = np.concatenate([positives[:half], others, positives[half:]])
-    return np.sort(queue[np.sort(np.unique(queue, return_index=True)[1])[:count]])
+    order = np.concatenate([positives[:half], others, positives[half:]])
+    return np.sort(order[np.sort(np.unique(order, return_index=True)[1])[:count]])
 
 
 @dataclass(frozen=True)
@@ -93,8 +92,8 @@ class _Sums:
 
 
 @dataclass(frozen=True)
-class _Space:
-    """The landmarks that one fit has `kept`, and the background there: `root` is S's Cholesky."""
+class _FeatureSpace:
+    """The landmarks that a fold has `kept`, and on them the background: m and S = root root'."""
 
     kept: np.ndarray
     mean: np.ndarray
@@ -116,9 +115,9 @@ class _Space:
         ).solve()
         w = solution.weights(whitener)
         coef = linalg.solve_triangular(self.root, w, lower=True, trans="T", check_finite=False)
-        line = np.zeros(values.shape[1] + 1)
-        line[self.kept], line[-1] = coef, self.mean @ coef
-        return line, solution
+        hyperplane = np.zeros(values.shape[1] + 1)
+        hyperplane[self.kept], hyperplane[-1] = coef, self.mean @ coef
+        return hyperplane, solution
 
 
 def _identity(width: int) -> Whitener:
@@ -127,44 +126,44 @@ def _identity(width: int) -> Whitener:
 
 
 def _spaces(
-    pool: Pool, basis: Basis, landmarks: np.ndarray, ridge: float, n_threads: int
-) -> list[_Space]:
+    data: KernelData, basis: Basis, landmarks: np.ndarray, ridge: float, n_threads: int
+) -> list[_FeatureSpace]:
     """The space without each fold, and last the one with every row."""
     gram = basis.values(basis.rows)
     spectrum, vectors = linalg.eigh(gram, driver="evd", check_finite=False)
     sizes = np.maximum(np.abs(spectrum), _JITTER * np.abs(spectrum).max() or 1.0)
     metric, centre = (vectors * sizes) @ vectors.T, np.median(gram, axis=0)
-    group = pool.background.thinned(_MAX_ROWS, pool.luck)
+    group = data.background.sampled(_MAX_ROWS, data.uniforms)
 
     def sum_fold(fold: int) -> _Sums:
-        chosen = pool.folds[group.members] == fold
-        return _Sums.of(basis, pool.rows(group.members[chosen]), group.weights[chosen], centre)
+        chosen = data.folds[group.members] == fold
+        return _Sums.of(basis, data.rows(group.members[chosen]), group.weights[chosen], centre)
 
     parts = list(map_in_order(sum_fold, [*range(N_FOLDS), NEVER_HELD_OUT], n_threads))
     whole = reduce(add, parts)
     trace = max(float(np.vdot(vectors / sizes, whole.covariance() @ vectors)), 0.0)
-    n_observed = pool.n_observed * len(group) / len(pool.background)
+    n_observed = data.n_observed * len(group) / len(data.background)
     shrinkage = max(ridge * trace / n_observed, _JITTER * sizes.mean())
 
-    def without(fold: int) -> _Space:
+    def without(fold: int) -> _FeatureSpace:
         sums = reduce(add, (part for i, part in enumerate(parts[:-1]) if i != fold), parts[-1])
         sums = sums if sums.total else whole
-        kept = np.flatnonzero(pool.folds[landmarks] != fold)
+        kept = np.flatnonzero(data.folds[landmarks] != fold)
         kept = kept if len(kept) else np.arange(len(landmarks))
         S = (sums.covariance() + shrinkage * metric)[np.ix_(kept, kept)]
         S[np.diag_indices_from(S)] += _JITTER * S.diagonal()
         root = linalg.cholesky(S, lower=True, check_finite=False)
-        return _Space(kept, (centre + sums.first / sums.total)[kept], root)
+        return _FeatureSpace(kept, (centre + sums.first / sums.total)[kept], root)
 
     return list(map_in_order(without, range(N_FOLDS + 1), n_threads))
 
 
 @dataclass(frozen=True)
 class _LabelFit:
-    """`lines` has a row for each space. `held_out` are the margins of the `positives`."""
+    """`hyperplanes` has coefficients and an offset for each space. `held_out` are margins."""
 
-    lines: np.ndarray
-    positives: Group
+    hyperplanes: np.ndarray
+    positives: RowSet
     held_out: np.ndarray
     outcome: Outcome
     gap: float
@@ -172,59 +171,61 @@ class _LabelFit:
 
 
 def _fit_label(
-    pool: Pool, basis: Basis, spaces: list[_Space], label: Group, params: MomentParams
+    data: KernelData, basis: Basis, spaces: list[_FeatureSpace], label: RowSet, params: MomentParams
 ) -> _LabelFit:
     if len(label) == 0:
-        lines = np.zeros((len(spaces), len(basis) + 1))
-        return _LabelFit(lines, label, np.zeros(0), Outcome.NO_POSITIVES, 0.0, 1)
-    label = label.thinned(_MAX_ROWS, pool.luck)
-    values, folds = basis.values(pool.rows(label.members)), pool.folds[label.members]
+        hyperplanes = np.zeros((len(spaces), len(basis) + 1))
+        return _LabelFit(hyperplanes, label, np.zeros(0), Outcome.NO_POSITIVES, 0.0, 1)
+    label = label.sampled(_MAX_ROWS, data.uniforms)
+    values, folds = basis.values(data.rows(label.members)), data.folds[label.members]
     final, solution = spaces[-1].solve(values, label.weights, params)
-    lines = np.tile(final, (len(spaces), 1))
+    if solution.outcome is Outcome.SOLVED:
+        final[-1] = min(final[-1], label.highest_cut(values @ final[:-1], params.nu) - 1)
+    hyperplanes = np.tile(final, (len(spaces), 1))
     for fold, space in enumerate(spaces[:-1]):
         if (seen := folds != fold).any():
-            line, part = space.solve(values[seen], label.weights[seen], params)
-            # The margin is a noisy unit. Thresholds carry over better at an equal w'Sw.
-            lines[fold] = line * np.sqrt(solution.variance / (part.variance or np.inf))
-    held_out = (values @ lines[:, :-1].T - lines[:, -1])[np.arange(len(label)), folds]
+            hyperplane, part = space.solve(values[seen], label.weights[seen], params)
+            # Scaling to the full model's w'Sw makes the folds' margins comparable with its own.
+            hyperplanes[fold] = hyperplane * np.sqrt(solution.variance / (part.variance or np.inf))
+    held_out = (values @ hyperplanes[:, :-1].T - hyperplanes[:, -1])[np.arange(len(label)), folds]
     return _LabelFit(
-        lines, label, held_out, solution.outcome, solution.gap, max(solution.n_iter, 1)
+        hyperplanes, label, held_out, solution.outcome, solution.gap, max(solution.n_iter, 1)
     )
 
 
 def fit_on_landmarks(
-    pool: Pool, whitener: Whitener, kernel: Kernel, count: int, params: MomentParams
+    data: KernelData, whitener: Whitener, kernel: Kernel, count: int, params: MomentParams
 ) -> KernelFit:
-    """Fit every label of the pool on `count` landmarks, which all of them share."""
-    landmarks, n_threads = choose_landmarks(pool, count), params.n_threads
-    basis = Basis.of(whitener, kernel, pool.rows(landmarks))
-    spaces = _spaces(pool, basis, landmarks, params.ridge, n_threads)
+    """Fit every label on `count` landmarks, which all of them share."""
+    landmarks, n_threads = choose_landmarks(data, count), params.n_threads
+    basis = Basis.of(whitener, kernel, data.rows(landmarks))
+    spaces = _spaces(data, basis, landmarks, params.ridge, n_threads)
     fits = list(
         map_in_order(
-            lambda label: _fit_label(pool, basis, spaces, label, params),
-            pool.labels,
+            lambda label: _fit_label(data, basis, spaces, label, params),
+            data.labels,
             n_threads,
         )
     )
-    reference = pool.scored_reference()
+    reference = data.scored_reference()
     margins = np.empty((len(fits), len(reference)))
 
     def model_without(fold: int) -> KernelScorer:
-        lines = np.column_stack([fit.lines[fold] for fit in fits])
-        return KernelScorer(basis, lines[:-1], lines[-1])
+        hyperplanes = np.column_stack([fit.hyperplanes[fold] for fit in fits])
+        return KernelScorer(basis, hyperplanes[:-1], hyperplanes[-1])
 
     def score(fold: int) -> None:
-        chosen = pool.folds[reference.members] == fold
-        margins[:, chosen] = model_without(fold).margins(pool.rows(reference.members[chosen])).T
+        chosen = data.folds[reference.members] == fold
+        margins[:, chosen] = model_without(fold).margins(data.rows(reference.members[chosen])).T
 
     list(map_in_order(score, [*range(N_FOLDS), NEVER_HELD_OUT], n_threads))
     calibrations = [
-        pool.calibration(
-            fit.positives, fit.held_out, pool.negatives(label, reference, scores), params.prior
+        data.calibration(
+            fit.positives, fit.held_out, data.negatives(label, reference, scores), params.prior
         )
         if len(label)
         else Calibration.unlearnt(always=False)
-        for label, fit, scores in zip(pool.labels, fits, margins, strict=True)
+        for label, fit, scores in zip(data.labels, fits, margins, strict=True)
     ]
     return KernelFit(
         model_without(NEVER_HELD_OUT),

@@ -13,9 +13,8 @@ from sklearn.svm import OneClassSVM
 from fastmoc import Background, KernelMomentClassifier
 from fastmoc.checks import as_rows
 from fastmoc.kernels import basis as basis_module
-from fastmoc.kernels.basis import Basis
-from fastmoc.kernels.functions import Kernel
-from fastmoc.kernels.pool import Group
+from fastmoc.kernels.basis import Basis, Kernel
+from fastmoc.kernels.data import RowSet
 
 KERNELS = [
     {"kernel": "rbf", "gamma": 0.1},
@@ -115,7 +114,7 @@ def test_the_default_width_is_the_mean_squared_distance():
 def test_a_thinned_group_keeps_its_total_and_its_heavy_rows():
     weights = np.ones(5000)
     weights[7] = 5000
-    thinned = Group(np.arange(5000), weights).thinned(500, np.random.default_rng(0).random(5000))
+    thinned = RowSet(np.arange(5000), weights).sampled(500, np.random.default_rng(0).random(5000))
     assert len(thinned) == 500
     assert thinned.weights.sum() == pytest.approx(weights.sum())
     assert thinned.weights_of(np.array([7])) == pytest.approx(5000, rel=0.1)

@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss, roc_auc_score
 
 from fastmoc import Background, KernelMomentClassifier, MomentClassifier
-from fastmoc.kernels import landmarks, pool
+from fastmoc.kernels import data, landmarks
 from fastmoc.kernels.exact import MAX_POSITIVES
 
 both_forms = pytest.mark.parametrize("n_landmarks", [60, None])
@@ -157,7 +157,7 @@ def test_identical_rows_get_the_prior(n_landmarks, kernel):
 
 def test_large_input_is_sampled_without_bias(monkeypatch):
     monkeypatch.setattr(landmarks, "_MAX_ROWS", 200)
-    monkeypatch.setattr(pool, "_MAX_REFERENCE_ROWS", 2000)
+    monkeypatch.setattr(data, "_MAX_REFERENCE_ROWS", 2000)
     (X, y), (new, truth) = core(6000, 0), core(6000, 1)
     model = KernelMomentClassifier(n_landmarks=40, max_fpr=0.05).fit(X, y)
     assert model.predict(new[truth == 0]).mean() == pytest.approx(0.05, abs=0.015)
@@ -202,3 +202,13 @@ def test_stopping_early_warns(n_landmarks):
 def test_bad_parameters_are_refused(params, message):
     with pytest.raises(ValueError, match=message):
         KernelMomentClassifier(**params).fit(*core(50, 0))
+
+
+@pytest.mark.parametrize("n_landmarks", [None, 50])
+@pytest.mark.parametrize(("nu", "weight"), [(1e-6, 1.0), (0.01, 1.0), (0.2, 1.0), (0.2, 1e-6)])
+def test_at_most_nu_of_the_positives_fall_inside_the_margin(n_landmarks, nu, weight):
+    rows = np.random.default_rng(0).normal(size=(200, 5))
+    model = KernelMomentClassifier(
+        n_landmarks=n_landmarks, nu=nu, threshold="margin", background=Background.from_data(rows)
+    ).fit(rows + 6, sample_weight=np.full(200, weight))
+    assert np.mean(model.predict(rows + 6) == 0) <= nu

@@ -1,7 +1,7 @@
 """The distinct rows of a kernel fit, what each of them counts for, and their folds.
 
-Copies are merged and the rest put in an order of their own before anything is drawn. So a
-weight equals repeated rows, and the order of X does not matter.
+Copies are merged, and the rows are sorted by their values, before anything is drawn. A weight
+therefore acts as repeated rows do, and the order of X does not matter.
 """
 
 from dataclasses import dataclass
@@ -10,11 +10,14 @@ import numpy as np
 
 from fastmoc.background.background import DEFAULT_SAMPLE_SIZE
 from fastmoc.decision.calibration import Calibration, Scored, make_calibration
-from fastmoc.matrix import Matrix, WeightedRows, stack
+from fastmoc.matrix import Matrix, WeightedRows, find_distinct, stack
+from fastmoc.sampling import priority_sample
 from fastmoc.training.targets import Targets
 
 N_FOLDS = 5
 NEVER_HELD_OUT = -1
+# Kernel values may be rounded to float32.
+_ROUNDING = 1e-6
 # Thresholds rest on a sample of the rows past these sizes.
 _MAX_REFERENCE_ROWS = 2**17
 _MAX_REFERENCE_SCORES = 2**24
@@ -22,14 +25,14 @@ _MIN_REFERENCE_ROWS = 2**12
 
 
 @dataclass(frozen=True)
-class Group:
-    """Some of a pool's rows, by rising number, and their weights."""
+class RowSet:
+    """Some of the distinct rows, by rising number, and their weights."""
 
     members: np.ndarray
     weights: np.ndarray
 
     @classmethod
-    def of(cls, numbers: np.ndarray, weights: np.ndarray) -> "Group":
+    def of(cls, numbers: np.ndarray, weights: np.ndarray) -> "RowSet":
         """Sum the weights of each number, and drop those without any."""
         members, inverse = np.unique(numbers[weights > 0], return_inverse=True)
         return cls(members, np.bincount(inverse, weights[weights > 0], len(members)))
@@ -37,15 +40,21 @@ class Group:
     def __len__(self) -> int:
         return len(self.members)
 
-    def thinned(self, size: int, luck: np.ndarray) -> "Group":
-        """A priority sample: heavy rows are kept, and light ones stand for those left out."""
+    def sampled(self, size: int, uniforms: np.ndarray) -> "RowSet":
+        """At most `size` of the rows, with the same total weight."""
         if len(self) <= size:
             return self
-        priorities = self.weights / luck[self.members]
-        order = np.argpartition(-priorities, size)
-        kept = np.sort(order[:size])
-        weights = np.maximum(self.weights[kept], priorities[order[size]])
-        return Group(self.members[kept], weights * (self.weights.sum() / weights.sum()))
+        kept, weights = priority_sample(self.weights, size, uniforms[self.members])
+        return RowSet(self.members[kept], weights * (self.weights.sum() / weights.sum()))
+
+    def highest_cut(self, scores: np.ndarray, nu: float) -> float:
+        """The highest cut with at most `nu` of the weight below it, allowing for rounding.
+
+        A solver leaves the rows on the margin a little to either side of it, and at a small ν
+        those can be most of the positives.
+        """
+        quantile = np.quantile(scores, nu, weights=self.weights, method="inverted_cdf")
+        return float(quantile - _ROUNDING * np.abs(scores).max())
 
     def weights_of(self, numbers: np.ndarray) -> np.ndarray:
         """The weight that each of those rows has here, which may be zero."""
@@ -53,21 +62,13 @@ class Group:
         return np.where(self.members[found] == numbers, self.weights[found], 0.0)
 
 
-def _number_distinct(rows: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """One copy of each distinct row, and each row's number among them."""
-    identities, positions = rows.fingerprints()
-    _, firsts, inverse = np.unique(identities, return_index=True, return_inverse=True)
-    order = positions[firsts].argsort(kind="stable")
-    return firsts[order], order.argsort()[inverse]
-
-
-def _deal_folds(labels: list[Group], background: Group, luck: np.ndarray) -> np.ndarray:
-    """Deal rows round the folds, rarest label first, so that each label spreads evenly."""
-    strata = np.full(len(luck), len(labels))
+def _assign_folds(labels: list[RowSet], background: RowSet, uniforms: np.ndarray) -> np.ndarray:
+    """Assign rows to the folds in turn, rarest label first, so that each label spreads evenly."""
+    strata = np.full(len(uniforms), len(labels))
     for rank, label in reversed(list(enumerate(sorted(labels, key=len)))):
         strata[label.members] = rank
-    folds = np.empty(len(luck), np.int64)
-    folds[np.lexsort((luck, strata))] = np.arange(len(luck)) % N_FOLDS
+    folds = np.empty(len(uniforms), np.int64)
+    folds[np.lexsort((uniforms, strata))] = np.arange(len(uniforms)) % N_FOLDS
     for group in (*labels, background):
         if len(group) < N_FOLDS:
             folds[group.members] = NEVER_HELD_OUT
@@ -75,8 +76,8 @@ def _deal_folds(labels: list[Group], background: Group, luck: np.ndarray) -> np.
 
 
 @dataclass(frozen=True)
-class Pool:
-    """Row number i is row `firsts[i]` of `source`, with a fold and a uniform draw of `luck`.
+class KernelData:
+    """Distinct row i is row `firsts[i]` of `source`. It has a fold, and a random number in (0, 1].
 
     `background` gives the moments in feature space, and rests on `n_observed` rows. `reference`
     stands for the negatives in thresholds, once a label's own weight is taken off; if
@@ -85,12 +86,12 @@ class Pool:
 
     source: Matrix
     firsts: np.ndarray
-    luck: np.ndarray
+    uniforms: np.ndarray
     folds: np.ndarray
-    labels: list[Group]
-    background: Group
+    labels: list[RowSet]
+    background: RowSet
     n_observed: float
-    reference: Group
+    reference: RowSet
     is_sample: bool
 
     @classmethod
@@ -101,31 +102,31 @@ class Pool:
         targets: Targets,
         sample: WeightedRows | None,
         seed: int,
-    ) -> "Pool":
+    ) -> "KernelData":
         """`sample` is that of a given background, and then takes the place of X's negatives."""
         counted = weights > 0
         source = rows if counted.all() else rows.take(np.flatnonzero(counted))
         n_counted = len(source)
         source = source if sample is None else stack([source, sample.rows])
-        firsts, all_numbers = _number_distinct(source)
+        firsts, all_numbers, _ = find_distinct(source)
         numbers = all_numbers[counted.cumsum() - 1]
-        labels = [Group.of(numbers[members], weights[members]) for members in targets.members]
+        labels = [RowSet.of(numbers[members], weights[members]) for members in targets.members]
         if sample is None:
-            background = Group.of(numbers, targets.background_weights(weights))
+            background = RowSet.of(numbers, targets.background_weights(weights))
             n_observed = background.weights.sum()
         else:
-            background = Group.of(all_numbers[n_counted:], sample.weights)
-            # A sample's weights count the rows that it stands for, which steady no covariance.
+            background = RowSet.of(all_numbers[n_counted:], sample.weights)
+            # The ridge must suit the rows that were kept, not the many that they stand for.
             n_observed = min(sample.weights.sum(), max(len(sample.rows), DEFAULT_SAMPLE_SIZE))
-        reference = Group.of(numbers, weights)
+        reference = RowSet.of(numbers, weights)
         if not targets.has_negatives:
             is_unlabelled = labels[0].weights_of(background.members) == 0
-            reference = Group.of(background.members, background.weights * is_unlabelled)
-        luck = 1 - np.random.default_rng(seed).random(len(firsts))
-        folds = _deal_folds(labels, background, luck)
+            reference = RowSet.of(background.members, background.weights * is_unlabelled)
+        uniforms = 1 - np.random.default_rng(seed).random(len(firsts))
+        folds = _assign_folds(labels, background, uniforms)
         is_sample = not targets.has_negatives
         return cls(
-            source, firsts, luck, folds, labels, background, n_observed, reference, is_sample
+            source, firsts, uniforms, folds, labels, background, n_observed, reference, is_sample
         )
 
     def rows(self, numbers: np.ndarray) -> Matrix:
@@ -135,20 +136,20 @@ class Pool:
         """The rows that have any label."""
         return np.unique(np.concatenate([label.members for label in self.labels]))
 
-    def scored_reference(self) -> Group:
-        """As much of the reference as is worth scoring."""
+    def scored_reference(self) -> RowSet:
+        """The reference, or a sample of it where it is large."""
         size = np.clip(
             _MAX_REFERENCE_SCORES // len(self.labels), _MIN_REFERENCE_ROWS, _MAX_REFERENCE_ROWS
         )
-        return self.reference.thinned(size, self.luck[::-1])
+        return self.reference.sampled(size, self.uniforms[::-1])
 
-    def negatives(self, label: Group, scored: Group, margins: np.ndarray) -> Scored:
+    def negatives(self, label: RowSet, scored: RowSet, margins: np.ndarray) -> Scored:
         """The margins of the scored reference, less the share of each row that has the label."""
         share = label.weights_of(scored.members) / self.reference.weights_of(scored.members)
         return Scored.of(margins, np.where(share < 1 - 1e-12, scored.weights * (1 - share), 0.0))
 
     def calibration(
-        self, positives: Group, margins: np.ndarray, negatives: Scored, prior: float | None
+        self, positives: RowSet, margins: np.ndarray, negatives: Scored, prior: float | None
     ) -> Calibration:
         """`margins` are the positives', each from a fit without it unless there were too few."""
         if len(positives) < N_FOLDS and negatives.weights.any():
