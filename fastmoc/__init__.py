@@ -3,14 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fastmoc import _old_pickles
+
 if TYPE_CHECKING:
     from fastmoc.background.background import Background as Background
+    from fastmoc.background.svd import CenteredSVD as CenteredSVD
     from fastmoc.background.svd import centered_svd as centered_svd
     from fastmoc.estimators.evidence_one_class import EvidenceOneClassSVM as EvidenceOneClassSVM
     from fastmoc.estimators.evidence_svc import EvidenceSVC as EvidenceSVC
     from fastmoc.estimators.kernel import KernelMomentClassifier as KernelMomentClassifier
     from fastmoc.estimators.moment import MomentClassifier as MomentClassifier
     from fastmoc.estimators.moment_cv import MomentClassifierCV as MomentClassifierCV
+    from fastmoc.estimators.path import MomentPath as MomentPath
     from fastmoc.estimators.path import moment_path as moment_path
     from fastmoc.io.liblinear import export_liblinear as export_liblinear
     from fastmoc.io.model_file import load as load
@@ -21,11 +25,13 @@ if TYPE_CHECKING:
 # Names are imported on first use, so that `fastmoc --help` loads neither Numba nor scikit-learn.
 _HOMES = {
     "Background": "background.background",
+    "CenteredSVD": "background.svd",
     "EvidenceOneClassSVM": "estimators.evidence_one_class",
     "EvidenceSVC": "estimators.evidence_svc",
     "KernelMomentClassifier": "estimators.kernel",
     "MomentClassifier": "estimators.moment",
     "MomentClassifierCV": "estimators.moment_cv",
+    "MomentPath": "estimators.path",
     "centered_svd": "background.svd",
     "export_liblinear": "io.liblinear",
     "load": "io.model_file",
@@ -36,6 +42,8 @@ _HOMES = {
 }
 _PUBLIC_MODULES = ("datasets", "evidence", "plotting")
 __all__ = list(_HOMES)
+
+_old_pickles.install()
 
 
 def __getattr__(name: str) -> Any:

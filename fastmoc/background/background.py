@@ -16,6 +16,7 @@ from fastmoc.compiled import read_only
 from fastmoc.errors import ParameterError
 from fastmoc.matrix import WeightedRows
 from fastmoc.parallel import count_threads
+from fastmoc.pickling import Picklable
 from fastmoc.sampling import row_keys
 from fastmoc.sources import as_source
 from fastmoc.sources.blocks import Source, StreamSource, checked_blocks
@@ -29,7 +30,7 @@ _INTERNAL = {
 }  # fmt: skip
 
 
-class Background:
+class Background(Picklable):
     """A summary of many rows: their mean, and their covariance as ``diag + factors @ factors.T``.
 
     It is immutable, so `clone` shares it between estimators, folds and threads. Most are built
@@ -393,9 +394,6 @@ class Background:
 
     def __dir__(self) -> list[str]:
         return [name for name in super().__dir__() if name not in _INTERNAL]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cache": {}}
 
     def __sklearn_clone__(self) -> Self:
         return self

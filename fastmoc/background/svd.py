@@ -12,11 +12,12 @@ from fastmoc.background.moments import SampleSize, first_pass
 from fastmoc.checks import as_seed, check_number
 from fastmoc.columns import Columns
 from fastmoc.parallel import count_threads
+from fastmoc.pickling import Picklable
 from fastmoc.sources import as_source
 
 
 @dataclass(frozen=True, repr=False)
-class CenteredSVD:
+class CenteredSVD(Picklable):
     """The result of `centered_svd`. Wide data is expanded to all its columns only on request.
 
     Attributes
@@ -28,17 +29,17 @@ class CenteredSVD:
     """
 
     singular_values: np.ndarray
-    _columns: Columns
-    _vectors: np.ndarray
-    _mean: np.ndarray
+    used_columns: Columns
+    used_vectors: np.ndarray
+    used_mean: np.ndarray
 
     @cached_property
     def components(self) -> np.ndarray:
-        return self._columns.expand(self._vectors).T
+        return self.used_columns.expand(self.used_vectors).T
 
     @cached_property
     def mean(self) -> np.ndarray:
-        return self._columns.expand(self._mean)
+        return self.used_columns.expand(self.used_mean)
 
     def __repr__(self) -> str:
         return f"<CenteredSVD with singular values {self.singular_values}>"

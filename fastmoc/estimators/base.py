@@ -20,12 +20,13 @@ from fastmoc.errors import warn
 from fastmoc.matrix import Matrix
 from fastmoc.model.fitted import FittedModel, S
 from fastmoc.parallel import count_threads
+from fastmoc.pickling import Picklable
 from fastmoc.training.params import FitParams
 
 Params = TypeVar("Params", bound=FitParams)
 
 
-class RareClassifier(ClassifierMixin, BaseEstimator, Generic[S]):
+class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
     """A subclass's `fit` sets `model_`, from which every other fitted attribute is read."""
 
     threshold: str | float | None
@@ -40,7 +41,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator, Generic[S]):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_model" in vars(self)
+        return "model_" in vars(self)
 
     def __dir__(self) -> list[str]:
         # scikit-learn's `dir` and HTML repr read every attribute, and two are costly to build.
@@ -52,11 +53,11 @@ class RareClassifier(ClassifierMixin, BaseEstimator, Generic[S]):
         """The fitted model, for the rest of the package. It is not public."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._model
+        return vars(self)["model_"]
 
     @model_.setter
     def model_(self, model: FittedModel[S]) -> None:
-        self._model = model
+        vars(self)["model_"] = model
 
     def _params(self, kind: type[Params], **chosen: Any) -> Params:
         """This estimator's parameters, checked, with `chosen` in place of its own."""

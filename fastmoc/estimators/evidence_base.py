@@ -11,9 +11,10 @@ from sklearn.utils.validation import validate_data
 
 from fastmoc.checks import canonical_csr, refuse_dask
 from fastmoc.evidence.rbf import ColumnScaling
+from fastmoc.pickling import Picklable
 
 
-class EvidenceEstimator(BaseEstimator):
+class EvidenceEstimator(Picklable, BaseEstimator):
     """An RBF SVM on the rows as `scaling_` maps them."""
 
     scaling_: ColumnScaling
@@ -22,12 +23,6 @@ class EvidenceEstimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        for name in ("shift_", "scale_"):  # Older pickles hold these as plain arrays.
-            if name in self.__dict__:
-                setattr(self, name, self.__dict__.pop(name))
 
     @property
     def shift_(self) -> np.ndarray:

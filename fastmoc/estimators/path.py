@@ -9,6 +9,7 @@ from scipy import sparse
 
 from fastmoc.checks import check_number
 from fastmoc.errors import warn
+from fastmoc.pickling import Picklable
 from fastmoc.solvers.problem import LabelProblem
 from fastmoc.training.data import prepare
 from fastmoc.training.fit import fit_linear
@@ -17,7 +18,7 @@ from fastmoc.training.params import MomentParams
 
 
 @dataclass(frozen=True)
-class MomentPath:
+class MomentPath(Picklable):
     """One model a step, from the largest penalty down.
 
     Attributes

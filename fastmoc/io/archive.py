@@ -16,7 +16,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from fastmoc.io.record import Damaged
+from fastmoc.io.fields import Damaged
 
 MANIFEST = "fastmoc.json"
 # The manifest comes first, so its name follows ZIP's first header even in a truncated file.
@@ -73,25 +73,25 @@ class Archive:
         try:
             self._zip = zipfile.ZipFile(file)
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-            raise Damaged("it is cut short, or its table of contents is corrupt") from error
+            raise Damaged("it", "is cut short, or its table of contents is corrupt") from error
         members, size = self._zip.infolist(), file.seek(0, os.SEEK_END)
         if sum(member.compress_size for member in members) > size or not all(
             member.compress_type == zipfile.ZIP_STORED and 0 <= member.header_offset < size
             for member in members
         ):
-            raise Damaged("its table of contents is corrupt, or lists compressed members")
+            raise Damaged("its table of contents", "is corrupt, or lists compressed members")
         self._size, self._unread = size, {member.filename for member in members}
 
     def _read(self, name: Any, parse: Callable[[bytes], Any]) -> Any:
         if not isinstance(name, str) or name not in self._unread:
-            raise Damaged(f"it lacks the member {name!r}")
+            raise Damaged("it", f"lacks the member {name!r}")
         self._unread.remove(name)
         try:
             return parse(self._zip.read(name))
         except (MemoryError, OSError):
             raise
         except Exception as error:  # ZIP, JSON and NumPy's header each fail in many ways.
-            raise Damaged(f"{name} is corrupt ({str(error) or 'it ends early'})") from error
+            raise Damaged(name, f"is corrupt ({str(error) or 'it ends early'})") from error
 
     def manifest(self) -> Any:
         return self._read(MANIFEST, json.loads)

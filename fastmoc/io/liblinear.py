@@ -1,12 +1,16 @@
 """`export_liblinear`: a linear model in LIBLINEAR's text format."""
 
 import os
-import warnings
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
+from fastmoc.errors import warn
 from fastmoc.io.atomic import atomic_write
+from fastmoc.model.fitted import LinearModel
+
+if TYPE_CHECKING:
+    from fastmoc.estimators.linear import LinearRareClassifier
 
 _C_INT = np.iinfo(np.int32)
 _NUMBERS_PER_WRITE = 2**16
@@ -24,24 +28,18 @@ def _integer_labels(classes: np.ndarray) -> list[int]:
     return list(map(int, names))
 
 
-def _check_exportable(model: Any) -> None:
-    from fastmoc.estimators.linear import LinearRareClassifier  # Loads scikit-learn.
-
-    if not isinstance(model, LinearRareClassifier):
-        raise TypeError(
-            "LIBLINEAR's format holds a linear model: a fitted MomentClassifier or "
-            f"MomentClassifierCV, not a {type(model).__name__}. Use fastmoc.save for the rest."
-        )
-    model.classes_  # noqa: B018
-    if model.model_.labels.kind == "multilabel":
+def _check_exportable(model: LinearModel) -> None:
+    if model.labels.kind == "multilabel":
         raise ValueError(
             "LIBLINEAR's format has no multi-label form. Fit and export each label as a "
             "two-class model, on one shared background, or use fastmoc.save."
         )
-    if model.n_features_in_ >= _C_INT.max:
+    # It counts the weights in an int, with the bias as one more feature.
+    if (model.n_features + 1) * len(model.labels) > _C_INT.max:
         raise ValueError(
-            f"LIBLINEAR takes fewer than {_C_INT.max:,} features, and the model has "
-            f"{model.n_features_in_:,}. Hash into fewer columns, or use fastmoc.save."
+            f"LIBLINEAR holds at most {_C_INT.max:,} weights, and the model has "
+            f"{len(model.labels):,} x {model.n_features + 1:,}. Hash into fewer columns, or use "
+            "fastmoc.save."
         )
 
 
@@ -58,7 +56,32 @@ def _write_weights(file: IO[str], weights: np.ndarray, ids: np.ndarray, width: i
         file.write("\n".join(lines) + "\n")
 
 
-def export_liblinear(model: Any, path: str | os.PathLike[str]) -> None:
+def write_liblinear(model: LinearModel, path: str | os.PathLike[str]) -> None:
+    _check_exportable(model)
+    encoding, columns = model.labels, model.scorer.whitener.columns
+    labels, sign = _integer_labels(encoding.classes), 1.0
+    # LIBLINEAR's score is for its first label, and ours for the second class.
+    if encoding.kind == "binary":
+        labels, sign = (labels[::-1], 1.0) if encoding.rare else (labels, -1.0)
+    if model.background.index_base == 0:
+        message = (
+            "The model was trained on zero-based files, and LIBLINEAR counts features from 1. "
+            "Add 1 to every index in the files that you give it."
+        )
+        warn(UserWarning(message))
+
+    weights = np.column_stack([sign * model.weights(label) for label in range(len(encoding))])
+    with atomic_write(path, "w") as file:
+        file.write(
+            "solver_type L2R_L2LOSS_SVC\n"
+            f"nr_class {len(labels)}\nlabel {' '.join(map(str, labels))}\n"
+            f"nr_feature {columns.width}\nbias 1\nw\n"
+        )
+        _write_weights(file, weights, columns.ids, columns.width)
+        file.write(" ".join(map(repr, (sign * model.intercepts()).tolist())) + "\n")
+
+
+def export_liblinear(model: "LinearRareClassifier", path: str | os.PathLike[str]) -> None:
     """Write a two-class or multiclass linear model for LIBLINEAR's `predict`.
 
     Column j of X becomes LIBLINEAR's feature j + 1, and the rare class of two its first label.
@@ -67,34 +90,16 @@ def export_liblinear(model: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    model : MomentClassifier or MomentClassifierCV
-        Fitted, with classes that are integers.
+    model : RareSVC, MomentClassifier or MomentClassifierCV
+        A fitted model, with classes that are integers.
     path : str or path
+        Where to write.
     """
-    _check_exportable(model)
-    scheme, linear = model.model_.labels, model.model_.scorer
-    labels = _integer_labels(scheme.classes)
-    if scheme.kind == "binary":
-        labels = [labels[scheme.rare], labels[1 - scheme.rare]]
-    gains = model.model_.gains if scheme.kind == "multiclass" else np.ones(1)
-    if model.background_.index_base == 0:
-        warnings.warn(
-            "The model was trained on zero-based files, and LIBLINEAR counts features from 1. "
-            "Add 1 to every index in the files that you give it.",
-            stacklevel=2,
-        )
+    from fastmoc.estimators.linear import LinearRareClassifier  # It imports scikit-learn.
 
-    columns, weights = (
-        linear.whitener.columns,
-        np.column_stack(list(map(linear.weights, range(len(linear))))),
-    )
-    weights *= gains
-    bias = -gains * (linear.offsets + model.model_.cuts)
-    with atomic_write(path, "w") as file:
-        file.write(
-            "solver_type L2R_L2LOSS_SVC\n"
-            f"nr_class {len(labels)}\nlabel {' '.join(map(str, labels))}\n"
-            f"nr_feature {columns.width}\nbias 1\nw\n"
+    if not isinstance(model, LinearRareClassifier):
+        raise TypeError(
+            "LIBLINEAR's format holds a linear model: a fitted RareSVC, MomentClassifier or "
+            f"MomentClassifierCV, not a {type(model).__name__}. Use fastmoc.save for the rest."
         )
-        _write_weights(file, weights, columns.ids, columns.width)
-        file.write(" ".join(map(repr, bias.tolist())) + "\n")
+    write_liblinear(model.model_, path)

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from fastmoc import Background, MomentClassifier, load
-from fastmoc.io.model_file import _KINDS, VERSION
+from fastmoc.io.model_file import KINDS, VERSION
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -41,7 +41,7 @@ def test_a_fixture_scores_as_it_did(path):
 
 def test_the_current_version_has_a_fixture_of_each_kind():
     kinds = {type(load(path)).__name__ for path in FIXTURES.glob(f"v{VERSION}/*.fastmoc")}
-    assert kinds == set(_KINDS)
+    assert kinds == set(KINDS)
 
 
 def test_the_documented_fields_give_the_scores():
