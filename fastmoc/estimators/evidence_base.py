@@ -4,13 +4,14 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from fastmoc.checks import canonical_csr, refuse_dask
-from fastmoc.evidence.rbf import ColumnScaling
+from fastmoc.checks import as_rows
+from fastmoc.errors import ParameterError
+from fastmoc.evidence.rbf import Array, ColumnScaling
+from fastmoc.matrix import DenseRows
 from fastmoc.pickling import Picklable
 
 
@@ -33,12 +34,14 @@ class EvidenceEstimator(Picklable, BaseEstimator):
     def shift_(self, shift: np.ndarray) -> None:
         self.scaling_ = ColumnScaling.from_dense(shift, np.ones(len(shift)))
 
-    def _check_rows(self, X: Any, y: Any = "no_validation", *, reset: bool) -> Any:
-        """X as finite float64 rows, dense or canonical CSR, and y beside it if one is given."""
-        refuse_dask(X)
-        if sparse.issparse(X):
-            X = canonical_csr(X)
-        return validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, reset=reset)
+    def _check_rows(self, X: Any, *, reset: bool) -> Array:
+        """X as finite float64 rows, dense or CSR with sorted indices."""
+        rows = as_rows(X)
+        # scikit-learn keeps and compares the columns' names and number.
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        if isinstance(rows, DenseRows):
+            return rows.to_matrix()
+        return rows.to_scipy().astype(np.float64, copy=False).sorted_indices()
 
 
 def check_candidates(name: str, value: Any, below: float = np.inf) -> np.ndarray | None:
@@ -47,8 +50,9 @@ def check_candidates(name: str, value: Any, below: float = np.inf) -> np.ndarray
         return None
     values = np.ravel(np.asarray(value, dtype=object))
     if not (len(values) and all(isinstance(v, Real) and 0 < float(v) < below for v in values)):
-        raise ValueError(
-            f'{name} must be "auto", a number in (0, {below:g}) or a list of such; got {value!r}.'
+        raise ParameterError(
+            f'{name} must be "auto", a number in (0, {below:g}) or a list of such; got {value!r}.',
+            name,
         )
     return np.unique(values.astype(np.float64))
 
@@ -56,4 +60,4 @@ def check_candidates(name: str, value: Any, below: float = np.inf) -> np.ndarray
 def check_flag(name: str, value: Any) -> None:
     """Refuse what is not a boolean: the string "False" would count as true."""
     if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name} must be True or False; got {value!r}.")
+        raise ParameterError(f"{name} must be True or False; got {value!r}.", name)

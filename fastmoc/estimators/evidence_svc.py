@@ -8,7 +8,7 @@ from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from fastmoc.checks import as_seed, as_weights
 from fastmoc.estimators.evidence_base import EvidenceEstimator, check_candidates, check_flag
@@ -118,7 +118,9 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
         Cs, gammas = check_candidates("C", self.C), check_candidates("gamma", self.gamma)
         check_flag("normalize", self.normalize)
         seed = as_seed(self.random_state)
-        X, y = self._check_rows(X, y, reset=True)
+        y = validate_data(self, y=y)
+        X = self._check_rows(X, reset=True)
+        check_consistent_length(X, y)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) > 2:

@@ -15,7 +15,7 @@ from sklearn.utils.extmath import safe_sparse_dot
 
 from fastmoc.background.moments import explicit_shift
 from fastmoc.columns import Columns
-from fastmoc.matrix import CsrRows
+from fastmoc.matrix import CsrRows, DenseRows, find_distinct
 from fastmoc.sampling import priority_sample
 
 Array: TypeAlias = np.ndarray | sparse.csr_array
@@ -40,23 +40,6 @@ def _batches(X: Array, entries_per_row: int) -> Iterator[slice]:
     return gen_batches(X.shape[0], max(_BATCH_ENTRIES // max(width, entries_per_row), 1))
 
 
-def _scramble(bits: np.ndarray) -> np.ndarray:
-    for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(odd)
-    return bits ^ (bits >> np.uint64(31))
-
-
-def _fingerprints(X: Array) -> np.ndarray:
-    """A 64-bit hash of each float64 row, the same whether it is stored densely or sparsely."""
-    keys = np.empty(X.shape[0], np.uint64)
-    for batch in _batches(X, 1):
-        block = sparse.csr_array(X[batch])
-        terms = _scramble(block.data.view(np.uint64) ^ _scramble(block.indices.astype(np.uint64)))
-        running = np.insert(np.cumsum(terms * (block.data != 0)), 0, 0)
-        keys[batch] = np.diff(running[block.indptr])
-    return keys
-
-
 def distinct_rows(
     X: Array, weights: np.ndarray, labels: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -66,9 +49,9 @@ def distinct_rows(
     the rows' values alone, so shuffled, repeated and weighted input all give one model.
     """
     present = np.flatnonzero(weights)
-    keys = _fingerprints(X)
+    keys = find_distinct(DenseRows(X) if isinstance(X, np.ndarray) else CsrRows.from_scipy(X))[1]
     if labels is not None:
-        keys += labels.astype(np.uint64)
+        keys = 2 * keys + labels
     _, first, group = np.unique(keys[present], return_index=True, return_inverse=True)
     return present[first], np.bincount(group, weights[present])
 

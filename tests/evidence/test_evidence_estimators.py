@@ -297,3 +297,20 @@ def test_memory_follows_the_columns_in_use(model):
     tracemalloc.stop()
     assert peak < 2**25
     np.testing.assert_allclose(found, expected, atol=0.02)
+
+
+@both
+@pytest.mark.parametrize(
+    ("library", "maker"), [("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "table")]
+)
+def test_any_data_frame_gives_the_arrays_model_and_has_its_names_checked(model, library, maker):
+    frame = getattr(pytest.importorskip(library), maker)
+    columns = {"a": X[:, 0].copy(), "b": X[:, 1].copy()}
+    model = clone(model).set_params(gamma=1.0)
+    expected = scores(model, X, X)
+    np.testing.assert_allclose(
+        model.fit(frame(columns), y).decision_function(frame(columns)), expected
+    )
+    assert model.feature_names_in_.tolist() == ["a", "b"]
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame(dict(reversed(columns.items()))))
