@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from fastmoc.io.liblinear import export_liblinear as export_liblinear
     from fastmoc.io.model_file import load as load
     from fastmoc.io.model_file import save as save
-    from fastmoc.io.svmlight import read_svmlight as read_svmlight
-    from fastmoc.io.svmlight import read_svmlight_blocks as read_svmlight_blocks
+    from fastmoc.svmlight.reader import read_svmlight as read_svmlight
+    from fastmoc.svmlight.reader import read_svmlight_blocks as read_svmlight_blocks
 
 # Names are imported on first use, so that `fastmoc --help` loads neither Numba nor scikit-learn.
 _HOMES = {
@@ -36,8 +36,8 @@ _HOMES = {
     "export_liblinear": "io.liblinear",
     "load": "io.model_file",
     "moment_path": "estimators.path",
-    "read_svmlight": "io.svmlight",
-    "read_svmlight_blocks": "io.svmlight",
+    "read_svmlight": "svmlight.reader",
+    "read_svmlight_blocks": "svmlight.reader",
     "save": "io.model_file",
 }
 _PUBLIC_MODULES = ("datasets", "evidence", "plotting")

@@ -10,7 +10,7 @@ from sklearn.datasets import load_svmlight_file
 
 from benchmarks.data import load_corpus
 from benchmarks.measure import Options, Table, target, timed
-from fastmoc.io.svmlight import read_svmlight, read_svmlight_blocks
+from fastmoc.svmlight.reader import read_svmlight, read_svmlight_blocks
 
 VALUE_FORMATS = {
     "all 1": "1",

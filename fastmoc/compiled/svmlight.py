@@ -124,8 +124,17 @@ def _read_decimal(text: np.ndarray, at: int) -> tuple[float, int]:
 
 
 @jit_strict
+def _skip_name(text: np.ndarray, at: int) -> int:
+    """Return where a label or query id ends, whatever it is made of."""
+    while text[at] > _SPACE and text[at] != _COMMA and text[at] != _COLON:
+        at += 1
+    return at
+
+
+@jit_strict
 def parse_lines(
     text: np.ndarray,
+    skips_labels: bool,
     row_starts: np.ndarray,
     indptr: np.ndarray,
     indices: np.ndarray,
@@ -139,7 +148,8 @@ def parse_lines(
 
     The arrays need room for a row per newline, a value per colon and a label per newline or
     comma. Each of the `starts` receives offsets into the text. A number that `_to_float` leaves
-    in doubt is stored as NaN, for the caller to convert.
+    in doubt is stored as NaN, for the caller to convert. With `skips_labels`, a label is any
+    word without a colon, and is counted but not stored.
     """
     at = n_rows = n_values = n_labels = np.int64(0)
     indptr[0] = label_indptr[0] = 0
@@ -163,18 +173,27 @@ def parse_lines(
             elif (
                 byte == _Q and text[at + 1] == _I and text[at + 2] == _D and text[at + 3] == _COLON
             ):
-                at = _read_decimal(text, at + 4)[1]
+                at = _skip_name(text, at + 4) if text[at + 4] > _SPACE else -1
             elif has_words:
                 return n_rows, word_start
             else:
                 at = word_start
                 while True:
                     label_starts[n_labels] = at
-                    labels[n_labels], at = _read_decimal(text, at)
+                    if skips_labels:
+                        at = _skip_name(text, at)
+                    else:
+                        labels[n_labels], at = _read_decimal(text, at)
                     n_labels += 1
                     if at < 0 or text[at] != _COMMA:
                         break
-                    at += 1
+                    at = next_start = at + 1
+                    while text[next_start] == _SPACE:
+                        next_start += 1
+                    next_end = _skip_name(text, next_start)
+                    if next_end == next_start or text[next_end] == _COLON:
+                        break  # The list ended in a comma.
+                    at = next_start
             if at < 0:
                 return n_rows, word_start
             byte = text[np.uint64(at)]

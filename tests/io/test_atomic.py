@@ -1,5 +1,7 @@
+import errno
 import os
 import stat
+import zipfile
 
 import pytest
 
@@ -80,3 +82,36 @@ def test_links_and_pipes_are_written_through(tmp_path):
         write(pipe)
         assert reader.read() == b"new"
     assert pipe.is_fifo()
+
+
+@posix_only
+@pytest.mark.parametrize("is_linked", [False, True])
+def test_a_descriptor_is_written_where_it_stands(tmp_path, is_linked):
+    (log := tmp_path / "log").write_bytes(b"old ")
+    with log.open("ab") as file:
+        (link := tmp_path / "link").symlink_to(path := f"/dev/fd/{file.fileno()}")
+        write(link if is_linked else path)
+        file.write(b" more")
+    assert log.read_bytes() == b"old new more"
+
+
+@posix_only
+def test_an_archive_survives_a_descriptor_that_appends(tmp_path):
+    with (
+        (tmp_path / "log").open("ab") as log,
+        atomic_write(f"/dev/fd/{log.fileno()}") as file,
+        zipfile.ZipFile(file, "w") as archive,
+    ):
+        archive.writestr("a", "text")
+    with zipfile.ZipFile(tmp_path / "log") as archive:
+        assert archive.read("a") == b"text"
+
+
+def test_a_mount_point_is_overwritten(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    write(path := tmp_path / "model", b"old and long")
+    monkeypatch.setattr(os, "replace", refuse)
+    write(path)
+    assert (os.listdir(tmp_path), path.read_bytes()) == (["model"], b"new")

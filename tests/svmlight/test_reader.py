@@ -1,18 +1,23 @@
 import bz2
 import gzip
+import io
 import lzma
 import subprocess
 import sys
+import tarfile
+import zipfile
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
-from sklearn.datasets import load_svmlight_file
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from fastmoc.io import svmlight_text
-from fastmoc.io.svmlight import SvmlightError, SvmlightFile, read_svmlight, read_svmlight_blocks
+from fastmoc import read_svmlight, read_svmlight_blocks
+from fastmoc.svmlight.reader import SvmlightReader
+from fastmoc.svmlight.scan import ReadOptions
+from fastmoc.svmlight.text import SvmlightError
 
 PLAIN = "1 1:2 3:4\n-1 2:5\n"
 
@@ -45,6 +50,7 @@ def dense(matrix):
         PLAIN.replace("\n", "\r"),
         PLAIN.replace(" ", "\t"),
         "\ufeff" + PLAIN,
+        "1 qid:a7 1:2 3:4\n-1 qid:a7 2:5\n",
         b"# caf\xe9\n\n +1.0 qid:7 3:4. 1:.2E1 # 9:9\n \n-1 2:+5#\n\n",
     ],
 )
@@ -81,6 +87,7 @@ def test_values_are_correctly_rounded(write):
 def test_labels(write):
     assert dense(read_svmlight(write(f"{2**53 + 1} 1:1\n2.0\n"))[1]) == [2**53 + 1, 2]
     assert dense(read_svmlight(write("0.5 1:1\n2\n"))[1]) == [0.5, 2]
+    assert dense(read_svmlight(write("0, 2 1:1\n1, 2:1\n"))[1]) == [[1, 0, 1], [0, 1, 0]]
     Y = read_svmlight(write("2,0,2 1:1\n 2:1\n \n\n1\n"))[1]
     assert dense(Y) == [[1, 0, 1], [0, 0, 0], [0, 0, 0], [0, 1, 0]]
 
@@ -119,6 +126,10 @@ def test_test_file_keeps_the_training_columns(write):
         ("1,2 1:1", {"multilabel": False}, "several labels"),
         ("1,-2 1:1", {}, "multi-label file requires"),
         ("1\0", {}, "not UTF-8"),
+        ("1\xa01:1", {}, "unusual space"),
+        ("1,1:0.5,2:1", {}, "not a whole number"),
+        ("-1:2 1:1", {}, "label:weight"),
+        ("1:2 1:1", {}, "label:weight"),
     ],
 )
 def test_errors_name_file_line_and_cause(write, line, options, cause):
@@ -135,6 +146,9 @@ def test_errors_name_file_line_and_cause(write, line, options, cause):
     ("text", "cause"),
     [
         ("# nothing\n", "no rows"),
+        ("1,0,3\n2,5,1\n", "not an svmlight file"),
+        ("1:5 2:1\n0:1 2:1\n", "label:weight"),
+        ("5:1 2:1 7:1\n3:2 4:1\n", "label:weight"),
         ("2 3 2\n0 1:5\n", "promises 2 rows"),
         ("1 3 2\n0 3:5\n", "beyond the header"),
         ("1 3 2\n2 1:5\n", "as the header requires"),
@@ -145,19 +159,88 @@ def test_faults_of_the_whole_file(write, text, cause):
         read_svmlight(write(text))
 
 
+def test_rows_without_labels_are_not_taken_for_weighted_ones(write):
+    for text in (
+        "1:5 2:1\n3:1\n",
+        " 1:5 2:1\n 0:1 2:1\n",
+        "0:1 2:1\n0:2 1:1\n",
+        "3:1 2:1 1:1\n4:1\n",
+    ):
+        assert read_svmlight(write(text))[0].nnz == text.count(":")
+    X, _ = read_svmlight(write("1:5 2:1\n0:1 2:1\n"), multilabel=True)
+    assert dense(X) == [[0, 5, 1], [1, 0, 1]]
+    with pytest.warns(UserWarning, match="label:weight"):
+        read_svmlight(write("1:5 2:1\n0:1 1:1\n"))
+
+
+@pytest.mark.parametrize("zero_based", [True, False])
+def test_the_comment_of_scikit_learn_gives_the_base(write, zero_based):
+    rows, path = [[0, 1, 2], [0, 3, 0]], write("")
+    dump_svmlight_file(rows, [1, 0], str(path), comment="mine", zero_based=zero_based)
+    assert dense(read_svmlight(path)[0]) == dense(read_svmlight(path, n_features=3)[0]) == rows
+    with pytest.warns(UserWarning, match="line 2: the comment says"):
+        read_svmlight(path, zero_based=not zero_based)
+
+
+def test_an_archive_is_to_be_unpacked(write, tmp_path):
+    with tarfile.open(tmp_path / "a.tar.gz", "w:gz") as archive:
+        archive.add(write(PLAIN), "my data")
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("data", PLAIN)
+    for path in tmp_path.iterdir():
+        with pytest.raises(ValueError, match="unpack"):
+            read_svmlight(path)
+
+
+@pytest.mark.parametrize("kind", ["bytes", "text", "gzip"])
+def test_an_open_file_is_read_from_its_position_and_left_open(write, kind):
+    text = "title\n# é\r\n" + PLAIN.replace("\n", "\r\n")
+    opened = {
+        "bytes": lambda: io.BytesIO(text.encode()),
+        "text": lambda: io.StringIO(text),
+        "gzip": lambda: gzip.open(write(gzip.compress(text.encode()), "a.gz")),  # noqa: SIM115
+    }
+    with opened[kind]() as file:
+        file.readline()
+        blocks = read_svmlight_blocks(file, block_size=1)
+        for X in read_svmlight(file)[0], sparse.vstack(list(blocks())):
+            assert dense(X) == [[2, 0, 4], [0, 5, 0]]
+        assert not file.closed
+
+
+def test_the_parts_of_a_folder_share_one_layout(tmp_path):
+    parts = {"part-10": "1,2 0:3\n", "part-2": "1 2:5", "part-3": "", "_SUCCESS": "x", ".crc": "x"}
+    for name, text in parts.items():
+        (tmp_path / name).write_text(text)
+    for files in tmp_path, [tmp_path / "part-2", tmp_path / "part-10"]:
+        X, Y = read_svmlight(files)
+        assert (dense(X), dense(Y)) == ([[0, 0, 5], [3, 0, 0]], [[0, 1, 0], [0, 1, 1]])
+    (tmp_path / "part-3").write_text("1 1:x")
+    with pytest.raises(ValueError, match="part-3, line 1"):
+        read_svmlight(tmp_path)
+
+
+def test_a_single_pass_never_drops_a_row_silently(write):
+    options = ReadOptions(zero_based=False, n_features=2, skip_labels=True)
+    path = write("doc#1 1:1\n \n2:1\n")
+    assert dense(*SvmlightReader(path, options).stream_features()) == [[1, 0], [0, 0], [0, 1]]
+    with pytest.raises(ValueError, match=r"line 3: .*pass multilabel=True"):
+        list(SvmlightReader(path, options, block_size=1).stream_features())
+
+
 def test_line_limit(write, monkeypatch):
-    monkeypatch.setattr(svmlight_text, "MAX_LINE_LENGTH", 9)
-    assert len(list(SvmlightFile(write(PLAIN), block_size=4).blocks())) == 2
+    monkeypatch.setattr("fastmoc.svmlight.text.MAX_LINE_LENGTH", 9)
+    assert len(list(read_svmlight_blocks(write(PLAIN), block_size=4)())) == 2
     with pytest.raises(ValueError, match="line 3: the line is over the limit"):
-        SvmlightFile(write(PLAIN + "1 1:2 3:45\n"), block_size=4).read()
+        list(read_svmlight_blocks(write(PLAIN + "1 1:2 3:45\n"), block_size=4)())
 
 
 @pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
 def test_compression(write, suffix, module):
     packed, calls = module.compress(PLAIN.encode()), []
-    file = SvmlightFile(write(packed, f"a.{suffix}"), progress=lambda *call: calls.append(call))
+    file = SvmlightReader(write(packed, f"a.{suffix}"), ReadOptions(), progress=calls.append)
     assert dense(file.read()[1]) == [1, -1]
-    assert calls[-1] == (len(packed), len(packed))
+    assert calls[-1] == 1
     for broken in packed[:-9], packed[:12] + bytes(8) + packed[20:], PLAIN:
         with pytest.raises(ValueError, match="truncated or corrupt"):
             read_svmlight(write(broken, f"a.{suffix}"))
@@ -199,5 +282,5 @@ def test_any_text_reads_alike_whole_and_in_blocks(write, text, block_size):
 
 
 def test_scikit_learn_is_not_imported():
-    code = "import sys, fastmoc.io.svmlight; sys.exit('sklearn' in sys.modules)"
+    code = "import sys, fastmoc.svmlight.reader; sys.exit('sklearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
