@@ -17,4 +17,4 @@ def main() -> NoReturn:
     atexit.register(gc.freeze)
     # Unwinding removes a half-written file.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    sys.exit(run(fastmoc, sys.argv[1:]))
+    sys.exit(run(fastmoc))

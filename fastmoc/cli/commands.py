@@ -1,13 +1,14 @@
 """The commands, their arguments and their help. Each imports its work only when it runs."""
 
+import os
 from typing import Any
 
 import click
 from click import argument, option
 
 from fastmoc.cli import options
-from fastmoc.cli.options import INPUT, OUTPUT, given
-from fastmoc.cli.outputs import check_output
+from fastmoc.cli.console import Command
+from fastmoc.cli.options import DATA, INPUT, OUTPUT, check_output, given, refuse
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -16,9 +17,10 @@ def fastmoc() -> None:
     """Find rare classes in svmlight files, plain or compressed."""
 
 
-@fastmoc.command()
-@argument("data", type=INPUT)
-@argument("model", type=OUTPUT)
+@fastmoc.command(cls=Command)
+@argument(
+    "paths", type=click.Path(readable=False), nargs=-1, required=True, metavar="DATA... MODEL"
+)
 @option(
     "--background",
     type=INPUT,
@@ -34,30 +36,57 @@ def fastmoc() -> None:
     help="Hold only the positives and a sample in memory.  [default: yes for a large file]",
 )
 @option("--no-sample", is_flag=True, help="Leave the background's raw rows out of MODEL.")
-def train(data: str, model: str, **settings: Any) -> None:
-    """Fit every label of DATA, and save the result as MODEL."""
-    check_output(model, [data, settings["background"], settings["like"]])
-    if settings["scheduler"] and settings["stream"] is False:
+@option(
+    "-v",
+    "--folds",
+    type=click.IntRange(2),
+    metavar="FOLDS",
+    help="Print cross-validated figures, and write no model. MODEL may be left out.",
+)
+@options.as_json
+@options.quiet
+@options.liblinear_train
+@click.pass_context
+def train(context: click.Context, paths: tuple[str, ...], **settings: Any) -> None:
+    """Fit every label of DATA, and save the result as MODEL.
+
+    DATA is one or more files, or folders of parts.
+    """
+    settings = given(settings)
+    kind = options.choose_estimator(settings)
+    if "background" in settings:
+        refuse(settings, ("rank", "n_features"), "is fixed by --background. Drop one of them.")
+    if "scheduler" in settings and settings.get("stream") is False:
         raise click.UsageError("--scheduler always streams. Drop it or --no-stream.")
-    for name in ("rank", "n_features"):
-        if settings["background"] and settings[name] is not None:
-            flag = name.replace("_", "-")
-            raise click.UsageError(f"--{flag} is fixed by --background. Drop one of them.")
+    data, output = list(paths), None
+    if "folds" in settings:
+        if settings.get("stream") or "scheduler" in settings:
+            raise click.UsageError("-v holds DATA in memory. Drop it, or --stream and --scheduler.")
+    elif settings["as_json"]:
+        raise click.UsageError("--json is for the figures of -v FOLDS. Drop it, or add that.")
+    elif len(data) == 1:
+        raise click.UsageError("Missing argument 'MODEL'.")
+    else:
+        output = OUTPUT.convert(data.pop(), None, context)
+        check_output(output, [*data, settings.get("background"), settings.get("like")])
     from fastmoc.cli import training
 
-    training.train(data, model, **given(settings))
+    # As in LIBLINEAR, -v ignores the name of a model.
+    if (
+        output is None
+        and data[1:]
+        and not (os.path.isdir(data[-1]) or training.holds_other_data(data[-1]))
+    ):
+        data.pop()
+    training.train([DATA.convert(path, None, context) for path in data], output, kind, **settings)
 
 
-@fastmoc.command()
-@argument("data", type=INPUT, nargs=-1, required=True)
+@fastmoc.command(cls=Command)
+@argument("data", type=DATA, nargs=-1, required=True)
 @argument("output", type=OUTPUT)
-@option(
-    "--sample-size",
-    type=int,
-    help="How many raw rows to keep for thresholds; 0 keeps none.  [default: 4096]",
-)
 @options.summary
 @options.columns
+@options.quiet
 def background(data: tuple[str, ...], output: str, **settings: Any) -> None:
     """Summarise all rows of DATA, for train --background."""
     check_output(output, [*data, settings["like"]])
@@ -66,8 +95,8 @@ def background(data: tuple[str, ...], output: str, **settings: Any) -> None:
     training.build_background(data, output, **given(settings))
 
 
-@fastmoc.command()
-@argument("data", type=INPUT)
+@fastmoc.command(cls=Command)
+@argument("data", type=DATA)
 @argument("model", type=INPUT)
 @argument("output", type=OUTPUT, default="-")
 @option("--scores", is_flag=True, help="Write decision scores, whose threshold is zero.")
@@ -78,12 +107,14 @@ def background(data: tuple[str, ...], output: str, **settings: Any) -> None:
     metavar="K",
     help="Write the K likeliest labels, as label:probability.",
 )
+@option("--header", is_flag=True, help="Start with a line that names the columns.")
 @options.scoring
+@options.quiet
+@options.liblinear_predict
 def predict(data: str, model: str, output: str, **settings: Any) -> None:
     """Write a line for each row of DATA: by default its labels.
 
-    OUTPUT is a file, or by default standard output. Columns of scores and probabilities are in
-    the order of the classes that inspect shows.
+    OUTPUT is a file, or by default standard output. The label column of DATA is ignored.
     """
     check_output(output, [data, model, settings["like"]], is_text=True)
     if settings["scores"] + settings["probabilities"] + bool(settings["top_k"]) > 1:
@@ -93,10 +124,10 @@ def predict(data: str, model: str, output: str, **settings: Any) -> None:
     prediction.predict(data, model, output, **given(settings))
 
 
-@fastmoc.command()
-@argument("data", type=INPUT)
+@fastmoc.command(cls=Command)
+@argument("data", type=DATA)
 @argument("model", type=INPUT)
-@option("--json", "as_json", is_flag=True, help="Print JSON, at full precision.")
+@options.as_json
 @options.scoring
 def evaluate(data: str, model: str, **settings: Any) -> None:
     """Measure MODEL on the labelled rows of DATA."""
@@ -105,7 +136,7 @@ def evaluate(data: str, model: str, **settings: Any) -> None:
     evaluation.evaluate(data, model, **given(settings))
 
 
-@fastmoc.command()
+@fastmoc.command(cls=Command)
 @argument("file", type=INPUT)
 @option(
     "--top-features",
@@ -115,23 +146,23 @@ def evaluate(data: str, model: str, **settings: Any) -> None:
 )
 def inspect(file: str, top_features: int | None) -> None:
     """Describe a saved model or background."""
-    from fastmoc.cli import saved
+    from fastmoc.cli import models
 
-    saved.inspect(file, top_features)
+    models.inspect(file, top_features)
 
 
-@fastmoc.command()
+@fastmoc.command(cls=Command)
 @argument("model", type=INPUT)
 @argument("output", type=OUTPUT)
 def export(model: str, output: str) -> None:
     """Write a linear MODEL in LIBLINEAR's format."""
     check_output(output, [model])
-    from fastmoc.cli import saved
+    from fastmoc.cli import models
 
-    saved.export(model, output)
+    models.export(model, output)
 
 
-@fastmoc.command()
+@fastmoc.command(cls=Command)
 @option("--rows", type=click.IntRange(1), default=200_000, show_default=True, help="Rows.")
 @option("--features", type=click.IntRange(1), default=50_000, show_default=True, help="Columns.")
 def demo(rows: int, features: int) -> None:

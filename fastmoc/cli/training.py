@@ -1,119 +1,204 @@
-"""`fastmoc train` and `fastmoc background`."""
+"""`fastmoc train`, with its search and cross-validation, and `fastmoc background`."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import click
 import numpy as np
+from scipy import sparse
 
 from fastmoc.background.background import Background
-from fastmoc.checks import as_rows
-from fastmoc.cli.console import status
-from fastmoc.cli.inputs import (
-    Schema,
-    check_classes,
-    check_rereadable,
-    is_large,
-    scan_files,
-    schema_of,
-)
-from fastmoc.cli.outputs import check_replaceable
-from fastmoc.io.model_file import load, save
-from fastmoc.io.svmlight import SvmlightFile
-from fastmoc.io.svmlight_layout import Layout
-from fastmoc.sources.blocks import Block, StreamSource
+from fastmoc.cli.console import is_quiet, status
+from fastmoc.cli.models import Predictor, SavedColumns, open_data
+from fastmoc.errors import ParameterError
+from fastmoc.io.archive import is_archive
+from fastmoc.io.atomic import find_descriptor
+from fastmoc.io.model_file import SavedModel, read_model, save, write_model
+from fastmoc.model.fitted import LinearModel
+from fastmoc.parallel import count_threads
+from fastmoc.sources.blocks import MemorySource
+from fastmoc.sources.files import FileData, read_files, share_files, should_stream, stream_files
+from fastmoc.svmlight.reader import SvmlightReader
+from fastmoc.svmlight.scan import Layout
+from fastmoc.training.data import prepare
+from fastmoc.training.fit import fit_linear
 from fastmoc.training.params import MomentParams
+from fastmoc.training.targets import read_targets
+
+_SECONDS_TO_CONNECT = 10
 
 
-def _load_background(path: str) -> Background:
-    saved = load(path)
-    background = saved if isinstance(saved, Background) else getattr(saved, "background_", None)
-    if background is None:
-        raise ValueError(f"{path} holds no background. Make one with 'fastmoc background'.")
-    return background
+def holds_other_data(path: str) -> bool:
+    """Whether a file is there, and is neither empty nor one that fastmoc saved."""
+    if not os.path.isfile(path) or not os.path.getsize(path):
+        return False
+    with open(path, "rb") as file:
+        return not is_archive(file)
 
 
-def _check_layout(path: str, layout: Layout) -> None:
-    if layout.n_features == 0:
-        raise ValueError(f"{path}: no row has a feature; a row reads 'label index:value ...'")
-
-
-def _is_labelled(path: str, layout: Layout, has_background: bool) -> bool:
-    if layout.n_labels == 0 and not has_background:
-        raise ValueError(
-            f"{path}: no row has a label; label the rows, or if all are positives, pass "
-            "--background"
+def _check_replaceable(path: str) -> None:
+    """With an argument left out or swapped, the output is someone's data."""
+    if holds_other_data(path):
+        raise click.UsageError(
+            f"The output {path} exists, and is not a fastmoc file. The last argument is the file "
+            "to write: name a new one, or delete this one first."
         )
-    return layout.n_labels != 0
 
 
-def _labelled_blocks(file: SvmlightFile, is_labelled: bool) -> Iterator[Block]:
-    start = 0
-    for X, y in file.blocks():
-        check_classes(file.path, y)
-        yield Block(as_rows(X), np.ones(X.shape[0]), start, y if is_labelled else None)
-        start += X.shape[0]
+@contextmanager
+def _load_data(
+    reader: SvmlightReader, stream: bool | None, scheduler: str | None, n_threads: int
+) -> Iterator[FileData]:
+    if scheduler is None:
+        stream = should_stream(reader) if stream is None else stream
+        yield (stream_files if stream else read_files)(reader, n_threads)
+        return
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ValueError("--scheduler needs Dask. Install fastmoc with its dask extra.") from error
+    reader.check_rereadable()
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # It logs what it raises.
+    with Client(scheduler, timeout=_SECONDS_TO_CONNECT) as client:
+        if not client.nthreads():
+            status(f"Waiting for a worker to join {scheduler}")
+            client.wait_for_workers(1)
+        status("Scanning on the cluster")
+        yield share_files(reader)
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """The estimator that the options describe: its class's name, and the parameters given."""
+
+    kind: str
+    given: dict[str, Any]
+
+    def check(self) -> MomentParams:
+        searched = ("scoring", "cv")
+        return MomentParams(**{k: v for k, v in self.given.items() if k not in searched})
+
+    def fit(self, data: FileData) -> tuple[LinearModel, SavedModel]:
+        if self.kind == "MomentClassifierCV":
+            from fastmoc import MomentClassifierCV  # Slow to import.
+
+            search = MomentClassifierCV(**self.given).fit(data.source, data.y)
+            model, parameters = search.model_, search.get_params(deep=False)
+            found = {name: value for name, value in vars(search).items() if name.endswith("_")}
+        else:
+            params, found = self.check(), {}
+            model = fit_linear(prepare(data.source, data.y, None, params), params)
+            parameters = {field.name: field.default for field in fields(params)} | self.given
+        if model.background.index_base is None:
+            background = model.background.replace(index_base=data.source.index_base)
+            model = replace(model, background=background)
+        if data.label_numbers is not None:
+            model = replace(model, labels=replace(model.labels, classes=data.label_numbers))
+        return model, SavedModel(self.kind, parameters, found | {"model_": model})
+
+
+def _read_background(path: str) -> Background:
+    saved = read_model(path)
+    if isinstance(saved, Background):
+        return saved
+    if saved.model is None:
+        raise ValueError(f"{path} holds no background. Make one with 'fastmoc background'.")
+    return saved.model.background
 
 
 def train(
-    data: str,
-    output: str,
+    paths: Sequence[str],
+    output: str | None,
+    kind: str,
     *,
     background: str | None = None,
-    zero_based: bool | None = None,
-    n_features: int | None = None,
-    multilabel: bool | None = None,
-    like: str | None = None,
     stream: bool | None = None,
     scheduler: str | None = None,
     no_sample: bool = False,
-    **parameters: Any,
+    folds: int | None = None,
+    as_json: bool = False,
+    **given: Any,
 ) -> None:
-    from fastmoc.estimators.moment import MomentClassifier  # `background` needs no scikit-learn.
-
-    check_replaceable(output)
-    model, schema = MomentClassifier(**parameters), Schema(zero_based, n_features, multilabel)
-    # A bad option should not wait for a long read.
-    n_threads = MomentParams(**parameters).n_threads
-    schema = schema.like(like)
+    """Fit the estimator of that kind and save it, or with `folds` print how well it does."""
+    if output is not None:
+        _check_replaceable(output)
+    names = ("zero_based", "n_features", "multilabel", "like")
+    reading, columns = {name: given.pop(name) for name in names if name in given}, None
+    params = _Recipe(kind, given).check()  # A bad option should not wait for a long read.
     if background is not None:
-        given = model.background = _load_background(background)
-        schema = schema.of_saved(background, given.n_features, given.index_base)
-    if stream or scheduler:
-        check_rereadable([data])
-
-    with schema.advising(), ExitStack() as stack:
-        file, X, y = schema.open(data), None, None
-        if scheduler is not None:
-            from fastmoc.cli.cluster import Cluster
-
-            cluster = stack.enter_context(Cluster(scheduler))
-            (layout,) = cluster.scan([data], schema, labels=True)
-        elif stream or (stream is None and os.path.isfile(data) and is_large([data])):
-            layout = file.layout
-        else:
-            (X, y), layout = file.read(), file.layout
-            check_classes(data, y)
-        _check_layout(data, layout)
-        is_labelled = _is_labelled(data, layout, background is not None)
+        shared = _read_background(background)
+        columns = SavedColumns(background, shared.n_features, shared.index_base)
+    reader = open_data(paths, columns, **reading)
+    with _load_data(reader, False if folds else stream, scheduler, params.n_threads) as data:
+        if background is not None:
+            given["background"] = shared.replace(index_base=data.source.index_base)
+        if data.layout.n_labels == 0 and (folds or background is None):
+            raise ValueError(
+                f"{paths[0]}: no row has a label; label the rows (label:weight is not supported)"
+                + ("" if folds else ", or if all are positives, pass --background")
+            )
+        if folds:
+            _cross_validate(_Recipe(kind, given), data, folds, as_json)
+            return
         status("Fitting")
-        if scheduler is not None:
-            model.fit(cluster.source([layout], is_labelled=is_labelled))
-        elif X is None:
-            model.fit(StreamSource(lambda: _labelled_blocks(file, is_labelled), n_threads))
-        else:
-            model.fit(X, y if is_labelled else None)
+        model, saved = _Recipe(kind, given).fit(data)
+    assert output is not None
+    write_model(saved, output, sample=not no_sample)
+    n_labels, best = len(model.labels), saved.attributes.get("best_params_", {})
+    chosen = [f"--{name.replace('_', '-')} {value:g}" for name, value in best.items()]
+    note = f"; the search chose {' '.join(chosen)}" if chosen else ""
+    _report(output, f"{n_labels:,} label{'s' * (n_labels != 1)} from", data.layout, note)
 
-    fitted = model.background_
-    if fitted.index_base is None:
-        base = int(not layout.zero_based)
-        model.background_ = fitted.replace(index_base=base)
-        model.background = None if background is None else model.background_
-    save(model, output, sample=not no_sample)
-    n_labels = len(model.model_.labels.names)
-    _report(output, f"{n_labels:,} label{'s' * (n_labels != 1)} from", [layout])
+
+def _assign_folds(y: Any, n_folds: int, seed: int) -> np.ndarray:
+    """Each row's fold. Rows are shuffled, and each class is dealt out in turn."""
+    order = np.random.default_rng(seed).permutation(y.shape[0])
+    if not sparse.issparse(y):
+        order = order[y[order].argsort(kind="stable")]
+    return order.argsort() % n_folds
+
+
+def _cross_validate(recipe: _Recipe, data: FileData, n_folds: int, as_json: bool) -> None:
+    """Score each row with a model that was fitted without its fold, and measure them together."""
+    from fastmoc.cli.evaluation import Scored, measure, print_figures, score_rows
+
+    assert isinstance(data.source, MemorySource)
+    rows, y, params = data.source.rows, data.y, recipe.check()
+    targets = read_targets(y, np.ones(len(rows)), params.pos_label, params.background is not None)
+    if not targets.has_negatives:
+        raise ValueError("Cross-validation needs negatives, and every row is a positive.")
+    if not sparse.issparse(y):
+        classes, counts = np.unique(y, return_counts=True)
+        if counts.min() < 2:
+            raise ValueError(
+                f"Cross-validation needs two rows of each class, and {classes[counts.argmin()]} "
+                "has one. Add a row, or drop that class."
+            )
+    if n_folds > len(rows):
+        raise ParameterError(f"folds must be at most the {len(rows)} rows.", "folds")
+    if targets.labels.kind == "binary":  # The folds must agree on the rare class.
+        recipe = replace(recipe, given=recipe.given | {"pos_label": targets.labels.names.item()})
+
+    fold_of = _assign_folds(y, n_folds, params.random_state)
+    models: list[LinearModel] = []
+    for fold in range(n_folds):
+        status(f"Fitting fold {fold + 1} of {n_folds}")
+        kept = np.flatnonzero(fold_of != fold)
+        source = MemorySource(rows.take(kept), np.ones(len(kept)), params.n_threads)
+        models.append(recipe.fit(FileData(source, y[kept], data.layout))[0].without_sample())
+
+    def batches() -> Iterator[Scored]:
+        for fold, model in enumerate(models):
+            held_out = np.flatnonzero(fold_of == fold)
+            X = rows.take(held_out).to_csr().to_scipy()
+            yield from score_rows(Predictor("", model, params.n_threads), X, y[held_out])
+
+    names = targets.labels.names if data.label_numbers is None else data.label_numbers
+    print_figures(measure(batches, list(map(str, names))), as_json)
 
 
 def build_background(
@@ -124,41 +209,25 @@ def build_background(
     n_features: int | None = None,
     like: str | None = None,
     scheduler: str | None = None,
-    **parameters: Any,
+    n_jobs: int | None = None,
+    **given: Any,
 ) -> None:
-    check_replaceable(output)
-    check_rereadable(paths)
-    schema = Schema(zero_based, n_features).like(like)
-    with ExitStack() as stack:
-        cluster = None
-        if scheduler is not None:
-            from fastmoc.cli.cluster import Cluster
-
-            cluster = stack.enter_context(Cluster(scheduler))
-        layouts = scan_files(paths, schema, cluster.scan if cluster else None)
-        _check_layout(paths[0], layouts[0])
-        parameters["index_base"] = int(not layouts[0].zero_based)
-        files = [schema_of(layout).open(path) for path, layout in zip(paths, layouts, strict=True)]
-
-        def blocks() -> Iterator[Any]:
-            return (X for file in files for X in file.feature_blocks())
-
-        if cluster is not None:
-            source = cluster.source(layouts, is_labelled=False)
-            background = Background.from_data(source, **parameters)
-        else:
-            held = blocks if is_large(paths) else list(blocks())
-            background = Background.from_blocks(held, **parameters)
-    save(background, output)
-    _report(output, "a background of", layouts)
-
-
-def _report(output: str, what: str, layouts: list[Layout]) -> None:
-    status()
-    n_rows, first = sum(layout.n_rows for layout in layouts), layouts[0]
-    click.echo(
-        f"{output}: {what} {n_rows:,} rows and {first.n_features:,} features, "
-        f"counted from {int(not first.zero_based)}",
-        # A model piped to standard output must stay whole.
-        err=not os.path.isfile(output),
+    _check_replaceable(output)
+    reader = open_data(
+        paths, None, like, zero_based=zero_based, n_features=n_features, skip_labels=True
     )
+    with _load_data(reader, None, scheduler, count_threads(n_jobs)) as data:
+        background = Background.from_data(data.source, **given)
+    save(background, output)
+    _report(output, "a background of", data.layout)
+
+
+def _report(output: str, what: str, layout: Layout, note: str = "") -> None:
+    status()
+    if not is_quiet():
+        click.echo(
+            f"{output}: {what} {layout.n_rows:,} rows and {layout.n_features:,} features, "
+            f"counted from {int(not layout.zero_based)}{note}",
+            # A model sent to standard output must stay whole.
+            err=not os.path.isfile(output) or find_descriptor(output) is not None,
+        )

@@ -58,9 +58,8 @@ class _Cache(caching.FunctionCache):
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
-    loop: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
-        function
-    )
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    loop: Any = numba.njit(**options)(function)
     with suppress(RuntimeError):  # Numba found no writable cache directory.
         loop._cache = _Cache(function)
     return loop

@@ -1,1 +1,1 @@
-"""Files: svmlight data, saved models and the export to LIBLINEAR."""
+"""Saved models, and the export to LIBLINEAR."""

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from fastmoc.cli.commands import train
 from fastmoc.cli.console import with_flags
+from fastmoc.errors import ParameterError
 
 FASTMOC = [sys.executable, "-m", "fastmoc"]
 
@@ -28,7 +30,7 @@ FASTMOC = [sys.executable, "-m", "fastmoc"]
         ("train zero out --one-based", 1, "line 1: feature index 0 in a file read as one-based"),
         ("train multilabel out --no-multilabel", 1, "pass --multilabel"),
         ("train unlabelled out", 1, "pass --background"),
-        ("train real out --stream", 1, "0.5 is not a class"),
+        ("train real out --stream", 1, "line 1: label '0.5' is not a class"),
         ("train broken model", 1, "broken, line 2"),
         ("train binary ./binary", 2, "is the input"),
         ("train binary link", 2, "is the input"),
@@ -71,7 +73,7 @@ def test_a_warning_is_one_line(cli, data):
 
 def test_file_names_are_not_taken_for_parameters():
     message = "runs/nu=0.5/max_fpr.txt, line 2: 'n_jobs' is no label"
-    assert with_flags(message) == message
+    assert with_flags(ParameterError(message, "nu", "max_fpr", "n_jobs"), train) == message
 
 
 def test_ctrl_c_is_quiet_and_leaves_no_file(cli, data, monkeypatch):
