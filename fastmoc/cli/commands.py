@@ -18,9 +18,8 @@ def fastmoc() -> None:
 
 
 @fastmoc.command(cls=Command)
-@argument(
-    "paths", type=click.Path(readable=False), nargs=-1, required=True, metavar="DATA... MODEL"
-)
+@argument("data", type=DATA, nargs=-1, metavar="DATA...")
+@argument("last", type=click.Path(readable=False), metavar="MODEL")
 @option(
     "--background",
     type=INPUT,
@@ -47,7 +46,7 @@ def fastmoc() -> None:
 @options.quiet
 @options.liblinear_train
 @click.pass_context
-def train(context: click.Context, paths: tuple[str, ...], **settings: Any) -> None:
+def train(context: click.Context, data: tuple[str, ...], last: str, **settings: Any) -> None:
     """Fit every label of DATA, and save the result as MODEL.
 
     DATA is one or more files, or folders of parts.
@@ -58,27 +57,27 @@ def train(context: click.Context, paths: tuple[str, ...], **settings: Any) -> No
         refuse(settings, ("rank", "n_features"), "is fixed by --background. Drop one of them.")
     if "scheduler" in settings and settings.get("stream") is False:
         raise click.UsageError("--scheduler always streams. Drop it or --no-stream.")
-    data, output = list(paths), None
+    paths, output = [*data, last], None
     if "folds" in settings:
         if settings.get("stream") or "scheduler" in settings:
             raise click.UsageError("-v holds DATA in memory. Drop it, or --stream and --scheduler.")
     elif settings["as_json"]:
         raise click.UsageError("--json is for the figures of -v FOLDS. Drop it, or add that.")
-    elif len(data) == 1:
+    elif not data:
         raise click.UsageError("Missing argument 'MODEL'.")
     else:
-        output = OUTPUT.convert(data.pop(), None, context)
+        output = OUTPUT.convert(paths.pop(), None, context)
         check_output(output, [*data, settings.get("background"), settings.get("like")])
     from fastmoc.cli import training
 
     # As in LIBLINEAR, -v ignores the name of a model.
     if (
         output is None
-        and data[1:]
-        and not (os.path.isdir(data[-1]) or training.holds_other_data(data[-1]))
+        and data
+        and not (os.path.isdir(last) or training.holds_other_data(last))
     ):
-        data.pop()
-    training.train([DATA.convert(path, None, context) for path in data], output, kind, **settings)
+        paths.pop()
+    training.train([DATA.convert(path, None, context) for path in paths], output, kind, **settings)
 
 
 @fastmoc.command(cls=Command)

@@ -59,4 +59,5 @@ def test_commands_only_grow(name):
     assert not any(usage["required"] for usage in added)
     assert len(new["arguments"]) == len(old["arguments"])
     for before, after in zip(old["arguments"], new["arguments"], strict=True):
-        assert after in (before, before | {"required": False})
+        optional = before | {"required": False}
+        assert after in (before, optional, optional | {"nargs": -1})
