@@ -20,9 +20,11 @@ os.environ["VECLIB_MAXIMUM_THREADS"] = "1"
     help="Run on gcide-debian, rcv1-full (a download), synthetic, or an svmlight file.",
 )
 @click.option(
-    "--timed/--untimed",
-    default=None,
-    help="Only the suites that need a quiet machine, or only those that do not.",
+    "--jobs",
+    type=click.IntRange(1),
+    default=2,
+    show_default=True,
+    help="How many of the suites that read no clock run at once.",
 )
 @click.option(
     "--results",
@@ -30,31 +32,33 @@ os.environ["VECLIB_MAXIMUM_THREADS"] = "1"
     help="The folder of JSON results, and of their report, instead of the usual one.",
 )
 def main(
-    suites: tuple[str, ...], quick: bool, data: str | None, timed: bool | None, results: Path | None
+    suites: tuple[str, ...], quick: bool, data: str | None, jobs: int, results: Path | None
 ) -> None:
-    """Run the modules of benchmarks/suites, by default all, or `report` their results.
+    """Run the modules of benchmarks/suites, by default all, and write their pages.
 
-    A full run on the prepared data writes to benchmarks/results, which is reported in docs/.
-    Any other run, and its report, goes to a folder of benchmarks/local.
+    `report` writes the pages alone, from the saved results. A full run on the prepared data
+    writes to benchmarks/results and docs/. Any other run writes to a folder of benchmarks/local.
     """
     from benchmarks import runner
     from benchmarks.measure import Options
+    from benchmarks.report import write_report
 
-    options = Options(quick, data)
-    if suites == ("report",):
-        from benchmarks.report import write_report
-
-        if results is None:
-            results = runner.local_folder(options) if quick or data else runner.PUBLISHED
-        if not any(results.glob("*.json")):
-            raise click.ClickException(f"{results} has no results. Run a suite, or give --results.")
-        click.echo(write_report(results, runner.DOCS if results == runner.PUBLISHED else results))
-        return
-    known = runner.suite_names()
-    if unknown := sorted(set(suites) - set(known)):
-        raise click.UsageError(f"No suite is called {unknown[0]}. Choose from {', '.join(known)}.")
+    options, failed = Options(quick, data), []
     folder = results or runner.results_folder(options)
-    if failed := runner.run_suites(suites, options, folder, timed):
+    if suites != ("report",):
+        known = runner.suite_names()
+        if unknown := sorted(set(suites) - set(known)):
+            choices = ", ".join(known)
+            raise click.UsageError(f"No suite is called {unknown[0]}. Choose from {choices}.")
+        runs = runner.run_suites(suites or runner.usable_suites(options), options, folder, jobs)
+        failed = [name for name, succeeded in runs if not succeeded]
+    elif options == Options():
+        folder = results or runner.PUBLISHED
+    if any(folder.glob("*.json")):
+        click.echo(write_report(folder, runner.DOCS if folder == runner.PUBLISHED else folder))
+    elif not failed:
+        raise click.ClickException(f"{folder} has no results. Run a suite, or give --results.")
+    if failed:
         raise click.ClickException(f"These suites failed: {', '.join(failed)}.")
 
 

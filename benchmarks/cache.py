@@ -24,11 +24,11 @@ def remembered(function: Callable[..., Any]) -> Callable[..., Any]:
     versions = [version(name) for name in ("liblinear-official", "scikit-learn")]
 
     @wraps(function)
-    def recall(corpus: Corpus, *settings: Any) -> Any:
-        key = joblib.hash(repr((corpus.fingerprint, settings, versions)))
+    def recall(corpus: Corpus, *settings: Any, **named: Any) -> Any:
+        key = joblib.hash(repr((corpus.fingerprint, (*settings, *named.items()), versions)))
         path = FOLDER / function.__name__ / f"{key}.json"
         if not path.is_file():
-            text = json.dumps(function(corpus, *settings))
+            text = json.dumps(function(corpus, *settings, **named))
             path.parent.mkdir(parents=True, exist_ok=True)
             partial = path.with_suffix(f".{os.getpid()}")
             partial.write_text(text)

@@ -1,6 +1,5 @@
 """Measurements that need a process of their own. The scripts are in benchmarks/scripts."""
 
-import json
 import os
 import subprocess
 import sys
@@ -13,19 +12,26 @@ import numpy as np
 from scipy import sparse
 
 _SCRIPTS = Path(__file__).parent / "scripts"
-# Multicore LIBLINEAR takes the import name of liblinear-official, so they have to live apart.
-_RIVALS = ("liblinear-multicore", "libmultilabel", "napkinxc")
 
 
-class ChildFailed(RuntimeError):
-    """A child process did not start, or did not finish."""
+def python_with(*requirements: str) -> list[str]:
+    """The command for a Python that has those packages, in an environment that uv keeps."""
+    isolated = ["uv", "run", "--quiet", "--no-project", "--isolated", "--python", sys.executable]
+    return [*isolated, *(f"--with={each}" for each in requirements), "python"]
+
+
+def run_program(*command: Any, environment: dict[str, str] | None = None) -> None:
+    words, environment = list(map(str, command)), os.environ | (environment or {})
+    done = subprocess.run(words, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(words)} ended with status {done.returncode}:\n{done.stderr}")
 
 
 def run_script(
     name: str,
     X: sparse.csr_matrix,
     Y: Any,
-    *arguments: str,
+    *arguments: Any,
     python: Sequence[str] = (sys.executable,),
     environment: dict[str, str] | None = None,
 ) -> dict[str, np.ndarray]:
@@ -34,25 +40,6 @@ def run_script(
         Y = sparse.csr_matrix(Y if Y.ndim == 2 else Y[:, None])
         for stem, matrix in (("X", X), ("Y", Y)):
             sparse.save_npz(Path(folder, f"{stem}.npz"), matrix, compressed=False)
-        command = [*python, str(_SCRIPTS / f"{name}.py"), folder, *arguments]
-        environment = os.environ | (environment or {})
-        try:
-            done = subprocess.run(command, env=environment, capture_output=True, text=True)
-        except FileNotFoundError:
-            raise ChildFailed(f"{python[0]} is not installed") from None
-        if done.returncode:
-            print(done.stderr, file=sys.stderr)
-            raise ChildFailed(f"its process ended with status {done.returncode}")
+        run_program(*python, _SCRIPTS / f"{name}.py", folder, *arguments, environment=environment)
         with np.load(Path(folder, "result.npz")) as file:
             return dict(file)
-
-
-def run_rival(name: str, X: sparse.csr_matrix, Y: Any, **settings: Any) -> dict[str, np.ndarray]:
-    """Train a library of `_RIVALS`. Return its `seconds`, `weights` (bias last) and `version`."""
-    python = ["uv", "run", "--quiet", "--no-project", "--isolated", "--python", sys.executable]
-    python += [f"--with={package}" for package in _RIVALS] + ["python"]
-    return run_script("rivals", X, Y, name, json.dumps(settings), python=python)
-
-
-def rival_scores(result: dict[str, np.ndarray], X: sparse.csr_matrix) -> np.ndarray:
-    return X @ result["weights"][:-1] + result["weights"][-1]

@@ -1,31 +1,36 @@
 """The one loader of benchmark data."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import joblib
 import numpy as np
 from scipy import sparse
 from sklearn.datasets import fetch_rcv1
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.preprocessing import LabelBinarizer, normalize
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import LabelBinarizer, StandardScaler, normalize
 
 from benchmarks.gcide import rebuild_gcide
 from benchmarks.measure import Options
 
 DATA = Path(os.environ.get("FASTMOC_DATA", Path(__file__).parents[2] / "shared" / "data"))
-CORPORA = ("gcide", "rcv1", "reuters21578", "bibtex")
+CORPORA = ("gcide", "tibsid", "rcv1", "reuters21578", "bibtex")
 _QUICK_ROWS = 4000
-_QUICK_LABELS = 3
+_QUICK_LABELS = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """tf-idf rows and their label indicators, split into training and test rows.
+    """Rows and their label indicators, split into training and test rows.
 
-    `groups` numbers the training rows and then the test rows; no split parts a group.
+    `groups` numbers the training rows and then the test rows; no split parts a group. A label
+    is measured if it has `min_positives` training positives.
     """
 
     name: str
@@ -35,20 +40,25 @@ class Corpus:
     Y_test: sparse.csc_matrix
     label_names: np.ndarray
     groups: np.ndarray | None = None
+    min_positives: int = 10
 
-    def labels(self, at_least: int = 10) -> np.ndarray:
-        """The labels with that many training positives, and three in the test rows."""
-        train, test = self.Y.getnnz(axis=0), self.Y_test.getnnz(axis=0)
-        return np.flatnonzero((train >= at_least) & (test >= 3))
+    def trainable(self, at_least: int | None = None) -> np.ndarray:
+        """The labels with enough training positives."""
+        return np.flatnonzero(self.Y.getnnz(axis=0) >= (at_least or self.min_positives))
 
-    def spread(self, count: int, at_least: int = 10) -> np.ndarray:
+    def labels(self, at_least: int | None = None) -> np.ndarray:
+        """Those of them with three positives in the test rows."""
+        labels = self.trainable(at_least)
+        return labels[self.Y_test.getnnz(axis=0)[labels] >= 3]
+
+    def spread(self, count: int) -> list[int]:
         """Up to `count` labels, rarest first, one from the middle of each band of frequency."""
-        labels = self.labels(at_least)
+        labels = self.labels()
         labels = labels[np.argsort(self.Y.getnnz(axis=0)[labels], kind="stable")]
         bands = np.array_split(labels, min(count, len(labels)))
-        return np.array([band[len(band) // 2] for band in bands])
+        return [int(band[len(band) // 2]) for band in bands]
 
-    def target(self, labels: np.ndarray) -> np.ndarray | sparse.csc_matrix:
+    def target(self, labels: Sequence[int]) -> np.ndarray | sparse.csc_matrix:
         """What `fit` takes for these labels: an indicator matrix, or a vector for one."""
         return self.y(labels[0]) if len(labels) == 1 else self.Y[:, labels]
 
@@ -64,52 +74,61 @@ class Corpus:
         return self.X.shape[0] > 50_000
 
     @cached_property
+    def measured_labels(self) -> list[int]:
+        """The labels over which quality is averaged."""
+        return self.spread(48 if self.is_large else self.Y.shape[1])
+
+    @cached_property
     def fingerprint(self) -> str:
         parts = (self.X, self.Y, self.X_test, self.Y_test)
         return joblib.hash([(M.shape, M.data, M.indices, M.indptr) for M in parts])
 
+    def held_out(self, fold: int) -> np.ndarray:
+        """A mask of one of three random thirds of the training rows."""
+        groups = None if self.groups is None else self.groups[: self.X.shape[0]]
+        return random_rows(self.X.shape[0], 1 / 3, groups=groups, skip=fold / 3)
+
+    def fold(self, number: int) -> "Corpus":
+        """The training rows alone, with one third of them as the test rows."""
+        least = 2 * self.min_positives // 3
+        return self._split(self.X, self.Y, self.held_out(number), min_positives=least)
+
     @cached_property
     def validation(self) -> "Corpus":
-        """The training rows alone, with a random third of them as the test rows."""
-        return self._split(self.X, self.Y, 1 / 3, 0)
+        return self.fold(0)
 
     def resplit(self, seed: int) -> "Corpus":
         """All the rows, split afresh in the same proportion."""
         X, Y = sparse.vstack([self.X, self.X_test]), sparse.vstack([self.Y, self.Y_test])
-        return self._split(X, Y, self.X_test.shape[0] / X.shape[0], seed)
+        is_test = random_rows(X.shape[0], self.X_test.shape[0] / X.shape[0], seed, self.groups)
+        return self._split(X, Y, is_test, min_positives=self.min_positives)
 
-    def _split(self, X: sparse.spmatrix, Y: sparse.spmatrix, share: float, seed: int) -> "Corpus":
-        if self.groups is None:
-            return split(self.name, X, Y, random_rows(X.shape[0], share, seed), self.label_names)
-        groups = self.groups[: X.shape[0]]
-        return _split_groups(self.name, X, Y, groups, share, seed, self.label_names)
+    def _split(self, X: Any, Y: Any, is_test: np.ndarray, min_positives: int) -> "Corpus":
+        groups = None if self.groups is None else self.groups[: X.shape[0]]
+        corpus = split(self.name, X, Y, is_test, self.label_names, groups)
+        return replace(corpus, min_positives=min_positives)
 
 
-def random_rows(n_rows: int, share: float, seed: int = 0) -> np.ndarray:
-    return np.random.default_rng(seed).permutation(n_rows) < round(share * n_rows)
+def random_rows(
+    n_rows: int, share: float, seed: int = 0, groups: np.ndarray | None = None, skip: float = 0
+) -> np.ndarray:
+    """A mask of that share of the rows, or of their groups, after the first `skip` of them."""
+    if groups is not None:
+        distinct, groups = np.unique(groups, return_inverse=True)
+        return random_rows(len(distinct), share, seed, skip=skip)[groups]
+    ranks = np.random.default_rng(seed).permutation(n_rows)
+    return (ranks >= round(skip * n_rows)) & (ranks < round((skip + share) * n_rows))
 
 
 def split(
-    name: str, X: sparse.spmatrix, Y: sparse.spmatrix, is_test: np.ndarray, names: np.ndarray
+    name: str, X: Any, Y: Any, is_test: np.ndarray, names: Any, groups: np.ndarray | None = None
 ) -> Corpus:
     X, Y = sparse.csr_matrix(X, dtype=np.float64), sparse.csr_matrix(Y, dtype=np.int8)
     X.sort_indices()
-    return Corpus(name, X[~is_test], Y[~is_test].tocsc(), X[is_test], Y[is_test].tocsc(), names)
-
-
-def _split_groups(
-    name: str,
-    X: sparse.spmatrix,
-    Y: sparse.spmatrix,
-    groups: np.ndarray,
-    share: float,
-    seed: int,
-    names: np.ndarray,
-) -> Corpus:
-    distinct, groups = np.unique(groups, return_inverse=True)
-    is_test = random_rows(len(distinct), share, seed)[groups]
-    corpus = split(name, X, Y, is_test, names)
-    return replace(corpus, groups=np.r_[groups[~is_test], groups[is_test]])
+    if groups is not None:
+        groups = np.r_[groups[~is_test], groups[is_test]]
+    parts = X[~is_test], Y[~is_test].tocsc(), X[is_test], Y[is_test].tocsc()
+    return Corpus(name, *parts, np.asarray(names), groups)
 
 
 def _tf_idf(counts: sparse.csr_matrix, is_test: np.ndarray) -> sparse.csr_matrix:
@@ -124,7 +143,8 @@ def _prepared(name: str) -> Corpus:
         Y = sparse.csr_matrix((ones, file["y_indices"], file["y_indptr"]), file["y_shape"])
         is_test, names = file["is_test"].astype(bool), file["label_names"]
     # RCV1 comes as tf-idf.
-    return split(name, X if name == "rcv1" else _tf_idf(X, is_test), Y, is_test, names)
+    corpus = split(name, X if name == "rcv1" else _tf_idf(X, is_test), Y, is_test, names)
+    return replace(corpus, min_positives=50) if name == "tibsid" else corpus
 
 
 def _debian_gcide() -> Corpus:
@@ -200,6 +220,7 @@ def _shortened(name: str) -> Corpus:
         X_test=corpus.X_test[test],
         Y_test=corpus.Y_test[test][:, labels],
         label_names=corpus.label_names[labels],
+        min_positives=10,
     )
 
 
@@ -211,12 +232,19 @@ def corpora(options: Options, names: tuple[str, ...] = CORPORA) -> list[Corpus]:
     if options.data:
         names = (options.data,)
     elif not DATA.is_dir():  # RCV1 is a download of 650 MB, so it has to be asked for.
-        names = tuple(name for name in names if name in ("gcide", "synthetic"))
+        names = tuple(name for name in names if name == "gcide")
     return [(_shortened if options.quick else load_corpus)(name) for name in names]
 
 
-def main_corpus(options: Options) -> Corpus:
-    return corpora(options, ("gcide",))[0]
+def main_corpus(options: Options, name: str = "gcide") -> Corpus:
+    """That corpus, or else the one at hand."""
+    return corpora(options, (name, "gcide"))[0]
+
+
+def svmlight_rows(X: sparse.csr_matrix) -> list[str]:
+    """Each row as one-based svmlight text with six digits, without its label."""
+    pairs = list(map("{}:{:.6g}".format, (X.indices + 1).tolist(), X.data.tolist()))
+    return [" ".join(pairs[start:stop]) for start, stop in pairwise(X.indptr.tolist())]
 
 
 def table_names(prefix: str) -> list[str]:
@@ -229,8 +257,22 @@ def load_table(name: str) -> dict[str, np.ndarray]:
         return dict(file)
 
 
+def imbalanced_tables(options: Options, seeds: Sequence[int] = (0, 1, 2)) -> list[Corpus]:
+    """Each imb_ table, standardised, with a stratified quarter held out for each seed."""
+    tables = []
+    for name in [] if options.data else table_names("imb_")[: 1 if options.quick else None]:
+        table = load_table(name)
+        X, y, rows = table["X"].astype(np.float64), table["y"], np.arange(len(table["y"]))
+        for seed in seeds:
+            train, test = train_test_split(rows, test_size=0.25, stratify=y, random_state=seed)
+            scaled = StandardScaler().fit(X[train]).transform(X)
+            tables.append(split(name, scaled, y[:, None], np.isin(rows, test), ["rare"]))
+    return tables
+
+
 def load_sites(name: str, quick: bool = False) -> Corpus:
     """A phosphorylation table as unit rows, with a quarter of its proteins held out."""
     table = {key: part[: _QUICK_ROWS if quick else None] for key, part in load_table(name).items()}
-    X, Y = normalize(sparse.csr_matrix(table["X"]).astype(np.float64)), table["y"][:, None]
-    return _split_groups(name, X, Y, table["group"], 0.25, 0, np.array(["site"]))
+    X, groups = normalize(sparse.csr_matrix(table["X"]).astype(np.float64)), table["group"]
+    is_test = random_rows(len(groups), 0.25, groups=groups)
+    return split(name, X, table["y"][:, None], is_test, ["site"], groups)

@@ -1,10 +1,17 @@
-"""What every suite shares: its options, its result types and its clock."""
+"""What every suite shares: its options, its result types, its clock and its measures."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
+
+import numpy as np
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+AUC, AP = "AUC", "Average precision"
+Row = dict[str, Any]
+Tables = dict[str, list[Row]]
 
 
 @dataclass(frozen=True)
@@ -19,17 +26,18 @@ class Options:
 class Plot:
     """How to draw a table as docs/images/`name`.png. The other strings are column titles.
 
-    There is a line for each value of `series`, a column of panels for each value of `panel`,
-    and a row of panels for each of `y`.
+    There is a panel for each value of `panel`, and in it a line for each value of `series`.
+    With `named_points`, the lines are named where they lie, and not in a legend.
     """
 
     name: str
     x: str
-    y: tuple[str, ...]
-    series: str | None = None
+    y: str
+    series: str
     panel: str | None = None
     log_x: bool = False
     log_y: bool = False
+    named_points: bool = False
     replaces_table: bool = False
 
 
@@ -39,24 +47,24 @@ class Table:
 
     title: str
     method: str
-    rows: list[dict[str, Any]]
+    rows: list[Row]
     plot: Plot | None = None
 
 
-def timed(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    """Return the median seconds of `repeats` calls, and the last call's result."""
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = call()
-        seconds.append(time.perf_counter() - start)
-    return median(seconds), result
+def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    """Return the seconds that a call takes, and its result."""
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
 
 
-def timed_warm(call: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
-    """Like `timed`, after one call that loads the compiled code."""
-    call()
-    return timed(call, repeats)
+def race(calls: Mapping[str, Callable[[], Any]], repeats: int = 3) -> dict[str, tuple[float, Any]]:
+    """Time each call equally often. Return its median seconds and its last result.
+
+    The median passes over a first call that loads compiled code.
+    """
+    runs = {name: [timed(call) for _ in range(repeats)] for name, call in calls.items()}
+    return {name: (median(t for t, _ in each), each[-1][1]) for name, each in runs.items()}
 
 
 def rounded(value: float, digits: int = 3) -> float:
@@ -68,18 +76,20 @@ def milliseconds(seconds: float) -> float:
     return rounded(1e3 * seconds)
 
 
-def target(
-    what: str, value: float, *, at_least: float | None = None, at_most: float | None = None
-) -> dict[str, Any]:
-    """A row that sets a figure beside its target. The report gathers these on its first page."""
-    if at_least is not None and at_most is not None:
-        wanted = f"{at_least:,g} to {at_most:,g}"
-    else:
-        wanted = f"at least {at_least:,g}" if at_most is None else f"at most {at_most:,g}"
-    met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
-    return {
-        "What": what,
-        "Measured": rounded(value),
-        "Target": wanted,
-        "Met": "yes" if met else "no",
-    }
+def ranking(y: np.ndarray, scores: np.ndarray) -> Row:
+    return {AUC: roc_auc_score(y, scores), AP: average_precision_score(y, scores)}
+
+
+def mean_row(rows: Sequence[Row], decimals: int = 3) -> Row:
+    return {key: round(float(np.mean([row[key] for row in rows])), decimals) for key in rows[0]}
+
+
+def column(rows: Iterable[Row], title: str, **where: Any) -> list[Any]:
+    """A column's values, in the rows that have the cells given by `where`."""
+    return [row[title] for row in rows if title in row and where.items() <= row.items()]
+
+
+def span(values: Iterable[float], style: str = ",g") -> str:
+    """The range of some figures, as "3 to 12", or the one figure if they agree."""
+    ordered = sorted(values)
+    return " to ".join(dict.fromkeys(format(ordered[end], style) for end in (0, -1)))

@@ -1,38 +1,27 @@
-"""The main peer, LIBLINEAR: running it, choosing its C on training rows, and timing it."""
+"""The main peer, LIBLINEAR: running it, and choosing its settings on training rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
-from statistics import median
 from typing import Any
 
 import numpy as np
 from liblinear.liblinearutil import parameter, problem, train
 from scipy import sparse
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.cache import remembered
 from benchmarks.data import Corpus
-from benchmarks.measure import milliseconds, timed
+from benchmarks.measure import AP, AUC, Row, mean_row, ranking, timed
 
-AUC, AP = "AUC", "Average precision"
-AUC_TOLERANCE = 0.003
-AT_BEST = "the fastest solver at its best C"
-NEAR_BEST = f"the fastest setting within {AUC_TOLERANCE} of the best AUC"
-TUNING = (
-    "LIBLINEAR has its bias on, and cost-sensitive means class weights of n / (2 n_class). It has "
-    "one C for all of a corpus's labels: the best, in steps of half a decade, on a held-out third "
-    "of the training rows, averaged over labels spread from rare to common (8 on a corpus of over "
-    "50,000 rows, else 24)."
-)
 # C is 10 ** (step / 2).
 _STEPS = range(-12, 7)
-_LEVEL = 1e-4
+_FLAT = 1e-4
+DUAL, PRIMAL = 1, 2
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Setting:
-    """A solver as LIBLINEAR numbers them, and a cost."""
+    """A solver as LIBLINEAR numbers them, and a cost. `weighted` means cost-sensitive."""
 
     solver: int
     C: float
@@ -49,14 +38,13 @@ class Setting:
 
 @dataclass(frozen=True)
 class Fit:
-    """A linear model, and the seconds that it took to train."""
+    """A linear model."""
 
-    seconds: float
-    coef: np.ndarray
-    intercept: float
+    coef_: np.ndarray
+    intercept_: float
 
     def decision_function(self, X: sparse.csr_matrix) -> np.ndarray:
-        return X @ self.coef + self.intercept
+        return X @ self.coef_ + self.intercept_
 
 
 class Liblinear:
@@ -68,86 +56,66 @@ class Liblinear:
     def fit(self, y: np.ndarray, setting: Setting) -> Fit:
         # Labels of ±1 make a positive score mean the positive class.
         np.ctypeslib.as_array(self._problem.y, y.shape)[:] = 2.0 * y - 1
-        seconds, model = timed(partial(train, self._problem, parameter(setting.arguments(y))))
+        model = train(self._problem, parameter(setting.arguments(y)))
         weights = np.ctypeslib.as_array(model.w, (self._problem.n,)).copy()
-        return Fit(seconds, weights[:-1], weights[-1])
+        return Fit(weights[:-1], weights[-1])
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def converted(corpus: Corpus) -> Liblinear:
     return Liblinear(corpus.X)
 
 
-@cache
-def timed_fit(corpus: Corpus, label: int, setting: Setting) -> Fit:
-    """One fit, which all the suites of a run share."""
+@lru_cache(maxsize=1)
+def folds(corpus: Corpus) -> list[Corpus]:
+    return [corpus.fold(number) for number in range(3)]
+
+
+def fit(corpus: Corpus, label: int, setting: Setting) -> Fit:
     return converted(corpus).fit(corpus.y(label), setting)
 
 
-def ranking(y: np.ndarray, scores: np.ndarray) -> dict[str, float]:
-    return {AUC: roc_auc_score(y, scores), AP: average_precision_score(y, scores)}
+def fit_subsampled(X: sparse.csr_matrix, y: np.ndarray, ratio: int, setting: Setting) -> Fit:
+    """Fit on the positives, and `ratio` random negatives for each."""
+    positives, negatives = np.flatnonzero(y), np.flatnonzero(y == 0)
+    count = min(ratio * len(positives), len(negatives))
+    rows = np.r_[positives, np.random.default_rng(0).choice(negatives, count, replace=False)]
+    return Liblinear(X[rows]).fit(y[rows], setting)
 
 
-def mean_of(rows: list[dict[str, float]]) -> dict[str, float]:
-    return {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}
+def quality(corpus: Corpus, label: int, model: Any) -> Row:
+    return ranking(corpus.y_test(label), model.decision_function(corpus.X_test))
 
 
-def ranking_of_columns(
-    corpus: Corpus, labels: Sequence[int], scores: np.ndarray
-) -> dict[str, float]:
-    """The mean ranking on the test rows, from a column of scores for each label."""
-    columns = zip(labels, scores.reshape(len(scores), -1).T, strict=True)
-    return mean_of([ranking(corpus.y_test(label), column) for label, column in columns])
-
-
-def ranking_of_models(
-    corpus: Corpus, labels: Sequence[int], models: Sequence[Any]
-) -> dict[str, float]:
-    """The same, from a model for each label."""
-    scores = np.column_stack([model.decision_function(corpus.X_test) for model in models])
-    return ranking_of_columns(corpus, labels, scores)
-
-
-def shown(scores: dict[str, float]) -> dict[str, float]:
-    return {metric: round(value, 4) for metric, value in scores.items()}
+def mean_quality(corpus: Corpus, labels: Sequence[int], scores: np.ndarray) -> Row:
+    """The mean ranking of the test rows, from a column of scores for each label."""
+    columns = scores.reshape(len(scores), -1).T
+    return mean_row(list(map(ranking, map(corpus.y_test, labels), columns)), 4)
 
 
 @remembered
-def label_ranking(corpus: Corpus, label: int, setting: Setting) -> dict[str, float]:
-    fit = converted(corpus).fit(corpus.y(label), setting)
-    return ranking(corpus.y_test(label), fit.decision_function(corpus.X_test))
+def label_ranking(corpus: Corpus, label: int, setting: Setting) -> Row:
+    return quality(corpus, label, fit(corpus, label, setting))
 
 
-def mean_ranking(corpus: Corpus, labels: np.ndarray, setting: Setting) -> dict[str, float]:
-    return mean_of([label_ranking(corpus, label, setting) for label in labels.tolist()])
+@remembered
+def subsampled_ranking(corpus: Corpus, label: int, setting: Setting, ratio: int) -> Row:
+    return quality(corpus, label, fit_subsampled(corpus.X, corpus.y(label), ratio, setting))
 
 
-def tuning_labels(corpus: Corpus) -> np.ndarray:
-    return corpus.validation.spread(8 if corpus.is_large else 24, at_least=5)
-
-
-def squared_hinge_solver(corpus: Corpus) -> int:
-    """-s 1 and -s 2 minimise the same objective, so quality needs only the quicker of them."""
-    return 2 if corpus.is_large else 1
-
-
-def _at(solver: int, step: int, weighted: bool = True) -> Setting:
-    return Setting(solver, 10 ** (step / 2), weighted)
-
-
-@cache
-def _validated(corpus: Corpus, metric: str, solver: int, weighted: bool, step: int) -> float:
-    setting = _at(solver if solver == 3 else squared_hinge_solver(corpus), step, weighted)
-    return mean_ranking(corpus.validation, tuning_labels(corpus), setting)[metric]
+def tuned_quality(corpus: Corpus, weighted: bool) -> Row:
+    """The mean ranking of the test rows at the tuned C, over the corpus's measured labels."""
+    setting = tuned(corpus, weighted)
+    return mean_row([label_ranking(corpus, k, setting) for k in corpus.measured_labels], 4)
 
 
 def climb(score: Callable[[int], float], start: int) -> int:
     """The step at which `score` peaks, found by walking uphill from `start`.
 
-    Below some C the model hardly changes, so the walk to larger steps also crosses level ground.
+    Below some C the model hardly changes, so the walk to larger steps also crosses flat ground.
     """
     best = start
-    for direction, slack in ((1, _LEVEL), (-1, 0)):
+    for direction, slack in ((1, _FLAT), (-1, 0)):
         step = start + direction
         while step in _STEPS and score(step) > score(best) - slack:
             best = max(best, step, key=score)
@@ -155,91 +123,44 @@ def climb(score: Callable[[int], float], start: int) -> int:
     return best
 
 
-def _peak(corpus: Corpus, metric: str, solver: int, weighted: bool) -> tuple[float, int]:
-    score = partial(_validated, corpus, metric, solver, weighted)
-    step = climb(score, (-4 if weighted else -1) + (solver == 3))
-    return score(step), step
+def validated(corpus: Corpus, measure: Callable[..., Row], *settings: Any) -> Row:
+    """The mean of `measure(fold, label, *settings)` on rows held out from the training rows."""
+    if corpus.Y.shape[1] == 1 and not corpus.is_large:  # One fold would have too few positives.
+        tasks = [(fold, 0) for fold in folds(corpus) if fold.Y_test.nnz]
+    else:
+        fold = corpus.validation
+        tasks = [(fold, label) for label in fold.spread(16 if corpus.is_large else 32)]
+    return mean_row([measure(*task, *settings) for task in tasks], 9)
 
 
-def best_cost(corpus: Corpus, metric: str, solver: int, weighted: bool) -> float:
-    return _at(solver, _peak(corpus, metric, solver, weighted)[1]).C
+def best_setting(corpus: Corpus, weighted: bool, score: Callable[[Setting], float]) -> Setting:
+    """The C that scores highest, with whichever solver usually reaches the optimum sooner."""
+    is_table = corpus.X.shape[1] < 1000
+    solver = PRIMAL if is_table or (weighted and corpus.is_large) else DUAL
 
+    def at(step: int) -> Setting:
+        return Setting(solver, 10 ** (step / 2), weighted)
 
-def tuned(corpus: Corpus, metric: str, weighted: bool = True) -> Setting:
-    """The loss, hinge or squared hinge, and the C that do best on validation rows."""
-    peaks = {s: _peak(corpus, metric, s, weighted) for s in (squared_hinge_solver(corpus), 3)}
-    solver = max(peaks, key=lambda solver: peaks[solver][0])
-    return _at(solver, peaks[solver][1], weighted)
+    if corpus.name.startswith("imb_"):  # These are quick to fit, and their curves are rough.
+        return max(map(at, range(-8, 3)), key=score)
+    return at(climb(cache(lambda step: score(at(step))), -3 if weighted else -1))
 
 
 @cache
-def contenders(corpus: Corpus) -> tuple[list[Setting], list[Setting]]:
-    """Each solver at its best C; and at its best and least C within tolerance of the best AUC."""
-    peaks = {solver: _peak(corpus, AUC, solver, True) for solver in (1, 2, 3)}
-    enough = max(auc for auc, _ in peaks.values()) - AUC_TOLERANCE
-    near = []
-    for solver, (auc, best) in peaks.items():
-        if auc >= enough:
-            least = best
-            while (
-                least - 1 in _STEPS and _validated(corpus, AUC, solver, True, least - 1) >= enough
-            ):
-                least -= 1
-            near += [_at(solver, step) for step in sorted({least, best})]
-    return [_at(solver, step) for solver, (_, step) in peaks.items()], near
+def tuned(corpus: Corpus, weighted: bool, ratio: int | None = None, metric: str = "") -> Setting:
+    """The best C on validation rows: by default for AUC if weighted, else for precision."""
+    measure = label_ranking if ratio is None else partial(subsampled_ranking, ratio=ratio)
+    metric = metric or (AUC if weighted else AP)
+    return best_setting(corpus, weighted, lambda each: validated(corpus, measure, each)[metric])
 
 
-def timing_labels(corpus: Corpus) -> list[int]:
-    return corpus.spread(6).tolist()
-
-
-def timed_runs(corpus: Corpus, setting: Setting) -> list[tuple[float, Any]]:
-    """The seconds and the model for each timing label."""
-    fits = [timed_fit(corpus, label, setting) for label in timing_labels(corpus)]
-    return [(fit.seconds, fit) for fit in fits]
-
-
-def summary(corpus: Corpus, runs: list[tuple[float, Any]]) -> dict[str, float]:
-    """The median time and mean test quality of a run for each timing label."""
-    seconds, models = zip(*runs, strict=True)
-    scores = ranking_of_models(corpus, timing_labels(corpus), models)
-    return {"Time (ms)": milliseconds(median(seconds))} | shown(scores)
-
-
-def fastest(corpus: Corpus) -> dict[str, Setting]:
-    """The two settings that speed is measured against."""
+@cache
+def fastest(corpus: Corpus, weighted: bool) -> Setting:
+    """The tuned C, with whichever solver of the squared hinge is faster here and now."""
+    converted(corpus)
 
     def seconds(setting: Setting) -> float:
-        return median(seconds for seconds, _ in timed_runs(corpus, setting))
+        return sum(timed(partial(fit, corpus, label, setting))[0] for label in corpus.spread(2))
 
-    at_best, near = contenders(corpus)
-    return {AT_BEST: min(at_best, key=seconds), NEAR_BEST: min(near, key=seconds)}
-
-
-def subsample(y: np.ndarray, ratio: int, seed: int = 0) -> np.ndarray:
-    """The positives' rows, and `ratio` random negatives for each."""
-    positives, negatives = np.flatnonzero(y), np.flatnonzero(y == 0)
-    count = min(ratio * len(positives), len(negatives))
-    return np.r_[positives, np.random.default_rng(seed).choice(negatives, count, replace=False)]
-
-
-def fit_subsampled(X: sparse.csr_matrix, y: np.ndarray, ratio: int, C: float, seed: int = 0) -> Fit:
-    rows = subsample(y, ratio, seed)
-    return Liblinear(X[rows]).fit(y[rows], Setting(1, C))
-
-
-@remembered
-def _subsampled_auc(corpus: Corpus, label: int, ratio: int, C: float) -> float:
-    fit = fit_subsampled(corpus.X, corpus.y(label), ratio, C)
-    return roc_auc_score(corpus.y_test(label), fit.decision_function(corpus.X_test))
-
-
-def subsampled_cost(corpus: Corpus, ratio: int) -> float:
-    """The best C for subsampled negatives, chosen like that of `tuned`."""
-    labels = tuning_labels(corpus).tolist()
-
-    def score(step: int) -> float:
-        C = _at(1, step).C
-        return np.mean([_subsampled_auc(corpus.validation, label, ratio, C) for label in labels])
-
-    return _at(1, climb(score, -1)).C
+    best = tuned(corpus, weighted)
+    return min((replace(best, solver=solver) for solver in (DUAL, PRIMAL)), key=seconds)

@@ -2,13 +2,13 @@
 
 from itertools import cycle
 from pathlib import Path
-from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from benchmarks.measure import Plot
+from benchmarks.measure import Plot, Row, column
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#56B4E9", "#E69F00", "#000000")
@@ -16,8 +16,8 @@ _MARKERS = "os^Dv<>"
 _DASHES = ("-", "--", ":", "-.")
 
 
-def _distinct(rows: list[dict[str, Any]], column: str | None) -> list[Any]:
-    return list(dict.fromkeys(row.get(column) for row in rows))
+def _distinct(rows: list[Row], title: str | None) -> list[str | None]:
+    return list(dict.fromkeys(row.get(title) for row in rows))
 
 
 def _short(value: float, _position: int) -> str:
@@ -32,32 +32,45 @@ def _label_decades(axis: Axis) -> None:
     axis.set(major_formatter=FuncFormatter(_short), minor_formatter=NullFormatter())
 
 
-def draw(plot: Plot, rows: list[dict[str, Any]], path: Path) -> None:
-    rows = [row for row in rows if all(row.get(key) is not None for key in (plot.x, *plot.y))]
+def _name_points(axes: Axes, name: str, points: list[tuple[float, float]], colour: str) -> None:
+    """Write a line's name above its only point, or else below and right of its first."""
+    is_alone = len(points) == 1
+    axes.annotate(
+        name,
+        points[-1] if is_alone else points[0],
+        xytext=(0, 9) if is_alone else (8, -3),
+        textcoords="offset points",
+        ha="center" if is_alone else "left",
+        va="bottom" if is_alone else "top",
+        color=colour,
+    )
+
+
+def draw(plot: Plot, rows: list[Row], path: Path) -> None:
+    rows = [row for row in rows if None not in (row.get(plot.x), row.get(plot.y))]
     panels, series = _distinct(rows, plot.panel), _distinct(rows, plot.series)
-    # Without panels, the measures go side by side.
-    shape = (len(plot.y), len(panels)) if plot.panel else (1, len(plot.y))
-    figure = Figure((max(7, min(11, 4.5 * shape[1])), 2 + 2 * shape[0]), layout="constrained")
-    grid = figure.subplots(*shape, squeeze=False, sharey="row" if plot.panel else False)
-    cells = [(y, panel) for y in plot.y for panel in panels]
-    for axes, (y, panel) in zip(grid.flat, cells, strict=True):
+    figure = Figure((max(7.5, min(11, 4.5 * len(panels))), 4), layout="constrained")
+    grid = figure.subplots(1, len(panels), squeeze=False, sharey=True)[0]
+    for axes, panel in zip(grid, panels, strict=True):
         styles = zip(series, cycle(_COLOURS), cycle(_MARKERS), cycle(_DASHES))
         for name, colour, marker, dashes in styles:
-            own = [r for r in rows if r.get(plot.series) == name and r.get(plot.panel) == panel]
+            own = [r for r in rows if r[plot.series] == name and r.get(plot.panel) == panel]
+            xs, ys = column(own, plot.x), column(own, plot.y)
             style = {"linestyle": dashes} if plot.replaces_table else {"marker": marker}
-            axes.plot([r[plot.x] for r in own], [r[y] for r in own], c=colour, label=name, **style)
+            axes.plot(xs, ys, c=colour, label=name, **style)
+            if plot.named_points:
+                _name_points(axes, name, list(zip(xs, ys, strict=True)), colour)
         axes.set(xscale="log" if plot.log_x else "linear", yscale="log" if plot.log_y else "linear")
-        axes.set(xlabel=plot.x, ylabel=y)
-        if plot.panel:
-            axes.set_title(panel if y == plot.y[0] else "")
-            axes.label_outer()
-            axes.tick_params(labelbottom=True)
+        axes.set(xlabel=plot.x, ylabel=plot.y, title=panel)
+        if plot.named_points:
+            axes.margins(0.15)
+        axes.label_outer()
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
-    for axis in (axis for axes in grid.flat for axis in (axes.xaxis, axes.yaxis)):
+    for axis in (axis for axes in grid for axis in (axes.xaxis, axes.yaxis)):
         if axis.get_scale() == "log":
             _label_decades(axis)
-    if plot.series:
-        handles = grid[0, 0].get_legend_handles_labels()
-        figure.legend(*handles, loc="outside lower center", ncols=3, frameon=False)
+    if not plot.named_points:
+        handles = grid[0].get_legend_handles_labels()
+        figure.legend(*handles, loc="outside lower center", ncols=5, frameon=False)
     figure.savefig(path, dpi=110)

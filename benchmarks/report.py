@@ -8,21 +8,21 @@ from typing import Any
 from benchmarks.markdown import format_table
 from benchmarks.measure import Plot
 from benchmarks.plots import draw
+from benchmarks.runner import suite_named, suite_names
 
-_FIRST = ("speed", "many_labels", "tradeoff", "quality", "talk", "growth", "memory", "startup")
 _INTRODUCTION = Path(__file__).with_name("introduction.md")
-_CREDITS = Path(__file__).with_name("credits.md")
+_METHODS = Path(__file__).with_name("methods.md")
 
 
 def write_report(results: Path, docs: Path) -> Path:
-    """Write a page for each suite in `results`, and return the path of the page that lists them."""
-    found = {path.stem: json.loads(path.read_text("utf-8")) for path in results.glob("*.json")}
-    names = [name for name in _FIRST if name in found] + sorted(found.keys() - set(_FIRST))
-    records = {name: found[name] for name in names}
+    """Write a page for each suite in `results`, and return the path of the page of findings."""
+    paths = (results / f"{name}.json" for name in suite_names())
+    records = {path.stem: json.loads(path.read_text("utf-8")) for path in paths if path.is_file()}
     for folder in ("benchmarks", "images"):
         (docs / folder).mkdir(parents=True, exist_ok=True)
     for name, record in records.items():
         _write(docs / "benchmarks" / f"{name}.md", _suite_page(name, record, docs / "images"))
+    _write(docs / "benchmarks" / "methods.md", [_METHODS.read_text("utf-8")])
     _write(docs / "benchmarks.md", _first_page(records))
     return docs / "benchmarks.md"
 
@@ -36,8 +36,13 @@ def _wrap(text: str) -> str:
     return textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False)
 
 
+def _wrap_paragraphs(markdown: str) -> list[str]:
+    blocks = markdown.strip().split("\n\n")
+    return [block if block[0] in "#|!-" else _wrap(" ".join(block.split())) for block in blocks]
+
+
 def _link(name: str) -> str:
-    return f"[{name}](benchmarks/{name}.md)"
+    return f"[{name.replace('_', ' ').capitalize()}](benchmarks/{name}.md)"
 
 
 def _machine(record: dict[str, Any]) -> str:
@@ -50,7 +55,10 @@ def _suite_page(name: str, record: dict[str, Any], images: Path) -> list[str]:
     flags = " --quick" * record["quick"] + (f" --data {record['data']}" if record["data"] else "")
     blocks = [
         f"# Benchmarks: {name.replace('_', ' ')}",
-        _wrap(record["summary"] + " [All benchmarks](../benchmarks.md)."),
+        _wrap(
+            f"{record['summary']} See also the [findings](../benchmarks.md) in brief, and the "
+            "[methods](methods.md) that all the pages share."
+        ),
         _wrap(f"From `python -m benchmarks{flags} {name}` on {record['date']}: {_machine(record)}"),
     ]
     for table in record["tables"]:
@@ -65,23 +73,13 @@ def _suite_page(name: str, record: dict[str, Any], images: Path) -> list[str]:
 
 
 def _first_page(records: dict[str, dict[str, Any]]) -> list[str]:
-    targets = [
-        {key: row[key] for key in ("What", "Measured", "Target", "Met")} | {"Method": _link(name)}
-        for name, record in records.items()
-        for table in record["tables"]
-        for row in table["rows"]
-        if row.keys() >= {"What", "Measured", "Target", "Met"}
-    ]
-    pages = [{"Suite": _link(name), "Measures": r["summary"]} for name, r in records.items()]
-    blocks = [_INTRODUCTION.read_text("utf-8"), "## Results", format_table(pages)]
+    blocks = [_INTRODUCTION.read_text("utf-8")]
     if any(record["quick"] for record in records.values()):
         blocks.append("**These come from a quick run on small data, and say little about speed.**")
-    blocks += ["## Hardware", *map(_wrap, dict.fromkeys(map(_machine, records.values())))]
-    if targets:
-        met = sum(row["Met"] == "yes" for row in targets)
-        blocks += [
-            "## Targets",
-            f"{met} of {len(targets)} are met. Kernels and evidence have pages of their own.",
-            format_table(targets),
-        ]
-    return [*blocks, _CREDITS.read_text("utf-8")]
+    for name, record in records.items():
+        if findings := getattr(suite_named(name), "findings", None):
+            tables = {table["title"]: table["rows"] for table in record["tables"]}
+            blocks += _wrap_paragraphs(findings(tables))
+    pages = [{"Page": _link(name), "Question": r["summary"]} for name, r in records.items()]
+    machines = dict.fromkeys(f"Measured on {_machine(record)}" for record in records.values())
+    return [*blocks, "## All the measurements", format_table(pages), *map(_wrap, machines)]

@@ -1,8 +1,4 @@
-"""Finding the suites, running them, and saving each one's tables with what they ran on.
-
-A suite may set `TIMED = False` if it reads no clock, and `FOLLOWS_DATA = True` if it takes its
-corpora from `data.corpora` and so can run on any.
-"""
+"""Finding the suites, running them, and saving each one's tables with what they ran on."""
 
 import json
 import os
@@ -10,17 +6,19 @@ import pkgutil
 import platform
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import date
 from functools import partial
 from importlib import import_module
 from importlib.metadata import version
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import psutil
+from joblib import Parallel, delayed
 from llvmlite.binding import get_host_cpu_name
 
 from benchmarks import data, suites
@@ -33,7 +31,19 @@ _PACKAGES = ("fastmoc", "numpy", "scipy", "numba", "scikit-learn", "liblinear-of
 
 
 def suite_names() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(suites.__path__)]
+    found = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+    return sorted(found, key=lambda name: (*suites.ORDER, name).index(name))
+
+
+def suite_named(name: str) -> Any:
+    return import_module(f"benchmarks.suites.{name}")
+
+
+def usable_suites(options: Options) -> list[str]:
+    """Every suite, or without the prepared data those that can run on any corpus."""
+    if data.DATA.is_dir() and not options.data:
+        return suite_names()
+    return [name for name in suite_names() if getattr(suite_named(name), "FOLLOWS_DATA", False)]
 
 
 def local_folder(options: Options) -> Path:
@@ -60,28 +70,26 @@ def hardware() -> dict[str, Any]:
 
 
 def run_suites(
-    names: Sequence[str], options: Options, folder: Path, only_timed: bool | None = None
-) -> list[str]:
-    """Run the named suites, or all that can use the data. Return the names of those that failed."""
-    needs_any_data = not names and (options.data or not data.DATA.is_dir())
-    failed = []
-    for name in names or suite_names():
-        try:
-            suite = import_module(f"benchmarks.suites.{name}")
-            if only_timed not in (None, getattr(suite, "TIMED", True)):
-                continue
-            if needs_any_data and not getattr(suite, "FOLLOWS_DATA", False):
-                print(f"Skipping {name}, which has its own data. Name it to run it.")
-                continue
-            print(f"Running {name}", flush=True)
-            _run_suite(suite, options, folder / f"{name}.json")
-        except FileNotFoundError as error:
-            print(f"{name}: {error}", file=sys.stderr)
-            failed.append(name)
-        except Exception:
-            traceback.print_exc()
-            failed.append(name)
-    return failed
+    names: Sequence[str], options: Options, folder: Path, n_jobs: int = 1
+) -> Iterator[tuple[str, bool]]:
+    """Run the suites, and yield each name with whether it succeeded. A timed suite runs alone."""
+    for is_timed, group in groupby(names, lambda name: getattr(suite_named(name), "TIMED", True)):
+        tasks = [delayed(_attempt)(name, options, folder) for name in group]
+        n_processes = 1 if is_timed else min(n_jobs, len(tasks))
+        yield from Parallel(n_processes, batch_size=1, return_as="generator")(tasks)
+
+
+def _attempt(name: str, options: Options, folder: Path) -> tuple[str, bool]:
+    print(f"Running {name}", flush=True)
+    try:
+        _run_suite(suite_named(name), options, folder / f"{name}.json")
+    except FileNotFoundError as error:
+        print(f"{name}: {error}", file=sys.stderr)
+    except Exception:
+        traceback.print_exc()
+    else:
+        return name, True
+    return name, False
 
 
 def _run_suite(suite: Any, options: Options, path: Path) -> None:

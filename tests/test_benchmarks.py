@@ -1,6 +1,5 @@
 import gzip
 import json
-import re
 import sys
 from types import ModuleType
 
@@ -10,10 +9,10 @@ from click.testing import CliRunner
 from sklearn.datasets import dump_svmlight_file
 from sklearn.svm import LinearSVC
 
-from benchmarks import cache, data, peer, runner
+from benchmarks import cache, data, peer, report, runner
 from benchmarks.__main__ import main
 from benchmarks.gcide import rebuild_gcide
-from benchmarks.measure import Options, Table, target
+from benchmarks.measure import Options, Plot, Table, column, race, span
 from fastmoc.datasets import make_corpus
 
 
@@ -33,34 +32,31 @@ def invoke(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
-def test_suites_run_on_a_file_and_are_reported(file, tmp_path):
-    done = invoke("--quick", "--data", file, "--results", tmp_path, "speed", "talk")
-    assert done.exit_code == 0, done.output
-    record = json.loads((tmp_path / "speed.json").read_text("utf-8"))
+def add_suite(monkeypatch, name, **contents):
+    suite, names = ModuleType(name, "A suite."), runner.suite_names()
+    vars(suite).update(contents)
+    monkeypatch.setitem(sys.modules, f"benchmarks.suites.{name}", suite)
+    for module in (runner, report):
+        monkeypatch.setattr(module, "suite_names", lambda: [*names, name])
+
+
+def test_a_failing_suite_loses_no_other_and_findings_follow_the_results(tmp_path, monkeypatch):
+    rows = [{"x": 1, "y": np.int8(3), "line": "a"}, {"x": 2, "y": 12, "line": "a"}]
+    add_suite(monkeypatch, "broken", run=lambda _: 1 / 0)
+    add_suite(
+        monkeypatch,
+        "sound",
+        run=lambda _: [Table("T", "M", rows, Plot("picture", "x", "y", "line"))],
+        findings=lambda tables: f"It was {span(column(tables['T'], 'y'))}.",
+    )
+    done = invoke("--results", tmp_path, "broken", "sound")
+    assert done.exit_code == 1
+    assert "These suites failed: broken." in done.output
+    record = json.loads((tmp_path / "sound.json").read_text("utf-8"))
+    assert record["tables"][0]["rows"] == rows
     assert record["versions"]["numpy"] == np.__version__
-    assert record["hardware"]["Cores"] >= 1
-
-    assert invoke("--results", tmp_path, "report").exit_code == 0
-    first_page = (tmp_path / "benchmarks.md").read_text("utf-8")
-    assert all(row["What"] in first_page for row in record["tables"][0]["rows"])
-    links = [
-        page.parent / link
-        for page in tmp_path.rglob("*.md")
-        for link in re.findall(r"\]\(([^#)]+)\)", page.read_text("utf-8"))
-    ]
-    assert any(link.suffix == ".png" for link in links)
-    assert all(link.is_file() for link in links)
-
-
-def test_a_failing_suite_loses_no_other(tmp_path, monkeypatch):
-    runs = {"broken": lambda _: 1 / 0, "sound": lambda _: [Table("T", "M", [{"n": np.int8(3)}])]}
-    for name, run in runs.items():
-        suite = ModuleType(name, "A suite.")
-        suite.run = run
-        monkeypatch.setitem(sys.modules, f"benchmarks.suites.{name}", suite)
-    assert runner.run_suites(list(runs), Options(), tmp_path) == ["broken"]
-    assert json.loads((tmp_path / "sound.json").read_text())["tables"][0]["rows"] == [{"n": 3}]
-    assert not (tmp_path / "broken.json").exists()
+    assert "It was 3 to 12." in (tmp_path / "benchmarks.md").read_text("utf-8")
+    assert (tmp_path / "images" / "picture.png").is_file()
 
 
 @pytest.mark.parametrize("options", [Options(quick=True), Options(data="synthetic")])
@@ -71,13 +67,15 @@ def test_other_runs_leave_the_published_results(options):
 def test_mistakes_are_named(tmp_path):
     assert "Choose from" in invoke("sped").output
     assert "has no results" in invoke("--results", tmp_path, "report").output
-    assert "neither a file nor a corpus" in invoke("--data", tmp_path / "absent", "speed").output
+    with pytest.raises(FileNotFoundError, match="neither a file nor a corpus"):
+        data.load_corpus(str(tmp_path / "absent"))
 
 
-def test_a_target_is_judged_before_rounding():
-    assert target("", 9.999, at_least=10)["Met"] == "no"
-    assert target("", 0.013, at_least=0.005, at_most=0.012)["Met"] == "no"
-    assert target("", 0, at_most=0)["Met"] == "yes"
+def test_both_sides_of_a_race_run_equally_often():
+    runs = []
+    results = race({name: lambda name=name: runs.append(name) or name for name in "ab"}, 3)
+    assert sorted(runs) == list("aaabbb")
+    assert [result for _, result in results.values()] == ["a", "b"]
 
 
 def test_the_peer_is_a_balanced_linear_svm(file):

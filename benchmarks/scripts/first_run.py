@@ -1,4 +1,4 @@
-"""Time the steps of the main job in a new process, and count what they compile."""
+"""Time a new process, and count what it compiles: `first_run.py FOLDER CLASS`."""
 
 import sys
 from pathlib import Path
@@ -10,14 +10,15 @@ if __name__ == "__main__":
     from numba.core.event import install_recorder
     from scipy import sparse
 
-    from fastmoc import MomentClassifier
+    import fastmoc
 
+    kind = getattr(fastmoc, sys.argv[2])
     importing = perf_counter() - start
     folder = Path(sys.argv[1])
     X, y = sparse.load_npz(folder / "X.npz"), sparse.load_npz(folder / "Y.npz").toarray().ravel()
     with install_recorder("numba:compile") as recorder:
         start = perf_counter()
-        model = MomentClassifier().fit(X, y)
+        model = kind().fit(X, y)
         fitted = perf_counter()
         model.predict(X)
         seconds = [importing, fitted - start, perf_counter() - fitted]

@@ -1,13 +1,15 @@
-"""How far one `fit` raises the resident memory of a new process. For Linux."""
+"""Peak resident memory on Linux: `peak_memory.py FOLDER CLASS`, or `FOLDER train ...`."""
 
 import ctypes
+import runpy
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 from scipy import sparse
 
-from fastmoc import MomentClassifier
+import fastmoc
 
 
 def resident_bytes(field: str) -> int:
@@ -15,14 +17,28 @@ def resident_bytes(field: str) -> int:
     return next(1024 * int(line.split()[1]) for line in lines if line.startswith(field))
 
 
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
+def rise_in_fit(folder: Path, kind: type) -> int:
     X, Y = (sparse.load_npz(folder / f"{stem}.npz") for stem in "XY")
     y = Y if Y.shape[1] > 1 else Y.toarray().ravel()
     # Load the compiled code, then hand back what that fit freed, or the next would reuse it unseen.
-    MomentClassifier().fit(X, Y[:, :20] if Y.shape[1] > 1 else y)
+    kind().fit(X, Y[:, :48] if Y.shape[1] > 1 else y)
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
     before = resident_bytes("VmRSS")
-    MomentClassifier().fit(X, y)
-    np.savez(folder / "result.npz", peak=resident_bytes("VmHWM") - before)
+    kind().fit(X, y)
+    return resident_bytes("VmHWM") - before
+
+
+def peak_of_command() -> int:
+    try:
+        runpy.run_module("fastmoc", run_name="__main__")
+    except SystemExit as stop:
+        if stop.code:
+            raise
+    return resident_bytes("VmHWM")
+
+
+if __name__ == "__main__":
+    folder, job = Path(sys.argv.pop(1)), sys.argv[1]
+    peak = peak_of_command() if job == "train" else rise_in_fit(folder, getattr(fastmoc, job))
+    np.savez(folder / "result.npz", peak=peak, seconds=time.process_time())

@@ -1,1 +1,17 @@
-"""One module a suite, each with `run(options) -> list[Table]`."""
+"""One module a suite. The first line of its docstring is the question that it answers.
+
+A suite defines:
+
+- `run(options) -> list[Table]`, which measures. With `options.quick` it takes a few seconds.
+- `findings(tables) -> str`, if it has something to say on the first page. It gets each table's
+  rows by title, and returns a Markdown section in which every figure comes from those rows.
+- `TIMED = False`, if it reads no clock, so that it may share the machine with another suite.
+- `FOLLOWS_DATA = True`, if it takes its corpora from `data.corpora` and so can run on any.
+"""
+
+# The order of running and of reporting. Untimed neighbours run side by side.
+ORDER = (
+    *("one_label", "many_labels", "command_line", "scaling"),
+    *("quality", "talk", "promises", "review", "memory", "ablation"),
+    *("kernels", "evidence"),
+)

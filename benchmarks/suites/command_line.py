@@ -1,122 +1,127 @@
-"""`fastmoc train` as a whole process, against LIBLINEAR's `train` run once a label."""
+"""How long does the command take as a whole process, and the first run on a new machine?"""
 
-import os
-import shutil
-import subprocess
 import sys
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
-from statistics import mean, median
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from sklearn.datasets import load_svmlight_file
 
 from benchmarks import peer
-from benchmarks.data import Corpus, main_corpus
-from benchmarks.measure import Options, Table, rounded, target, timed
-from fastmoc import load
+from benchmarks.child import run_program, run_script
+from benchmarks.data import Corpus, main_corpus, svmlight_rows
+from benchmarks.measure import AP, Options, Row, Table, race, ranking, rounded
+from fastmoc import load, read_svmlight
 
 FOLLOWS_DATA = True
 
-
-def feature_texts(X: sparse.csr_matrix, digits: int = 6) -> list[str]:
-    """Each row as one-based svmlight text, without its label."""
-    pair = f"{{}}:{{:.{digits}g}}".format
-    pairs = list(map(pair, (X.indices + 1).tolist(), X.data.tolist()))
-    return [" ".join(pairs[start:stop]) for start, stop in pairwise(X.indptr.tolist())]
+SMALL_ROWS = 270
 
 
-def _write(path: Path, labels: Any, features: list[str]) -> None:
-    path.write_text("".join(map("{} {}\n".format, labels, features)))
-
-
-def _seconds(*command: Any, repeats: int = 1, env: dict[str, str] | None = None) -> float:
-    words = list(map(str, command))
-    call = partial(subprocess.run, words, check=True, capture_output=True, env=env)
-    return timed(call, repeats)[0]
-
-
-def _fastmoc(data: Path, corpus: Corpus, repeats: int) -> tuple[float, np.ndarray]:
-    """The seconds that training takes, and the model's scores on the test rows."""
-    model = data.with_suffix(".fastmoc")
-    command = sys.executable, "-m", "fastmoc", "train", data, model
+def python(folder: Path, *arguments: Any) -> None:
     # pip compiles Python's bytecode as it installs, but not every installer does.
-    cache = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(data.parent / "bytecode")}
-    flags = "--one-based", "--n-features", corpus.X.shape[1]
-    seconds = _seconds(*command, *flags, repeats=repeats, env=os.environ | cache)
-    return seconds, load(model).decision_function(corpus.X_test)
+    cache = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+    run_program(sys.executable, *arguments, environment=cache)
 
 
-def _liblinear(program: str, data: Path, corpus: Corpus, label: int) -> tuple[float, np.ndarray]:
-    model, setting = data.with_suffix(".liblinear"), peer.fastest(corpus)[peer.AT_BEST]
-    seconds = _seconds(program, *setting.arguments(corpus.y(label)).split(), data, model)
-    # With labels of ±1 the weights speak for +1. The last is the bias, which no ranking needs.
-    weights = np.array(model.read_text().split("\nw\n")[1].split(), float)[:-1]
-    return seconds, corpus.X_test[:, : len(weights)] @ weights
+def training(corpus: Corpus, label: int, data: Path, repeats: int) -> list[Row]:
+    calls, flags = {}, ("--one-based", "--n-features", corpus.X.shape[1])
+    for kind in ("svc", "moment"):
+        words = "-m", "fastmoc", "train", data, data.with_suffix(f".{kind}"), "--model", kind
+        calls[kind] = partial(python, data.parent, *words, *flags)
+    for kind in ("plain", "weighted"):
+        words = peer.fastest(corpus, kind == "weighted").arguments(corpus.y(label)).split()
+        calls[kind] = partial(
+            run_program, "liblinear-train", *words, data, data.with_suffix(f".{kind}")
+        )
+
+    def row(kind: str, seconds: float) -> Row:
+        path = data.with_suffix(f".{kind}")
+        if kind in ("svc", "moment"):
+            name, scores = (
+                f"`fastmoc train --model {kind}`",
+                load(path).decision_function(corpus.X_test),
+            )
+        else:
+            name = "LIBLINEAR's `train`" + ", cost-sensitive" * (kind == "weighted")
+            # With labels of ±1 the weights speak for +1. The last is the bias.
+            weights = np.array(path.read_text().split("\nw\n")[1].split(), float)[:-1]
+            scores = corpus.X_test[:, : len(weights)] @ weights
+        precision = ranking(corpus.y_test(label), scores)[AP]
+        return {"Program": name, "Time (s)": rounded(seconds), AP: round(precision, 3)}
+
+    return [row(kind, seconds) for kind, (seconds, _) in race(calls, repeats).items()]
+
+
+def time_rows(title: str, calls: dict[str, Any], repeats: int) -> list[Row]:
+    return [{title: name, "Time (s)": rounded(t)} for name, (t, _) in race(calls, repeats).items()]
+
+
+def first_runs(corpus: Corpus, label: int, name: str) -> list[Row]:
+    rows = []
+    with TemporaryDirectory() as cache:
+        for process in ("first ever", "second"):
+            environment = {"NUMBA_CACHE_DIR": cache}
+            result = run_script(
+                "first_run", corpus.X, corpus.y(label), name, environment=environment
+            )
+            steps = ("Imports (s)", "`fit` (s)", "`predict` (s)", "In all (s)")
+            seconds = map(rounded, [*result["seconds"], result["seconds"].sum()])
+            rows.append(
+                {"Model": name, "Process": process, **dict(zip(steps, seconds, strict=True))}
+                | {"Functions compiled": int(result["compiled"])}
+            )
+    return rows
 
 
 def run(options: Options) -> list[Table]:
-    corpus, program = main_corpus(options), shutil.which("liblinear-train")
-    n_labels, labels = corpus.Y.shape[1], peer.timing_labels(corpus)[: 1 if options.quick else None]
-    features, repeats = feature_texts(corpus.X), 1 if options.quick else 3
-    ours, theirs = [], []
-    with TemporaryDirectory() as folder:
-        data = Path(folder, "train.txt")
-        _write(data, (",".join(map(str, row)) for row in corpus.Y.tolil().rows), features)
-        _fastmoc(data, corpus, 1)  # Compiles, if nothing has yet.
-        megabytes, (all_seconds, all_scores) = (
-            data.stat().st_size / 1e6,
-            _fastmoc(data, corpus, repeats),
-        )
-        for label in labels:
-            _write(data, (2 * corpus.y(label).astype(int) - 1).tolist(), features)
-            ours.append(_fastmoc(data, corpus, 1))
-            if program:
-                theirs.append(_liblinear(program, data, corpus, label))
-
-    def quality(scores: Any) -> dict[str, float]:
-        return peer.shown(peer.ranking_of_columns(corpus, labels, np.column_stack(scores)))
-
-    def row(job: str, name: str, seconds: float, scores: Any) -> dict[str, Any]:
-        return {"Labels": job, "Program": name, "Time (s)": rounded(seconds)} | quality(scores)
-
-    everything, one_seconds = f"all {n_labels}", median(seconds for seconds, _ in ours)
-    columns = all_scores.reshape(len(all_scores), -1).T
-    rows = [
-        row(everything, "fastmoc train", all_seconds, columns[labels]),
-        row("one", "fastmoc train", one_seconds, [scores for _, scores in ours]),
-    ]
-    method = (
-        f"{corpus.name}'s {corpus.X.shape[0]:,} training rows as a file of {megabytes:.0f} MB in "
-        "the page cache, with values to 6 digits. A time is a whole process on one thread: "
-        "start-up, reading, fitting and writing the model, with Python's and Numba's caches warm. "
-        "fastmoc has "
-        f"its defaults, and for all labels reads one multi-label file (median of {repeats} runs). "
-        f"For one label, both are the median over {len(labels)} labels spread from rare to common, "
-        f"and LIBLINEAR's time for all is its mean over those, times {n_labels}; writing its file "
-        f"for each label is not counted. Quality is the mean over those {len(labels)} on test rows."
-    )
-    if not program:
-        absent = {"Program": "liblinear-train is not on PATH (Debian: liblinear-tools)"}
-        return [
-            Table("From a file to a model", method, [*rows, dict.fromkeys(rows[0], "") | absent])
-        ]
-
-    times, scores = zip(*theirs, strict=True)
-    name = f"liblinear-train {peer.fastest(corpus)[peer.AT_BEST]}"
-    rows.insert(1, row(everything, name, mean(times) * n_labels, scores))
-    rows.append(row("one", name, median(times), scores))
-    ratio = mean(times) * n_labels / all_seconds
-    for each, speed in zip(rows, (ratio, 1, median(times) / one_seconds, 1), strict=True):
-        each["Speed against LIBLINEAR"] = rounded(speed)
-    method += f" LIBLINEAR is cost-sensitive, with {peer.AT_BEST}. {peer.TUNING}"
-    what = f"`fastmoc train` on all labels of {corpus.name}: times faster than LIBLINEAR's `train`"
+    corpus, repeats = main_corpus(options), 1 if options.quick else 5
+    label = corpus.spread(1)[0]
+    signs = (2 * corpus.y(label).astype(int) - 1).tolist()
+    lines = list(map("{} {}\n".format, signs, svmlight_rows(corpus.X)))
+    with TemporaryDirectory() as name:
+        data, small, folder = Path(name, "all.txt"), Path(name, "small.txt"), Path(name)
+        data.write_text("".join(lines))
+        small.write_text("".join(lines[:SMALL_ROWS]))
+        megabytes, trained = data.stat().st_size / 1e6, training(corpus, label, data, repeats)
+        predict = "-m", "fastmoc", "predict", small, data.with_suffix(".moment"), folder / "out"
+        processes = {
+            "`fastmoc predict`": partial(python, folder, *predict),
+            "Importing NumPy, SciPy and Numba": partial(
+                python, folder, "-c", "import numba, scipy.sparse"
+            ),
+        }
+        readers = {
+            "`read_svmlight`": partial(read_svmlight, data),
+            "scikit-learn's `load_svmlight_file`": partial(load_svmlight_file, data),
+        }
+        small_rows = time_rows("Process", processes, repeats)
+        reading = time_rows("Reader", readers, min(repeats, 3))
     return [
         Table(
-            "Target for the command", "From the table below.", [target(what, ratio, at_least=10)]
+            "From a file to a model",
+            f"One label of {corpus.name}, as a file of {megabytes:.0f} MB in the page cache. A "
+            f"time is the median of {repeats} whole processes, which start, read, fit and write "
+            "the model, with Python's and Numba's caches warm. LIBLINEAR is `liblinear-train` "
+            "from Debian's liblinear-tools, set as on the [one-label page](one_label.md).",
+            trained,
         ),
-        Table("From a file to a model", method, rows),
+        Table(
+            "A small file",
+            f"Predicting {SMALL_ROWS} rows takes little more than starting Python's libraries.",
+            small_rows,
+        ),
+        Table("Reading", "The large file, from its path to a matrix, without imports.", reading),
+        Table(
+            "The first run",
+            "A new process imports fastmoc, fits that label, and predicts the training rows. The "
+            "first has an empty `NUMBA_CACHE_DIR`, and the second has what the first left there.",
+            [
+                row
+                for name in ("RareSVC", "MomentClassifier")
+                for row in first_runs(corpus, label, name)
+            ],
+        ),
     ]

@@ -1,148 +1,115 @@
-"""Every label at once, and the search over parameters, against one-vs-rest libraries."""
+"""How long do all the labels of a corpus take, up to ten thousand of them?"""
 
 from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import KFold
+from scipy import sparse
 
 from benchmarks import peer
-from benchmarks.child import ChildFailed, rival_scores, run_rival
-from benchmarks.data import Corpus, main_corpus
-from benchmarks.measure import Options, Table, rounded, target, timed, timed_warm
-from fastmoc import MomentClassifier, MomentClassifierCV
+from benchmarks.child import python_with, run_script
+from benchmarks.data import Corpus, corpora, main_corpus, random_rows
+from benchmarks.measure import AP, AUC, Options, Row, Table, milliseconds, rounded, timed
+from fastmoc import MomentClassifier, RareSVC, save
 
-TIMED = True
 FOLLOWS_DATA = True
 
-Rows = list[dict[str, Any]]
-MOST_LABELS = 48
+# With more labels than this, LIBLINEAR is timed on a few and its time is scaled.
+MOST_PEER_LABELS = 200
+N_SCALED = 8
+TEST_ROWS = 10_000
+LABEL_TREES = {"omikuji": "Omikuji", "napkinxc": "napkinXC's PLT"}
 
 
-def row(
-    corpus: Corpus, name: str, labels: np.ndarray, seconds: float, scores: np.ndarray
-) -> dict[str, Any]:
-    quality = peer.shown(peer.ranking_of_columns(corpus, labels, scores))
-    return {"Model": name, "Labels": len(labels), "Seconds": rounded(seconds)} | quality
+def one_vs_rest(corpus: Corpus, model: Any, weighted: bool) -> Row:
+    labels, measured = corpus.trainable(), corpus.measured_labels
+    model.fit(corpus.X, corpus.target(labels[:48]))  # Loads the compiled code.
+    ours, _ = timed(partial(model.fit, corpus.X, corpus.target(labels)))
+    scores = model.decision_function(corpus.X_test).reshape(-1, len(labels))
+    quality = peer.mean_quality(corpus, measured, scores[:, labels.searchsorted(measured)])
 
-
-def ours(corpus: Corpus, labels: np.ndarray) -> dict[str, Any]:
-    fit = partial(MomentClassifier(threshold="f1").fit, corpus.X, corpus.target(labels))
-    seconds, model = timed_warm(fit)
-    name = '`MomentClassifier(threshold="f1")`'
-    return row(corpus, name, labels, seconds, model.decision_function(corpus.X_test))
-
-
-def with_ratios(rows: Rows) -> Rows:
-    for each in rows[1:]:
-        if "Seconds" in each:
-            each["Times ours"] = rounded(each["Seconds"] / rows[0]["Seconds"])
-    return rows
-
-
-def one_vs_rest(corpus: Corpus, targets: Rows) -> Table:
-    labels, roles = corpus.spread(MOST_LABELS), peer.fastest(corpus)
-    rows = {None: ours(corpus, labels)}
-    for role, setting in roles.items():
-        fits = [peer.timed_fit(corpus, label, setting) for label in labels.tolist()]
-        scores = np.column_stack([fit.decision_function(corpus.X_test) for fit in fits])
-        seconds = sum(fit.seconds for fit in fits)
-        rows[setting] = row(corpus, f"LIBLINEAR `{setting}`", labels, seconds, scores)
-        what = f"{len(labels)} labels, times faster than {role} (`{setting}`)"
-        targets.append(target(what, seconds / rows[None]["Seconds"], at_least=100))
-    method = (
-        f"{corpus.name}'s {corpus.X.shape[0]:,} training rows, on one thread. Ours runs from the "
-        "raw matrix to calibrated labels with thresholds. Cost-sensitive LIBLINEAR is one fit a "
-        "label, without data conversion or thresholds, at the settings of the speed suite. Quality "
-        "is the mean on test rows."
-    )
-    return Table("All labels", method, with_ratios(list(rows.values())))
-
-
-def libraries(corpus: Corpus) -> Table:
-    labels = corpus.spread(MOST_LABELS)
-    C = peer.best_cost(corpus, peer.AP, 1, weighted=False)
-    rivals = {
-        "libmultilabel": ("LibMultiLabel {} `train_1vsrest`", {"arguments": f"-s 1 -B 1 -c {C}"}),
-        "napkinxc": ("napkinXC {} `BR`", {}),
+    is_scaled, setting = len(labels) > MOST_PEER_LABELS, peer.fastest(corpus, weighted)
+    targets = map(corpus.y, corpus.spread(N_SCALED) if is_scaled else labels)
+    times = [timed(partial(peer.converted(corpus).fit, y, setting))[0] for y in targets]
+    theirs, metric = len(labels) * np.mean(times), AUC if weighted else AP
+    return {
+        "Corpus": corpus.name,
+        "Labels": len(labels),
+        "Ours (s)": rounded(ours),
+        "LIBLINEAR (s)": rounded(theirs),
+        "Times faster": rounded(theirs / ours, 2),
+        "Its time is": f"scaled from {len(times)} labels" if is_scaled else "measured",
+        f"{metric}, ours": round(quality[metric], 3),
+        f"{metric}, theirs": round(peer.tuned_quality(corpus, weighted)[metric], 3),
     }
-    rows = [ours(corpus, labels)]
-    for package, (name, settings) in rivals.items():
-        try:
-            result = run_rival(package, corpus.X, corpus.Y[:, labels], **settings)
-        except ChildFailed as error:
-            rows.append({"Model": f"{package}: skipped, as {error}"})
-            continue
-        scores = rival_scores(result, corpus.X_test)
-        rows.append(
-            row(corpus, name.format(result["version"]), labels, result["seconds"][0], scores)
-        )
+
+
+def our_tagger(model: Any, X: Any, Y: Any, X_test: Any) -> dict[str, Any]:
+    """The same measurements as scripts/label_trees.py makes."""
+    model.fit(X, Y[:, :48])  # Loads the compiled code.
+    seconds, _ = timed(partial(model.fit, X, Y))
+    with TemporaryDirectory() as folder:
+        save(model, path := Path(folder, "model.fastmoc"))
+        size = path.stat().st_size
+    times, results = zip(*(timed(partial(model.predict_top_k, row)) for row in X_test), strict=True)
+    top = np.vstack([labels for labels, _ in results])
+    return {"seconds": seconds, "top": top, "row_seconds": median(times), "size": size}
+
+
+def taggers(corpus: Corpus) -> Table:
+    labels = corpus.trainable(5)
+    X, Y, Y_test = corpus.X, corpus.Y[:, labels], corpus.Y_test[:, labels].tocsr()
+    rows = np.flatnonzero(Y_test.getnnz(axis=1))
+    rows = rows[random_rows(len(rows), TEST_ROWS / len(rows))]
+    X_test, Y_test = corpus.X_test[rows], Y_test[rows]
+    results = {
+        f"`{kind.__name__}`": our_tagger(kind(), X, Y, X_test)
+        for kind in (RareSVC, MomentClassifier)
+    }
+    stacked, python = sparse.vstack([X, X_test], "csr"), python_with(*LABEL_TREES)
+    for package, name in LABEL_TREES.items():
+        result = run_script("label_trees", stacked, Y, package, X.shape[0], python=python)
+        results[f"{name} {result['version']}"] = result
+
+    def row(result: dict[str, Any]) -> Row:
+        hits = Y_test[np.arange(len(rows))[:, None], result["top"]].toarray()
+        return {
+            "Training (s)": rounded(result["seconds"]),
+            **{f"Precision at {k}": round(hits[:, :k].mean(), 3) for k in (1, 3, 5)},
+            "File (MB)": rounded(result["size"] / 1e6),
+            "One row's top 5 (ms)": milliseconds(result["row_seconds"]),
+        }
+
     method = (
-        "The same rows, on one thread, with each library's data conversion included. Neither "
-        f"weights the classes. LibMultiLabel has `-s 1 -B 1 -c {C:.3g}`, the best C for average "
-        "precision on validation rows. napkinXC is at its defaults, which are logistic regression "
-        "with small weights pruned, and writes its model to disk as it trains."
+        f"These are {corpus.name}'s {len(labels):,} labels with five training positives or more. "
+        "Every library has its defaults, and trains once on one thread. Our time includes "
+        "calibration. Omikuji's leaves out reading its file, and napkinXC writes its model as it "
+        f"trains. Precision at k is the share of a row's top k labels that are right, on "
+        f"{len(rows):,} random test rows that have one of the labels. Each row is a call from "
+        "Python, and the last column is their median."
     )
-    return Table("Multi-label libraries", method, with_ratios(rows))
-
-
-def peer_search(
-    corpus: Corpus, label: int, folds: list[Any], settings: list[peer.Setting]
-) -> tuple[float, np.ndarray]:
-    """The seconds that LIBLINEAR spends in a search and its refit, and the test scores."""
-    y, seconds, aucs = corpus.y(label), 0.0, np.zeros(len(settings))
-    for train, held_out in folds:
-        converted, X_held_out = peer.Liblinear(corpus.X[train]), corpus.X[held_out]
-        for number, setting in enumerate(settings):
-            fit = converted.fit(y[train], setting)
-            seconds += fit.seconds
-            aucs[number] += roc_auc_score(y[held_out], fit.decision_function(X_held_out))
-    refit = peer.timed_fit(corpus, label, settings[aucs.argmax()])
-    return seconds + refit.seconds, refit.decision_function(corpus.X_test)
-
-
-def search(corpus: Corpus, targets: Rows) -> Table:
-    few, labels = corpus.spread(3), corpus.spread(MOST_LABELS)
-    folds = list(KFold(3, shuffle=True, random_state=0).split(corpus.X))
-    best = peer.fastest(corpus)[peer.AT_BEST]
-    settings = [peer.Setting(best.solver, best.C * 10 ** (step / 2)) for step in range(-2, 3)]
-
-    def our_search(chosen: np.ndarray) -> tuple[float, np.ndarray]:
-        model = MomentClassifierCV(scoring="roc_auc", cv=folds)
-        seconds, _ = timed(partial(model.fit, corpus.X, corpus.target(chosen)))
-        return seconds, model.decision_function(corpus.X_test)
-
-    def in_turn(name: str, runs: list[tuple[float, np.ndarray]]) -> dict[str, Any]:
-        seconds, scores = zip(*runs, strict=True)
-        return row(corpus, f"{name}, a label at a time", few, sum(seconds), np.column_stack(scores))
-
-    for warm_up in (few[:1], few):
-        our_search(warm_up)
-    theirs = in_turn("LIBLINEAR", [peer_search(corpus, k, folds, settings) for k in few.tolist()])
-    singly = in_turn("`MomentClassifierCV`", [our_search(label) for label in few[:, None]])
-    at_once = row(corpus, "`MomentClassifierCV`, all at once", labels, *our_search(labels))
-    scaled = theirs["Seconds"] * len(labels) / len(few)
-    estimate = {"Model": "LIBLINEAR, scaled up", "Labels": len(labels), "Seconds": rounded(scaled)}
-    for what, ratio in (
-        ("one label", theirs["Seconds"] / singly["Seconds"]),
-        (
-            f"{len(labels)} labels (the peer's time scaled from {len(few)})",
-            scaled / at_once["Seconds"],
-        ),
-    ):
-        targets.append(target(f"`MomentClassifierCV`, times faster: {what}", ratio, at_least=20))
-    method = (
-        "Both sides search the same three folds for AUC and refit, on one thread. Ours tries its "
-        f"default candidates, with everything included. Cost-sensitive LIBLINEAR tries five values "
-        f"of C in half decades around `{best}`, and only its training is timed. It is run on "
-        f"{len(few)} labels spread from rare to common; its time for all is an estimate."
-    )
-    return Table("Searching for parameters", method, [singly, theirs, at_once, estimate])
+    return Table("A tagger", method, [{"Model": name} | row(r) for name, r in results.items()])
 
 
 def run(options: Options) -> list[Table]:
-    corpus, targets = main_corpus(options), []
-    tables = [one_vs_rest(corpus, targets), libraries(corpus), search(corpus, targets)]
-    method = f"On {corpus.name}, from the tables below."
-    return [Table("Targets for many labels", method, targets), *tables]
+    texts = corpora(options)
+    tables = [
+        Table(
+            "RareSVC",
+            "`RareSVC().fit(X, Y)` goes from the raw matrix to calibrated labels. LIBLINEAR fits "
+            "one label after another, without class weights, with the settings of the [one-label "
+            "page](one_label.md). Each side runs once. Quality is the mean on test rows over all "
+            "the labels of a small corpus, and over 48 of a large one.",
+            [one_vs_rest(corpus, RareSVC(), False) for corpus in texts],
+        ),
+        Table(
+            "MomentClassifier",
+            "`MomentClassifier().fit(X, Y)` is timed likewise, against cost-sensitive LIBLINEAR.",
+            [one_vs_rest(corpus, MomentClassifier(), True) for corpus in texts],
+        ),
+    ]
+    corpus = main_corpus(options, "tibsid")
+    return [*tables, taggers(corpus)] if len(corpus.trainable(5)) >= 5 else tables

@@ -1,12 +1,15 @@
-"""Peak memory of `fit` beyond the data: as it is, hashed very wide, and with 10,000 labels."""
+"""How much memory does a fit need, in memory and streamed from a file?"""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from benchmarks.child import run_script
-from benchmarks.data import main_corpus
-from benchmarks.measure import Options, Table, rounded, target
-from fastmoc.datasets import make_corpus
+from benchmarks.data import Corpus, corpora, svmlight_rows
+from benchmarks.measure import Options, Row, Table, rounded
 
 TIMED = False
 FOLLOWS_DATA = True
@@ -20,35 +23,51 @@ def hashed(X: sparse.csr_matrix, width: int) -> sparse.csr_matrix:
     return wide
 
 
+def in_memory(name: str, X: sparse.csr_matrix, Y: Any) -> Row:
+    size = (X.data.nbytes + X.indices.nbytes + X.indptr.nbytes) / 1e6
+    row = {"Data": name, "Labels": Y.shape[1] if Y.ndim == 2 else 1, "X (MB)": rounded(size)}
+    for model in ("RareSVC", "MomentClassifier"):
+        row[f"{model} (MB)"] = rounded(run_script("peak_memory", X, Y, model)["peak"] / 1e6)
+    return row
+
+
+def streamed(corpus: Corpus, y: np.ndarray, copies: tuple[int, ...]) -> list[Row]:
+    text = "".join(map("{} {}\n".format, y.tolist(), svmlight_rows(corpus.X))).encode()
+    rows = []
+    with TemporaryDirectory() as folder:
+        for count in copies:
+            with (data := Path(folder, "data")).open("wb") as file:
+                file.writelines([text] * count)
+            for model in ("svc", "moment"):
+                words = "train", data, Path(folder, "model"), "--stream", "--model", model
+                result = run_script("peak_memory", corpus.X[:1], y[:1], *words)
+                rows.append(
+                    {"`--model`": model, "Rows": count * len(y)}
+                    | {"File (MB)": round(count * len(text) / 1e6)}
+                    | {"Processor time (s)": rounded(result["seconds"])}
+                    | {"Peak (MB)": rounded(result["peak"] / 1e6)}
+                )
+    return rows
+
+
 def run(options: Options) -> list[Table]:
-    corpus = main_corpus(options)
-    y = corpus.y(corpus.spread(1)[0])
-    n_rows, width, n_labels = (5000, 10_000, 100) if options.quick else (500_000, 10**6, 10_000)
-    many = make_corpus(n_rows, width, n_labels=n_labels, prior=100 / n_rows)
-    cases = (
-        (corpus.name, corpus.X, y, 60),
-        (f"{corpus.name} hashed into 2^24 columns", hashed(corpus.X, 2**24), y, 500),
-        (f"{n_labels:,} synthetic labels", *many, 2000),
-    )
-    rows, targets = [], []
-    for name, X, Y, limit in cases:
-        peak = float(run_script("peak_memory", X, Y)["peak"]) / 1e6
-        rows.append(
-            {
-                "Data": name,
-                "Rows": X.shape[0],
-                "Columns": X.shape[1],
-                "X (MB)": rounded((X.data.nbytes + X.indices.nbytes + X.indptr.nbytes) / 1e6),
-                "Peak beyond the data (MB)": rounded(peak),
-            }
-        )
-        targets.append(target(f"Peak MB of `fit` beyond the data: {name}", peak, at_most=limit))
-    method = (
-        "The rise in a process's peak resident memory during `MomentClassifier().fit`, with the "
-        "data and the compiled code already loaded and freed memory returned to the system. The "
-        "fitted model is included. Each synthetic label has 100 positives. It needs Linux."
-    )
+    large = corpora(options, ("gcide", "tibsid"))
+    cases = [(each.name, each.X, each.y(each.spread(1)[0])) for each in large]
+    (name, X, y), last = cases[0], large[-1]
+    cases.append((f"{name}, hashed into 2^24 columns", hashed(X, 2**24), y))
+    cases.append((last.name, last.X, last.target(last.trainable(5))))
     return [
-        Table("Targets for memory", "From the table below.", targets),
-        Table("Peak memory", method, rows),
+        Table(
+            "In memory",
+            "This is the rise in a process's peak resident memory during `fit`, the fitted model "
+            "included. The data and the compiled code are already loaded, and freed memory has "
+            "been returned to the system. It needs Linux.",
+            [in_memory(*case) for case in cases],
+        ),
+        Table(
+            "Streamed",
+            f"`fastmoc train --stream` fits one label from a file that holds {name} several times "
+            "over. The time and the peak are those of the whole process, imports included.",
+            streamed(large[0], y, (1,) if options.quick else (3, 30)),
+        ),
     ]

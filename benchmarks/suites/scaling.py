@@ -1,0 +1,166 @@
+"""How does the time depend on the size and kind of the data, and on threads?"""
+
+import tracemalloc
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.decomposition import PCA
+
+from benchmarks import peer
+from benchmarks.data import Corpus, corpora, main_corpus
+from benchmarks.measure import AP, Options, Plot, Row, Table, milliseconds, race, rounded
+from fastmoc import MomentClassifier, RareSVC, centered_svd
+from fastmoc.datasets import make_corpus
+
+FOLLOWS_DATA = True
+
+MODELS = (RareSVC, MomentClassifier)
+BASE = {"Rows": 50_000, "Columns": 50_000, "Positives": 250}
+SIZES = {
+    "Rows": (5000, 50_000, 500_000),
+    "Columns": (5000, 50_000, 500_000, 5_000_000),
+    "Positives": (10, 50, 250, 1250, 6250),
+}
+
+
+def allocated_megabytes(call: Callable[[], Any]) -> float:
+    tracemalloc.start()
+    try:
+        call()
+        return rounded(tracemalloc.get_traced_memory()[1] / 1e6)
+    finally:
+        tracemalloc.stop()
+
+
+def embeddings(n_rows: int, width: int = 384) -> tuple[np.ndarray, np.ndarray]:
+    """Synthetic unit rows with a falling spectrum, of which 0.5% are shifted."""
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((n_rows, width), np.float32), rng.random(n_rows) < 0.005
+    X[y] += 0.2 * rng.standard_normal(width)
+    rotation = np.linalg.qr(rng.standard_normal((width, width)))[0]
+    X = X @ (rotation / np.sqrt(np.arange(10, width + 10))[:, None]).astype(np.float32)
+    return X / np.linalg.norm(X, axis=1, keepdims=True), y
+
+
+def in_products(name: str, X: Any, y: np.ndarray) -> list[Row]:
+    rows, vector = [], np.ones(X.shape[1], X.dtype)
+    for kind in MODELS:
+        model = kind()
+        fit, score = partial(model.fit, X, y), partial(model.decision_function, X)
+        times = race({"Fit": fit, "Scoring": score, "product": partial(X.dot, vector)}, 7)
+        product, _ = times.pop("product")
+        rows.append(
+            {"Data": name, "Model": kind.__name__, "`X @ v` (ms)": milliseconds(product)}
+            | {job: rounded(time / product, 2) for job, (time, _) in times.items()}
+            | {"Allocated in a fit (MB)": allocated_megabytes(fit)}
+        )
+    return rows
+
+
+def growth(base: dict[str, int], sizes: dict[str, tuple[int, ...]]) -> Table:
+    rows = []
+    for varied, size in ((name, size) for name in sizes for size in sizes[name]):
+        n_rows, width, positives = (base | {varied: size}).values()
+        X, y = make_corpus(n_rows, width, prior=positives / n_rows)
+        times = race({kind.__name__: partial(kind().fit, X, y) for kind in MODELS})
+        rows += [
+            {"Varied": varied, "Size": size, "Model": name, "Fit (ms)": milliseconds(time)}
+            for name, (time, _) in times.items()
+        ]
+    method = (
+        "One label is fitted on synthetic rows of 78 non-zeros. One size varies at a time, from "
+        "{Rows:,} rows, {Columns:,} columns and {Positives} positives.".format(**base)
+    )
+    plot = Plot("growth", "Size", "Fit (ms)", "Model", "Varied", True, True, replaces_table=True)
+    return Table("Growth", method, rows, plot)
+
+
+def commonest_label(corpus: Corpus) -> Row:
+    label = int(corpus.Y.getnnz(axis=0).argmax())
+    y, setting = corpus.y(label), peer.fastest(corpus, False)
+    ours = partial(RareSVC(pos_label=1).fit, corpus.X, y)
+    times = race({"RareSVC": ours, "LIBLINEAR": partial(peer.converted(corpus).fit, y, setting)})
+    row = {"Corpus": corpus.name, "Share of positives": round(y.mean(), 2)}
+    for name, (time, model) in times.items():
+        row[f"{name} (ms)"] = milliseconds(time)
+        row[f"{name}, average precision"] = round(peer.quality(corpus, label, model)[AP], 3)
+    return row
+
+
+def threads(corpus: Corpus) -> Table:
+    X, vector = corpus.X, np.ones(corpus.X.shape[1])
+    halves, labels = (X[: X.shape[0] // 2], X[X.shape[0] // 2 :]), corpus.trainable()
+    jobs = {
+        "one label": (corpus.y(corpus.spread(1)[0]), 7),
+        f"{len(labels):,} labels": (corpus.target(labels), 1),
+    }
+
+    def products(n_threads: int) -> None:
+        with ThreadPoolExecutor(n_threads) as pool:
+            list(pool.map(lambda half: [half @ vector for _ in range(5)], halves))
+
+    def gain(call: Callable[[int], Any], repeats: int) -> float:
+        times = race({n: partial(call, n) for n in (1, 2)}, repeats)
+        return round(times[1][0] / times[2][0], 2)
+
+    def fit(kind: Any, y: Any, n_threads: int) -> None:
+        kind(n_jobs=n_threads).fit(X, y)
+
+    rows = []
+    for kind in MODELS:
+        fit(kind, corpus.target(labels[:48]), 2)  # Loads the compiled code.
+        for job, (y, repeats) in jobs.items():
+            gains = {"Gain": gain(partial(fit, kind, y), repeats), "SciPy's": gain(products, 5)}
+            rows.append({"Model": kind.__name__, "Job": job} | gains)
+    method = (
+        f"The gain is the time of a fit on {corpus.name} with one thread, divided by its time with "
+        "two. The second core of a shared machine comes and goes, so each row also has what "
+        "SciPy's product `X @ v` gained from two threads straight afterwards."
+    )
+    return Table("Two threads", method, rows)
+
+
+def svd(corpus: Corpus) -> Table:
+    X, pca = corpus.X, PCA(16, svd_solver="arpack", random_state=0)
+    calls = {
+        "`centered_svd`": lambda: centered_svd(X, 16).components,
+        '`PCA(svd_solver="arpack")`': lambda: pca.fit(X).components_,
+    }
+    rows = [
+        {"Method": name, "Time (ms)": milliseconds(time)}
+        | {"Captured variance": rounded((X @ components.T).var(axis=0).sum(), 4)}
+        for name, (time, components) in race(calls).items()
+    ]
+    method = f"Sixteen components of {corpus.name}, with the variance of the projected rows."
+    return Table("Centred SVD", method, rows)
+
+
+def run(options: Options) -> list[Table]:
+    large, n_dense = corpora(options, ("gcide", "tibsid")), 4000 if options.quick else 200_000
+    matrices = [(each.name, each.X, each.y(each.spread(1)[0])) for each in large]
+    matrices.append((f"synthetic, dense float32, {n_dense:,} x 384", *embeddings(n_dense)))
+    small = {"Rows": 3000, "Columns": 3000, "Positives": 30}
+    return [
+        Table(
+            "In passes over the data",
+            "No fit can be faster than reading X once, as the product `X @ v` of SciPy or NumPy "
+            "does. Fitting one label of middling frequency, and scoring every row, are given in "
+            "multiples of that product. Each is the median of seven runs. Allocation is the peak "
+            "that `tracemalloc` sees.",
+            [row for matrix in matrices for row in in_products(*matrix)],
+        ),
+        growth(small, {name: (n, 3 * n) for name, n in small.items()})
+        if options.quick
+        else growth(BASE, SIZES),
+        Table(
+            "Classes that are not rare",
+            "The work of `RareSVC` grows with the positives, so it is least at home on the "
+            "commonest label of a corpus. LIBLINEAR has the corpus's tuned C and no class weights.",
+            list(map(commonest_label, corpora(options, ("rcv1", "reuters21578", "bibtex")))),
+        ),
+        threads(main_corpus(options, "tibsid")),
+        svd(large[0]),
+    ]
