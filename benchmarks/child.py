@@ -12,6 +12,9 @@ import numpy as np
 from scipy import sparse
 
 _SCRIPTS = Path(__file__).parent / "scripts"
+LOCAL = Path(__file__).parent / "local"
+# pip compiles Python's bytecode as it installs, but not every installer does.
+_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(LOCAL / "bytecode")}
 
 
 def python_with(*requirements: str) -> list[str]:
@@ -21,7 +24,7 @@ def python_with(*requirements: str) -> list[str]:
 
 
 def run_program(*command: Any, environment: dict[str, str] | None = None) -> None:
-    words, environment = list(map(str, command)), os.environ | (environment or {})
+    words, environment = list(map(str, command)), os.environ | _BYTECODE | (environment or {})
     done = subprocess.run(words, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{' '.join(words)} ended with status {done.returncode}:\n{done.stderr}")

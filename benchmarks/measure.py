@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-AUC, AP = "AUC", "Average precision"
+AUC, AP, FASTER = "AUC", "Average precision", "Times as fast"
 Row = dict[str, Any]
 Tables = dict[str, list[Row]]
 
@@ -93,3 +93,26 @@ def span(values: Iterable[float], style: str = ",g") -> str:
     """The range of some figures, as "3 to 12", or the one figure if they agree."""
     ordered = sorted(values)
     return " to ".join(dict.fromkeys(format(ordered[end], style) for end in (0, -1)))
+
+
+def in_words(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def speed_up(rows: Sequence[Row]) -> str:
+    """The first corpus's ratio of times, with the range over all of them."""
+    ratios = column(rows, FASTER)
+    first = f"{ratios[0]:,g} times as fast on {rows[0]['Corpus']}"
+    return f"{first} ({span(ratios)} times across the corpora)" if len(rows) > 1 else first
+
+
+def wins_and_losses(differences: Mapping[str, float]) -> str:
+    """Where a score is higher than the peer's, equal and lower, from its difference by corpus."""
+    clauses = []
+    for sign, word in ((1, "higher"), (0, "equal"), (-1, "lower")):
+        sizes = {name: abs(d) for name, d in differences.items() if np.sign(round(d, 3)) == sign}
+        if sizes:
+            by = f" by {span(sizes.values(), '.3f')}" if sign else ""
+            clauses.append(f"{word}{by} on {in_words(sizes)}")
+    return "; ".join(clauses)

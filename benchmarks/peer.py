@@ -160,7 +160,8 @@ def fastest(corpus: Corpus, weighted: bool) -> Setting:
     converted(corpus)
 
     def seconds(setting: Setting) -> float:
-        return sum(timed(partial(fit, corpus, label, setting))[0] for label in corpus.spread(2))
+        labels = corpus.spread(1 if corpus.is_large and weighted else 2)
+        return sum(timed(partial(fit, corpus, label, setting))[0] for label in labels)
 
     best = tuned(corpus, weighted)
     return min((replace(best, solver=solver) for solver in (DUAL, PRIMAL)), key=seconds)

@@ -1,4 +1,4 @@
-"""Train and test a label-tree library: `label_trees.py FOLDER PACKAGE N_TRAINING_ROWS`."""
+"""Train and test a label-tree library: `label_trees.py FOLDER PACKAGE N_TRAINING N_TIMED`."""
 
 import sys
 from collections.abc import Callable
@@ -48,7 +48,8 @@ def napkinxc(X: sparse.csr_matrix, Y: sparse.csr_matrix, path: Path) -> Trained:
 
 
 if __name__ == "__main__":
-    folder, package, n_train = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+    folder, package = Path(sys.argv[1]), sys.argv[2]
+    n_train, n_timed = map(int, sys.argv[3:])
     X, Y = (sparse.load_npz(folder / f"{stem}.npz").astype(np.float32) for stem in "XY")
     train = {"omikuji": omikuji, "napkinxc": napkinxc}[package]
     seconds, top_five = train(X[:n_train], Y, folder / "model")
@@ -61,7 +62,7 @@ if __name__ == "__main__":
         folder / "result.npz",
         seconds=seconds,
         top=top,
-        row_seconds=np.median(row_seconds),
+        row_seconds=np.median(row_seconds[:n_timed]),
         size=sum(file.stat().st_size for file in (folder / "model").iterdir()),
         version=version(package),
     )

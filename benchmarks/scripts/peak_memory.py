@@ -3,7 +3,6 @@
 import ctypes
 import runpy
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -41,4 +40,4 @@ def peak_of_command() -> int:
 if __name__ == "__main__":
     folder, job = Path(sys.argv.pop(1)), sys.argv[1]
     peak = peak_of_command() if job == "train" else rise_in_fit(folder, getattr(fastmoc, job))
-    np.savez(folder / "result.npz", peak=peak, seconds=time.process_time())
+    np.savez(folder / "result.npz", peak=peak)

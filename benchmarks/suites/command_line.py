@@ -1,5 +1,6 @@
 """How long does the command take as a whole process, and the first run on a new machine?"""
 
+import shutil
 import sys
 from functools import partial
 from pathlib import Path
@@ -10,49 +11,67 @@ import numpy as np
 from sklearn.datasets import load_svmlight_file
 
 from benchmarks import peer
-from benchmarks.child import run_program, run_script
+from benchmarks.child import LOCAL, run_program, run_script
 from benchmarks.data import Corpus, main_corpus, svmlight_rows
-from benchmarks.measure import AP, Options, Row, Table, race, ranking, rounded
+from benchmarks.measure import AP, Options, Row, Table, Tables, column, race, ranking, rounded, span
 from fastmoc import load, read_svmlight
 
 FOLLOWS_DATA = True
 
 SMALL_ROWS = 270
+CHECKOUT, RELEASE = Path(__file__).parents[2], "e1bc336"
+SVC, MOMENT = "`fastmoc train --model svc`", "`fastmoc train`"
+RELEASED = f"`fastmoc train` of the last release ({RELEASE})"
+PLAIN, WEIGHTED = "LIBLINEAR's `train`", "LIBLINEAR's `train`, cost-sensitive"
 
 
-def python(folder: Path, *arguments: Any) -> None:
-    # pip compiles Python's bytecode as it installs, but not every installer does.
-    cache = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
-    run_program(sys.executable, *arguments, environment=cache)
+def run_fastmoc(source: Path, *arguments: Any) -> None:
+    """Run the command from the package in the folder `source`."""
+    words = sys.executable, "-P", "-m", "fastmoc", *arguments
+    run_program(*words, environment={"PYTHONPATH": str(source)})
 
 
-def training(corpus: Corpus, label: int, data: Path, repeats: int) -> list[Row]:
-    calls, flags = {}, ("--one-based", "--n-features", corpus.X.shape[1])
-    for kind in ("svc", "moment"):
-        words = "-m", "fastmoc", "train", data, data.with_suffix(f".{kind}"), "--model", kind
-        calls[kind] = partial(python, data.parent, *words, *flags)
-    for kind in ("plain", "weighted"):
-        words = peer.fastest(corpus, kind == "weighted").arguments(corpus.y(label)).split()
-        calls[kind] = partial(
-            run_program, "liblinear-train", *words, data, data.with_suffix(f".{kind}")
-        )
+def released_source() -> Path:
+    """A folder with the last release, taken from the repository's history."""
+    folder = LOCAL / RELEASE
+    if not folder.is_dir():
+        with TemporaryDirectory() as name:
+            archive = Path(name, "source.zip")
+            run_program("git", "-C", CHECKOUT, "archive", "-o", archive, RELEASE, "fastmoc")
+            shutil.unpack_archive(archive, folder)
+    return folder
 
-    def row(kind: str, seconds: float) -> Row:
-        path = data.with_suffix(f".{kind}")
-        if kind in ("svc", "moment"):
-            name, scores = (
-                f"`fastmoc train --model {kind}`",
-                load(path).decision_function(corpus.X_test),
-            )
-        else:
-            name = "LIBLINEAR's `train`" + ", cost-sensitive" * (kind == "weighted")
-            # With labels of ±1 the weights speak for +1. The last is the bias.
-            weights = np.array(path.read_text().split("\nw\n")[1].split(), float)[:-1]
-            scores = corpus.X_test[:, : len(weights)] @ weights
-        precision = ranking(corpus.y_test(label), scores)[AP]
-        return {"Program": name, "Time (s)": rounded(seconds), AP: round(precision, 3)}
 
-    return [row(kind, seconds) for kind, (seconds, _) in race(calls, repeats).items()]
+def our_scores(path: Path, X: Any) -> np.ndarray:
+    return load(path).decision_function(X)
+
+
+def liblinear_scores(path: Path, X: Any) -> np.ndarray:
+    # With labels of ±1 the weights speak for +1. The last is the bias.
+    weights = np.array(path.read_text().split("\nw\n")[1].split(), float)[:-1]
+    return X[:, : len(weights)] @ weights
+
+
+def training(corpus: Corpus, label: int, data: Path, repeats: int) -> tuple[list[Row], dict]:
+    """A row for each program, and the path of each one's model."""
+    train = "train", "--one-based", "--n-features", corpus.X.shape[1]
+    plain, weighted = (peer.fastest(corpus, w).arguments(corpus.y(label)) for w in (False, True))
+    programs = {
+        SVC: partial(run_fastmoc, CHECKOUT, *train, "--model", "svc"),
+        MOMENT: partial(run_fastmoc, CHECKOUT, *train),
+        RELEASED: partial(run_fastmoc, released_source(), *train),
+        PLAIN: partial(run_program, "liblinear-train", *plain.split()),
+        WEIGHTED: partial(run_program, "liblinear-train", *weighted.split()),
+    }
+    paths = {name: data.with_suffix(f".{number}") for number, name in enumerate(programs)}
+    times = race({name: partial(run, data, paths[name]) for name, run in programs.items()}, repeats)
+
+    def row(name: str) -> Row:
+        score = liblinear_scores if name in (PLAIN, WEIGHTED) else our_scores
+        precision = ranking(corpus.y_test(label), score(paths[name], corpus.X_test))[AP]
+        return {"Program": name, "Time (s)": rounded(times[name][0]), AP: round(precision, 3)}
+
+    return list(map(row, programs)), paths
 
 
 def time_rows(title: str, calls: dict[str, Any], repeats: int) -> list[Row]:
@@ -77,7 +96,7 @@ def first_runs(corpus: Corpus, label: int, name: str) -> list[Row]:
 
 
 def run(options: Options) -> list[Table]:
-    corpus, repeats = main_corpus(options), 1 if options.quick else 5
+    corpus, repeats = main_corpus(options), 1 if options.quick else 3
     label = corpus.spread(1)[0]
     signs = (2 * corpus.y(label).astype(int) - 1).tolist()
     lines = list(map("{} {}\n".format, signs, svmlight_rows(corpus.X)))
@@ -85,20 +104,24 @@ def run(options: Options) -> list[Table]:
         data, small, folder = Path(name, "all.txt"), Path(name, "small.txt"), Path(name)
         data.write_text("".join(lines))
         small.write_text("".join(lines[:SMALL_ROWS]))
-        megabytes, trained = data.stat().st_size / 1e6, training(corpus, label, data, repeats)
-        predict = "-m", "fastmoc", "predict", small, data.with_suffix(".moment"), folder / "out"
+        megabytes = data.stat().st_size / 1e6
+        trained, models = training(corpus, label, data, repeats)
+
+        def predict(source: Path, trainer: str) -> None:
+            run_fastmoc(source, "predict", small, models[trainer], folder / "scores.txt")
+
+        imports = sys.executable, "-c", "import numba, scipy.sparse"
         processes = {
-            "`fastmoc predict`": partial(python, folder, *predict),
-            "Importing NumPy, SciPy and Numba": partial(
-                python, folder, "-c", "import numba, scipy.sparse"
-            ),
+            "`fastmoc predict`": partial(predict, CHECKOUT, MOMENT),
+            "That of the last release": partial(predict, released_source(), RELEASED),
+            "Importing NumPy, SciPy and Numba": partial(run_program, *imports),
         }
         readers = {
             "`read_svmlight`": partial(read_svmlight, data),
             "scikit-learn's `load_svmlight_file`": partial(load_svmlight_file, data),
         }
         small_rows = time_rows("Process", processes, repeats)
-        reading = time_rows("Reader", readers, min(repeats, 3))
+        reading = time_rows("Reader", readers, repeats)
     return [
         Table(
             "From a file to a model",
@@ -110,7 +133,7 @@ def run(options: Options) -> list[Table]:
         ),
         Table(
             "A small file",
-            f"Predicting {SMALL_ROWS} rows takes little more than starting Python's libraries.",
+            f"These are whole processes that predict {SMALL_ROWS} rows, so start-up is all the cost.",
             small_rows,
         ),
         Table("Reading", "The large file, from its path to a matrix, without imports.", reading),
@@ -125,3 +148,16 @@ def run(options: Options) -> list[Table]:
             ],
         ),
     ]
+
+
+def findings(tables: Tables) -> str:
+    seconds = {row["Program"]: row["Time (s)"] for row in tables["From a file to a model"]}
+    ours, theirs = column(tables["Reading"], "Time (s)")
+    first = column(tables["The first run"], "In all (s)", Process="first ever")
+    return f"""## The command, and the first run
+
+Starting Python takes up much of [the command's](benchmarks/command_line.md) lead. From a file to a
+model of one label, {SVC} takes {seconds[SVC]:.2g} s and {MOMENT} {seconds[MOMENT]:.2g} s, against
+{seconds[PLAIN]:.2g} s for {PLAIN}. `read_svmlight` is {theirs / ours:.0f} times as fast as
+scikit-learn's reader. The first fit on a new machine compiles its loops, and that process takes
+{span(first, ".0f")} s."""

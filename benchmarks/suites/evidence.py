@@ -1,4 +1,4 @@
-"""Parameters chosen by evidence, against defaults, fixed settings and grid search."""
+"""How good are the parameters that evidence chooses, beside defaults and grid search?"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -14,9 +14,10 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, OneClassSVM
 
-from benchmarks.data import load_table, table_names
-from benchmarks.measure import Options, Table, timed
-from fastmoc import EvidenceOneClassSVM, EvidenceSVC
+from benchmarks import peer
+from benchmarks.data import corpora, load_table, table_names
+from benchmarks.measure import AP, FASTER, Options, Table, Tables, column, mean_row, span, timed
+from fastmoc import Background, EvidenceOneClassSVM, EvidenceSVC, MomentClassifier
 
 Split = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 GROUPS = {"ad_": "ad_ (design)", "imb_": "imb_ (held out)"}
@@ -52,10 +53,6 @@ def _at_most(rows: np.ndarray, y: np.ndarray, limit: int, seed: int) -> np.ndarr
     return train_test_split(rows, train_size=limit, stratify=y[rows], random_state=seed)[0]
 
 
-def means(rows: list[dict[str, float]], digits: int = 3) -> dict[str, float]:
-    return {key: round(float(np.mean([row[key] for row in rows])), digits) for key in rows[0]}
-
-
 def detector_aucs(X: np.ndarray, _: np.ndarray, X_test: np.ndarray, y_test: np.ndarray) -> dict:
     def auc(detector: Any) -> float:
         return roc_auc_score(y_test, -detector.fit(X).score_samples(X_test))
@@ -79,7 +76,7 @@ def one_class_quality(quick: bool) -> Table:
         for prefix, group in GROUPS.items():
             runs = [detector_aucs(*split) for split in splits(prefix, 500, 2, quick, clean)]
             training = "normal only" if clean else "anomalies left in"
-            rows.append({"Training rows": training, "Tables": group} | means(runs))
+            rows.append({"Training rows": training, "Tables": group} | mean_row(runs))
     method = (
         "Mean test AUC over tables and two splits, with at most 500 training rows and standardised "
         "columns. In the imb_ tables the rare class is the anomaly. Best of the grid is "
@@ -105,7 +102,7 @@ def one_class_speed(quick: bool) -> Table:
         scaler = StandardScaler().fit(X[:large])
         X, X_test = scaler.transform(X[:large]), scaler.transform(X_test)
         seconds, model = timed(partial(EvidenceOneClassSVM().fit, X))
-        peer_seconds, peer = timed(partial(OneClassSVM().fit, X[:small]))
+        peer_seconds, plain = timed(partial(OneClassSVM().fit, X[:small]))
         rows.append(
             {
                 "Data": name,
@@ -114,7 +111,7 @@ def one_class_speed(quick: bool) -> Table:
                 "AUC": round(roc_auc_score(y_test, -model.score_samples(X_test)), 3),
                 "OneClassSVM rows": small,
                 "OneClassSVM seconds": round(peer_seconds, 2),
-                "OneClassSVM AUC": round(roc_auc_score(y_test, -peer.score_samples(X_test)), 3),
+                "OneClassSVM AUC": round(roc_auc_score(y_test, -plain.score_samples(X_test)), 3),
                 "Time ratio": round(seconds / peer_seconds, 2),
             }
         )
@@ -147,9 +144,9 @@ def two_class_quality(quick: bool) -> Table:
     EvidenceSVC().fit([[0.0], [1.0]], [0, 1])  # Compile outside the clock.
     rows = []
     for prefix, group in GROUPS.items():
-        row = means([against_search(*split) for split in splits(prefix, 400, 1, quick)], 4)
+        row = mean_row([against_search(*split) for split in splits(prefix, 400, 1, quick)], 4)
         speedup = round(row["Search seconds"] / row["Seconds"], 1)
-        rows.append({"Tables": group} | row | {"Times faster": speedup})
+        rows.append({"Tables": group} | row | {FASTER: speedup})
     method = (
         "EvidenceSVC() against a five-fold GridSearchCV of SVC over the same 64 candidates. Means "
         "over tables, one split each, with at most 400 training rows and standardised columns. "
@@ -168,11 +165,41 @@ def normalizer_effect(quick: bool) -> Table:
             seconds, model = timed(partial(EvidenceSVC(normalize=normalize).fit, X, y))
             error = 1 - model.score(X_test, y_test)
             runs.append({"Error": error, "log2 of C": np.log2(model.C_), "Seconds": seconds})
-        rows.append({"normalize": normalize} | means(runs))
+        rows.append({"normalize": normalize} | mean_row(runs))
     method = "EvidenceSVC on at most 100 training rows. Means over every second ad_ table."
     return Table("Two-class SVM: with and without the normaliser", method, rows)
 
 
+def moment_cost(quick: bool) -> Table:
+    rows = []
+    for corpus in corpora(Options(quick), ("gcide", "rcv1", "reuters21578", "bibtex")):
+        background, runs = Background.from_data(corpus.X), []
+        for label in corpus.spread(1 if quick else 8):
+            positives = corpus.X[corpus.y(label) > 0]
+            models = {C: MomentClassifier(C=C, background=background) for C in ("evidence", None)}
+            scores = [peer.quality(corpus, label, m.fit(positives))[AP] for m in models.values()]
+            runs.append(dict(zip(('`C="evidence"`', "The default"), scores, strict=True)))
+        rows.append({"Corpus": corpus.name} | mean_row(runs))
+    method = "The mean test average precision of eight new labels, spread from rare to common."
+    return Table("MomentClassifier: C by evidence", method, rows)
+
+
 def run(options: Options) -> list[Table]:
-    parts = (one_class_quality, one_class_speed, two_class_quality, normalizer_effect)
+    parts = one_class_quality, one_class_speed, two_class_quality, normalizer_effect, moment_cost
     return [part(options.quick) for part in parts]
+
+
+def findings(tables: Tables) -> str:
+    detectors = tables["One-class SVM: choosing the kernel width without labels"]
+    default, neighbour = (
+        span((row["EvidenceOneClassSVM"] - row[rival] for row in detectors), "+.3f")
+        for rival in ("OneClassSVM", "5th neighbour")
+    )
+    searches = tables["Two-class SVM: evidence against grid search"]
+    errors = (row["Error"] - row["Search error"] for row in searches)
+    return f"""## Parameters chosen by evidence
+
+[`EvidenceOneClassSVM`](benchmarks/evidence.md) has an AUC that differs by {default} from that of
+`OneClassSVM()`, and by {neighbour} from that of a simple nearest-neighbour distance. `EvidenceSVC`
+is {span(column(searches, FASTER), ".0f")} times as fast as a grid search, and its error rate
+differs by {span(errors, "+.3f")}."""

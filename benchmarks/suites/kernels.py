@@ -1,7 +1,6 @@
-"""`KernelMomentClassifier` against a class-weighted `SVC`."""
+"""How does `KernelMomentClassifier` compare with a class-weighted `SVC`?"""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
@@ -10,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from benchmarks.data import load_table, table_names
-from benchmarks.measure import Options, Table, timed
+from benchmarks.measure import Options, Table, Tables, mean_row, timed
 from fastmoc import KernelMomentClassifier, MomentClassifier
 
 Split = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -35,10 +34,6 @@ def table_split(name: str, seed: int) -> Split:
     rows = np.arange(len(table["y"]))
     parts = train_test_split(rows, test_size=0.4, stratify=table["y"], random_state=seed)
     return standardised(table, *parts)
-
-
-def mean_row(rows: list[dict[str, Any]], digits: int = 3) -> dict[str, float]:
-    return {key: round(float(np.mean([row[key] for row in rows])), digits) for key in rows[0]}
 
 
 def measure_split(X: np.ndarray, y: np.ndarray, X_test: np.ndarray, y_test: np.ndarray) -> tuple:
@@ -106,8 +101,8 @@ def on_phosphorylation(quick: bool) -> Table:
             {
                 "Model": name,
                 "Fit (s)": round(fit_seconds, 2),
-                "Fit, times faster than SVC": round(measured[PEER][0] / fit_seconds, 1),
-                "Scoring, times faster than SVC": round(measured[PEER][1] / score_seconds, 1),
+                "Fit, times as fast as SVC": round(measured[PEER][0] / fit_seconds, 1),
+                "Scoring, times as fast as SVC": round(measured[PEER][1] / score_seconds, 1),
                 "AUC": round(roc_auc_score(y_test, scores), 3),
                 "Average precision": round(average_precision_score(y_test, scores), 3),
             }
@@ -118,3 +113,14 @@ def on_phosphorylation(quick: bool) -> Table:
 
 def run(options: Options) -> list[Table]:
     return [*on_tables(options.quick), on_phosphorylation(options.quick)]
+
+
+def findings(tables: Tables) -> str:
+    mean = tables["Kernels on imbalanced tables"][-1]
+    theirs, ours = tables["Kernels on phospho_t"][:2]
+    return f"""## Kernels
+
+On small imbalanced tables, [`{OURS}`](benchmarks/kernels.md) has a mean AUC of {mean[OURS]:.3f},
+against {mean[PEER]:.3f} for a class-weighted `SVC`, with both at their defaults. On wide protein
+data it fits {ours["Fit, times as fast as SVC"]:.0f} times as fast, with an average precision of
+{ours["Average precision"]:.2f} against {theirs["Average precision"]:.2f}."""

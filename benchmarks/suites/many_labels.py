@@ -12,7 +12,20 @@ from scipy import sparse
 from benchmarks import peer
 from benchmarks.child import python_with, run_script
 from benchmarks.data import Corpus, corpora, main_corpus, random_rows
-from benchmarks.measure import AP, AUC, Options, Row, Table, milliseconds, rounded, timed
+from benchmarks.markdown import format_table
+from benchmarks.measure import (
+    AP,
+    AUC,
+    FASTER,
+    Options,
+    Row,
+    Table,
+    Tables,
+    milliseconds,
+    rounded,
+    speed_up,
+    timed,
+)
 from fastmoc import MomentClassifier, RareSVC, save
 
 FOLLOWS_DATA = True
@@ -21,6 +34,7 @@ FOLLOWS_DATA = True
 MOST_PEER_LABELS = 200
 N_SCALED = 8
 TEST_ROWS = 10_000
+TIMED_ROWS = 500
 LABEL_TREES = {"omikuji": "Omikuji", "napkinxc": "napkinXC's PLT"}
 
 
@@ -40,8 +54,8 @@ def one_vs_rest(corpus: Corpus, model: Any, weighted: bool) -> Row:
         "Labels": len(labels),
         "Ours (s)": rounded(ours),
         "LIBLINEAR (s)": rounded(theirs),
-        "Times faster": rounded(theirs / ours, 2),
         "Its time is": f"scaled from {len(times)} labels" if is_scaled else "measured",
+        FASTER: rounded(theirs / ours, 2),
         f"{metric}, ours": round(quality[metric], 3),
         f"{metric}, theirs": round(peer.tuned_quality(corpus, weighted)[metric], 3),
     }
@@ -54,8 +68,8 @@ def our_tagger(model: Any, X: Any, Y: Any, X_test: Any) -> dict[str, Any]:
     with TemporaryDirectory() as folder:
         save(model, path := Path(folder, "model.fastmoc"))
         size = path.stat().st_size
-    times, results = zip(*(timed(partial(model.predict_top_k, row)) for row in X_test), strict=True)
-    top = np.vstack([labels for labels, _ in results])
+    top, _ = model.predict_top_k(X_test)
+    times = [timed(partial(model.predict_top_k, row))[0] for row in X_test[:TIMED_ROWS]]
     return {"seconds": seconds, "top": top, "row_seconds": median(times), "size": size}
 
 
@@ -71,7 +85,9 @@ def taggers(corpus: Corpus) -> Table:
     }
     stacked, python = sparse.vstack([X, X_test], "csr"), python_with(*LABEL_TREES)
     for package, name in LABEL_TREES.items():
-        result = run_script("label_trees", stacked, Y, package, X.shape[0], python=python)
+        result = run_script(
+            "label_trees", stacked, Y, package, X.shape[0], TIMED_ROWS, python=python
+        )
         results[f"{name} {result['version']}"] = result
 
     def row(result: dict[str, Any]) -> Row:
@@ -88,8 +104,8 @@ def taggers(corpus: Corpus) -> Table:
         "Every library has its defaults, and trains once on one thread. Our time includes "
         "calibration. Omikuji's leaves out reading its file, and napkinXC writes its model as it "
         f"trains. Precision at k is the share of a row's top k labels that are right, on "
-        f"{len(rows):,} random test rows that have one of the labels. Each row is a call from "
-        "Python, and the last column is their median."
+        f"{len(rows):,} random test rows that have one of the labels. The last column is the "
+        f"median of {TIMED_ROWS} calls from Python, each on one row."
     )
     return Table("A tagger", method, [{"Model": name} | row(r) for name, r in results.items()])
 
@@ -113,3 +129,26 @@ def run(options: Options) -> list[Table]:
     ]
     corpus = main_corpus(options, "tibsid")
     return [*tables, taggers(corpus)] if len(corpus.trainable(5)) >= 5 else tables
+
+
+def findings(tables: Tables) -> str:
+    rows = tables["RareSVC"]
+    scaled = "".join(
+        f" On {row['Corpus']}'s {row['Labels']:,} labels the ratio is {row[FASTER]:,g}, with "
+        f"LIBLINEAR's time {row['Its time is']}."
+        for row in rows
+        if row["Its time is"] != "measured"
+    )
+    text = f"""## Many labels
+
+Labels share the background, so [fitting them together](benchmarks/many_labels.md) gains more.
+Against LIBLINEAR run once a label, `RareSVC` is {speed_up(rows)}.{scaled}"""
+    if taggers := tables.get("A tagger"):
+        shown = "Model", "Training (s)", "Precision at 1", "File (MB)", "One row's top 5 (ms)"
+        text += f"""
+
+With thousands of labels the rivals are label trees, which score only a few labels for each row.
+This is the corpus with the most labels:
+
+{format_table([{title: row[title] for title in shown} for row in taggers])}"""
+    return text

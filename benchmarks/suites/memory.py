@@ -9,7 +9,7 @@ from scipy import sparse
 
 from benchmarks.child import run_script
 from benchmarks.data import Corpus, corpora, svmlight_rows
-from benchmarks.measure import Options, Row, Table, rounded
+from benchmarks.measure import Options, Row, Table, Tables, column, rounded, span
 
 TIMED = False
 FOLLOWS_DATA = True
@@ -44,7 +44,6 @@ def streamed(corpus: Corpus, y: np.ndarray, copies: tuple[int, ...]) -> list[Row
                 rows.append(
                     {"`--model`": model, "Rows": count * len(y)}
                     | {"File (MB)": round(count * len(text) / 1e6)}
-                    | {"Processor time (s)": rounded(result["seconds"])}
                     | {"Peak (MB)": rounded(result["peak"] / 1e6)}
                 )
     return rows
@@ -67,7 +66,19 @@ def run(options: Options) -> list[Table]:
         Table(
             "Streamed",
             f"`fastmoc train --stream` fits one label from a file that holds {name} several times "
-            "over. The time and the peak are those of the whole process, imports included.",
-            streamed(large[0], y, (1,) if options.quick else (3, 30)),
+            "over. The peak is that of the whole process, imports included.",
+            streamed(large[0], y, (1,) if options.quick else (2, 20)),
         ),
     ]
+
+
+def findings(tables: Tables) -> str:
+    *_, most = rows = tables["In memory"]
+    largest = tables["Streamed"][-1]["Rows"]
+    return f"""## Memory
+
+Beyond X itself, [a fit of `RareSVC` needs](benchmarks/memory.md)
+{span(column(rows[:-2], "RareSVC (MB)"), ",.0f")} MB for one label of a large corpus, and
+{most["RareSVC (MB)"]:,.0f} MB for {most["Labels"]:,} labels. Streaming {largest:,} rows from a
+file, the whole process peaks at {span(column(tables["Streamed"], "Peak (MB)", Rows=largest), ",.0f")}
+MB."""

@@ -11,18 +11,22 @@ from sklearn.linear_model import SGDClassifier
 
 from benchmarks import peer
 from benchmarks.cache import remembered
-from benchmarks.data import Corpus, corpora
+from benchmarks.data import Corpus, corpora, imbalanced_tables
 from benchmarks.measure import (
     AP,
     AUC,
+    FASTER,
     Options,
     Plot,
     Row,
     Table,
+    Tables,
     mean_row,
     milliseconds,
     race,
     rounded,
+    span,
+    speed_up,
     timed,
 )
 from fastmoc import Background, MomentClassifier, MomentClassifierCV, RareSVC
@@ -82,7 +86,7 @@ def comparison(corpus: Corpus, ours: str, theirs: str) -> Row:
         "Corpus": corpus.name,
         "Ours (ms)": milliseconds(median(times[ours])),
         "LIBLINEAR (ms)": milliseconds(median(times[theirs])),
-        "Times faster": rounded(median(times[theirs]) / median(times[ours]), 2),
+        FASTER: rounded(median(times[theirs]) / median(times[ours]), 2),
     }
     for metric in (AP, AUC):
         row[f"{metric}, ours"] = round(quality(corpus, ours)[metric], 3)
@@ -170,11 +174,11 @@ def peer_search(corpus: Corpus, label: int, weighted: bool) -> tuple[float, peer
     return total + time, model
 
 
-def search(corpus: Corpus, model: Any, weighted: bool) -> Row:
-    labels, metric = corpus.spread(2 if corpus.is_large else 6), AUC if weighted else AP
-    model.fit(corpus.X, corpus.y(labels[0]))  # Loads the compiled code.
-    runs = []
-    for label in labels:
+def search(group: list[Corpus], model: Any, weighted: bool) -> Row:
+    tasks = [(each, label) for each in group for label in each.spread(2 if each.is_large else 6)]
+    metric, runs = AUC if weighted else AP, []
+    model.fit(group[0].X, group[0].y(tasks[0][1]))  # Loads the compiled code.
+    for corpus, label in tasks:
         ours, _ = timed(partial(model.fit, corpus.X, corpus.y(label)))
         theirs, refit = peer_search(corpus, label, weighted)
         runs.append(
@@ -182,9 +186,10 @@ def search(corpus: Corpus, model: Any, weighted: bool) -> Row:
             | {"Our score": peer.quality(corpus, label, model)[metric]}
             | {"Its score": peer.quality(corpus, label, refit)[metric]}
         )
-    means = mean_row(runs)
-    ratio = {"Times faster": rounded(means["LIBLINEAR (s)"] / means["Ours (s)"], 2)}
-    return {"Model": type(model).__name__, "Corpus": corpus.name} | ratio | means
+    means, name = mean_row(runs, 6), group[0].name if len(group) == 1 else "imb_ tables"
+    ratio = {FASTER: rounded(means["LIBLINEAR (s)"] / means["Ours (s)"], 2)}
+    means = {title: rounded(value) for title, value in means.items()}
+    return {"Model": type(model).__name__, "Corpus": name} | ratio | means
 
 
 @remembered
@@ -202,7 +207,7 @@ def l1_cost(corpus: Corpus, label: int, n_nonzero: int) -> float:
 
 def sparse_models(corpus: Corpus) -> Table:
     runs: dict[str, list[Row]] = {}
-    for label in corpus.spread(N_TIMED):
+    for label in corpus.spread(3):
         y, setting = corpus.y(label), peer.Setting(5, l1_cost(corpus, label, N_NONZERO))
         ours = MomentClassifier(background=background_of(corpus), n_nonzero=N_NONZERO)
         calls = {
@@ -210,13 +215,15 @@ def sparse_models(corpus: Corpus) -> Table:
             "LIBLINEAR `-s 5`": partial(peer.converted(corpus).fit, y, setting),
         }
         for name, (time, model) in race(calls).items():
-            row = {"Features": np.count_nonzero(model.coef_), "Time (ms)": round(1e3 * time)}
+            row = {"Features": np.count_nonzero(model.coef_), "Time (ms)": 1e3 * time}
             runs.setdefault(name, []).append(row | peer.quality(corpus, label, model))
     method = (
         f"A new label on {corpus.name} with few features, against cost-sensitive LIBLINEAR with an "
-        "L1 penalty, at a C found beforehand to keep as many. Means over the timed labels."
+        "L1 penalty, at a C found beforehand to keep as many. Means over three labels."
     )
-    return Table("Sparse models", method, [{"Model": n} | mean_row(r) for n, r in runs.items()])
+    means = {name: mean_row(rows).items() for name, rows in runs.items()}
+    rows = [{"Model": name} | {key: rounded(x) for key, x in mean} for name, mean in means.items()]
+    return Table("Sparse models", method, rows)
 
 
 def run(options: Options) -> list[Table]:
@@ -225,8 +232,10 @@ def run(options: Options) -> list[Table]:
     def settings(weighted: bool) -> str:
         return ", ".join(f"`{peer.fastest(each, weighted)}` on {each.name}" for each in texts)
 
-    searches = [search(corpus, RareSVC(C="cv", cv=3, pos_label=1), False) for corpus in texts]
-    searches.append(search(texts[0], MomentClassifierCV(scoring="roc_auc", pos_label=1), True))
+    tables = imbalanced_tables(options, seeds=(0,))
+    groups = [[corpus] for corpus in texts] + [tables] * bool(tables)
+    searches = [search(group, RareSVC(C="cv", cv=3, pos_label=1), False) for group in groups]
+    searches.append(search(texts[:1], MomentClassifierCV(scoring="roc_auc", pos_label=1), True))
     return [
         Table(
             "RareSVC",
@@ -264,3 +273,23 @@ def run(options: Options) -> list[Table]:
         ),
         sparse_models(texts[0]),
     ]
+
+
+def findings(tables: Tables) -> str:
+    def gap(title: str, metric: str) -> str:
+        gaps = (row[f"{metric}, ours"] - row[f"{metric}, theirs"] for row in tables[title])
+        return span((round(each, 3) + 0 for each in gaps), "+.3f")
+
+    searches = [row for row in tables["Searching for parameters"] if row["Model"] == SVC]
+    return f"""## One label
+
+![Time against average precision](images/time_and_quality.png)
+
+From the raw matrix to a calibrated model, [`RareSVC`](benchmarks/one_label.md) is
+{speed_up(tables[SVC])} as LIBLINEAR. Its average precision differs from LIBLINEAR's by
+{gap(SVC, AP)}. `RareSVC(C="cv")` is {speed_up(searches)} as a search over five values of
+LIBLINEAR's C.
+
+`MomentClassifier` gives up precision for speed. Against cost-sensitive LIBLINEAR it is
+{speed_up(tables[MOMENT])}, with an AUC that differs by {gap(MOMENT, AUC)}. Once the background is
+built, a new label from its positives alone is {speed_up(tables["A new label"])}."""

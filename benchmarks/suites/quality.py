@@ -12,7 +12,18 @@ from sklearn.metrics import f1_score, log_loss, precision_recall_curve
 from benchmarks import peer
 from benchmarks.cache import remembered
 from benchmarks.data import Corpus, corpora, imbalanced_tables
-from benchmarks.measure import AP, AUC, Options, Row, Table, mean_row
+from benchmarks.measure import (
+    AP,
+    AUC,
+    Options,
+    Row,
+    Table,
+    Tables,
+    column,
+    mean_row,
+    span,
+    wins_and_losses,
+)
 from fastmoc import MomentClassifier, MomentClassifierCV, RareSVC
 
 TIMED = False
@@ -110,7 +121,9 @@ def decision_rows(corpus: Corpus) -> tuple[Row, Row]:
 
 def run(options: Options) -> list[Table]:
     texts, tables = corpora(options), imbalanced_tables(options)
-    groups = {corpus.name: [corpus] for corpus in texts} | ({"tables": tables} if tables else {})
+    groups = {corpus.name: [corpus] for corpus in texts} | (
+        {"imb_ tables": tables} if tables else {}
+    )
     costs = ", ".join(
         f"{peer.tuned(c, False).C:.2g} and {peer.tuned(c, True).C:.2g} on {c.name}" for c in texts
     )
@@ -142,3 +155,29 @@ def run(options: Options) -> list[Table]:
             list(loss),
         ),
     ]
+
+
+def findings(tables: Tables) -> str:
+    def against_peer(metric: str, model: str) -> str:
+        rows = {row["Model"]: row for row in tables[metric]}
+        ours, theirs = rows[model], rows["LIBLINEAR"]
+        return wins_and_losses({name: ours[name] - theirs[name] for name in list(ours)[1:]})
+
+    svc, searched, moment = list(MODELS)[:3]
+    f1 = {row["Corpus"]: row["`RareSVC`"] - row["LIBLINEAR"] for row in tables["Macro-F1"]}
+    return f"""## Quality
+
+These are [our scores](benchmarks/quality.md) set against those of tuned LIBLINEAR, with all the
+labels of a corpus fitted in one call.
+
+| Model | Measure | Against LIBLINEAR |
+|---|---|---|
+| {svc} | {AP} | {against_peer(AP, svc)} |
+| {svc} | {AUC} | {against_peer(AUC, svc)} |
+| {searched} | {AP} | {against_peer(AP, searched)} |
+| `RareSVC(threshold="f1")` | Macro-F1 | {wins_and_losses(f1)} |
+| {moment} | {AP} | {against_peer(AP, moment)} |
+| {moment} | {AUC} | {against_peer(AUC, moment)} |
+
+The log-loss of `RareSVC`'s probabilities is {span(column(tables["Log-loss"], "`RareSVC`"), ".2f")}
+times that of LIBLINEAR with a fitted sigmoid, where less is better."""

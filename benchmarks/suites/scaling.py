@@ -11,7 +11,19 @@ from sklearn.decomposition import PCA
 
 from benchmarks import peer
 from benchmarks.data import Corpus, corpora, main_corpus
-from benchmarks.measure import AP, Options, Plot, Row, Table, milliseconds, race, rounded
+from benchmarks.measure import (
+    AP,
+    Options,
+    Plot,
+    Row,
+    Table,
+    Tables,
+    column,
+    milliseconds,
+    race,
+    rounded,
+    span,
+)
 from fastmoc import MomentClassifier, RareSVC, centered_svd
 from fastmoc.datasets import make_corpus
 
@@ -164,3 +176,18 @@ def run(options: Options) -> list[Table]:
         threads(main_corpus(options, "tibsid")),
         svd(large[0]),
     ]
+
+
+def findings(tables: Tables) -> str:
+    rows = [row for row in tables["In passes over the data"] if row["Model"] == "RareSVC"]
+    *sparse, dense = column(rows, "Fit")
+    common = tables["Classes that are not rare"]
+    ratios = (rounded(row["LIBLINEAR (ms)"] / row["RareSVC (ms)"], 2) for row in common)
+    gain, scipys = (column(tables["Two threads"], t, Model="RareSVC") for t in ("Gain", "SciPy's"))
+    return f"""## Other data, and threads
+
+[A fit of `RareSVC`](benchmarks/scaling.md) costs as much as {span(sparse)} products `X @ v` on a
+large corpus, and {dense:g} on synthetic dense embeddings. Its lead shrinks when the class is not
+rare: on the commonest label of a corpus it is {span(ratios)} times as fast as LIBLINEAR. Two
+threads make it {span(gain, ".1f")} times as fast as one, where
+SciPy's product gains {span(scipys, ".1f")}."""

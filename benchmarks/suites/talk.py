@@ -1,23 +1,27 @@
-"""The talk's two AUC tables and its ROC curves, on the nearest data that can be had."""
+"""Do the talk's two AUC tables and its ROC curves hold on the nearest data that can be had?"""
 
 from typing import Any
 
 import numpy as np
 from scipy import stats
+from sklearn.base import clone
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from benchmarks import peer
 from benchmarks.cache import remembered
 from benchmarks.data import Corpus, corpora, load_sites, table_names
-from benchmarks.measure import Options, Plot, Table, rounded
-from fastmoc import MomentClassifier
+from benchmarks.measure import Options, Plot, Table, Tables, rounded, span
+from fastmoc import MomentClassifier, MomentClassifierCV, RareSVC
 
 TIMED = False
 FOLLOWS_DATA = True
 
-METHODS = ("Moment classifier", "Cost-sensitive", "Sampling")
+N_TOPICS = 6
+TALK_METHODS = ("MomentClassifier", "Cost-sensitive", "Sampling")
+MODELS = (MomentClassifier(), MomentClassifierCV(scoring="roc_auc"), RareSVC())
+METHODS = (*(type(model).__name__ for model in MODELS), *TALK_METHODS[1:])
 RATES = np.unique(np.r_[np.geomspace(1e-3, 1, 25), np.linspace(0.04, 1, 25)].round(4))
-# The talk's own results, in the order of METHODS.
+# The talk's own results, in the order of TALK_METHODS.
 TALK_PROTEINS = {
     "PhosS": ("77.2 ± 0.7", "76.8 ± 0.8", "74.3 ± 1.1"),
     "PhosT": ("77.4 ± 1.7", "73.0 ± 2.0", "72.0 ± 1.5"),
@@ -33,10 +37,11 @@ TALK_TOPICS = {
     "RCV1 topic 84": ("96.9 ± 0.8", "96.4 ± 1.5", "96.3 ± 0.9"),
 }
 PROTOCOL = (
-    "Test AUC in percent over {splits} random splits, with a 95% t interval for the mean. The "
-    "p-values are two-sided paired t-tests against the moment classifier; splits share rows, so "
-    "both they and the intervals are optimistic. Ours is `MomentClassifier()`, untuned. Sampling "
-    "is LIBLINEAR on as many random negatives as positives. Each peer's C is chosen once, on "
+    "This is the test AUC in percent over {splits} random splits, with a 95% t interval for the "
+    "mean. `MomentClassifier` and `RareSVC` have their defaults, and `MomentClassifierCV` searches "
+    "for AUC inside each split's training rows. Sampling is LIBLINEAR on as many random negatives "
+    "as positives. The p-values are two-sided paired t-tests against `MomentClassifier`; splits "
+    "share rows, so both they and the intervals are optimistic. Each peer's C is chosen once, on "
     "validation rows, and kept for all splits: {chosen}. "
 )
 
@@ -49,28 +54,23 @@ def roc(corpus: Corpus, label: int, model: Any) -> list[float]:
 
 @remembered
 def peer_rocs(
-    corpus: Corpus, label: int, setting: peer.Setting, sampling_cost: float, _rates: list[float]
+    corpus: Corpus, label: int, weighted: peer.Setting, sampling: peer.Setting, _rates: list[float]
 ) -> list[list[float]]:
-    y = corpus.y(label)
-    fits = (
-        peer.converted(corpus).fit(y, setting),
-        peer.fit_subsampled(corpus.X, y, 1, sampling_cost),
-    )
-    return [roc(corpus, label, fit) for fit in fits]
+    sampled = peer.fit_subsampled(corpus.X, corpus.y(label), 1, sampling)
+    return [roc(corpus, label, fit) for fit in (peer.fit(corpus, label, weighted), sampled)]
 
 
 def experiment(corpus: Corpus, n_splits: int) -> tuple[np.ndarray, str]:
     """Results of `roc` by label, method and split; and the peers' settings."""
-    setting, sampling_cost = peer.tuned(corpus, peer.AUC), peer.subsampled_cost(corpus, 1)
-    results = []
+    settings, results = (peer.tuned(corpus, True), peer.tuned(corpus, True, ratio=1)), []
     for seed in range(1, n_splits + 1):
         split, by_label = corpus.resplit(seed), []
-        for label in peer.timing_labels(corpus):
-            model = MomentClassifier(pos_label=1).fit(split.X, split.y(label))
-            peers = peer_rocs(split, label, setting, sampling_cost, RATES.tolist())
-            by_label.append([roc(split, label, model), *peers])
+        for label in corpus.spread(N_TOPICS):
+            models = (clone(model).set_params(pos_label=1) for model in MODELS)
+            ours = [roc(split, label, model.fit(split.X, split.y(label))) for model in models]
+            by_label.append(ours + peer_rocs(split, label, *settings, RATES.tolist()))
         results.append(by_label)
-    chosen = f"`{setting}` and `-c {sampling_cost:.3g}` on {corpus.name}"
+    chosen = "`{}` and `{}` on {name}".format(*settings, name=corpus.name)
     return np.transpose(results, (1, 2, 0, 3)), chosen
 
 
@@ -81,7 +81,7 @@ def comparison(aucs: np.ndarray) -> dict[str, Any]:
     row: dict[str, Any] = {
         name: f"{100 * mean:.1f} ± {100 * half:.1f}" for name, mean, half in cells
     }
-    for name, theirs in zip(METHODS[1:], aucs[1:], strict=True):
+    for name, theirs in zip(METHODS[-2:], aucs[-2:], strict=True):
         p = 1.0 if np.array_equal(aucs[0], theirs) else stats.ttest_rel(aucs[0], theirs).pvalue
         row[f"p, {name.lower()}"] = "< 0.001" if p < 0.001 else f"{p:.3f}"
     return row
@@ -94,7 +94,7 @@ def tables(
     for corpus in data:
         results, settings = experiment(corpus, n_splits)
         chosen.append(settings)
-        for label, result in zip(peer.timing_labels(corpus), results, strict=True):
+        for label, result in zip(corpus.spread(N_TOPICS), results, strict=True):
             topic = f" {corpus.label_names[label]}" if len(corpus.label_names) > 1 else ""
             row = {"Data": corpus.name + topic, "Positives": corpus.Y[:, label].nnz}
             rows.append(row | comparison(result[..., 0]))
@@ -104,10 +104,10 @@ def tables(
                 for x, y in zip(RATES, map(rounded, recalls), strict=True)
             ]
     for name, cells in talk.items():
-        rows.append({"Data": f"The talk: {name}"} | dict(zip(METHODS, cells, strict=True)))
+        rows.append({"Data": f"The talk: {name}"} | dict(zip(TALK_METHODS, cells, strict=True)))
     method = PROTOCOL.format(splits=n_splits, chosen="; ".join(chosen)) + caveat
     plot = Plot(
-        f"roc_{kind}", "False-positive rate", ("Recall",), "Method", "Data",
+        f"roc_{kind}", "False-positive rate", "Recall", "Method", "Data",
         log_x=kind == "text", replaces_table=True,
     )  # fmt: skip
     averaged = "Recall at each false-positive rate, averaged over the splits and labels above."
@@ -134,3 +134,25 @@ def run(options: Options) -> list[Table]:
     )
     texts = corpora(options, ("rcv1", "gcide"))
     return result + tables("text", texts, 3 if options.quick else 10, TALK_TOPICS, caveat)
+
+
+def findings(tables: Tables) -> str:
+    def leads(kind: str, model: str) -> str:
+        rows = (row for row in tables[f"AUC on {kind}"] if "Positives" in row)
+        means = (
+            [float(row[name].split()[0]) for name in (model, "Cost-sensitive")] for row in rows
+        )
+        return span((ours - theirs for ours, theirs in means), "+.1f")
+
+    sentences = [
+        f"On {kind} the difference is {leads(kind, 'MomentClassifier')} points for "
+        f"`MomentClassifier`, {leads(kind, 'MomentClassifierCV')} for `MomentClassifierCV` and "
+        f"{leads(kind, 'RareSVC')} for `RareSVC`."
+        for kind in ("text", "proteins")
+        if f"AUC on {kind}" in tables
+    ]
+    return f"""## The talk's experiments
+
+The talk by Leclère, El Ghaoui and Graves found the moment model's AUC level with a cost-sensitive
+SVM's on text, and ahead of it on protein sites. We [repeat both](benchmarks/talk.md) on the nearest
+data that can be had, and take the SVM's AUC, in percent, from ours. {" ".join(sentences)}"""
