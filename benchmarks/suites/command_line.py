@@ -133,7 +133,7 @@ def run(options: Options) -> list[Table]:
         ),
         Table(
             "A small file",
-            f"These are whole processes that predict {SMALL_ROWS} rows, so start-up is all the cost.",
+            f"These whole processes predict {SMALL_ROWS} rows, so start-up is all their cost.",
             small_rows,
         ),
         Table("Reading", "The large file, from its path to a matrix, without imports.", reading),

@@ -75,10 +75,10 @@ def run(options: Options) -> list[Table]:
 def findings(tables: Tables) -> str:
     *_, most = rows = tables["In memory"]
     largest = tables["Streamed"][-1]["Rows"]
+    peaks = column(tables["Streamed"], "Peak (MB)", Rows=largest)
     return f"""## Memory
 
 Beyond X itself, [a fit of `RareSVC` needs](benchmarks/memory.md)
 {span(column(rows[:-2], "RareSVC (MB)"), ",.0f")} MB for one label of a large corpus, and
 {most["RareSVC (MB)"]:,.0f} MB for {most["Labels"]:,} labels. Streaming {largest:,} rows from a
-file, the whole process peaks at {span(column(tables["Streamed"], "Peak (MB)", Rows=largest), ",.0f")}
-MB."""
+file, the whole process peaks at {span(peaks, ",.0f")} MB."""

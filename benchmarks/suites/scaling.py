@@ -1,5 +1,6 @@
 """How does the time depend on the size and kind of the data, and on threads?"""
 
+import pickle
 import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -22,10 +23,12 @@ from benchmarks.measure import (
     milliseconds,
     race,
     rounded,
+    timed,
     span,
 )
-from fastmoc import MomentClassifier, RareSVC, centered_svd
+from fastmoc import Background, MomentClassifier, RareSVC, centered_svd
 from fastmoc.datasets import make_corpus
+from fastmoc.sources.blocks import StreamSource, checked_blocks
 
 FOLLOWS_DATA = True
 
@@ -150,6 +153,44 @@ def svd(corpus: Corpus) -> Table:
     return Table("Centred SVD", method, rows)
 
 
+class MeteredStream(StreamSource):
+    """A stream that notes each pass's seconds, and the bytes that a cluster would send."""
+
+    def __init__(self, blocks: list[Any]) -> None:
+        super().__init__(lambda: checked_blocks(blocks))
+        self.passes: list[tuple[float, int, int]] = []
+
+    def fold(self, function: Callable[..., Any], merge: Callable[..., Any]) -> Any:
+        seconds, result = timed(partial(super().fold, function, merge))
+        part = function(next(iter(self.blocks())))
+        self.passes.append((seconds, len(pickle.dumps(function)), len(pickle.dumps(part))))
+        return result
+
+
+def billion_rows(corpus: Corpus, n_blocks: int = 10) -> Table:
+    Background.from_data(MeteredStream([corpus.X]))  # Loads the compiled code.
+    Background.from_data(stream := MeteredStream([corpus.X] * n_blocks))
+    seconds, to_worker, from_block = np.sum(stream.passes, axis=0)
+    per_million = seconds * 1e6 / (corpus.X.shape[0] * n_blocks)
+    row = {
+        "Passes": len(stream.passes),
+        "Seconds a million rows": rounded(per_million),
+        "To a worker (MB)": rounded(to_worker / 1e6),
+        "From a block (MB)": rounded(from_block / 1e6),
+        "Scaled: seconds": rounded(per_million * 1000 / 100),
+        # Merging four parts at a time adds a third as many parts again.
+        "Scaled: GB sent": rounded((100 * to_worker + 1000 * from_block * 4 / 3) / 1e9),
+    }
+    method = (
+        f"A background is built from a stream of {n_blocks} copies of {corpus.name}. The bytes "
+        "are those of the pickled functions and results, over all passes. The last two columns "
+        "are an estimate and no measurement: they scale this to a billion rows, in blocks of a "
+        "million, on 100 cores. They assume that the blocks are in the workers' memory, that the "
+        "work shares out evenly, and that every partial sum crosses the network."
+    )
+    return Table("An estimate for a billion rows", method, [row])
+
+
 def run(options: Options) -> list[Table]:
     large, n_dense = corpora(options, ("gcide", "tibsid")), 4000 if options.quick else 200_000
     matrices = [(each.name, each.X, each.y(each.spread(1)[0])) for each in large]
@@ -175,6 +216,7 @@ def run(options: Options) -> list[Table]:
         ),
         threads(main_corpus(options, "tibsid")),
         svd(large[0]),
+        billion_rows(large[-1]),
     ]
 
 
