@@ -208,9 +208,10 @@ def descend(
 
     Minimises ½ v'S⁻¹v + Σ (½ softness_i a_i² - target_i a_i) over the box. With `stiffness`
     above zero, an augmented Lagrangian with multiplier `rho` holds Σ share_i a_i at one.
-    Variables that press on a bound are dropped until the next call. Returns the steps and `rho`.
+    Only the variables in `order` move. Those that press on a bound are dropped until the next call.
+    Returns the steps and `rho`.
     """
-    n_active, steps, excess, slack = len(dual), 0, 0.0, np.inf
+    n_active, steps, excess, slack = len(order), 0, 0.0, np.inf
     state = uint64(seed)
     while steps < max_steps:
         gap, worst, place = 0.0, 0.0, 0

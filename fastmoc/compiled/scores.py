@@ -15,19 +15,23 @@ LOWEST, HIGHEST, NEGATIVES, POSITIVES = range(4)
 _BINS_ABOVE, _BINS_BELOW = 64 * 14, 16 * 8
 N_BINS = _BINS_BELOW + _BINS_ABOVE
 _BITS_OF_HALF = np.float64(0.5).view(np.int64)
+# The slope's prior is this power of it. Where the held-out margins show no signal, the slope is
+# then 0.7 of its standard error and not zero, so that probabilities always keep the ranking.
+_SLOPE_PRIOR = 0.5
 
 
 @jit
-def describe(scores: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
-    """Return the total weight, the mean and the variance of the scores that are not NaN."""
-    total, first, second = 0.0, 0.0, 0.0
+def describe(scores: np.ndarray, weights: np.ndarray) -> tuple[float, float, float, float]:
+    """Return Σ s, Σ s², and the mean and variance of the scores that are not NaN."""
+    total, squares, first, second = 0.0, 0.0, 0.0, 0.0
     for i in range(len(scores)):
-        counts = scores[i] == scores[i]
+        counts = (scores[i] == scores[i]) & (weights[i] > 0.0)
         weight, score = weights[i] if counts else 0.0, scores[i] if counts else 0.0
         total += weight
+        squares += weight * weight
         first += weight * score
         second += weight * score * score
-    return total, first / total, max(second / total - (first / total) ** 2, 0.0)
+    return total, squares, first / total, max(second / total - (first / total) ** 2, 0.0)
 
 
 @jit
@@ -56,23 +60,44 @@ def add_to_histogram(
 
 @jit
 def fit_sigmoid(
-    scores: np.ndarray, totals: np.ndarray, hits: np.ndarray, slope: float, offset: float
+    bins: np.ndarray, scores: np.ndarray, n_positives: float, n_negatives: float
 ) -> tuple[float, float]:
-    """Logistic regression of `hits` out of `totals` on `scores`, by damped Newton steps."""
-    best, slope_step, offset_step = np.inf, 0.0, 0.0
+    """Regress the class on the bins' `scores` by damped Newton steps. Returns slope and offset.
+
+    The histogram's two columns are scaled to those counts.
+    """
+    positives = negatives = positive_mean = negative_mean = 0.0
+    for i in range(len(scores)):
+        positives += bins[i, POSITIVES]
+        negatives += bins[i, NEGATIVES]
+        positive_mean += bins[i, POSITIVES] * scores[i]
+        negative_mean += bins[i, NEGATIVES] * scores[i]
+    centre = negative_mean / negatives
+    distance = positive_mean / positives - centre
+    # Start where the typical positive has even odds, a few steps from the answer.
+    base_odds = math.log(n_positives / n_negatives)
+    slope = min(max(-base_odds, 1.0) / distance, 2.0) if distance > 1.0 else 0.5
+    offset, best, slope_step, offset_step = base_odds - min(slope, 1.0), np.inf, 0.0, 0.0
     for _ in range(200):
-        loss = by_slope = by_offset = h_ss = h_so = h_oo = 0.0
+        loss = -_SLOPE_PRIOR * math.log(slope) if slope > 0.0 else np.inf
+        by_slope, h_ss = -_SLOPE_PRIOR / slope, _SLOPE_PRIOR / (slope * slope)
+        by_offset = h_so = h_oo = 0.0
         for i in range(len(scores)):
-            logit = slope * scores[i] + offset
+            positive = bins[i, POSITIVES] * (n_positives / positives)
+            negative = bins[i, NEGATIVES] * (n_negatives / negatives)
+            # Platt's targets: one imagined error on each side keeps the slope finite.
+            hits = positive * ((n_positives + 1) / (n_positives + 2)) + negative / (n_negatives + 2)
+            score, total = scores[i] - centre, positive + negative
+            logit = slope * score + offset
             small = math.exp(-abs(logit))
             large = 1.0 / (1.0 + small)
-            loss += totals[i] * (max(logit, 0.0) - math.log(large)) - hits[i] * logit
-            residual = totals[i] * (large if logit > 0.0 else small * large) - hits[i]
-            curvature = totals[i] * small * large * large
-            by_slope += residual * scores[i]
+            loss += total * (max(logit, 0.0) - math.log(large)) - hits * logit
+            residual = total * (large if logit > 0.0 else small * large) - hits
+            curvature = total * small * large * large
+            by_slope += residual * score
             by_offset += residual
-            h_ss += curvature * scores[i] * scores[i]
-            h_so += curvature * scores[i]
+            h_ss += curvature * score * score
+            h_so += curvature * score
             h_oo += curvature
         determinant = h_ss * h_oo - h_so * h_so
         if not (loss <= best and determinant > 1e-12 * h_ss * h_oo):
@@ -82,7 +107,8 @@ def fit_sigmoid(
         best = loss
         slope_step = (h_so * by_offset - h_oo * by_slope) / determinant
         offset_step = (h_so * by_slope - h_ss * by_offset) / determinant
+        is_done = -(slope_step * by_slope + offset_step * by_offset) < 1e-3
         slope, offset = slope + slope_step, offset + offset_step
-        if -(slope_step * by_slope + offset_step * by_offset) < 1e-5 * loss:
+        if is_done:
             break
-    return slope, offset
+    return slope, offset - slope * centre

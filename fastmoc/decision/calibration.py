@@ -1,5 +1,6 @@
 """How one label's margins are distributed: all that thresholds and probabilities need."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,8 @@ from fastmoc.decision.sigmoid import KNEE, calibrate, without_hidden_positives
 _EMPTY = np.tile([np.inf, -np.inf, 0.0, 0.0], (N_BINS, 1))
 # The margin at which a label that cannot be learnt would have even odds.
 _NEVER = 36.0
+# Whole weights that are typically no larger than this count separate observations.
+_MAX_COUNT = 10.0
 
 
 @dataclass(frozen=True)
@@ -20,26 +23,33 @@ class Calibration:
 
     `bins` is their histogram in rising order, without its empty bins. `mean` and `variance` are
     the negatives'; unless `is_measured`, they are the background's model and the histogram's
-    negatives are an assumed shape. The least weights are those of one observed row. `slope`,
-    `midpoint` and `knee` give the log-odds of a margin, as `sigmoid` defines them.
+    negatives are an assumed shape. A resolution is the weight of one effective observation.
+    `slope`, `midpoint` and `knee` give the log-odds of a margin, as `sigmoid` defines them.
     """
 
     bins: np.ndarray
     mean: float
     variance: float
     is_measured: bool
-    min_negative_weight: float
-    min_positive_weight: float
+    negative_resolution: float
+    positive_resolution: float
     prior: float
     slope: float
     midpoint: float
     knee: float = np.inf
 
+    @property
+    def n_positives(self) -> float:
+        """Their effective number."""
+        return float(self.bins[:, POSITIVES].sum()) / self.positive_resolution
+
     def straightened(self) -> "Calibration":
         """With log-odds linear in the margin, as competing classes need theirs to be."""
         if self.knee == np.inf:
             return self
-        slope, midpoint, knee = calibrate(self.bins, self.prior, self.knee / KNEE, np.inf)
+        slope, midpoint, knee = calibrate(
+            self.bins, self.n_positives, self.prior, self.knee / KNEE, np.inf
+        )
         return replace(self, slope=slope, midpoint=midpoint, knee=knee)
 
     @classmethod
@@ -49,22 +59,17 @@ class Calibration:
         return cls(_EMPTY[:0], 0.0, 0.0, False, 1.0, 1.0, float(always), 1.0, midpoint)
 
 
-def least_weight(weights: np.ndarray) -> float:
-    """The weight of one observed row: the least that is not zero."""
-    return float(weights.min(where=weights > 0, initial=np.inf))
-
-
 @dataclass(frozen=True)
 class Scored:
-    """Margins with their weights. A NaN margin does not count."""
+    """Margins with their weights. A NaN margin does not count.
+
+    `resolution` is the weight of one effective observation, which for negatives may be left to
+    follow from the weights. Zero marks margins that are assumed and not measured.
+    """
 
     margins: np.ndarray
     weights: np.ndarray
-    min_weight: float
-
-    @classmethod
-    def of(cls, margins: np.ndarray, weights: np.ndarray) -> "Scored":
-        return cls(margins, weights, least_weight(weights))
+    resolution: float | None = None
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:
@@ -78,44 +83,71 @@ def assumed_negatives(variance: float, total: float) -> Scored:
     return Scored(distances * np.sqrt(variance), weights * (total / weights.sum()), 0.0)
 
 
-def held_out(margins: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """Estimate each distinct positive's margin had it been left out of training."""
-    n_positives = len(margins)
-    if n_positives == 1:  # Nothing would be left. Halfway to the negatives is the neutral guess.
-        return margins / 2
-    return (margins - own) * (n_positives / (n_positives - 1))
+def _resolution(rows: Scored, total: float, squares: float, is_discrete: bool) -> float:
+    """The total weight over Kish's effective sample size, or the least of weights that count."""
+    if rows.resolution is not None:
+        return rows.resolution
+    kish = squares / total
+    if kish > 1 and (is_discrete or kish <= _MAX_COUNT):
+        weights = rows.weights[(rows.weights > 0) & ~np.isnan(rows.margins)]
+        if (weights == weights.round()).all():
+            return float(weights.min())
+    return kish
 
 
 def make_calibration(
-    negatives: Scored, positives: Scored, prior: float | None, *, may_hide_positives: bool = False
+    negatives: Scored,
+    positives: Scored,
+    prior: float | None,
+    *,
+    is_sample: bool = False,
+    is_discrete: bool = False,
 ) -> Calibration:
-    """Tally and calibrate. `may_hide_positives` marks negatives that are merely unlabelled."""
-    total, mean, variance = loops.describe(*negatives.arrays)
+    """Tally the margins and fit the sigmoid.
+
+    `is_sample` marks negatives from a background, which are merely unlabelled and were weighted
+    apart from the positives. `is_discrete` says that rows repeat by chance.
+    """
+    total, squares, mean, variance = loops.describe(*negatives.arrays)
     if total == 0.0:
         return Calibration.unlearnt(always=True)
-    spread = float(max(variance**0.5, 1e-3 * np.abs(positives.margins).max())) or 1.0
+    negative_resolution = _resolution(negatives, total, squares, is_discrete)
+    positive_total, squares, *_ = loops.describe(*positives.arrays)
+    positive_resolution = _resolution(positives, positive_total, squares, is_discrete)
+    n_positives = positive_total / positive_resolution
+
+    # One wild margin must not crowd all the others into a single bin.
+    sizes, place = np.abs(positives.margins), len(positives.margins) * 9 // 10
+    sizes.partition(place)
+    typical, centre, spread = float(sizes[place]), mean, math.sqrt(variance)
+    if spread > 10 * typical > 0:
+        tamed = replace(negatives, margins=negatives.margins.clip(-10 * typical, 10 * typical))
+        *_, centre, square = loops.describe(*tamed.arrays)
+        spread = math.sqrt(square)
+    spread = max(spread, 1e-3 * typical) or 1.0
     bins = _EMPTY.copy()
-    loops.add_to_histogram(*negatives.arrays, mean, spread, NEGATIVES, bins)
-    loops.add_to_histogram(*positives.arrays, mean, spread, POSITIVES, bins)
+    loops.add_to_histogram(*negatives.arrays, centre, spread, NEGATIVES, bins)
+    loops.add_to_histogram(*positives.arrays, centre, spread, POSITIVES, bins)
     bins = bins.compress(bins[:, LOWEST] <= bins[:, HIGHEST], axis=0)
 
     for_odds = bins
     if prior is None:
-        n_positives = float(positives.weights.sum())
-        prior = n_positives / (n_positives + total)
-    elif may_hide_positives:
+        # Positives whose weights were scaled to sum to one still number more than one.
+        is_scaled = is_sample and positive_total < 1 + 1e-6 < total
+        count = n_positives if is_scaled else positive_total
+        prior = count / (count + total)
+    elif is_sample and negative_resolution:
         for_odds = without_hidden_positives(bins, prior)
-    slope, midpoint, knee = calibrate(for_odds, prior, spread, KNEE * spread)
-    is_measured = negatives.min_weight > 0
+    slope, midpoint, knee = calibrate(for_odds, n_positives, prior, spread, KNEE * spread)
     return Calibration(
-        bins,
-        mean,
-        variance,
-        is_measured,
-        negatives.min_weight,
-        positives.min_weight,
-        prior,
-        slope,
-        midpoint,
-        knee,
+        bins=bins,
+        mean=mean,
+        variance=variance,
+        is_measured=negative_resolution > 0,
+        negative_resolution=negative_resolution,
+        positive_resolution=positive_resolution,
+        prior=prior,
+        slope=slope,
+        midpoint=midpoint,
+        knee=knee,
     )

@@ -12,8 +12,8 @@ import numpy as np
 
 from fastmoc.compiled.scores import HIGHEST, LOWEST, NEGATIVES, POSITIVES, fit_sigmoid
 
-# Log-odds from the negatives to the positives. Above zero, probabilities keep the ranking.
-_LEAST_RISE = 1e-3
+# The slope of a label whose margins are all the same.
+_FLAT = 1e-3
 # Past this many knees, unbending would give an intercept that swamps the scores.
 _MAX_BEND = 10.0
 # In standard deviations of the negatives. Anything from 2 to 5 did as well.
@@ -44,29 +44,21 @@ def unbend(bent: float, knee: float) -> float:
 
 
 def calibrate(
-    bins: np.ndarray, prior: float, spread: float, knee: float
+    bins: np.ndarray, n_positives: float, prior: float, spread: float, knee: float
 ) -> tuple[float, float, float]:
-    """Return the slope, the margin of even odds, and the knee, which a weak label goes without."""
-    positives, n_positives = bins[:, POSITIVES], float(bins[:, POSITIVES].sum())
-    n_negatives = n_positives * (1 - prior) / prior
-    negatives = bins[:, NEGATIVES] * (n_negatives / bins[:, NEGATIVES].sum())
-    # Platt's targets: one imagined error on each side keeps a separable label's slope finite.
-    hits = positives * ((n_positives + 1) / (n_positives + 2)) + negatives / (n_negatives + 2)
-    scores = bend((bins[:, LOWEST] + bins[:, HIGHEST]) / 2, knee)
-    centre = float(negatives @ scores) / n_negatives
-    scores = (scores - centre) / spread
-    base_odds = math.log(prior / (1 - prior))
-    slope, offset = 0.0, 0.0
-    distance = float(positives @ scores) / n_positives
-    if distance > _LEAST_RISE and len(bins) > 1:
-        # Start where the typical positive has even odds, a few Newton steps from the answer.
-        start = min(max(-base_odds, 1.0) / distance, 2.0)
-        slope, offset = fit_sigmoid(scores, positives + negatives, hits, start, base_odds - 1)
-    if not slope > (least := _LEAST_RISE / max(distance, 1.0)):
-        slope, offset = least, base_odds
-    midpoint = centre - offset * spread / slope
+    """Return the slope, the margin of even odds, and the knee, which a weak label goes without.
+
+    `n_positives` is their effective number, which says how far the histogram can be trusted.
+    """
+    scores = (bins[:, LOWEST] + bins[:, HIGHEST]) / 2
+    scores = np.arcsinh(scores / knee) * (knee / spread) if knee < math.inf else scores / spread
+    if scores[-1] - scores[0] > 1e-6:
+        slope, offset = fit_sigmoid(bins, scores, n_positives, n_positives * (1 - prior) / prior)
+    else:
+        slope, offset = _FLAT, math.log(prior / (1 - prior)) - _FLAT * scores[0]
+    midpoint = -offset * spread / slope
     if abs(midpoint) > _MAX_BEND * knee:
-        return calibrate(bins, prior, spread, math.inf)
+        return calibrate(bins, n_positives, prior, spread, math.inf)
     return slope / spread, unbend(midpoint, knee), knee
 
 

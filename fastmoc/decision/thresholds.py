@@ -17,11 +17,12 @@ _NAMED = ("f1", "margin")
 
 @dataclass(frozen=True)
 class Rule:
-    """At most one of the three is set. With none, the cut is at even odds."""
+    """At most one of the four is set. With none, the cut is at even odds."""
 
     threshold: str | float | None = None
     max_fpr: float | None = None
     min_recall: float | None = None
+    min_precision: float | None = None
 
     def __post_init__(self) -> None:
         if len(self.settings) > 1:
@@ -72,15 +73,33 @@ def _cut_below(calibration: Calibration, index: int, lean: float = 0.5) -> float
     return float(low + (step if high - low > 2 * nudge else (high - low) / 2))
 
 
-def _passable(weights: np.ndarray, rate: float, min_weight: float) -> tuple[int, bool]:
+def _passable(weights: np.ndarray, rate: float, resolution: float) -> tuple[int, bool]:
     """How many leading bins can be passed so that a new row falls in them at `rate` or less.
 
     The new row counts as one more observation, as in a conformal quantile. Also returns
     whether there are enough rows for that rate.
     """
     passed = weights.cumsum()
-    allowed = rate * (passed[-1] + min_weight) - min_weight + 1e-12 * passed[-1]
+    allowed = rate * (passed[-1] + resolution) - resolution + 1e-12 * passed[-1]
     return int(passed.searchsorted(max(allowed, 0.0), "right")), bool(allowed >= 0)
+
+
+def _shares_above(calibration: Calibration) -> tuple[np.ndarray, np.ndarray]:
+    """The shares of all new rows that are false alarms and hits, for a cut below each bin."""
+    above = calibration.bins[::-1, [NEGATIVES, POSITIVES]].cumsum(axis=0)[::-1]
+    false_alarms, hits = (above / above[0] * [1 - calibration.prior, calibration.prior]).T
+    return false_alarms, hits
+
+
+def _cut_at_precision(calibration: Calibration, precision: float) -> tuple[float, bool]:
+    """The lowest cut with that precision, or else the most precise one, and which it is."""
+    false_alarms, hits = _shares_above(calibration)
+    # One more false alarm is imagined, so that a few lucky rows at the top prove nothing.
+    imagined = calibration.negative_resolution / calibration.bins[:, NEGATIVES].sum()
+    precisions = hits / (hits + false_alarms + imagined * (1 - calibration.prior) + 1e-300)
+    enough = precisions >= precision
+    is_reached = bool(enough.any())
+    return _cut_below(calibration, int((enough if is_reached else precisions).argmax())), is_reached
 
 
 def _best_f1(calibration: Calibration) -> float:
@@ -89,11 +108,10 @@ def _best_f1(calibration: Calibration) -> float:
     F1's maximum over few positives is mostly noise, and this mean does better on new rows.
     """
     bins, prior = calibration.bins, calibration.prior
-    above = bins[::-1, [NEGATIVES, POSITIVES]].cumsum(axis=0)[::-1]
-    false_alarms, hits = (above / above[0] * [1 - prior, prior]).T
+    false_alarms, hits = _shares_above(calibration)
     f1 = 2 * hits / (hits + false_alarms + prior)
     best = _cut_below(calibration, int(f1.argmax()))
-    error = math.sqrt((f1.max() * (1 - f1.max()) + 1e-3) / above[0, 1])
+    error = math.sqrt((f1.max() * (1 - f1.max()) + 1e-3) / calibration.n_positives)
     low, high = bins[:-1, HIGHEST], bins[1:, LOWEST]
     # The cuts between two bins' middles all give about the upper bin's F1.
     weights = np.exp((f1[1:] - f1.max()) / error) * np.diff(bins[:, :2].mean(axis=1))
@@ -118,14 +136,16 @@ def find_cut(calibration: Calibration, rule: Rule) -> tuple[float, bool]:
         return calibration.mean + math.sqrt(calibration.variance * (1 / rule.max_fpr - 1)), True
     if rule.max_fpr is not None:
         count, resolved = _passable(
-            bins[::-1, NEGATIVES], rule.max_fpr, calibration.min_negative_weight
+            bins[::-1, NEGATIVES], rule.max_fpr, calibration.negative_resolution
         )
         return _cut_below(calibration, len(bins) - count, lean=0.0), resolved
     if rule.min_recall is not None:
         count, resolved = _passable(
-            bins[:, POSITIVES], 1 - rule.min_recall, calibration.min_positive_weight
+            bins[:, POSITIVES], 1 - rule.min_recall, calibration.positive_resolution
         )
         return _cut_below(calibration, count, lean=1.0), resolved
+    if rule.min_precision is not None:
+        return _cut_at_precision(calibration, rule.min_precision)
     if rule.threshold == "f1":
         return _best_f1(calibration), True
     if isinstance(rule.threshold, Real):
@@ -139,12 +159,22 @@ def find_cuts(
     """Each label's cut, with one warning for all whose data cannot resolve the rule."""
     cuts, resolved = zip(*(find_cut(each, rule) for each in calibrations), strict=True)
     if not all(resolved):
-        name, side = rule.settings[0], "positives" if rule.min_recall else "negatives"
-        message = (
-            f"There are too few {side} to resolve {name}={getattr(rule, name)} for label "
-            f"{name_some(names[~np.array(resolved)])}. The threshold lies past all of them, and "
-            f"may still miss that rate. Ask for less, or give more {side} (from a background: a "
-            "larger sample_size)."
+        name, labels = rule.settings[0], name_some(names[~np.array(resolved)])
+        asked, side = (
+            f"{name}={getattr(rule, name)}",
+            "positives" if rule.min_recall else "negatives",
         )
+        if rule.min_precision:
+            message = (
+                f"No threshold reaches {asked} for label {labels}, so the most precise one is "
+                "used. Ask for less, or give more labelled rows (from a background: a larger "
+                "sample_size)."
+            )
+        else:
+            message = (
+                f"There are too few {side} to resolve {asked} for label {labels}, once copies and "
+                "uneven weights are allowed for. The threshold lies past all of them, and may "
+                f"still miss that rate. Ask for less, or give more {side}"
+            ) + ("." if rule.min_recall else " (from a background: a larger sample_size).")
         warn(ParameterWarning(message, name, "sample_size"))
     return np.array(cuts)

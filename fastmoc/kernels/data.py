@@ -146,7 +146,7 @@ class KernelData:
     def negatives(self, label: RowSet, scored: RowSet, margins: np.ndarray) -> Scored:
         """The margins of the scored reference, less the share of each row that has the label."""
         share = label.weights_of(scored.members) / self.reference.weights_of(scored.members)
-        return Scored.of(margins, np.where(share < 1 - 1e-12, scored.weights * (1 - share), 0.0))
+        return Scored(margins, np.where(share < 1 - 1e-12, scored.weights * (1 - share), 0.0))
 
     def calibration(
         self, positives: RowSet, margins: np.ndarray, negatives: Scored, prior: float | None
@@ -155,5 +155,5 @@ class KernelData:
         if len(positives) < N_FOLDS and negatives.weights.any():
             # Halfway to the negatives is the neutral guess.
             margins = (margins + np.average(negatives.margins, weights=negatives.weights)) / 2
-        scored = Scored.of(margins, positives.weights)
-        return make_calibration(negatives, scored, prior, may_hide_positives=self.is_sample)
+        scored = Scored(margins, positives.weights)
+        return make_calibration(negatives, scored, prior, is_sample=self.is_sample)

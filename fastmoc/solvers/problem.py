@@ -18,7 +18,7 @@ from fastmoc.solvers.dual import Stopping, minimise
 from fastmoc.solvers.lasso import least_largest_pull, pull_on_features, solve_lasso
 from fastmoc.solvers.losses import Hinge, Loss, NuHinge
 from fastmoc.solvers.solution import Outcome, Solution
-from fastmoc.solvers.subset import solve_best_subset, solve_on, with_selection_counted
+from fastmoc.solvers.subset import solve_best_subset, solve_on
 from fastmoc.solvers.whitened import Whitened
 
 # A solve that only starts the search for features needs no smaller gap than this.
@@ -87,8 +87,7 @@ class LabelProblem:
             slots = start.slots
             if is_reweighted:
                 slots = self.first_stage.solve(weights=weights[: self.n_positives]).slots
-            solution = solve_on(whitener, slots, rows, terms, start.dual, stopping)
-            return with_selection_counted(whitener, rows, solution)
+            return solve_on(whitener, slots, rows, terms, start.dual, stopping)
 
         dense = self._solve_dense(terms, weights, None if start is None else start.dual)
         if dense.outcome is Outcome.CONSTANT or not (self.l1 or self.n_nonzero):

@@ -1,8 +1,7 @@
 """What a solve returns, with the positives' margin scaled to one in every form."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
-from functools import partial
 
 import numpy as np
 
@@ -37,7 +36,6 @@ class Solution:
     variance: float = 0.0
     dual: np.ndarray
     margins: np.ndarray
-    self_margins: np.ndarray = field(default_factory=partial(np.zeros, 0))
     rho: float = 1.0
     gap: float = 0.0
     n_iter: int = 0
@@ -60,7 +58,6 @@ class Solution:
             factor_coef=np.zeros(whitener.rank),
             dual=np.zeros(n_rows),
             margins=np.zeros(n_rows),
-            self_margins=np.zeros(n_rows),
             n_iter=n_iter,
             outcome=Outcome.CONSTANT,
         )
@@ -78,7 +75,7 @@ class Solution:
         offset -= whitener.mean_square * mean_coef
         if whitener.shift is not None:
             offset += whitener.shift @ whitener.weights(slots, values, factor_coef, mean_coef)
-        return cls._of(optimum, whitened.squares, slots, values, factor_coef, mean_coef, offset)
+        return cls._of(optimum, len(whitened.rows), slots, values, factor_coef, mean_coef, offset)
 
     @classmethod
     def sparse(
@@ -96,21 +93,20 @@ class Solution:
         active = whitener.restricted(slots)
         values = scaled * active.scale
         offset = active.mean @ scaled + (0.0 if active.shift is None else active.shift @ values)
-        squares = Whitened.of(active, rows.select(active.columns)).squares
-        return cls._of(optimum, squares, slots, values, np.zeros(whitener.rank), 0.0, offset)
+        return cls._of(optimum, len(rows), slots, values, np.zeros(whitener.rank), 0.0, offset)
 
     @classmethod
     def _of(
         cls,
         optimum: Optimum,
-        squares: np.ndarray,
+        n_rows: int,
         slots: np.ndarray,
         values: np.ndarray,
         factor_coef: np.ndarray,
         mean_coef: float,
         offset: float,
     ) -> "Solution":
-        rho, n_rows = optimum.rho, len(squares)
+        rho = optimum.rho
         return cls(
             slots=slots,
             values=values,
@@ -120,7 +116,6 @@ class Solution:
             variance=optimum.variance / rho**2,
             dual=optimum.dual[:n_rows] / rho,
             margins=optimum.margins[:n_rows] / rho,
-            self_margins=optimum.dual[:n_rows] / rho * squares,
             rho=rho,
             gap=optimum.gap / optimum.size,
             n_iter=optimum.n_iter,

@@ -60,24 +60,6 @@ def _worth(whitener: Whitener, rows: CsrRows, scaled: np.ndarray, dual: np.ndarr
     return shared / (inverse * np.sqrt(inverse)) * (whitener.scale.min() / whitener.scale)
 
 
-def with_selection_counted(whitener: Whitener, rows: CsrRows, solution: Solution) -> Solution:
-    """A row also owes to itself the features that would have been pruned without it."""
-    if len(solution.slots) == 0:
-        return solution
-    inner = whitener.restricted(solution.slots)
-    rows, scaled = rows.select(inner.columns), solution.values / inner.scale
-    worth = _worth(inner, rows, scaled, solution.dual)
-    rows = rows.minus(inner.shift)
-    j, i = rows.indices, np.arange(len(rows)).repeat(np.diff(rows.indptr))
-    entries = rows.data * inner.scale[j] - inner.mean[j]
-    without = scaled[j] - solution.dual[i] * entries * _inverse_diagonal(inner)[j]
-    # Worth shifts as features go, so the bar is above the least kept. A minor row loses nothing.
-    bar = np.minimum(np.quantile(worth, 0.4), 0.9 * worth)
-    is_lost = (worth[j] * (without / scaled[j]) ** 2 < bar[j]) & (rows.data != 0)
-    lost = np.bincount(i, is_lost * np.maximum(entries * without, 0.0), len(rows))
-    return replace(solution, self_margins=solution.self_margins + lost * (solution.dual > 0))
-
-
 def solve_best_subset(
     whitener: Whitener,
     rows: CsrRows,
@@ -97,7 +79,6 @@ def solve_best_subset(
         solution = solve_on(whitener, slots, rows, terms, solution.dual, replace(stopping, tol=tol))
         slots, n_iter = solution.slots, n_iter + solution.n_iter
         if count == size or len(slots) == 0:
-            solution = with_selection_counted(whitener, rows, solution)
             return replace(solution, n_iter=n_iter, rho=dense.rho)
         inner, count = whitener.restricted(slots), count // 2
         worth = _worth(

@@ -32,10 +32,7 @@ SAMPLE_ENTRIES = 2**23
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSet:
-    """Rows in memory, their weights and labels, and the background that the labels share.
-
-    Where the rows are a sample of a stream, each that is no positive stands for `thinning` rows.
-    """
+    """Rows in memory, their weights and labels, and the background that the labels share."""
 
     rows: Matrix
     weights: np.ndarray
@@ -43,7 +40,6 @@ class TrainingSet:
     background: Background
     feature_names: np.ndarray | None = None
     false_alarms: CsrRows | None = None
-    thinning: float = 1.0
 
     def reweighted(self, weights: np.ndarray, params: FitParams) -> "TrainingSet":
         """The set under other weights, as for a fold. Only a given background is kept."""
@@ -250,7 +246,6 @@ def _subsample_negatives(source: Source, params: FitParams) -> TrainingSet:
         background, kept = _summarise(background_rows, params), _stacked(background_rows.kept)
     else:
         kept = _stacked(source.fold(subsampling.keep, iadd))
-    thinning = 1.0
     if subsampling.rate < 1.0:
         is_common = subsampling.is_common(kept)
         thinning = counts.totals[subsampling.common] / kept.weights[is_common].sum()
@@ -262,5 +257,4 @@ def _subsample_negatives(source: Source, params: FitParams) -> TrainingSet:
         targets=read_targets(kept.y, kept.weights, rare, params.background is not None),
         background=background,
         feature_names=source.feature_names,
-        thinning=thinning,
     )

@@ -1,17 +1,27 @@
-"""A fitted label's margins as they would be on new rows, and their calibration."""
+"""A fitted label's margins as they would be on new rows, and their calibration.
 
+A row that shaped the solution flatters its own margin. So the problem is solved again without
+each fold of such rows, starting from the whole solution, and a row takes its margin from the
+solution that never saw it. Each of those is scaled to the whole solution's w'Sw.
+"""
+
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from fastmoc.decision.calibration import (
-    Calibration,
-    Scored,
-    assumed_negatives,
-    held_out,
-    make_calibration,
-)
-from fastmoc.training.trainer import LabelFit, Trainer
+from fastmoc.compiled.folds import refit_folds
+from fastmoc.decision.calibration import Calibration, Scored, assumed_negatives, make_calibration
+from fastmoc.solvers.losses import NuHinge
+from fastmoc.solvers.problem import LabelProblem
+from fastmoc.solvers.solution import Outcome, Solution
+from fastmoc.training.folds import NEVER_HELD_OUT, Observations, group_near_copies
+from fastmoc.training.trainer import LabelFit, Reference, Trainer
+
+_N_FOLDS = 5
+# A refit stops at this multiple of the fit's tolerance, or after this many passes.
+_TOL_FACTOR = 30
+_MAX_PASSES = 100
 
 
 def calibrate_label(
@@ -22,15 +32,115 @@ def calibrate_label(
     n_positives = len(label.rows)
     if n_positives == 0:
         return Calibration.unlearnt(always=False)
-    unseen = held_out(solution.margins[:n_positives], solution.self_margins[:n_positives])
-    positives = Scored.of(unseen, label.weights)
-    is_sample = reference is not None and reference.sample is not None
+    observed = Observations.of(fit.problem.whitened, label.weights, label.unit)
+    unseen = held_out_margins(fit.problem, solution, observed.groups)
+    positives = Scored(unseen[:n_positives], label.weights, observed.resolution)
+    is_sample = not trainer.data.targets.has_negatives
     if reference is None or (is_sample and len(label.members) == len(margins)):
         negatives = assumed_negatives(solution.variance, trainer.data.background.n_samples)
-        calibration = make_calibration(negatives, positives, prior)
+        calibration = make_calibration(negatives, positives, prior, is_sample=True)
         return replace(calibration, mean=0.0, variance=solution.variance)
-    # A mined row helped to push itself down, and would flatter the thresholds.
-    margins[fit.mined] -= solution.self_margins[fit.places]
-    negatives = Scored.of(margins, reference.weights)
-    negatives = replace(negatives, min_weight=negatives.min_weight * trainer.data.thinning)
-    return make_calibration(negatives, positives, prior, may_hide_positives=is_sample)
+
+    if len(fit.mined):
+        margins[fit.mined] += (unseen - solution.margins)[fit.places]
+    weights = reference.weights
+    if is_sample and len(label.members):
+        weights = _restore_chance_copies(reference, fit, positives, observed.is_discrete, margins)
+    negatives = Scored(margins, weights)
+    return make_calibration(
+        negatives, positives, prior, is_sample=is_sample, is_discrete=observed.is_discrete
+    )
+
+
+def _restore_chance_copies(
+    sample: Reference, fit: LabelFit, positives: Scored, is_discrete: bool, margins: np.ndarray
+) -> np.ndarray:
+    """Give margins to the sample's copies of positives, where most are other rows that look alike.
+
+    Returns the sample's weights, less each positive's own.
+    """
+    label, copied = fit.label, sample.weights[fit.label.members]
+    total, typical = label.weights.sum(), copied.mean()
+    if not is_discrete and copied.sum() < total + 3 * math.sqrt(total * typical) + typical:
+        return sample.weights
+    hashes = label.rows.fingerprints()[0]
+    order, wanted = hashes.argsort(), sample.rows.take(label.members).fingerprints()[0]
+    original = order[hashes[order[:-1]].searchsorted(wanted)]
+    own_share = label.weights[original] / np.bincount(original, copied)[original]
+    weights = sample.weights.copy()
+    weights[label.members] *= np.maximum(1 - own_share, 0.0)
+    margins[label.members] = positives.margins[original]
+    return weights
+
+
+def held_out_margins(problem: LabelProblem, solution: Solution, groups: np.ndarray) -> np.ndarray:
+    """Each row's margin had it been left out, with the positives in those `groups`."""
+    n_positives, margins = len(groups), solution.margins.copy()
+    if solution.outcome is Outcome.CONSTANT:
+        return margins
+    folds = np.full(len(margins), NEVER_HELD_OUT)
+    if groups.any():
+        folds[:n_positives] = np.fmod(groups, _N_FOLDS)
+    else:  # Nothing would be left without them. Halfway to the negatives is the neutral guess.
+        margins[:n_positives] /= 2
+    members = np.arange(n_positives)
+    if len(margins) > n_positives:
+        # A negative that does not push would have the same margin if it were left out.
+        pushing = n_positives + np.flatnonzero(solution.dual[n_positives:])
+        folds[pushing] = group_near_copies(problem.whitened, pushing) % _N_FOLDS
+        members = np.append(members, pushing)
+    held = np.bincount(folds[:n_positives] + 1, problem.weights[:n_positives], folds.max() + 2)
+    gains = 1 / (1 - held[1:] / held.sum())
+    if problem.l1 or problem.n_nonzero:
+        _refit_sparse(problem, solution, folds, gains, margins)
+    else:
+        _refit_dense(problem, solution, members, folds, gains, margins)
+    margins[n_positives:] = np.maximum(margins, solution.margins)[n_positives:]
+    return margins
+
+
+def _refit_sparse(
+    problem: LabelProblem,
+    solution: Solution,
+    folds: np.ndarray,
+    gains: np.ndarray,
+    margins: np.ndarray,
+) -> None:
+    """Each refit chooses its features afresh, since the choice flatters the rows as well."""
+    problem = replace(problem, stopping=replace(problem.stopping, tol=_refit_tol(problem)))
+    for fold, gain in enumerate(gains):
+        is_held = folds == fold
+        refit = problem.solve(solution, np.where(is_held, 0.0, problem.weights * gain))
+        scale = math.sqrt(solution.variance / refit.variance) if refit.variance else 0.0
+        # Rows with none of the features all tie, and a cut must not fall between their estimates.
+        is_tied = np.abs(refit.margins + refit.offset) <= 1e-12 * abs(refit.offset)
+        margins[is_held] = np.where(is_tied, -solution.offset, refit.margins * scale)[is_held]
+
+
+def _refit_dense(
+    problem: LabelProblem,
+    solution: Solution,
+    members: np.ndarray,
+    folds: np.ndarray,
+    gains: np.ndarray,
+    margins: np.ndarray,
+) -> None:
+    """All the refits in one compiled call, since each takes less time than its Python would."""
+    whitened, rho = problem.whitened, solution.rho
+    if solution.outcome is Outcome.MEAN_DIRECTION and isinstance(problem.loss, NuHinge):
+        terms = NuHinge(1.0).terms(problem.weights)
+    else:
+        terms = problem.terms(problem.weights)
+    margins *= rho
+    refit_folds(
+        *whitened.rows.arrays, whitened.low_rank, whitened.whitener.mean_square, whitened.squares,
+        terms, solution.dual * rho, solution.variance * rho**2, rho, members, folds, gains,
+        _refit_tol(problem), _MAX_PASSES, problem.stopping.seed,
+        np.empty_like(terms), np.empty(len(terms)), np.empty(len(whitened.slots)),
+        np.empty(whitened.low_rank.shape[1]), np.empty_like(members), margins,
+    )  # fmt: skip
+    margins /= rho
+
+
+def _refit_tol(problem: LabelProblem) -> float:
+    return min(_TOL_FACTOR * problem.stopping.tol, 0.1)

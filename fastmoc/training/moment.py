@@ -23,7 +23,6 @@ from fastmoc.training.trainer import Label, LabelFit, Reference, Trainer
 
 # The range of the hard negatives' level. The negatives' mean is at 0, the positives' margin at 1.
 _LEVELS = (0.03, 0.7)
-_UNANSWERED = 0.75
 
 
 def fit_moment_labels(
@@ -117,6 +116,9 @@ def solve_against_negatives(
             negatives.append((SquaredHinge(cost, level, is_positive=False), len(firsts)))
             fit = replace(fit, mined=mined, places=len(label.rows) + places)
         if alarms is not None:
+            copies, originals = trainer.alarm_copies
+            places = np.append(fit.places, sum(map(len, rows)) + originals)
+            fit = replace(fit, mined=np.append(fit.mined, copies), places=places)
             rows.append(alarms)
             weights.append(np.ones(len(alarms)))
             negatives.append((SquaredHinge(cost, 0.0, is_positive=False), len(alarms)))
@@ -131,15 +133,10 @@ def solve_against_negatives(
         )
         dual = np.pad(first.dual, (0, len(problem.rows) - len(label.rows)))
         solution = problem.solve(replace(first, dual=dual, rho=1.0))
-        # Without a positive, the negatives that pushed against it would relax and undo part of
-        # its loss. On validation rows, this share kept min_recall's promise.
-        own, n = solution.self_margins.copy(), len(label.rows)
-        own[:n] = np.maximum(_UNANSWERED * own[:n], np.minimum(own[:n], first.self_margins))
         solution = replace(
             solution,
             n_iter=first.n_iter + solution.n_iter,
             outcome=first.outcome if solution.outcome is Outcome.SOLVED else solution.outcome,
-            self_margins=own,
         )
         return replace(fit, problem=problem, solution=solution)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,12 +30,14 @@ _no_rows = partial(np.zeros, 0, np.int64)
 class Label:
     """One label's distinct positives over slots, in an order that ignores how they came.
 
-    `members` are the rows of the reference that are positives of this label.
+    `members` are the rows of the reference that are positives of this label. `unit` is the weight
+    of a row that is given once: one, unless the weights are too small to be counts.
     """
 
     rows: CsrRows
     weights: np.ndarray
     members: np.ndarray
+    unit: float = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +135,20 @@ class Trainer:
         else:
             known = sample.copies_of(hashes)
         rows = rows.take(firsts).select(self.whitener.columns).to_csr()
-        return Label(rows, np.bincount(places, data.weights[members]), known)
+        weights = data.weights[members]
+        unit = min(weights @ weights / weights.sum(), 1.0) if len(weights) else 1.0
+        return Label(rows, np.bincount(places, weights), known, float(unit))
+
+    @cached_property
+    def alarm_copies(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of the reference that are also false alarms, and which alarm each one is."""
+        if self.reference is None or self.data.false_alarms is None:
+            return _no_rows(), _no_rows()
+        alarms = self.data.false_alarms.select(self.whitener.columns).fingerprints()[0]
+        order, hashes = alarms.argsort(), self.reference.rows.fingerprints()[0]
+        nearest = order[alarms[order[:-1]].searchsorted(hashes)]
+        copies = np.flatnonzero(alarms[nearest] == hashes)
+        return copies, nearest[copies]
 
     def margins(self, fits: list[LabelFit]) -> list[np.ndarray]:
         """Each fit's margins on the reference, with NaN for its label's own members."""

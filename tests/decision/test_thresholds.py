@@ -39,11 +39,7 @@ def test_promises_are_kept_on_new_rows(params):
     model = MomentClassifier(**params, max_fpr=0.01).fit(X, Y)
     assert 0.005 <= false_positive_rate(Y_new, model.predict(X_new)) <= 0.012
     model.set_threshold(min_recall=0.9)
-    # Where other rows can stand in for a positive, its held-out margin errs on the safe side.
-    most = 0.98 if {"l1", "hard_negatives"} & set(params) else 0.96
-    # Pruning fits the positives in ways that the estimate only partly sees, as the guide warns.
-    least = 0.86 if "n_nonzero" in params else 0.88
-    assert least <= recall_score(Y_new, model.predict(X_new), average="macro") <= most
+    assert 0.88 <= recall_score(Y_new, model.predict(X_new), average="macro") <= 0.96
 
 
 @MODELS

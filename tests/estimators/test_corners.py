@@ -84,9 +84,7 @@ def test_one_negative(store, form):
     X, y = store([[1.0, 0, 0], [1, 2, 0], [0, 3, 1], [2, 2, 0]]), [0, 1, 1, 1]
     model = MomentClassifier(pos_label=1, **form).fit(X, y)
     assert roc_auc_score(y, model.predict_proba(X)[:, 1]) == 1
-    # A lone support vector, held out, scores as the negative does: p = ½ falls below them both.
-    if "n_nonzero" not in form and form.get("C") != np.inf:
-        assert model.predict(X).tolist() == y
+    assert model.predict(X).tolist() == y
 
 
 @STORAGE

@@ -1,0 +1,92 @@
+"""Which of a label's rows are separate observations, and so may be held out from one another."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastmoc.compiled import folds as loops
+from fastmoc.matrix import CsrRows
+from fastmoc.solvers.whitened import Whitened
+
+NEVER_HELD_OUT = -1
+# Near-copies have a cosine above 0.75 about their label's mean. Dropping a fifth of the words
+# from a text leaves about 0.9.
+_NEAR = 0.25
+# About this share of rows may have a stranger near enough to pass for a copy.
+_CHANCE = 0.02
+# A cluster with more rows than this, and more than this share, is a kind that new rows repeat.
+_MAX_COPIES, _MAX_COPIES_SHARE = 10, 0.1
+# A row is compared with this many others in each order.
+_REACH = 512
+
+
+@dataclass(frozen=True)
+class Observations:
+    """A label's distinct positives, grouped so that copies and near-copies count once.
+
+    `groups` numbers them from zero, and is `NEVER_HELD_OUT` for rows that recur by chance, as
+    those of discrete data do. `resolution` is the weight of one effective observation.
+    """
+
+    groups: np.ndarray
+    resolution: float
+    is_discrete: bool
+
+    @classmethod
+    def of(cls, whitened: Whitened, weights: np.ndarray, unit: float = 1.0) -> "Observations":
+        """The positives are the first rows. `unit` is the weight of a row that is given once."""
+        n_rows, total = len(weights), float(weights.sum())
+        if total > 1.25 * unit * n_rows and _is_discrete(
+            whitened.rows.slice(0, n_rows), total / unit
+        ):
+            groups, once = np.full(n_rows, NEVER_HELD_OUT), np.flatnonzero(weights < 2 * unit)
+            groups[once] = group_near_copies(whitened, once, largest=1)
+            return cls(groups, unit, True)
+        groups = group_near_copies(whitened, np.arange(n_rows))
+        shares = np.bincount(groups, weights) / total
+        return cls(groups, total * float(shares @ shares), False)
+
+
+def _is_discrete(rows: CsrRows, count: float) -> bool:
+    """Whether the values of these distinct rows combine in so few ways that `count` draws repeat.
+
+    The number of ways is the exponential of the columns' summed entropies.
+    """
+    is_set = rows.data != 0
+    columns = rows.indices[is_set]
+    cells = np.unique(
+        rows.data[is_set].view(np.uint64) + columns * loops.GOLDEN, return_counts=True
+    )
+    shares = np.append(cells[1], len(rows) - np.bincount(columns)) / len(rows)
+    return bool(-shares @ np.log(np.maximum(shares, 1e-300)) < math.log(10 * count))
+
+
+def group_near_copies(
+    whitened: Whitened, chosen: np.ndarray, largest: int | None = None
+) -> np.ndarray:
+    """Number the chosen rows from zero, with one number for rows that are nearly the same.
+
+    The numbers rise with the rows' whitened norms. So they do not depend on the order or the
+    scale of the data, and dealing them out in turn gives folds that resemble one another.
+    """
+    n_rows = len(chosen)
+    by_norm = whitened.squares[chosen].astype(np.float32).argsort(kind="stable")
+    sketches = np.zeros((n_rows + 1, loops.SKETCH_SIZE), np.float32)
+    signatures, parents = np.empty(n_rows, np.uint64), np.arange(n_rows)
+    rows, slots = whitened.rows, whitened.slots
+    flatness = loops.sketch(
+        *rows.arrays, slots, chosen[by_norm], loops.DIRECTIONS, sketches, signatures
+    )
+    # In few dimensions strangers are near as well, and a copy has to be nearer than they are.
+    near = min(_NEAR, 0.5 * (_CHANCE / max(n_rows, 1)) ** (2 * flatness))
+    loops.link_near_copies(sketches, signatures, np.arange(n_rows), _REACH, near, parents)
+    # Among many rows, near-copies meet when sorted by one part or another of their signatures.
+    for shift in range(0, 64, 16) if n_rows > _REACH else ():
+        order = (signatures >> np.uint64(shift)).astype(np.uint16).argsort(kind="stable")
+        loops.link_near_copies(sketches, signatures[order], order, _REACH // 2, near, parents)
+    largest = largest or max(_MAX_COPIES, int(_MAX_COPIES_SHARE * n_rows))
+    loops.number_groups(parents, np.bincount(parents), largest)
+    groups = np.empty_like(parents)
+    groups[by_norm] = parents
+    return groups
