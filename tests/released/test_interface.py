@@ -25,8 +25,11 @@ def breaks(old, new):
 def test_signatures_only_grow():
     faults = {}
     for name, old in SIGNATURES.items():
-        obj = attrgetter(name)(fastmoc)
-        if old is not None and (names := breaks(old, interface.parameters(obj))):
+        if old is None:  # A property may become an attribute that each instance sets.
+            owner, _, member = name.rpartition(".")
+            kind = attrgetter(owner)(fastmoc)
+            assert hasattr(kind, member) or member in kind.__annotations__, name
+        elif names := breaks(old, interface.parameters(attrgetter(name)(fastmoc))):
             faults[name] = names
     assert not faults
 
