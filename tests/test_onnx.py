@@ -1,0 +1,154 @@
+import runpy
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from onnx.checker import check_model
+from onnxruntime import InferenceSession
+from scipy import sparse
+from skl2onnx import to_onnx
+from skl2onnx.common.data_types import FloatTensorType, StringTensorType
+from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import fastmoc.onnx
+from fastmoc import Background, MomentClassifier, MomentClassifierCV
+from tests.released.data import corpus, hashed, table
+from tests.released.pickles import texts
+
+ESTIMATORS = {
+    "moment": MomentClassifier,
+    "search": lambda **params: MomentClassifierCV(nu=0.5, hard_negatives=0, cv=2, **params),
+}
+
+
+def run(model, X, target_opset=None, **options):
+    graph = to_onnx(model, X[:1], options=options or None, target_opset=target_opset)
+    check_model(graph, full_check=True)
+    return InferenceSession(graph.SerializeToString()).run(None, {"X": X})
+
+
+def assert_converts(model, X, **options):
+    labels, probabilities = run(model, X, zipmap=False, **options)
+    expected = model.predict(X)
+    assert_array_equal(labels, expected.toarray() if sparse.issparse(expected) else expected)
+    assert len(np.unique(labels)) > 1
+    assert probabilities.dtype == X.dtype
+    assert_allclose(probabilities, model.predict_proba(X), rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("target", ["y", "classes", "Y"])
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_labels_and_probabilities(kind, target):
+    data = corpus()
+    model = ESTIMATORS[kind]().fit(data.X, getattr(data, target))
+    assert_converts(model, data.test.toarray().astype(np.float32))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("target", ["y", "classes"])
+def test_columns_far_from_zero_and_rows_far_from_the_data(target, dtype):
+    data = table()
+    model = MomentClassifier().fit(data.X + 1e5, getattr(data, target))
+    assert_converts(model, (np.r_[data.test, data.test * 1e6] + 1e5).astype(dtype), target_opset=13)
+
+
+@pytest.mark.parametrize(
+    "classes", [(0, 1), (1, -1), ("usual", "rare"), (7.0, 2**40), (False, True)]
+)
+def test_the_threshold_goes_with_either_rare_class(classes):
+    X, Y, test = table()
+    model = MomentClassifier().fit(X, np.array(classes)[Y[:, 0]])
+    usual = model.predict(test)
+    assert (model.set_threshold(max_fpr=0.3).predict(test) != usual).any()
+    assert_converts(model, test)
+    scores = run(model, test, zipmap=False, raw_scores=True)[1]
+    assert_allclose(scores, np.outer(model.decision_function(test), [-1, 1]), atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:.*has no positives")
+def test_wide_rows_with_added_and_unlearnt_labels():
+    data = hashed(corpus(), 2**17)
+    model = MomentClassifier(background=Background.from_data(data.X[:300]), threshold="f1")
+    model.fit(data.X, sparse.csr_array(data.Y * [1, 0, 1])).add_label(data.positives(1), "late")
+    assert_converts(model, data.test.toarray())
+    assert to_onnx(model, data.test[:1].toarray(), options={"zipmap": False}).ByteSize() < 20_000
+
+
+@pytest.mark.parametrize("target", ["y", "classes", "Y"])
+def test_by_default_probabilities_come_as_a_dict_for_each_row(target):
+    data = table()
+    model, X = MomentClassifier().fit(data.X, getattr(data, target)), data.test.astype(np.float32)
+    labels, dicts = run(model, X)
+    assert_array_equal(labels, model.predict(X))
+    probabilities = [[row[name] for name in model.classes_.tolist()] for row in dicts]
+    assert_allclose(probabilities, model.predict_proba(X), atol=1e-6)
+    assert_allclose(run(model, X, zipmap="columns")[1:], model.predict_proba(X).T, atol=1e-6)
+
+
+def test_named_labels_and_numbered_classes():
+    data = table()
+    model = MomentClassifier().fit(data.X, np.where(data.y, "rare", "usual"))
+    numbers = run(model, data.test, zipmap=False, nocl=True)[0]
+    assert_array_equal(model.classes_[numbers], model.predict(data.test))
+    X = data.test.astype(np.float32)
+    labels, dicts = run(model.add_label(data.positives(1), "late"), X)
+    assert_array_equal(labels, model.predict(X))
+    assert_allclose([row["late"] for row in dicts], model.predict_proba(X)[:, 1], atol=1e-6)
+
+
+def test_a_pipeline_of_numbers():
+    data = table()
+    assert_converts(
+        make_pipeline(StandardScaler(), MomentClassifier()).fit(data.X, data.y), data.test
+    )
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_a_pipeline_from_raw_text(kind):
+    X, Y, test = texts()
+    pipeline = make_pipeline(TfidfVectorizer(), ESTIMATORS[kind](threshold=0.2)).fit(X, Y)
+    options = {id(pipeline[0]): {"locale": "C"}, id(pipeline[1]): {"zipmap": False}}
+    graph = to_onnx(pipeline, initial_types=[("X", StringTensorType([None, 1]))], options=options)
+    session = InferenceSession(graph.SerializeToString())
+    labels, probabilities = session.run(None, {"X": np.array(test)[:, None]})
+    assert_array_equal(labels, pipeline.predict(test))
+    assert_allclose(probabilities, pipeline.predict_proba(test), rtol=0, atol=1e-5)
+
+
+def test_a_model_too_large_is_refused_before_its_weights_are_made():
+    width, n_labels = 2**20, 256
+    background = Background(np.zeros(width), np.ones(width), np.zeros((width, 0)), 1000)
+    X = sparse.eye_array(n_labels, width, format="csr")
+    model = MomentClassifier(background=background).fit(X[:2])
+    many = fastmoc.model.labels.LabelEncoding("multilabel", np.arange(n_labels))
+    model.model_ = model.model_.select(np.zeros(n_labels, int), many)
+    with pytest.raises(ValueError, match=r"too large for ONNX.*256 labels by 1,048,576 features"):
+        to_onnx(model, initial_types=[("X", FloatTensorType([None, width]))])
+
+
+def test_what_cannot_be_converted_is_refused():
+    X, Y, test = table()
+    model = MomentClassifier().fit(X, Y[:, 0])
+    with pytest.raises(ValueError, match=r"shape \[None, 10\]"):
+        run(model, test[:, :9])
+    with pytest.raises(ValueError, match="target_opset of 13"):
+        run(model, test, target_opset=12)
+    with pytest.raises(NotFittedError):
+        run(MomentClassifier(), test, zipmap=False)
+    # With its default options, skl2onnx asks for the classes before it calls a converter.
+    with pytest.raises(RuntimeError, match="number of classes"):
+        run(MomentClassifier(), test)
+    dates = np.array(["2020-01-01", "2021-01-01"], "datetime64[D]")[Y[:, 0]]
+    with pytest.raises(ValueError, match="Number the classes"):
+        run(model.fit(X, dates), test, zipmap=False)
+
+
+@pytest.mark.parametrize("package", ["onnx", "skl2onnx"])
+def test_without_the_extra_the_error_names_it(monkeypatch, package):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ImportError, match=r'pip install "fastmoc\[onnx\]"'):
+        runpy.run_path(fastmoc.onnx.__file__)
