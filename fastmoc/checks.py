@@ -9,6 +9,8 @@ from scipy import sparse
 from fastmoc.compiled import read_only
 from fastmoc.compiled.rows import inspect_entries, may_repeat_index
 from fastmoc.errors import ParameterError
+from fastmoc.frames import column_names as column_names
+from fastmoc.frames import frame_values, is_frame, name_columns
 from fastmoc.matrix import CsrRows, DenseRows, Matrix
 from fastmoc.parallel import map_in_order
 
@@ -54,11 +56,14 @@ def _to_csr(X: Any, name: str) -> Any:
     return X.tocsr()
 
 
-def _not_finite(name: str) -> ValueError:
-    return ValueError(f"{name} contains NaN or infinity. Impute or drop those values first.")
+def _not_finite(name: str, columns: str) -> ValueError:
+    return ValueError(
+        f"{name} contains NaN or infinity in column {columns}. Impute those values, as with "
+        "SimpleImputer, or drop their rows."
+    )
 
 
-def _sparse_rows(X: Any, name: str, n_threads: int) -> CsrRows:
+def _sparse_rows(X: Any, name: str, n_threads: int, given: Any = None) -> CsrRows:
     if X.ndim != 2:
         raise ValueError(f"{name} must be 2-D. Reshape your data with {name}.reshape(1, -1).")
     n_rows, width = X.shape
@@ -83,7 +88,7 @@ def _sparse_rows(X: Any, name: str, n_threads: int) -> CsrRows:
     if max(largest) >= width:
         raise _malformed(name, f"an index lies outside 0 to {width - 1}")
     if not all(finite):
-        raise _not_finite(name)
+        raise _not_finite(name, name_columns(given, np.unique(indices[~np.isfinite(data)])))
     if not any(descents):
         return rows
     # Vectorisers leave indices unsorted. Only a repeated one forces a copy of a large matrix.
@@ -93,6 +98,32 @@ def _sparse_rows(X: Any, name: str, n_threads: int) -> CsrRows:
     merged = rows.to_scipy().copy()
     merged.sum_duplicates()
     return _sparse_rows(merged, name, n_threads)
+
+
+def _real_array(X: Any, name: str) -> np.ndarray:
+    """A 2-D array of real numbers. The messages have the words that scikit-learn's checks seek."""
+    try:
+        array = np.asarray(X)
+        array = array.astype(np.float64) if array.dtype.kind in "OSUT" else array
+    except ValueError as error:
+        raise ValueError(
+            f"{name} must be a matrix of numbers ({error}). Give all rows one length, and encode "
+            "any text, as with TfidfVectorizer."
+        ) from error
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must be real, not {array.dtype}.")
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} holds {array.dtype}. Convert it to numbers first.")
+    if array.ndim != 2:
+        raise ValueError(
+            f"Expected 2D array, got {array.ndim}D array instead. Reshape your data with "
+            f"{name}.reshape(1, -1) if it is one row, or {name}.reshape(-1, 1) if one feature."
+        )
+    if array.shape[1] == 0:
+        raise ValueError(
+            f"{name} has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
+        )
+    return array
 
 
 def is_dask(X: Any) -> bool:
@@ -110,14 +141,16 @@ def refuse_dask(X: Any, name: str = "X") -> None:
 
 def as_rows(X: Any, name: str = "X", n_threads: int = 1, *, allow_empty: bool = False) -> Matrix:
     """Check anything that scikit-learn takes as a matrix, and view it as a `Matrix`."""
-    if not sparse.issparse(X):
-        from sklearn.utils import check_array  # Slow to import, and sparse input can do without.
-
-        refuse_dask(X, name)
-        X = check_array(
-            X, accept_sparse=True, dtype=_FLOATS, order="C", ensure_min_samples=0, input_name=name
-        )
-    rows = _sparse_rows(X, name, n_threads) if sparse.issparse(X) else DenseRows(X)
+    refuse_dask(X, name)
+    given, X = X, frame_values(X, name) if is_frame(X) else X
+    rows: Matrix
+    if sparse.issparse(X):
+        rows = _sparse_rows(X, name, n_threads, given)
+    else:
+        X = _real_array(X, name)
+        rows = DenseRows(np.ascontiguousarray(X, X.dtype if X.dtype in _FLOATS else np.float64))
+        if not (is_finite := np.isfinite(rows.data).all(axis=0)).all():
+            raise _not_finite(name, name_columns(given, np.flatnonzero(~is_finite)))
     if len(rows) == 0 and not allow_empty:
         raise ValueError(f"{name} has 0 sample(s) (shape={X.shape}); pass at least one row.")
     return rows
@@ -142,14 +175,6 @@ def as_weights(sample_weight: Any, n_rows: int, *, allow_zero: bool = False) -> 
     if not allow_zero and not weights.any():
         raise ValueError("All sample weights are zero. Give at least one row a positive weight.")
     return read_only(weights)
-
-
-def column_names(X: Any) -> np.ndarray | None:
-    """A data frame's column names, where they are all strings."""
-    columns = getattr(X, "columns", None)
-    if columns is None or not all(isinstance(name, str) for name in columns):
-        return None
-    return np.array(list(columns), dtype=object)
 
 
 def check_number(

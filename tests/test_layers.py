@@ -8,8 +8,8 @@ import fastmoc
 LAYERS = [
     "__init__", "__main__", "cli", "demo", "plotting", "datasets", "onnx", "io", "estimators",
     "kernels", "training", "model", "evidence", "decision", "solvers", "background", "sources",
-    "svmlight", "checks", "sampling", "matrix", "columns", "parallel", "errors", "pickling",
-    "_old_pickles", "compiled",
+    "svmlight", "checks", "frames", "sampling", "matrix", "columns", "parallel", "errors",
+    "pickling", "_old_pickles", "compiled",
 ]  # fmt: skip
 PACKAGE = Path(fastmoc.__file__).parent
 

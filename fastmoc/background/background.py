@@ -14,6 +14,7 @@ from fastmoc.checks import as_seed, check_number
 from fastmoc.columns import Columns
 from fastmoc.compiled import read_only
 from fastmoc.errors import ParameterError
+from fastmoc.frames import check_names
 from fastmoc.matrix import WeightedRows
 from fastmoc.parallel import count_threads
 from fastmoc.pickling import Picklable
@@ -307,12 +308,7 @@ class Background(Picklable):
             raise ValueError(
                 f"{name} has {width} features, but the background has {self.n_features}. {remedy}"
             )
-        if feature_names is not None and self.feature_names is not None:
-            for j in np.flatnonzero(self.feature_names != feature_names)[:1]:
-                raise ValueError(
-                    f"{name} has other feature names than the background: column {j} is "
-                    f"{feature_names[j]!r}, not {self.feature_names[j]!r}. {remedy}"
-                )
+        check_names(name, feature_names, "the background", self.feature_names)
         if None not in (index_base, self.index_base) and index_base != self.index_base:
             raise ParameterError(
                 f"{name} has index base {index_base}, but the background has {self.index_base}. "

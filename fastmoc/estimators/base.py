@@ -14,9 +14,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from fastmoc.background.background import Background
-from fastmoc.checks import as_rows, check_number, is_dask
+from fastmoc.checks import as_rows, check_number, is_dask, refuse_dask
 from fastmoc.decision.thresholds import Rule, false_positive_bound, find_cuts
 from fastmoc.errors import warn
+from fastmoc.frames import as_table, column_names
 from fastmoc.matrix import Matrix
 from fastmoc.model.fitted import FittedModel, S
 from fastmoc.parallel import count_threads
@@ -147,8 +148,12 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
         is_plain = sparse.issparse(X) and X.shape[1:] == (model.n_features,)
         if is_plain and model.feature_names is None:
             return as_rows(X, n_threads=count_threads(self.n_jobs))
-        if hasattr(X, "columns"):
-            validate_data(self, X, reset=False, skip_check_array=True)
+        refuse_dask(X)
+        names = column_names(X)
+        if names is not None:
+            validate_data(self, as_table(X), reset=False, skip_check_array=True)
+            # A model that was fitted on an array may still have a background with names.
+            model.background.check_matches("X", len(names), names)
             return as_rows(X)
         rows = as_rows(X)
         validate_data(self, sparse.csr_array((1, rows.width)), reset=False, skip_check_array=True)

@@ -11,6 +11,7 @@ from sklearn.utils.validation import validate_data
 from fastmoc.checks import as_rows
 from fastmoc.errors import ParameterError
 from fastmoc.evidence.rbf import Array, ColumnScaling
+from fastmoc.frames import as_table
 from fastmoc.matrix import DenseRows
 from fastmoc.pickling import Picklable
 
@@ -38,7 +39,7 @@ class EvidenceEstimator(Picklable, BaseEstimator):
         """X as finite float64 rows, dense or CSR with sorted indices."""
         rows = as_rows(X)
         # scikit-learn keeps and compares the columns' names and number.
-        validate_data(self, X, reset=reset, skip_check_array=True)
+        validate_data(self, as_table(X), reset=reset, skip_check_array=True)
         if isinstance(rows, DenseRows):
             return rows.to_matrix()
         return rows.to_scipy().astype(np.float64, copy=False).sorted_indices()

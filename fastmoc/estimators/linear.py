@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastmoc.checks import check_number
 from fastmoc.estimators.base import RareClassifier
+from fastmoc.frames import check_names, column_names, is_frame
 from fastmoc.model.linear import LinearScorer
 from fastmoc.training.data import prepare_label
 from fastmoc.training.fit import fit_linear
@@ -81,6 +82,8 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         labels, order = model.labels.with_label(label)
         alone = replace(labels, classes=labels.classes[[order.argmax()]])
         data = prepare_label(rows, sample_weight, alone, model.background, false_alarms)
+        if data.false_alarms is not None:
+            check_names("false_alarms", column_names(false_alarms), "X", model.feature_names)
         self.model_ = model.joined(fit_linear(data, params, beside=model)).select(order, labels)
         return self
 
@@ -129,8 +132,8 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
             Positive parts speak for the label, and negative ones against it.
         """
         check_number("n", n, 1, whole=True)
-        if getattr(x, "ndim", 2) == 1 or (isinstance(x, list) and np.ndim(x) == 1):
-            x = x.to_frame().T if hasattr(x, "to_frame") else np.reshape(x, (1, -1))
+        if not is_frame(x) and np.ndim(x) == 1:
+            x = x.to_frame().T if hasattr(x, "iloc") else np.reshape(x, (1, -1))
         row = self._checked_rows(x)
         if len(row) != 1:
             raise ValueError(f"explain takes one row, not {len(row)}. Pass X[[i]].")

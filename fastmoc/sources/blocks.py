@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.checks import as_rows, as_weights
+from fastmoc.frames import check_names, column_names
 from fastmoc.matrix import Matrix
 from fastmoc.parallel import map_in_order
 
@@ -28,6 +29,7 @@ class Block:
     weights: np.ndarray
     start: int
     y: Any = None
+    feature_names: np.ndarray | None = None
 
 
 class Source(ABC):
@@ -82,6 +84,8 @@ class StreamSource(Source):
         n_rows = 0
         for block in self.blocks():
             n_rows += len(block.rows)
+            if block.feature_names is not None:
+                self.feature_names = block.feature_names
             if len(block.rows):
                 yield block
         if self._n_rows not in (None, n_rows):
@@ -99,7 +103,7 @@ class StreamSource(Source):
 
 def checked_blocks(matrices: Iterable[Any], sample_weight: Any = None) -> Iterator[Block]:
     """Blocks from a caller's matrices. `sample_weight` runs over the rows of them all."""
-    start, width = 0, None
+    start, width, names = 0, None, None
     for number, X in enumerate(matrices):
         if isinstance(X, tuple):
             raise ValueError(f"Block {number} is a tuple. Yield X alone, without its labels.")
@@ -109,10 +113,13 @@ def checked_blocks(matrices: Iterable[Any], sample_weight: Any = None) -> Iterat
                 f"Block {number} has {rows.width} columns and the earlier ones {width}. "
                 "Make every block with the same vectoriser or n_features."
             )
+        own_names = column_names(X)
+        check_names(f"Block {number}", own_names, "the earlier ones", names)
+        names = own_names if names is None else names
         weights = None if sample_weight is None else sample_weight[start : start + len(rows)]
         if weights is not None and len(weights) < len(rows):
             raise ValueError("sample_weight is shorter than the blocks. Give one weight a row.")
-        yield Block(rows, as_weights(weights, len(rows), allow_zero=True), start)
+        yield Block(rows, as_weights(weights, len(rows), allow_zero=True), start, None, names)
         start, width = start + len(rows), rows.width
     if sample_weight is not None and len(sample_weight) > start:
         raise ValueError("sample_weight is longer than the blocks. Give one weight a row.")

@@ -120,8 +120,15 @@ def _row_chunks(array: da.Array) -> tuple[list[Any], list[int]]:
     return chunks, [0, *accumulate(lengths)]
 
 
+def _sliceable(values: Any) -> Any:
+    """CSR for a sparse matrix. A sparse vector has one number a row, so it may be dense."""
+    if not sparse.issparse(values):
+        return np.asarray(values)
+    return values.toarray() if values.ndim == 1 else values.tocsr()
+
+
 def _cut(chunk: Any, start: int, stop: int) -> Any:
-    return (chunk.tocsr() if sparse.issparse(chunk) else np.asarray(chunk))[start:stop]
+    return _sliceable(chunk)[start:stop]
 
 
 def _cut_like(values: Any, name: str, bounds: list[int]) -> Callable[[int, int], Any]:
@@ -131,7 +138,7 @@ def _cut_like(values: Any, name: str, bounds: list[int]) -> Callable[[int, int],
         chunks, own = _row_chunks(values) if values.ndim else ([], [0])
         n_rows = own[-1]
     else:
-        values = values.tocsr() if sparse.issparse(values) else np.asarray(values)
+        values = _sliceable(values)
         n_rows = values.shape[0] if values.ndim else 0
     if n_rows != bounds[-1]:
         raise ValueError(

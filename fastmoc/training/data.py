@@ -17,6 +17,7 @@ from fastmoc.background.background import Background, summarise
 from fastmoc.background.factors import SvdOptions
 from fastmoc.checks import as_rows, as_weights, column_names
 from fastmoc.errors import warn
+from fastmoc.frames import check_names
 from fastmoc.matrix import CsrRows, Matrix, stack
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.sampling import is_drawn, row_keys
@@ -73,6 +74,8 @@ def prepare(
         params.rule.check_applies(data.targets.labels.kind, params.prior)
     data.background.check_matches("X", data.rows.width, data.feature_names, source.index_base)
     alarms = _checked_alarms(false_alarms, data.background)
+    if alarms is not None:
+        check_names("false_alarms", column_names(false_alarms), "X", data.feature_names)
     return data if alarms is None else replace(data, false_alarms=alarms)
 
 

@@ -65,6 +65,12 @@ def assert_same_model(model, expected, X):
     assert_allclose(model.decision_function(X), expected.decision_function(X), atol=1e-4)
 
 
+def test_y_may_be_a_column_of_a_sparse_array(corpus):
+    X, Y = corpus
+    model = MomentClassifier().fit(blocked(X), sparse.csr_array(Y)[:, 0])
+    assert_same_model(model, MomentClassifier().fit(X, Y[:, 0]), X)
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_fit_and_scores_equal_those_in_memory(client, corpus, form):
     X, y = corpus[0], corpus[1][:, 0]

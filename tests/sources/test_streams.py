@@ -10,7 +10,8 @@ from scipy import sparse
 from fastmoc import Background, MomentClassifier
 from fastmoc.checks import as_rows
 from fastmoc.sources.blocks import Block, StreamSource
-from fastmoc.training import data as condensing
+from fastmoc.training import data as training_data
+from fastmoc.training.params import MomentParams
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*reduced hull")
 
@@ -58,10 +59,10 @@ def test_a_given_background_is_used(corpus, is_labelled):
 
 @pytest.mark.parametrize("kind", ["binary", "sparse indicator"])
 def test_keeps_the_positives_and_a_bounded_sample(corpus, monkeypatch, kind):
-    monkeypatch.setattr(condensing, "SAMPLE_ROWS", 2000)
+    monkeypatch.setattr(training_data, "SAMPLE_ROWS", 2000)
     X, y = corpus[0], TARGETS[kind](corpus[1])
     is_positive = y if kind == "binary" else corpus[1].any(axis=1)
-    kept = condensing.condense(stream(X, y), None, 16, 0)
+    kept = training_data.prepare(stream(X, y), None, None, MomentClassifier()._params(MomentParams))
     assert len(kept.rows) - is_positive.sum() == pytest.approx(2000, abs=20)
     assert kept.weights.sum() == pytest.approx(9000)
     assert_array_equal(kept.weights[kept.targets.members[0]], np.ones(corpus[1][:, 0].sum()))
@@ -75,7 +76,7 @@ def test_keeps_the_positives_and_a_bounded_sample(corpus, monkeypatch, kind):
 
 
 def test_warns_when_most_rows_are_positives(corpus, monkeypatch):
-    monkeypatch.setattr(condensing, "SAMPLE_ROWS", 2000)
+    monkeypatch.setattr(training_data, "SAMPLE_ROWS", 2000)
     with pytest.warns(UserWarning, match="9,000 of the 9,000 rows are positives"):
         MomentClassifier().fit(stream(corpus[0], TARGETS["multiclass"](corpus[1])))
 
