@@ -71,11 +71,7 @@ def train(context: click.Context, data: tuple[str, ...], last: str, **settings: 
     from fastmoc.cli import training
 
     # As in LIBLINEAR, -v ignores the name of a model.
-    if (
-        output is None
-        and data
-        and not (os.path.isdir(last) or training.holds_other_data(last))
-    ):
+    if output is None and data and not (os.path.isdir(last) or training.holds_other_data(last)):
         paths.pop()
     training.train([DATA.convert(path, None, context) for path in paths], output, kind, **settings)
 
@@ -145,9 +141,9 @@ def evaluate(data: str, model: str, **settings: Any) -> None:
 )
 def inspect(file: str, top_features: int | None) -> None:
     """Describe a saved model or background."""
-    from fastmoc.cli import models
+    from fastmoc.cli import inspection
 
-    models.inspect(file, top_features)
+    inspection.inspect(file, top_features)
 
 
 @fastmoc.command(cls=Command)
@@ -156,9 +152,9 @@ def inspect(file: str, top_features: int | None) -> None:
 def export(model: str, output: str) -> None:
     """Write a linear MODEL in LIBLINEAR's format."""
     check_output(output, [model])
-    from fastmoc.cli import models
+    from fastmoc.cli import inspection
 
-    models.export(model, output)
+    inspection.export(model, output)
 
 
 @fastmoc.command(cls=Command)

@@ -5,11 +5,10 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from importlib import import_module, util
 from typing import Any
 
 import click
-
-from fastmoc.errors import NamesParameters
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
@@ -19,24 +18,11 @@ def flag_of(parameter: click.Parameter) -> str:
 
 
 def with_flags(problem: BaseException, command: click.Command) -> str:
-    """A message on one line, with the parameters that it names written as the command's flags."""
+    """A message on one line, followed by the flags of the parameters that it names."""
     message = " ".join(str(problem).splitlines())
-    named = problem.parameters if isinstance(problem, NamesParameters) else ()
-    for option in command.params:
-        if option.name not in named:
-            continue
-        # The look-arounds spare file names and quoted text.
-        name, flag = rf"(?<![\w/\\.'-]){option.name}", flag_of(option)
-        for off in option.secondary_opts:
-            message = re.sub(f"{name}=False", off, re.sub(f"{name}=True", flag, message))
-        if re.search(f"{name}=", message):
-            message = re.sub(rf"{name}=(?=[\w'\"-]|\.\d)", f"{flag} ", message)
-            message = re.sub(f"{name}=", flag, message)
-        # A name such as "threshold" is also a plain word, so only one mention is the parameter.
-        is_word = option.name.isalpha() and option.name.islower() and len(option.name) > 3
-        if not (is_word and flag in message):
-            message = re.sub(rf"{name}(?![\w/\\':-]|\.\w|, line)", flag, message, count=is_word)
-    return message
+    named = set(getattr(problem, "parameters", ())) & set(re.findall(r"\w+", message))
+    flags = [flag_of(option) for option in command.params if option.name in named]
+    return f"{message} See {', '.join(flags)}." if flags else message
 
 
 def is_quiet() -> bool:
@@ -79,6 +65,18 @@ def _describe(error: Exception, command: click.Command) -> str:
     return ("" if is_expected else f"{type(error).__name__}: ") + with_flags(error, command)
 
 
+def _defer_unused_imports() -> None:
+    """SciPy imports every part of NumPy. These two would take a tenth of a short run."""
+    numpy = import_module("numpy")
+    for part in ("f2py", "testing"):
+        name = f"numpy.{part}"
+        if name not in sys.modules and (spec := util.find_spec(name)) and spec.loader:
+            spec.loader = util.LazyLoader(spec.loader)
+            module = sys.modules[name] = util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            setattr(numpy, part, module)
+
+
 class Command(click.Command):
     """A command that reports its own warnings and errors, and ends quietly when it is stopped."""
 
@@ -86,6 +84,7 @@ class Command(click.Command):
         def show(message: Any, *_: Any, **__: Any) -> None:
             _say("warning", with_flags(message, self))
 
+        _defer_unused_imports()
         shown, warnings.showwarning = warnings.showwarning, show
         try:
             super().invoke(ctx)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.cli.console import status
-from fastmoc.cli.models import Predictor, open_model, spell
+from fastmoc.cli.predictor import Predictor, open_model, spell
 from fastmoc.errors import warn
 from fastmoc.sources.files import should_stream
 from fastmoc.training.search import Ranking

@@ -11,7 +11,7 @@ from fastmoc.cli.console import flag_of
 
 Decorator = Callable[[Any], Any]
 
-DATA = click.Path(exists=True)
+DATA = click.Path(exists=True, allow_dash=True)
 INPUT = click.Path(exists=True, dir_okay=False)
 OUTPUT = click.Path(dir_okay=False, readable=False, allow_dash=True)
 
@@ -93,7 +93,11 @@ columns = _together(
         help="The first feature's index.  [default: the model's or background's; else 0 if the "
         "data has that index or a header, else 1]",
     ),
-    option("--like", type=DATA, help="An svmlight file whose index base and width to share."),
+    option(
+        "--like",
+        type=click.Path(exists=True),
+        help="An svmlight file whose index base and width to share.",
+    ),
 )
 
 multilabel = option(
@@ -227,7 +231,7 @@ def check_output(path: str, inputs: Sequence[str | None], *, is_text: bool = Fal
         if not is_text:
             raise click.UsageError("This output is a file: give its name in place of '-'.")
         return
-    for other in filter(None, inputs):
+    for other in filter(os.path.exists, filter(None, inputs)):
         if os.path.isfile(path) and os.path.samefile(path, other):
             raise click.UsageError(f"The output {path} is the input {other}. Name another file.")
         inside = os.path.join(os.path.realpath(other), "")

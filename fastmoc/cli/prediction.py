@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.cli.console import status
-from fastmoc.cli.models import Predictor, open_model, spell
+from fastmoc.cli.predictor import Predictor, open_model, spell
 from fastmoc.io.atomic import atomic_write
 
 

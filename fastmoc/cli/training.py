@@ -1,9 +1,7 @@
 """`fastmoc train`, with its search and cross-validation, and `fastmoc background`."""
 
-import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -13,7 +11,8 @@ from scipy import sparse
 
 from fastmoc.background.background import Background
 from fastmoc.cli.console import is_quiet, status
-from fastmoc.cli.models import Predictor, SavedColumns, open_data
+from fastmoc.cli.inputs import SavedColumns, load_data, open_data
+from fastmoc.cli.predictor import Predictor
 from fastmoc.errors import ParameterError
 from fastmoc.io.archive import is_archive
 from fastmoc.io.atomic import find_descriptor
@@ -21,15 +20,12 @@ from fastmoc.io.model_file import SavedModel, read_model, save, write_model
 from fastmoc.model.fitted import LinearModel
 from fastmoc.parallel import count_threads
 from fastmoc.sources.blocks import MemorySource
-from fastmoc.sources.files import FileData, read_files, share_files, should_stream, stream_files
-from fastmoc.svmlight.reader import SvmlightReader
+from fastmoc.sources.files import FileData
 from fastmoc.svmlight.scan import Layout
 from fastmoc.training.data import prepare
 from fastmoc.training.fit import fit_linear
 from fastmoc.training.params import MomentParams
 from fastmoc.training.targets import read_targets
-
-_SECONDS_TO_CONNECT = 10
 
 
 def holds_other_data(path: str) -> bool:
@@ -47,28 +43,6 @@ def _check_replaceable(path: str) -> None:
             f"The output {path} exists, and is not a fastmoc file. The last argument is the file "
             "to write: name a new one, or delete this one first."
         )
-
-
-@contextmanager
-def _load_data(
-    reader: SvmlightReader, stream: bool | None, scheduler: str | None, n_threads: int
-) -> Iterator[FileData]:
-    if scheduler is None:
-        stream = should_stream(reader) if stream is None else stream
-        yield (stream_files if stream else read_files)(reader, n_threads)
-        return
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise ValueError("--scheduler needs Dask. Install fastmoc with its dask extra.") from error
-    reader.check_rereadable()
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # It logs what it raises.
-    with Client(scheduler, timeout=_SECONDS_TO_CONNECT) as client:
-        if not client.nthreads():
-            status(f"Waiting for a worker to join {scheduler}")
-            client.wait_for_workers(1)
-        status("Scanning on the cluster")
-        yield share_files(reader)
 
 
 @dataclass(frozen=True)
@@ -133,7 +107,7 @@ def train(
         shared = _read_background(background)
         columns = SavedColumns(background, shared.n_features, shared.index_base)
     reader = open_data(paths, columns, **reading)
-    with _load_data(reader, False if folds else stream, scheduler, params.n_threads) as data:
+    with load_data(reader, False if folds else stream, scheduler, params.n_threads) as data:
         if background is not None:
             given["background"] = shared.replace(index_base=data.source.index_base)
         if data.layout.n_labels == 0 and (folds or background is None):
@@ -216,7 +190,7 @@ def build_background(
     reader = open_data(
         paths, None, like, zero_based=zero_based, n_features=n_features, skip_labels=True
     )
-    with _load_data(reader, None, scheduler, count_threads(n_jobs)) as data:
+    with load_data(reader, None, scheduler, count_threads(n_jobs)) as data:
         background = Background.from_data(data.source, **given)
     save(background, output)
     _report(output, "a background of", data.layout)

@@ -54,6 +54,9 @@ class ParsedChunk:
         row = np.searchsorted(self.indptr, position, side="right") - 1
         return self.chunk.place(self.row_starts[row])
 
+    def quote_word(self, offset: int) -> str:
+        return quote(_word_at(self.chunk, offset))
+
     def quote_label(self, position: int | np.integer) -> str:
         """The start of a message about a label: where it is, and how it is written."""
         start = self.label_starts[position]
@@ -108,6 +111,10 @@ def parse_chunk(chunk: Chunk, dtype: np.dtype, skip_labels: bool) -> ParsedChunk
     )
 
 
+def _word_at(chunk: Chunk, offset: int) -> str:
+    return next(_WORD.finditer(chunk.text, offset))[0].decode()
+
+
 def _number_at(chunk: Chunk, offset: int) -> str:
     number = _NUMBER.match(chunk.text, offset)
     assert number is not None
@@ -157,7 +164,7 @@ def _diagnose(chunk: Chunk, offset: int) -> str:
     """Say what is wrong with the word that the compiled loop stopped at."""
     text = chunk.text
     line_start, line_end = text.rfind(b"\n", 0, offset) + 1, text.find(b"\n", offset)
-    word = next(_WORD.finditer(text, offset))[0].decode()
+    word = _word_at(chunk, offset)
     is_first = not text[line_start:offset].strip()
     index, colon, value = word.partition(":")
     if "\ufffd" in word or _NOT_TEXT.search(text, line_start, line_end):

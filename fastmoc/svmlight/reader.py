@@ -215,8 +215,8 @@ class SvmlightReader:
     def adopt_scans(self, scans: list[list[FileScan]]) -> None:
         """Take the place of a scan with those made elsewhere, for each span of each file."""
         files = [reduce(FileScan.merge, parts) for parts in scans]
-        for file in files:
-            file.check_file(self.options, is_complete=True)
+        for name, file in zip(self.names, files, strict=True):
+            self._check_whole(name, file)
         self._scan = reduce(FileScan.merge, files)
 
     def read(self) -> tuple[sparse.csr_matrix, Labels]:
@@ -263,11 +263,12 @@ class SvmlightReader:
         layout = None
         for builder, seen in self._gather():
             layout = layout or seen.layout(options, self.names)
+            seen.check_words()
             if seen.n_lone_spaces and seen.is_multilabel(options) != layout.multilabel:
                 raise SvmlightError(
                     f"{seen.several_labels or seen.no_label}: only this row shows that the file is "
-                    "multi-label, where a line of one space is a row; pass multilabel=True",
-                    "multilabel",
+                    "multi-label, where a line of one space is a row; pass "
+                    + options.remedies.multilabel
                 )
             X = builder.features(layout.zero_based, layout.n_features, layout.multilabel)
             if X.shape[0]:
@@ -297,11 +298,16 @@ class SvmlightReader:
                 file.check_file(self.options, is_complete=False)
                 if parsed is not None:
                     yield parsed, earlier.merge(file)
-            file.check_file(self.options, is_complete=True)
+            self._check_whole(span.name, file)
             earlier, n_done = earlier.merge(file), n_done + size
         if self._scan not in (None, earlier):
             raise self._changed()
         self._scan = earlier
+
+    def _check_whole(self, name: str, file: FileScan) -> None:
+        file.check_file(self.options, is_complete=True)
+        if file.n_rows and self.spans[1:]:  # A table among the parts would pass for empty rows.
+            file.check_has_features(name)
 
     def _gather(self) -> Iterator[tuple[CsrBuilder, FileScan]]:
         builder = CsrBuilder(self.options.dtype)

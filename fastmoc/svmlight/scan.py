@@ -15,12 +15,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmoc.compiled.svmlight import MAX_INDEX
-from fastmoc.errors import ParameterWarning, warn
+from fastmoc.errors import warn
 from fastmoc.svmlight.parsing import LABEL_WEIGHT_ADVICE, ParsedChunk, parse_chunk
 from fastmoc.svmlight.text import Chunk, SvmlightError
 
 _HEADER = re.compile(rb"[ \t]*(\d{1,18})[ \t]+(\d{1,18})[ \t]+(\d{1,18})[ \t]*(?:#.*)?\n")
 _STATED_BASE = re.compile(rb"[ \t]*# *Column indices are (zero|one)-based")
+
+
+class Remedies(NamedTuple):
+    """How a message tells the caller to choose. The command puts its flags here."""
+
+    zero_based: str = "zero_based=True"
+    one_based: str = "zero_based=False"
+    multilabel: str = "multilabel=True"
+    single_label: str = "multilabel=False"
+    like: str = "like="
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,7 @@ class ReadOptions:
     dtype: np.dtype = field(default_factory=lambda: np.dtype(np.float64))
     skip_labels: bool = False
     base_owner: str | None = None
+    remedies: Remedies = field(default_factory=Remedies)
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,46 @@ def _widest(one: Header | None, other: Header | None) -> Header | None:
     return one or other
 
 
+class BareRows(NamedTuple):
+    """The rows that start with number:number, which is a feature or XGBoost's label:weight.
+
+    `first_indices` has 2 for any above 1, and `smallest_later` is the least of the other indices.
+    """
+
+    n_rows: int = 0
+    place: str = ""
+    first_indices: frozenset[int] = frozenset()
+    smallest_later: int = MAX_INDEX + 1
+    has_first_descent: bool = False
+    rules_out_weights: bool = False
+
+    @classmethod
+    def of(cls, parsed: ParsedChunk) -> "BareRows":
+        is_bare = (parsed.label_counts == 0) & _is_digit(parsed.first_bytes)
+        if not is_bare.any():
+            return cls()
+        firsts = parsed.indptr[:-1][is_bare]
+        is_later = np.repeat(is_bare, np.diff(parsed.indptr))
+        is_later[firsts] = False
+        n_descents = np.count_nonzero(parsed.descents[firsts + 1])
+        return cls(
+            n_rows=len(firsts),
+            place=parsed.place_of_value(firsts[0]),
+            first_indices=frozenset(np.unique(parsed.indices[firsts].clip(max=2)).tolist()),
+            smallest_later=int(parsed.indices[is_later].astype(int).min(initial=MAX_INDEX + 1)),
+            has_first_descent=bool(n_descents),
+            # Rows in no order say nothing, and a weight is never negative.
+            rules_out_weights=bool(
+                np.count_nonzero(parsed.descents) > n_descents
+                or (not n_descents and parsed.values[firsts].min() < 0)
+            ),
+        )
+
+    def merge(self, later: "BareRows") -> "BareRows":
+        merges: Any = operator.add, _first, operator.or_, min, operator.or_, operator.or_
+        return BareRows(*map(operator.call, merges, self, later))
+
+
 @dataclass(frozen=True)
 class FileScan:
     """What some lines hold. Each string starts with the place where a thing was first seen."""
@@ -89,19 +140,17 @@ class FileScan:
     says_zero_based: str = _merged_by(_first, "")
     says_one_based: str = _merged_by(_first, "")
     index_zero: str = _merged_by(_first, "")
+    smallest_index: int = _merged_by(min, MAX_INDEX + 1)
     largest_index: tuple[int, str] = _merged_by(_larger, (-1, ""))
     largest_label: tuple[int, str] = _merged_by(_larger, (-1, ""))
     no_label: str = _merged_by(_first, "")
     several_labels: str = _merged_by(_first, "")
     non_integer_label: str = _merged_by(_first, "")
     non_column_label: str = _merged_by(_first, "")
-    # A bare row starts with index:value, and so does a row of XGBoost's label:weight. These
-    # facts, which tell them apart, are gathered only where all rows are bare.
-    n_bare_rows: int = _merged_by(operator.add, 0)
-    first_indices: frozenset[int] = _merged_by(operator.or_, frozenset())
-    smallest_later_index: int = _merged_by(min, MAX_INDEX + 1)
-    has_first_descent: bool = _merged_by(operator.or_, False)
-    rules_out_weights: bool = _merged_by(operator.or_, False)
+    # Where labels are skipped, a line of one word is an empty row only if words label others.
+    lone_word: str = _merged_by(_first, "")
+    has_word_labels: bool = _merged_by(operator.or_, False)
+    bare: BareRows = _merged_by(BareRows.merge, BareRows())
 
     def merge(self, later: "FileScan") -> "FileScan":
         pairs = ((f, getattr(self, f.name), getattr(later, f.name)) for f in fields(self))
@@ -129,26 +178,26 @@ class FileScan:
 
     def check_file(self, options: ReadOptions, is_complete: bool) -> None:
         """Check one file, or its start, against the index base and its own header."""
+        remedies = options.remedies
         if self.index_zero and options.zero_based is False:
             cause = f"{self.index_zero}: feature index 0 in a file read as one-based; "
             if options.base_owner:
                 cause += (
                     f"{options.base_owner} counts from 1, so renumber this file, or make that "
-                    "one again with zero_based=True"
+                    f"one again with {remedies.zero_based}"
                 )
             else:
-                cause += "pass zero_based=True"
-            if self.n_bare_rows == self.n_rows:
+                cause += f"pass {remedies.zero_based}"
+            if 0 in self.bare.first_indices:
                 cause += f". {LABEL_WEIGHT_ADVICE} if it has them"
-            raise SvmlightError(cause, "zero_based")
+            raise SvmlightError(cause)
         if (header := self.header) is None:
             return
         index, place = self.largest_index
         if index >= header.n_features + (not self.known_base(options)):
             raise SvmlightError(
                 f"{place}: feature index {index} is beyond the header's {header.n_features} "
-                "features; correct the header, or pass zero_based=False if indices start at 1",
-                "zero_based",
+                f"features; correct the header, or pass {remedies.one_based} if indices start at 1"
             )
         multilabel, (label, quoted) = self.is_multilabel(options), self.largest_label
         if multilabel and (self.non_column_label or label >= header.n_labels):
@@ -168,16 +217,15 @@ class FileScan:
         found = "several labels" if self.several_labels else "no label"
         if not self.is_multilabel(options):
             if odd_row:
-                cause = f"the row has {found}; give it one, or pass multilabel=True"
-                raise SvmlightError(f"{odd_row}: {cause}", "multilabel")
+                cause = f"the row has {found}; give it one, or pass {options.remedies.multilabel}"
+                raise SvmlightError(f"{odd_row}: {cause}")
         elif self.non_column_label:
-            advice = "; renumber it, or pass multilabel=False"
+            advice = f"; renumber it, or pass {options.remedies.single_label}"
             if odd_row and options.multilabel is None:
                 advice = f" ({odd_row} has {found}); correct one of them"
             raise SvmlightError(
                 f"{self.non_column_label} is not a whole number from 0 to {MAX_INDEX:,}, "
-                f"as a multi-label file requires{advice}",
-                "multilabel",
+                f"as a multi-label file requires{advice}"
             )
 
     def check_has_features(self, name: str) -> None:
@@ -187,19 +235,31 @@ class FileScan:
                 "'label index:value ...', and scikit-learn's dump_svmlight_file converts a table"
             )
 
-    def _check_no_weights(self, name: str) -> None:
+    def check_words(self) -> None:
+        if self.lone_word and not self.has_word_labels:
+            raise SvmlightError(
+                f"{self.lone_word} stands alone, and is not a row; delete the line, or start it "
+                "with #"
+            )
+
+    def _check_no_weights(self, remedies: Remedies) -> None:
         """Refuse rows whose first word is more likely a label and its weight than a feature."""
-        if self.n_bare_rows < self.n_rows or self.rules_out_weights or self.header:
+        bare = self.bare
+        if not bare.n_rows or bare.rules_out_weights or self.header or self.several_labels:
             return
-        is_binary = self.first_indices == {0, 1} and self.smallest_later_index <= MAX_INDEX
         message = (
-            f"{name}: each row starts with a word that may be a feature or a label:weight. "
-            f"{LABEL_WEIGHT_ADVICE}; if the rows have no labels, pass multilabel=True"
+            f"{bare.place}: the first word may be a feature or a label:weight. "
+            f"{LABEL_WEIGHT_ADVICE}; if such rows have no labels, pass {remedies.multilabel}"
         )
-        if self.has_first_descent or (is_binary and self.smallest_later_index > 1):
-            raise SvmlightError(message, "multilabel")
-        if is_binary:  # Index 1 also follows index 0, as in any table.
-            warn(ParameterWarning(message, "multilabel"))
+        is_binary = bare.first_indices <= {0, 1} and bare.smallest_later <= MAX_INDEX
+        has_both_classes = is_binary and len(bare.first_indices) == 2
+        are_all_bare = bare.n_rows == self.n_rows
+        # In a table that counts from 0, index 1 would also follow index 0.
+        is_certain = bare.has_first_descent or (has_both_classes and bare.smallest_later > 1)
+        if is_certain and are_all_bare:
+            raise SvmlightError(message)
+        if is_certain or has_both_classes or (is_binary and not are_all_bare):
+            warn(UserWarning(message))
 
     def layout(self, options: ReadOptions, names: list[str]) -> Layout:
         """Settle whatever the options leave open, for the files of these names."""
@@ -210,13 +270,20 @@ class FileScan:
         # A table of numbers would otherwise pass for lists of labels.
         if self.n_rows and (options.skip_labels or self.several_labels):
             self.check_has_features(name)
+        self.check_words()
         if not options.multilabel:
-            self._check_no_weights(name)
+            self._check_no_weights(options.remedies)
         # A given width means that these columns must match those of another file.
         zero_based = self._settle_base(options, name, options.n_features is None or len(names) > 1)
         n_features, n_labels = options.n_features, options.n_labels
         if n_features is None:
             n_features = max(self.largest_index[0] + zero_based, header.n_features if header else 0)
+        elif self.has_features and self.smallest_index + zero_based > n_features:
+            message = (
+                f"{name}: every feature lies beyond the {n_features:,} that are read, so all rows "
+                "are empty; number the features as in the training data"
+            )
+            warn(UserWarning(message))
         if n_labels is None:
             n_labels = max(self.largest_label[0] + 1, header.n_labels if header else 0)
         dtype = np.int8 if multilabel else np.float64 if self.non_integer_label else np.int64
@@ -230,21 +297,19 @@ class FileScan:
         )
 
     def _settle_base(self, options: ReadOptions, name: str, may_assume: bool) -> bool:
-        zero_based = self.known_base(options)
+        zero_based, remedies = self.known_base(options), options.remedies
         if zero_based is None and not may_assume and self.largest_index[0] > 0:
             raise SvmlightError(
                 f"{name}: no feature has index 0, so the columns could start at 0 or at 1; pass "
-                "zero_based=False (as LIBLINEAR counts) or zero_based=True, or give the training "
-                "file as like=",
-                "zero_based",
-                "like",
+                f"{remedies.one_based} (as LIBLINEAR counts) or {remedies.zero_based}, or give "
+                f"the training file as {remedies.like}"
             )
         if contrary := self.says_one_based if zero_based else self.says_zero_based:
             message = (
                 f"{contrary}: the comment says that indices start at {int(bool(zero_based))}, but "
                 f"they are read from {int(not zero_based)}; check that the columns are not shifted"
             )
-            warn(ParameterWarning(message))
+            warn(UserWarning(message))
         return bool(zero_based)
 
 
@@ -277,6 +342,7 @@ def _describe(parsed: ParsedChunk) -> FileScan:
     if len(indices):
         largest, smallest = indices.argmax(), indices.argmin()
         facts["largest_index"] = int(indices[largest]), parsed.place_of_value(largest)
+        facts["smallest_index"] = int(indices[smallest])
         if indices[smallest] == 0:
             facts["index_zero"] = parsed.place_of_value(smallest)
     if len(labels):
@@ -287,19 +353,17 @@ def _describe(parsed: ParsedChunk) -> FileScan:
             facts["non_integer_label"] = parsed.quote_label(first)
         if (marks := is_fraction | (labels < 0) | (labels > MAX_INDEX)).any():
             facts["non_column_label"] = parsed.quote_label(marks.argmax())
-    starts_with_digit = (parsed.first_bytes >= ord("0")) & (parsed.first_bytes <= ord("9"))
-    if len(indices) and not counts.any() and starts_with_digit[is_row].all():
-        firsts = parsed.indptr[:-1][is_row]
-        n_first_descents = np.count_nonzero(parsed.descents[firsts + 1])
-        facts |= {
-            "n_bare_rows": len(firsts),
-            "first_indices": frozenset(np.minimum(indices[firsts], 2).tolist()),
-            "smallest_later_index": int(np.delete(indices, firsts).astype(int).min(initial=2**31)),
-            "has_first_descent": bool(n_first_descents),
-            # Rows in no order say nothing, and a weight is never negative.
-            "rules_out_weights": bool(
-                np.count_nonzero(parsed.descents) > n_first_descents
-                or (not n_first_descents and parsed.values[firsts].min() < 0)
-            ),
-        }
-    return FileScan(**facts)
+    elif counts.any():  # The labels were skipped.
+        rows = np.flatnonzero(counts)
+        starts = parsed.label_starts[counts.cumsum()[rows] - counts[rows]]
+        firsts = np.frombuffer(parsed.chunk.text, np.uint8)[starts]
+        is_word = ~_is_digit(firsts) & ~np.isin(firsts, list(b"+-."))
+        is_empty = np.diff(parsed.indptr)[rows] == 0
+        facts["has_word_labels"] = bool((is_word & ~is_empty).any())
+        if len(lone := starts[is_word & is_empty]):
+            facts["lone_word"] = f"{parsed.chunk.place(lone[0])}: {parsed.quote_word(lone[0])}"
+    return FileScan(**facts, bare=BareRows.of(parsed))
+
+
+def _is_digit(characters: np.ndarray) -> np.ndarray:
+    return (characters >= ord("0")) & (characters <= ord("9"))

@@ -17,17 +17,15 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-from fastmoc.errors import ParameterError
-
 MAX_LINE_LENGTH = 2**27
 
-FilePath: TypeAlias = str | os.PathLike[str]
-Files: TypeAlias = FilePath | IO[Any] | Sequence[FilePath]
+File: TypeAlias = str | os.PathLike[str] | IO[Any]
+Files: TypeAlias = File | Sequence[File]
 
 _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
-class SvmlightError(ParameterError):
+class SvmlightError(ValueError):
     """A file that cannot be read as asked. The message names the file, the line and the cause."""
 
 
@@ -179,18 +177,23 @@ def _is_skipped(line: str) -> bool:
 
 def list_spans(files: Files) -> list[Span]:
     """A span for each file, with the parts of a folder in the order of their numbers."""
-    if hasattr(files, "read"):
-        stream: Any = files
-        name = getattr(stream, "name", None)
-        try:
-            start = stream.tell() if stream.seekable() else None
-        except (AttributeError, OSError):
-            start = None  # It can still be read once.
-        return [Span(name if name and isinstance(name, str) else "<open file>", stream, start)]
-    paths: Any = files if isinstance(files, list | tuple) else [files]
-    if not paths:
+    listed: Any = files if isinstance(files, list | tuple) else [files]
+    if not listed:
         raise SvmlightError("The list of files is empty. Name at least one.")
-    return [Span(name) for path in paths for name in _list_files(os.fsdecode(path))]
+    spans: list[Span] = []
+    for file in listed:
+        is_open = hasattr(file, "read")
+        spans += [_open_span(file)] if is_open else map(Span, _list_files(os.fsdecode(file)))
+    return spans
+
+
+def _open_span(stream: IO[Any]) -> Span:
+    name = getattr(stream, "name", None)
+    try:
+        start = stream.tell() if stream.seekable() else None
+    except (AttributeError, OSError):
+        start = None  # It can still be read once.
+    return Span(name if name and isinstance(name, str) else "<open file>", stream, start)
 
 
 def _list_files(path: str, is_top: bool = True) -> list[str]:

@@ -72,7 +72,7 @@ def test_every_parameter_has_its_option():
 @pytest.mark.parametrize("large_text", [0, 2**28])
 def test_evaluate_agrees_with_scikit_learn(cli, data, monkeypatch, kind, large_text):
     monkeypatch.setattr("fastmoc.sources.files.LARGE_TEXT", large_text)
-    monkeypatch.setattr("fastmoc.cli.models._SCORES_PER_BATCH", 200)
+    monkeypatch.setattr("fastmoc.cli.predictor._SCORES_PER_BATCH", 200)
     cli(f"train {kind} model")
     result = json.loads(cli(f"evaluate {kind} model --json").out)
     X, model, y = fastmoc.read_svmlight(kind)[0], load("model"), getattr(data, kind)

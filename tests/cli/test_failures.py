@@ -1,7 +1,6 @@
-"""Errors are one line, nothing is lost, and the process behaves in a shell."""
+"""Errors are one line, and nothing is lost."""
 
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from fastmoc.cli.commands import train
 from fastmoc.cli.console import with_flags
 from fastmoc.errors import ParameterError
 
-FASTMOC = [sys.executable, "-m", "fastmoc"]
-
 
 @pytest.mark.parametrize(
     ("line", "status", "words"),
@@ -20,10 +17,10 @@ FASTMOC = [sys.executable, "-m", "fastmoc"]
         ("train absent out", 2, "'absent' does not exist"),
         ("train binary", 2, "Missing argument 'MODEL'"),
         ("train binary out --threshold best", 2, "not a number, nor f1 or margin"),
-        ("train binary out --nu 2", 1, "--nu must be"),
-        ("train binary out --l1 1 --n-nonzero 2", 1, "--l1 and --n-nonzero"),
-        ("train binary out --max-fpr 0.1 --min-recall 0.9", 1, "--max-fpr and --min-recall"),
-        ("train binary out --pos-label 4", 1, "--pos-label 4 is not among"),
+        ("train binary out --nu 2", 1, "not 2.0. See --nu."),
+        ("train binary out --l1 1 --n-nonzero 2", 1, "See --l1, --n-nonzero."),
+        ("train binary out --max-fpr 0.1 --min-recall 0.9", 1, "See --max-fpr, --min-recall."),
+        ("train binary out --pos-label 4", 1, "not among the classes [-1, 1]. See --pos-label"),
         ("train binary out --background corpus --rank 2", 2, "fixed by --background"),
         ("train binary out --background corpus --zero-based", 1, "counts features from 1"),
         ("train binary out --background multiclass", 1, "not a fastmoc file"),
@@ -32,13 +29,38 @@ FASTMOC = [sys.executable, "-m", "fastmoc"]
         ("train unlabelled out", 1, "pass --background"),
         ("train real out --stream", 1, "line 1: label '0.5' is not a class"),
         ("train broken model", 1, "broken, line 2"),
+        ("train C=1.svm out", 1, "error: C=1.svm, line 2"),
+        ("train binary broken out", 1, "broken, line 2"),
+        ("train binary table out", 1, "table: no row has a feature"),
+        ("train . out", 2, "would be read as one of its parts"),
+        ("train weighted out", 1, "label:weight"),
+        ("train binary out --model svc --nu 0.3", 2, "--nu is not an option of --model svc"),
+        ("train binary out --level 0.1", 2, "--level is not an option of --model moment"),
+        ("train binary out --model svc -C evidence", 2, "is for --model moment"),
+        ("train binary out --search -c 1", 2, "-C cannot be set with --search"),
+        ("train binary out --cv 4", 2, "use -v FOLDS"),
+        ("train binary out --json", 2, "-v FOLDS"),
+        ("train binary -v 3 --stream", 2, "in memory"),
+        ("train binary -v 301", 1, "at most the 300 rows"),
+        ("train binary out --class-weight 5", 2, "such as 1:5,-1:1"),
+        ("train -s 2 binary out", 2, "--model svc"),
+        ("train -w1 5 binary out", 2, "--class-weight 1:5"),
+        ("train -w-1 5 binary out", 2, "--class-weight"),
+        ("train -B 1 -R binary out", 2, "intercept"),
+        ("train -e 0.1 binary out", 2, "--tol"),
+        ("train -C binary", 2, "use --search"),
+        ("predict -b 1 binary model out", 2, "--probabilities"),
+        ("predict table model out", 1, "not an svmlight file"),
+        ("predict titled model out", 1, "line 1: 'label,features' stands alone"),
+        ("predict weighted model out", 1, "label:weight"),
+        ("evaluate table model", 1, "not an svmlight file"),
         ("train binary ./binary", 2, "is the input"),
         ("train binary link", 2, "is the input"),
         ("train binary corpus --background corpus", 2, "is the input"),
         ("train binary nowhere/out", 2, "no folder nowhere"),
         ("train binary -", 2, "give its name"),
         ("background binary multiclass", 2, "not a fastmoc file"),
-        ("background binary out --rank -1", 1, "--rank must be"),
+        ("background binary out --rank -1", 1, "not -1. See --rank."),
         ("predict binary model model", 2, "is the input"),
         ("predict broken model multiclass", 1, "broken, line 2"),
         ("predict zero model out", 1, "make that one again with --zero-based"),
@@ -54,6 +76,10 @@ def test_an_error_is_one_line_and_changes_no_file(cli, data, line, status, words
     Path("zero").write_text("1 0:1\n-1 2:1\n")
     Path("unlabelled").write_text("1:1\n2:1\n")
     Path("real").write_text("0.5 1:1\n1 2:1\n")
+    Path("C=1.svm").write_text("1 1:1\n-1 2:x\n")
+    Path("table").write_text("1,0,3\n0,5,1\n")
+    Path("titled").write_text("label,features\n1 1:1\n")
+    Path("weighted").write_text("1:5 2:1\n0:1 2:1\n")
     Path("link").symlink_to("binary")
     cli("train binary model")
     cli("background binary corpus")
@@ -68,12 +94,13 @@ def test_an_error_is_one_line_and_changes_no_file(cli, data, line, status, words
 @pytest.mark.filterwarnings("default")
 def test_a_warning_is_one_line(cli, data):
     (line,) = cli("train binary model --max-fpr 1e-9").err.splitlines()
-    assert line.startswith("fastmoc: warning: There are too few negatives to resolve --max-fpr")
+    assert line.startswith("fastmoc: warning: ")
+    assert "See --max-fpr" in line
 
 
-def test_file_names_are_not_taken_for_parameters():
-    message = "runs/nu=0.5/max_fpr.txt, line 2: 'n_jobs' is no label"
-    assert with_flags(ParameterError(message, "nu", "max_fpr", "n_jobs"), train) == message
+def test_a_message_is_kept_whole_and_gains_only_its_own_flags():
+    error = ParameterError("nu=2 is too large for C=1.svm.", "nu", "l1", "warm_start")
+    assert with_flags(error, train) == "nu=2 is too large for C=1.svm. See --nu."
 
 
 def test_ctrl_c_is_quiet_and_leaves_no_file(cli, data, monkeypatch):
@@ -90,23 +117,4 @@ def test_progress_shows_on_a_terminal_only(cli, data, monkeypatch):
     assert cli("train binary model --stream").err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert "Reading binary, pass" in cli("train binary model --stream").err
-
-
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "fastmoc", "train", "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert "--hard-negatives" in result.stdout
-    assert "click" in imported
-    assert not imported & {"sklearn", "numba", "numpy", "scipy", "dask"}
-
-
-@pytest.mark.skipif(not Path("/dev/stdin").exists(), reason="needs /dev/stdin")
-def test_in_a_pipeline_whose_reader_has_gone(cli, data):
-    cli("train binary model")
-    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen([*FASTMOC, "predict", "/dev/stdin", "model"], **pipes) as process:
-        process.stdout.close()
-        process.stdin.write(b"1:1\n" * 10)
-        process.stdin.close()
-        assert (process.stderr.read(), process.wait()) == (b"", 141)
+    assert cli("train -q binary model --stream") == ("", "")

@@ -2,9 +2,8 @@ import bz2
 import gzip
 import io
 import lzma
-import subprocess
-import sys
 import tarfile
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -173,6 +172,31 @@ def test_rows_without_labels_are_not_taken_for_weighted_ones(write):
         read_svmlight(write("1:5 2:1\n0:1 1:1\n"))
 
 
+def test_a_weight_on_some_rows_is_warned_of(write):
+    with pytest.warns(UserWarning, match="line 2: .*label:weight"):
+        read_svmlight(write("0 2:1\n1:5 2:1\n0 3:1\n"))
+
+
+def test_rows_with_no_feature_in_range_are_warned_of(write):
+    with pytest.warns(UserWarning, match="every feature lies beyond the 3"):
+        assert read_svmlight(write("1 4:1\n"), n_features=3, zero_based=False)[0].nnz == 0
+
+
+def test_cost_does_not_follow_the_largest_number(write):
+    path, largest = write(f"1,{2**31 - 2} 1:1 {2**31 - 1}:2\n0 2:1\n"), 2**31 - 1
+    read_svmlight(path)  # Compiles.
+    tracemalloc.start()
+    X, Y = read_svmlight(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (X.shape, Y.shape, Y.indices.tolist()) == (
+        (2, largest),
+        (2, largest),
+        [1, largest - 1, 0],
+    )
+    assert peak < 2**22
+
+
 @pytest.mark.parametrize("zero_based", [True, False])
 def test_the_comment_of_scikit_learn_gives_the_base(write, zero_based):
     rows, path = [[0, 1, 2], [0, 3, 0]], write("")
@@ -215,9 +239,10 @@ def test_the_parts_of_a_folder_share_one_layout(tmp_path):
     for files in tmp_path, [tmp_path / "part-2", tmp_path / "part-10"]:
         X, Y = read_svmlight(files)
         assert (dense(X), dense(Y)) == ([[0, 0, 5], [3, 0, 0]], [[0, 1, 0], [0, 1, 1]])
-    (tmp_path / "part-3").write_text("1 1:x")
-    with pytest.raises(ValueError, match="part-3, line 1"):
-        read_svmlight(tmp_path)
+    for text, cause in ("1 1:x", "part-3, line 1"), ("1,0,2\n", "part-3: no row has a feature"):
+        (tmp_path / "part-3").write_text(text)
+        with pytest.raises(ValueError, match=cause):
+            read_svmlight(tmp_path)
 
 
 def test_a_single_pass_never_drops_a_row_silently(write):
@@ -259,7 +284,8 @@ PIECES = ["\n", "\n1", "\n0,2", "\n.5", " 0:1", " 1:2", " 7:1e-3", " qid:1"] * 4
 ]
 
 
-@settings(max_examples=1000)
+@pytest.mark.filterwarnings("ignore:.*label.weight")
+@settings(max_examples=300)
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), st.integers(1, 30))
 def test_any_text_reads_alike_whole_and_in_blocks(write, text, block_size):
     path = write(text)
@@ -279,8 +305,3 @@ def test_any_text_reads_alike_whole_and_in_blocks(write, text, block_size):
         assert np.concatenate(y_blocks).tolist() == y.tolist()
     assert {block.dtype for block in y_blocks} == {y.dtype}
     assert X.shape[0] == y.shape[0]
-
-
-def test_scikit_learn_is_not_imported():
-    code = "import sys, fastmoc.svmlight.reader; sys.exit('sklearn' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

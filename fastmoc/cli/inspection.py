@@ -1,0 +1,93 @@
+"""`fastmoc inspect` and `fastmoc export`: a saved file, shown to a person or to LIBLINEAR."""
+
+from collections.abc import Iterator
+
+import click
+
+from fastmoc.background.background import Background
+from fastmoc.cli.predictor import EvidenceModel, Predictor, name_labels, read_estimator, spell
+from fastmoc.decision.thresholds import false_positive_bound
+from fastmoc.io.liblinear import write_liblinear
+from fastmoc.io.model_file import SavedModel, read_model
+from fastmoc.model.fitted import FittedModel, LinearModel
+from fastmoc.model.linear import LinearScorer
+
+
+def _kind(saved: SavedModel | Background) -> str:
+    return saved.kind if isinstance(saved, SavedModel) else "Background"
+
+
+def _linear_model(saved: SavedModel | Background, path: str, what: str) -> LinearModel:
+    model = saved.model if isinstance(saved, SavedModel) else None
+    if model is not None and isinstance(model.scorer, LinearScorer):
+        return model
+    raise ValueError(f"{what} needs a linear model, and {path} is a {_kind(saved)}.")
+
+
+Facts = Iterator[tuple[str, object]]
+
+
+def _background_facts(background: Background) -> Facts:
+    sample, base = background.sampled, background.index_base
+    yield "features", background.n_features
+    yield "index base", "unknown" if base is None else base
+    yield "background rows", f"{background.n_samples:.15g}"
+    yield "background rank", background.rank
+    yield "raw rows held", 0 if sample is None else len(sample)
+
+
+def _parameter_facts(saved: SavedModel) -> Facts:
+    for name, value in sorted(saved.parameters.items()):
+        if value is not None and name != "background":
+            yield name, value
+    for name, value in saved.attributes.get("best_params_", {}).items():
+        yield f"best {name}", value
+
+
+def _model_facts(path: str, model: FittedModel) -> Facts:
+    predictor = Predictor(path, model, 1)
+    yield "task", model.labels.kind
+    yield "classes", " ".join(spell(name, " ") for name in predictor.class_names)
+    if model.labels.kind == "binary":
+        calibration = model.calibrations[0]
+        bound = false_positive_bound(calibration, model.cuts[0])
+        source = "measured" if calibration.is_measured else "model"
+        yield "rare class", spell(predictor.label_names[0])
+        yield "fpr bound", f"{bound:.4g} ({source} variance)"
+    yield from _background_facts(model.background)
+    yield "duality gap", f"{model.reports.dual_gap.max():.3g}"
+
+
+def _evidence_facts(estimator: EvidenceModel) -> Facts:
+    if hasattr(estimator, "classes_"):
+        yield "classes", " ".join(spell(name, " ") for name in name_labels(estimator.classes_))
+    yield "features", estimator.n_features_in_
+
+
+def _top_features(path: str, model: LinearModel, count: int) -> Facts:
+    names, base = Predictor(path, model, 1).label_names, model.background.index_base or 0
+    for label, name in zip(model.labels.names.tolist(), names, strict=True):
+        pairs = (
+            f"{spell(feature) if isinstance(feature, str) else feature + base}:{weight:.4g}"
+            for feature, weight in model.top_features(count, label)
+        )
+        yield f"top of {spell(name)}", " ".join(pairs)
+
+
+def inspect(path: str, top_features: int | None) -> None:
+    saved = read_model(path)
+    facts: list[tuple[str, object]] = [("kind", _kind(saved))]
+    if isinstance(saved, Background):
+        facts += _background_facts(saved)
+    elif saved.model is None:
+        facts += [*_evidence_facts(saved.to_estimator(path)), *_parameter_facts(saved)]
+    else:
+        facts += [*_model_facts(path, saved.model), *_parameter_facts(saved)]
+    if top_features:
+        facts += _top_features(path, _linear_model(saved, path, "--top-features"), top_features)
+    width = max(len(name) for name, _ in facts)
+    click.echo("\n".join(f"{name:<{width}}  {value}" for name, value in facts))
+
+
+def export(path: str, output: str) -> None:
+    write_liblinear(_linear_model(read_estimator(path), path, "LIBLINEAR's format"), output)
