@@ -1,6 +1,5 @@
 """The commands, their arguments and their help. Each imports its work only when it runs."""
 
-import os
 from typing import Any
 
 import click
@@ -9,6 +8,7 @@ from click import argument, option
 from fastmoc.cli import options
 from fastmoc.cli.console import Command
 from fastmoc.cli.options import DATA, INPUT, OUTPUT, check_output, given, refuse
+from fastmoc.errors import warn
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -57,7 +57,6 @@ def train(context: click.Context, data: tuple[str, ...], last: str, **settings: 
         refuse(settings, ("rank", "n_features"), "is fixed by --background. Drop one of them.")
     if "scheduler" in settings and settings.get("stream") is False:
         raise click.UsageError("--scheduler always streams. Drop it or --no-stream.")
-    paths, output = [*data, last], None
     if "folds" in settings:
         if settings.get("stream") or "scheduler" in settings:
             raise click.UsageError("-v holds DATA in memory. Drop it, or --stream and --scheduler.")
@@ -66,14 +65,15 @@ def train(context: click.Context, data: tuple[str, ...], last: str, **settings: 
     elif not data:
         raise click.UsageError("Missing argument 'MODEL'.")
     else:
-        output = OUTPUT.convert(paths.pop(), None, context)
-        check_output(output, [*data, settings.get("background"), settings.get("like")])
+        OUTPUT.convert(last, None, context)
+        check_output(last, [*data, settings.get("background"), settings.get("like")])
     from fastmoc.cli import training
 
-    # As in LIBLINEAR, -v ignores the name of a model.
-    if output is None and data and not (os.path.isdir(last) or training.holds_other_data(last)):
-        paths.pop()
-    training.train([DATA.convert(path, None, context) for path in paths], output, kind, **settings)
+    if "folds" in settings and data and not training.holds_data(last):
+        warn(UserWarning(f"-v writes no model, so {last} is ignored."))  # As LIBLINEAR does.
+    elif "folds" in settings:
+        data = (*data, str(DATA.convert(last, None, context)))
+    training.train(data, last, kind, **settings)
 
 
 @fastmoc.command(cls=Command)

@@ -54,7 +54,12 @@ def _liblinear_flags(counterparts: dict[str, str], switches: str = "") -> Decora
             flag = parameter.opts[0]
             raise click.UsageError(f"{flag} is a flag of LIBLINEAR. {counterparts[flag[1:]]}")
 
-    settings = {"hidden": True, "expose_value": False, "is_eager": True, "callback": refuse}
+    settings: dict[str, Any] = {
+        "hidden": True,
+        "expose_value": False,
+        "is_eager": True,
+        "callback": refuse,
+    }
     return _together(
         *(
             option(

@@ -28,17 +28,17 @@ from fastmoc.training.params import MomentParams
 from fastmoc.training.targets import read_targets
 
 
-def holds_other_data(path: str) -> bool:
-    """Whether a file is there, and is neither empty nor one that fastmoc saved."""
+def holds_data(path: str) -> bool:
+    """Whether this is a folder, or a file that is neither empty nor one that fastmoc saved."""
     if not os.path.isfile(path) or not os.path.getsize(path):
-        return False
+        return os.path.isdir(path)
     with open(path, "rb") as file:
         return not is_archive(file)
 
 
 def _check_replaceable(path: str) -> None:
     """With an argument left out or swapped, the output is someone's data."""
-    if holds_other_data(path):
+    if holds_data(path):
         raise click.UsageError(
             f"The output {path} exists, and is not a fastmoc file. The last argument is the file "
             "to write: name a new one, or delete this one first."
@@ -86,7 +86,7 @@ def _read_background(path: str) -> Background:
 
 def train(
     paths: Sequence[str],
-    output: str | None,
+    output: str,
     kind: str,
     *,
     background: str | None = None,
@@ -98,7 +98,7 @@ def train(
     **given: Any,
 ) -> None:
     """Fit the estimator of that kind and save it, or with `folds` print how well it does."""
-    if output is not None:
+    if not folds:
         _check_replaceable(output)
     names = ("zero_based", "n_features", "multilabel", "like")
     reading, columns = {name: given.pop(name) for name in names if name in given}, None
@@ -120,7 +120,6 @@ def train(
             return
         status("Fitting")
         model, saved = _Recipe(kind, given).fit(data)
-    assert output is not None
     write_model(saved, output, sample=not no_sample)
     n_labels, best = len(model.labels), saved.attributes.get("best_params_", {})
     chosen = [f"--{name.replace('_', '-')} {value:g}" for name, value in best.items()]

@@ -151,7 +151,8 @@ def parse_lines(
     in doubt is stored as NaN, for the caller to convert. With `skips_labels`, a label is any
     word without a colon, and is counted but not stored.
     """
-    at = n_rows = n_values = n_labels = np.int64(0)
+    at: Any = np.int64(0)
+    n_rows = n_values = n_labels = np.int64(0)
     indptr[0] = label_indptr[0] = 0
     while at < len(text):
         line_start = at

@@ -46,7 +46,7 @@ def read_files(reader: SvmlightReader, n_threads: int) -> FileData:
     layout, numbers = _checked_layout(reader), None
     source = MemorySource(as_rows(X), np.ones(layout.n_rows), n_threads)
     source.index_base = int(not layout.zero_based)
-    if sparse.issparse(y) and _is_mostly_unused(used := np.unique(y.indices), layout):
+    if isinstance(y, sparse.csr_matrix) and _is_mostly_unused(used := np.unique(y.indices), layout):
         y, numbers = _keep_labels(y, used), used
     return FileData(source, None if layout.n_labels == 0 else y, layout, numbers)
 

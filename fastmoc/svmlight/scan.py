@@ -86,7 +86,8 @@ def _larger(one: tuple[int, str], other: tuple[int, str]) -> tuple[int, str]:
 
 def _widest(one: Header | None, other: Header | None) -> Header | None:
     if one and other:
-        return Header(one.n_rows + other.n_rows, *map(max, one[1:3], other[1:3]), one.place)
+        n_features, n_labels = map(max, one[1:3], other[1:3])
+        return Header(one.n_rows + other.n_rows, n_features, n_labels, one.place)
     return one or other
 
 

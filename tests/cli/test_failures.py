@@ -31,7 +31,7 @@ from fastmoc.errors import ParameterError
         ("train broken model", 1, "broken, line 2"),
         ("train C=1.svm out", 1, "error: C=1.svm, line 2"),
         ("train binary broken out", 1, "broken, line 2"),
-        ("train binary table out", 1, "table: no row has a feature"),
+        ("train multiclass table out", 1, "table: no row has a feature"),
         ("train . out", 2, "would be read as one of its parts"),
         ("train weighted out", 1, "label:weight"),
         ("train binary out --model svc --nu 0.3", 2, "--nu is not an option of --model svc"),
