@@ -174,6 +174,8 @@ def parse_lines(
             elif (
                 byte == _Q and text[at + 1] == _I and text[at + 2] == _D and text[at + 3] == _COLON
             ):
+                if n_labels == label_indptr[n_rows] and n_values == indptr[n_rows] + 1:
+                    return n_rows, word_start  # The word before was label:weight.
                 at = _skip_name(text, at + 4) if text[at + 4] > _SPACE else -1
             elif has_words:
                 return n_rows, word_start

@@ -111,6 +111,10 @@ def parse_chunk(chunk: Chunk, dtype: np.dtype, skip_labels: bool) -> ParsedChunk
     )
 
 
+def is_digit(characters: np.ndarray) -> np.ndarray:
+    return (characters >= ord("0")) & (characters <= ord("9"))
+
+
 def _word_at(chunk: Chunk, offset: int) -> str:
     return next(_WORD.finditer(chunk.text, offset))[0].decode()
 
@@ -181,6 +185,10 @@ def _diagnose(chunk: Chunk, offset: int) -> str:
             f"label {quote(word)} is not a number; a row reads '3 12:0.5 40:1', or starts with "
             "'3,17' if it has several labels"
         )
+    if colon and re.search("[,;]", index):
+        return f"{quote(word)} joins several words; separate the label and the features by spaces"
+    if index == "qid" and value and not re.search("[,:]", value):
+        return f"the query id follows a label:weight. {LABEL_WEIGHT_ADVICE}"
     if index == "qid":
         return f"the query id in {quote(word)} is malformed; write it as in qid:3"
     if not (index.isascii() and index.isdigit()):

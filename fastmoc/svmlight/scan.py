@@ -16,8 +16,9 @@ import numpy as np
 
 from fastmoc.compiled.svmlight import MAX_INDEX
 from fastmoc.errors import warn
-from fastmoc.svmlight.parsing import LABEL_WEIGHT_ADVICE, ParsedChunk, parse_chunk
+from fastmoc.svmlight.parsing import LABEL_WEIGHT_ADVICE, ParsedChunk, is_digit, parse_chunk
 from fastmoc.svmlight.text import Chunk, SvmlightError
+from fastmoc.svmlight.weights import BareRows
 
 _HEADER = re.compile(rb"[ \t]*(\d{1,18})[ \t]+(\d{1,18})[ \t]+(\d{1,18})[ \t]*(?:#.*)?\n")
 _STATED_BASE = re.compile(rb"[ \t]*# *Column indices are (zero|one)-based")
@@ -91,46 +92,6 @@ def _widest(one: Header | None, other: Header | None) -> Header | None:
     return one or other
 
 
-class BareRows(NamedTuple):
-    """The rows that start with number:number, which is a feature or XGBoost's label:weight.
-
-    `first_indices` has 2 for any above 1, and `smallest_later` is the least of the other indices.
-    """
-
-    n_rows: int = 0
-    place: str = ""
-    first_indices: frozenset[int] = frozenset()
-    smallest_later: int = MAX_INDEX + 1
-    has_first_descent: bool = False
-    rules_out_weights: bool = False
-
-    @classmethod
-    def of(cls, parsed: ParsedChunk) -> "BareRows":
-        is_bare = (parsed.label_counts == 0) & _is_digit(parsed.first_bytes)
-        if not is_bare.any():
-            return cls()
-        firsts = parsed.indptr[:-1][is_bare]
-        is_later = np.repeat(is_bare, np.diff(parsed.indptr))
-        is_later[firsts] = False
-        n_descents = np.count_nonzero(parsed.descents[firsts + 1])
-        return cls(
-            n_rows=len(firsts),
-            place=parsed.place_of_value(firsts[0]),
-            first_indices=frozenset(np.unique(parsed.indices[firsts].clip(max=2)).tolist()),
-            smallest_later=int(parsed.indices[is_later].astype(int).min(initial=MAX_INDEX + 1)),
-            has_first_descent=bool(n_descents),
-            # Rows in no order say nothing, and a weight is never negative.
-            rules_out_weights=bool(
-                np.count_nonzero(parsed.descents) > n_descents
-                or (not n_descents and parsed.values[firsts].min() < 0)
-            ),
-        )
-
-    def merge(self, later: "BareRows") -> "BareRows":
-        merges: Any = operator.add, _first, operator.or_, min, operator.or_, operator.or_
-        return BareRows(*map(operator.call, merges, self, later))
-
-
 @dataclass(frozen=True)
 class FileScan:
     """What some lines hold. Each string starts with the place where a thing was first seen."""
@@ -189,7 +150,7 @@ class FileScan:
                 )
             else:
                 cause += f"pass {remedies.zero_based}"
-            if 0 in self.bare.first_indices:
+            if self.bare.smallest_first == 0:
                 cause += f". {LABEL_WEIGHT_ADVICE} if it has them"
             raise SvmlightError(cause)
         if (header := self.header) is None:
@@ -243,25 +204,6 @@ class FileScan:
                 "with #"
             )
 
-    def _check_no_weights(self, remedies: Remedies) -> None:
-        """Refuse rows whose first word is more likely a label and its weight than a feature."""
-        bare = self.bare
-        if not bare.n_rows or bare.rules_out_weights or self.header or self.several_labels:
-            return
-        message = (
-            f"{bare.place}: the first word may be a feature or a label:weight. "
-            f"{LABEL_WEIGHT_ADVICE}; if such rows have no labels, pass {remedies.multilabel}"
-        )
-        is_binary = bare.first_indices <= {0, 1} and bare.smallest_later <= MAX_INDEX
-        has_both_classes = is_binary and len(bare.first_indices) == 2
-        are_all_bare = bare.n_rows == self.n_rows
-        # In a table that counts from 0, index 1 would also follow index 0.
-        is_certain = bare.has_first_descent or (has_both_classes and bare.smallest_later > 1)
-        if is_certain and are_all_bare:
-            raise SvmlightError(message)
-        if is_certain or has_both_classes or (is_binary and not are_all_bare):
-            warn(UserWarning(message))
-
     def layout(self, options: ReadOptions, names: list[str]) -> Layout:
         """Settle whatever the options leave open, for the files of these names."""
         name = names[0] + f" and {len(names) - 1:,} more" * (len(names) > 1)
@@ -272,8 +214,8 @@ class FileScan:
         if self.n_rows and (options.skip_labels or self.several_labels):
             self.check_has_features(name)
         self.check_words()
-        if not options.multilabel:
-            self._check_no_weights(options.remedies)
+        if not (options.multilabel or header or self.several_labels):
+            self.bare.check(self.n_rows, options.remedies.multilabel)
         # A given width means that these columns must match those of another file.
         zero_based = self._settle_base(options, name, options.n_features is None or len(names) > 1)
         n_features, n_labels = options.n_features, options.n_labels
@@ -358,13 +300,9 @@ def _describe(parsed: ParsedChunk) -> FileScan:
         rows = np.flatnonzero(counts)
         starts = parsed.label_starts[counts.cumsum()[rows] - counts[rows]]
         firsts = np.frombuffer(parsed.chunk.text, np.uint8)[starts]
-        is_word = ~_is_digit(firsts) & ~np.isin(firsts, list(b"+-."))
+        is_word = ~is_digit(firsts) & ~np.isin(firsts, list(b"+-."))
         is_empty = np.diff(parsed.indptr)[rows] == 0
         facts["has_word_labels"] = bool((is_word & ~is_empty).any())
         if len(lone := starts[is_word & is_empty]):
             facts["lone_word"] = f"{parsed.chunk.place(lone[0])}: {parsed.quote_word(lone[0])}"
     return FileScan(**facts, bare=BareRows.of(parsed))
-
-
-def _is_digit(characters: np.ndarray) -> np.ndarray:
-    return (characters >= ord("0")) & (characters <= ord("9"))

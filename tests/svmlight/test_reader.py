@@ -126,7 +126,8 @@ def test_test_file_keeps_the_training_columns(write):
         ("1,-2 1:1", {}, "multi-label file requires"),
         ("1\0", {}, "not UTF-8"),
         ("1\xa01:1", {}, "unusual space"),
-        ("1,1:0.5,2:1", {}, "not a whole number"),
+        ("1,1:0.5,2:1", {}, "joins several words"),
+        ("1:2 qid:3 4:1", {}, "label:weight"),
         ("-1:2 1:1", {}, "label:weight"),
         ("1:2 1:1", {}, "label:weight"),
     ],
@@ -158,23 +159,32 @@ def test_faults_of_the_whole_file(write, text, cause):
         read_svmlight(write(text))
 
 
+@pytest.mark.filterwarnings("error")
 def test_rows_without_labels_are_not_taken_for_weighted_ones(write):
     for text in (
         "1:5 2:1\n3:1\n",
         " 1:5 2:1\n 0:1 2:1\n",
         "0:1 2:1\n0:2 1:1\n",
         "3:1 2:1 1:1\n4:1\n",
+        "1:1 7:1\n2:1 9:1\n3:1 8:1\n" * 4,
     ):
         assert read_svmlight(write(text))[0].nnz == text.count(":")
     X, _ = read_svmlight(write("1:5 2:1\n0:1 2:1\n"), multilabel=True)
     assert dense(X) == [[0, 5, 1], [1, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1:5 2:1\n0:1 1:1\n",
+        "1:1 2:1\n0:1 2:1\n",
+        "0 2:1\n1:5 2:1\n0 3:1\n",
+        "1:0.5 7:1\n2:2 9:1\n3:1 8:1\n" * 4,
+    ],
+)
+def test_a_doubtful_weight_is_warned_of(write, text):
     with pytest.warns(UserWarning, match="label:weight"):
-        read_svmlight(write("1:5 2:1\n0:1 1:1\n"))
-
-
-def test_a_weight_on_some_rows_is_warned_of(write):
-    with pytest.warns(UserWarning, match="line 2: .*label:weight"):
-        read_svmlight(write("0 2:1\n1:5 2:1\n0 3:1\n"))
+        read_svmlight(write(text))
 
 
 def test_rows_with_no_feature_in_range_are_warned_of(write):
