@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.checks import as_rows
+from fastmoc.errors import warn
 from fastmoc.sources.blocks import Block, MemorySource, Part, Source, StreamSource
 from fastmoc.svmlight.reader import SvmlightReader, read_span, scan_span
 from fastmoc.svmlight.scan import FileScan, Layout, ReadOptions
@@ -46,7 +47,7 @@ def read_files(reader: SvmlightReader, n_threads: int) -> FileData:
     layout, numbers = _checked_layout(reader), None
     source = MemorySource(as_rows(X), np.ones(layout.n_rows), n_threads)
     source.index_base = int(not layout.zero_based)
-    if isinstance(y, sparse.csr_matrix) and _is_mostly_unused(used := np.unique(y.indices), layout):
+    if isinstance(y, sparse.csr_matrix) and _drops_unused(used := np.unique(y.indices), layout):
         y, numbers = _keep_labels(y, used), used
     return FileData(source, None if layout.n_labels == 0 else y, layout, numbers)
 
@@ -111,8 +112,17 @@ def _checked_layout(reader: SvmlightReader) -> Layout:
     return layout
 
 
-def _is_mostly_unused(used: np.ndarray, layout: Layout) -> bool:
-    return len(used) > 0 and (layout.n_labels or 0) - len(used) > max(MAX_UNUSED_LABELS, len(used))
+def _drops_unused(used: np.ndarray, layout: Layout) -> bool:
+    """Whether so many label numbers are unused that they get no column. If so, it warns."""
+    n_unused = (layout.n_labels or 0) - len(used)
+    if not len(used) or n_unused <= max(MAX_UNUSED_LABELS, len(used)):
+        return False
+    message = (
+        f"No row has {n_unused:,} of the label numbers, so the model holds only the {len(used):,} "
+        "in use. Its columns of scores are in their order, which predict --header shows."
+    )
+    warn(UserWarning(message))
+    return True
 
 
 def _keep_labels(Y: sparse.csr_matrix, used: np.ndarray) -> sparse.csr_matrix:
@@ -143,7 +153,7 @@ def _out_of_core(source: Source, reader: SvmlightReader) -> FileData:
     layout, numbers = reader.layout, None
     if not reader.options.skip_labels and (layout.n_labels or 0) > MAX_UNUSED_LABELS:
         used = source.fold(_used_labels, np.union1d)
-        if _is_mostly_unused(used, layout):
+        if _drops_unused(used, layout):
             source, numbers = _UsedLabels(source, used), used
     source.index_base = int(not layout.zero_based)
     return FileData(source, None, layout, numbers)

@@ -37,16 +37,16 @@ def read_svmlight(
 
     Parameters
     ----------
-    path : str, path-like, open file or list of paths
+    path : str, path-like, open file or list of those
         A file, a folder of parts, or several of them, whose rows are stacked. A name that ends in
         .gz, .bz2 or .xz is decompressed. An open file is read from its position, and left open.
-    like : str, path-like, open file or list of paths, default=None
+    like : str, path-like, open file or list of those, default=None
         Another file, usually the training file, whose columns this one must share. It is scanned
         for whichever of the next four options are not given.
     zero_based : bool or "auto", default="auto"
-        Whether the first feature has index 0 or 1. "auto" follows the comment that scikit-learn
-        writes, or else takes 0 if the file has that index or a header. Otherwise it takes 1, but
-        with `n_features` it raises an error rather than assume that.
+        Whether the first feature has index 0 or 1. "auto" takes 0 if the file has that index.
+        Otherwise it follows the comment that scikit-learn writes, takes 0 if there is a header,
+        and else assumes 1. With `n_features` it raises an error rather than assume that.
     n_features : int, default=None
         The width of `X`. Features beyond it are ignored. By default, what the file needs.
     multilabel : bool or "auto", default="auto"
@@ -101,13 +101,13 @@ def read_svmlight_blocks(
 
     Parameters
     ----------
-    path : str, path-like, open file or list of paths
+    path : str, path-like, open file or list of those
         As in `read_svmlight`. An open file must be seekable.
     return_y : bool, default=False
         Whether each block is a pair `X, y`, or `X` alone as `Background.from_blocks` takes it.
     block_size : int, default=2**24
         Roughly how many characters of text make a block, up to 2**27. Rows are never split.
-    like : str, path-like, open file or list of paths, default=None
+    like : str, path-like, open file or list of those, default=None
         Another file whose columns this one must share.
     zero_based : bool or "auto", default="auto"
         Whether the first feature has index 0 or 1, as in `read_svmlight`.
@@ -124,6 +124,14 @@ def read_svmlight_blocks(
     -------
     blocks : callable
         Takes no arguments and returns an iterator over the blocks.
+
+    Examples
+    --------
+    >>> from io import StringIO
+    >>> from fastmoc import read_svmlight_blocks
+    >>> blocks = read_svmlight_blocks(StringIO("1 1:0.5 3:2\\n-1 2:1\\n"), block_size=1)
+    >>> [X.toarray().tolist() for X in blocks()]
+    [[[0.5, 0.0, 2.0]], [[0.0, 1.0, 0.0]]]
     """
     options = _check_options(like, zero_based, n_features, multilabel, n_labels, dtype)
     block_size = _check_count("block_size", block_size, 1, MAX_LINE_LENGTH)
