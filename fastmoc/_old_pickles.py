@@ -275,17 +275,24 @@ def _svm(take: Any) -> Record:
     shift, scale = take("shift_"), take("scale_")
     scale = np.ones(len(shift)) if scale is None else scale
     changed = np.flatnonzero((shift != 0) | (scale != 1)).astype(np.uint32)
+    scaling = {"shift": shift[changed], "scale": scale[changed]}
     numbers = {name: take(f"{name}_") for name in ("C", "gamma", "sharpness", "nu", "offset")}
-    same = ("evidence_grid", "support_vectors", "classes", "support_counts")
-    intercept = take("intercept_")
+    same = ("evidence_grid", "classes", "support_counts")
+    intercept, vectors = take("intercept_"), take("support_vectors_")
+    if isinstance(vectors, np.ndarray):
+        rows = {"dense": vectors}
+    else:
+        columns, starts = vectors.indices.astype(np.uint32), vectors.indptr.astype(np.int64)
+        rows = {"values": vectors.data, "columns": columns, "starts": starts}
     return {
         "n_features": int(take("n_features_in_")),
         "feature_names": take("feature_names_in_"),
         "log_evidence": np.array(take("log_evidence_"), np.float64),
         "support": take("support_").astype(np.int64),
+        "support_vectors": rows,
         "dual_coef": take("dual_coef_")[0],
         "intercept": None if intercept is None else float(intercept[0]),
-        "scaling": {"columns": changed, "shift": shift[changed], "scale": scale[changed]},
+        "scaling": {"n_features": len(shift), "columns": changed, **scaling},
         **{name: float(value) for name, value in numbers.items() if value is not None},
         **{name: take(f"{name}_") for name in same},
     }

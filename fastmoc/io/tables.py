@@ -53,7 +53,7 @@ from fastmoc.solvers.solution import Solution
 from fastmoc.training.moment import l1_max
 
 # The latest format version. Every earlier one is still read, and written where it is enough.
-VERSION = 1
+VERSION = 2
 # In place of a second copy of the fitted background, or of its feature names.
 SHARED = "shared"
 
@@ -381,24 +381,40 @@ def _kernel(model_: Parts) -> Parts:
 
 
 class _SupportVectors(Rows):
-    """An array or a SciPy matrix, which a pickle holds as it is."""
+    """An array or a SciPy matrix."""
 
     def write(self, value: Any, context: Context) -> Any:
-        if context.medium == "pickle":
-            return value
         is_sparse = sparse.issparse(value)
         return super().write(CsrRows.from_scipy(value) if is_sparse else DenseRows(value), context)
 
     def read(self, node: Any, context: Context) -> Any:
-        if context.medium == "pickle":
-            return node
         rows = super().read(node, context)
         # An array keeps its memory order, on which the last bit of a product depends.
         return node["dense"] if isinstance(rows, DenseRows) else rows.to_scipy()
 
 
+# Version 1 has a shift and a scale for every column. Past this width, a file lists the used ones.
+_MAX_DENSE_SCALING = 2**22
+_SCALING = Table(
+    dict,
+    [
+        Field("n_features", "width", Width(), get=lambda scaling: scaling.columns.width),
+        Field("columns", "columns", Subset("features", "slots")),
+        Field("shift", "shift", Floats("slots")),
+        Field("scale", "scale", Floats("slots", low=POSITIVE)),
+    ],
+)
+
+
+def _wide_scaling(state: Parts) -> Any:
+    return state["scaling_"] if state["n_features_in_"] > _MAX_DENSE_SCALING else None
+
+
 def _dense_scaling(key: str, part: int, kind: Floats) -> Field:
-    return Field(key, key, kind, get=lambda state: state["scaling_"].to_dense()[part], only="file")
+    def get(state: Parts) -> np.ndarray | None:
+        return None if _wide_scaling(state) else state["scaling_"].to_dense()[part]
+
+    return Field(key, key, kind, get=get, only="file", optional=True)
 
 
 _SVM = [
@@ -412,9 +428,8 @@ _SVM = [
     Field("support_vectors", "support_vectors_", _SupportVectors("vectors", "features")),
     Field("dual_coef", "dual_coef_", Floats("vectors"), get=lambda state: state["dual_coef_"][0]),
     _dense_scaling("shift", 0, Floats("features")),
-    Field("scaling/columns", "scaling_.columns", Subset("features", "slots"), only="pickle"),
-    Field("scaling/shift", "scaling_.shift", Floats("slots"), only="pickle"),
-    Field("scaling/scale", "scaling_.scale", Floats("slots"), only="pickle"),
+    Field("scaling", "scaling_", _SCALING, get=_wide_scaling, only="file", needs_version=2),
+    Field("scaling", "scaling_", _SCALING, only="pickle"),
 ]
 _SVC = [
     Field("classes", "classes_", Names(None)),
@@ -432,9 +447,11 @@ _ONE_CLASS = [
 def _svm(dual_coef_: np.ndarray, shift: Any = None, scale: Any = None, **state: Any) -> Parts:
     from fastmoc.evidence.rbf import ColumnScaling
 
-    if shift is None:
-        scaling = ColumnScaling(**state["scaling_"])
+    if parts := state.get("scaling_"):
+        require(parts.pop("width") == state["n_features_in_"], "has another width", "scaling")
+        scaling = ColumnScaling(**parts)
     else:
+        require(shift is not None, "is missing", "shift")
         scaling = ColumnScaling.from_dense(shift, np.ones(len(shift)) if scale is None else scale)
     if state["feature_names_in_"] is None:
         del state["feature_names_in_"]
@@ -448,6 +465,7 @@ def _svc(intercept_: float, **parts: Any) -> Parts:
 
 def _one_class(**parts: Any) -> Parts:
     require((parts["dual_coef_"] > 0).all(), "is not positive", "dual_coef")
+    require("scaling_" in parts or parts["scale"] is not None, "is missing", "scale")
     return _svm(**parts)
 
 

@@ -3,6 +3,7 @@ import pytest
 from scipy import sparse
 
 import fastmoc
+from fastmoc.io import archive
 
 
 @pytest.fixture(scope="session")
@@ -30,3 +31,10 @@ def reloaded(tmp_path):
         return fastmoc.load(tmp_path / "saved")
 
     return reloaded
+
+
+@pytest.fixture
+def packing(monkeypatch):
+    """Small files are packed as large ones are."""
+    monkeypatch.setattr(archive, "_LARGE_FILE", 0)
+    monkeypatch.setattr(archive, "_LONG_ARRAY", 1)

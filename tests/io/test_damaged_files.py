@@ -81,7 +81,7 @@ def test_foreign_files(saved):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 2, "kind": None}, "version 2"),
+        ({"version": 3, "kind": None}, "version 3"),
         ({"kind": "Forest"}, "Forest"),
         ({"kind": "save"}, "save"),
         ({"parameters": {"depth": 3}}, "depth"),

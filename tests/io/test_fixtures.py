@@ -1,5 +1,6 @@
 """Files from every earlier format version must open, and score as they did."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -39,9 +40,10 @@ def test_a_fixture_scores_as_it_did(path):
         assert np.isfinite(loaded.decision_function(X)).all()
 
 
-def test_the_current_version_has_a_fixture_of_each_kind():
-    kinds = {type(load(path)).__name__ for path in FIXTURES.glob(f"v{VERSION}/*.fastmoc")}
-    assert kinds == set(KINDS)
+def test_each_kind_and_each_version_has_a_fixture():
+    manifests = [json.loads(np.load(path)["fastmoc.json"]) for path in FIXTURES.glob("*/*.fastmoc")]
+    assert {manifest["kind"] for manifest in manifests} == set(KINDS)
+    assert {manifest["version"] for manifest in manifests} == set(range(1, VERSION + 1))
 
 
 def test_the_documented_fields_give_the_scores():

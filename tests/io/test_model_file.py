@@ -1,4 +1,5 @@
 import enum
+import json
 import pickle
 import subprocess
 import sys
@@ -70,6 +71,11 @@ def assert_same_model(loaded, model, X):
     assert_equal(getattr(loaded, "fpr_bound_", None), getattr(model, "fpr_bound_", None))
 
 
+def version_of(path):
+    with np.load(path) as file:
+        return json.loads(file["fastmoc.json"])["version"]
+
+
 def test_every_public_estimator_is_tested():
     public = {name for name in fastmoc.__all__ if hasattr(getattr(fastmoc, name), "fit")}
     assert public == {type(estimator).__name__ for estimator in ESTIMATORS}
@@ -77,11 +83,12 @@ def test_every_public_estimator_is_tested():
 
 @pytest.mark.parametrize("form", ["sparse", "frame"])
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
-def test_a_loaded_model_is_whole(small, reloaded, estimator, form):
+def test_a_loaded_model_is_whole(small, reloaded, tmp_path, estimator, form):
     X, y = small[0][:120], small[1][:120]
     X = pd.DataFrame(X.toarray()).add_prefix("wört ") if form == "frame" else X
     model = clone(estimator).fit(X, y)
     loaded = reloaded(model)
+    assert version_of(tmp_path / "saved") == 1
     assert_same_model(loaded, model, X)
     assert_same_model(pickle.loads(pickle.dumps(loaded)), model, X)
     assert_same_model(reloaded(loaded), model, X)
@@ -290,6 +297,23 @@ def test_labels_are_stacked(small, tmp_path):
         with np.load(tmp_path / "model") as archive:
             counts.append(len(archive.files))
     assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("estimator", [ESTIMATORS[0], *ESTIMATORS[-2:]], ids=repr)
+def test_a_packed_model_is_whole(small, reloaded, packing, tmp_path, estimator):
+    X, y = small[0][:120].astype(np.float32), small[1][:120]
+    model = clone(estimator).fit(X, y)
+    assert_same_model(reloaded(model), model, X)
+    assert version_of(tmp_path / "saved") == 2
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS[-2:], ids=repr)
+def test_a_wide_evidence_model_has_a_small_file(small, widen, reloaded, tmp_path, estimator):
+    X, y = widen(small[0][:60], 2**31), small[1][:60]
+    model = clone(estimator).fit(X, y)
+    assert_array_equal(reloaded(model).decision_function(X), model.decision_function(X))
+    assert (tmp_path / "saved").stat().st_size < 20_000
+    assert version_of(tmp_path / "saved") == 2
 
 
 def test_only_what_a_file_holds_is_imported(small, tmp_path):
