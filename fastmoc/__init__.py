@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fastmoc.estimators.moment_cv import MomentClassifierCV as MomentClassifierCV
     from fastmoc.estimators.path import MomentPath as MomentPath
     from fastmoc.estimators.path import moment_path as moment_path
+    from fastmoc.estimators.svc import RareSVC as RareSVC
     from fastmoc.io.liblinear import export_liblinear as export_liblinear
     from fastmoc.io.model_file import load as load
     from fastmoc.io.model_file import save as save
@@ -32,6 +33,7 @@ _HOMES = {
     "MomentClassifier": "estimators.moment",
     "MomentClassifierCV": "estimators.moment_cv",
     "MomentPath": "estimators.path",
+    "RareSVC": "estimators.svc",
     "centered_svd": "background.svd",
     "export_liblinear": "io.liblinear",
     "load": "io.model_file",

@@ -141,7 +141,7 @@ def _cross_validate(recipe: _Recipe, data: FileData, n_folds: int, as_json: bool
 
     assert isinstance(data.source, MemorySource)
     rows, y, params = data.source.rows, data.y, recipe.check()
-    targets = read_targets(y, np.ones(len(rows)), params.pos_label, params.background is not None)
+    targets = read_targets(y, np.ones(len(rows)), params.pos_label, params.background)
     if not targets.has_negatives:
         raise ValueError("Cross-validation needs negatives, and every row is a positive.")
     if not sparse.issparse(y):

@@ -15,14 +15,14 @@ from sklearn.utils.validation import validate_data
 
 from fastmoc.background.background import Background
 from fastmoc.checks import as_rows, check_number, is_dask, refuse_dask
-from fastmoc.decision.thresholds import Rule, false_positive_bound, find_cuts
+from fastmoc.decision.thresholds import Rule, false_positive_bound
 from fastmoc.errors import warn
 from fastmoc.frames import as_table, column_names
 from fastmoc.matrix import Matrix
 from fastmoc.model.fitted import FittedModel, S
 from fastmoc.parallel import count_threads
 from fastmoc.pickling import Picklable
-from fastmoc.training.params import FitParams
+from fastmoc.training.params import FitParams, warn_if_reweighted
 
 Params = TypeVar("Params", bound=FitParams)
 
@@ -33,6 +33,8 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
     threshold: str | float | None
     max_fpr: float | None
     min_recall: float | None
+    min_precision: float | None
+    prior: float | None
     n_jobs: int | None
 
     def __sklearn_tags__(self) -> Tags:
@@ -58,7 +60,7 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
 
     @model_.setter
     def model_(self, model: FittedModel[S]) -> None:
-        vars(self)["model_"] = model
+        self.__dict__["model_"] = model
 
     def _params(self, kind: type[Params], **chosen: Any) -> Params:
         """This estimator's parameters, checked, with `chosen` in place of its own."""
@@ -76,6 +78,13 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
     def classes_(self) -> np.ndarray:
         """The classes, or for an indicator matrix its column numbers."""
         return self.model_.labels.classes
+
+    @property
+    def label_names_(self) -> np.ndarray:
+        """Each label's name, if `y` was a data frame."""
+        if self.model_.labels.columns is None:
+            raise AttributeError("label_names_ is set only by a fit whose y is a data frame.")
+        return self.model_.labels.columns
 
     @property
     def n_features_in_(self) -> int:
@@ -96,7 +105,15 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
 
     @background_.setter
     def background_(self, background: Background) -> None:
-        background.check_matches("The model", self.n_features_in_)
+        own = self.model_.background
+        if not all(
+            np.array_equal(vars(own.moments)[name], vars(background.moments)[name])
+            for name in ("total", "mean", "variance")
+        ):
+            raise ValueError(
+                "The weights rest on the fitted background, so only its sample can change, as by "
+                "background_.without_sample(). For other rows, set background and fit again."
+            )
         self.model_ = replace(self.model_, background=background)
 
     @property
@@ -129,17 +146,38 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
         *,
         max_fpr: float | None = None,
         min_recall: float | None = None,
+        min_precision: float | None = None,
+        label: Any = None,
     ) -> Self:
         """Move the operating point of a fitted model, without solving again.
 
-        The arguments replace the three parameters of the same names. With none, `predict`
-        follows the probabilities again.
+        Give one of the four rules. With none, `predict` follows the probabilities again.
+
+        Parameters
+        ----------
+        threshold : "f1", "margin" or float, default=None
+            Cut for the best F1, on the positives' margin, or at this probability.
+        max_fpr : float, default=None
+            Cut at this false-positive rate.
+        min_recall : float, default=None
+            Cut at this recall.
+        min_precision : float, default=None
+            Cut at this precision.
+        label : class or name, default=None
+            The one label to move. By default all move, and the rule replaces the estimator's
+            parameters of the same names.
+
+        Returns
+        -------
+        self
+            This estimator.
         """
-        model, rule = self.model_, Rule(threshold, max_fpr, min_recall)
-        rule.check_applies(model.labels.kind)
-        cuts = find_cuts(model.calibrations, rule, model.labels.names, warn)
-        self.model_ = replace(model, cuts=cuts)
-        self.threshold, self.max_fpr, self.min_recall = threshold, max_fpr, min_recall
+        rule = Rule(threshold, max_fpr, min_recall, min_precision)
+        self.model_ = self.model_.with_cuts(rule, label, warn)
+        warn_if_reweighted(rule, getattr(self, "class_weight", None), self.prior)
+        if label is None:
+            for name, value in vars(rule).items():
+                setattr(self, name, value)
         return self
 
     def _checked_rows(self, X: Any) -> Matrix:
@@ -216,7 +254,9 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
         """
         return self._score(X, self.model_.predict_proba)
 
-    def predict_top_k(self, X: Any, k: int = 5) -> tuple[np.ndarray, np.ndarray]:
+    def predict_top_k(
+        self, X: Any, k: int = 5, *, names: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Give each row's `k` likeliest labels, best first.
 
         Rows are scored in batches, so no array has a score for every row and label. A label
@@ -228,16 +268,19 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
             The rows to score.
         k : int, default=5
             The number of labels for each row.
+        names : bool, default=False
+            Give the labels as their `label_names_`, where the model has those.
 
         Returns
         -------
         labels : array of shape (n_samples, k)
-            Members of `classes_`.
+            Members of `classes_`, or of `label_names_`.
         probabilities : array of shape (n_samples, k)
             The probability of each.
         """
         check_number("k", k, 1, whole=True)
         both = self._score(X, partial(self.model_.top_k, k=k))
-        top, name = both[:, 0].astype(int), self.classes_.take
+        columns = self.model_.labels.columns if names else None
+        top, name = both[:, 0].astype(int), (self.classes_ if columns is None else columns).take
         labels = top.map_blocks(name, meta=name([[0]])) if is_dask(top) else name(top)
         return labels, both[:, 1]

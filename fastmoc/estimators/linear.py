@@ -1,25 +1,67 @@
 """What the linear classifiers share: weights, explanations, and labels that come and go."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmoc.checks import check_number
+from fastmoc.compiled import read_only
 from fastmoc.estimators.base import RareClassifier
 from fastmoc.frames import check_names, column_names, is_frame
+from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
 from fastmoc.training.data import prepare_label
 from fastmoc.training.fit import fit_linear
-from fastmoc.training.params import MomentParams
+from fastmoc.training.params import MomentParams, SvcParams
 
 _MAX_COEF_SIZE = 2**30
+_READ_ONLY = (
+    "coef_ and intercept_ are read-only, since they are built from the fitted model. Move the "
+    "threshold with set_threshold, or edit a copy and score with X @ coef.T + intercept."
+)
+
+
+class _Derived(np.ndarray):
+    """A read-only array that says why. Copies and results are ordinary arrays."""
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> np.ndarray:
+        return read_only(values).view(cls)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not self.flags.writeable:
+            raise ValueError(_READ_ONLY)
+        super().__setitem__(key, value)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        def plain(values: Any) -> tuple:
+            return tuple(
+                np.asarray(each) if isinstance(each, _Derived) else each for each in values
+            )
+
+        if "out" in options:
+            if any(
+                isinstance(each, _Derived) and not each.flags.writeable for each in options["out"]
+            ):
+                raise ValueError(_READ_ONLY)
+            options["out"] = plain(options["out"])
+        return getattr(ufunc, method)(*plain(inputs), **options)
+
+    def copy(self, order: Any = "C") -> Any:
+        return np.array(self, order=order)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return np.array(self).__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
 
 
 class LinearRareClassifier(RareClassifier[LinearScorer]):
-    def _label_params(self) -> MomentParams:
+    def _label_params(self) -> MomentParams | SvcParams:
         """The checked parameters with which this estimator fits a label."""
         raise NotImplementedError
 
@@ -36,12 +78,20 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         coef = np.zeros(shape)
         for label, row in enumerate(coef):
             row[columns.selector] = model.weights(label)
-        return coef
+        return _Derived.of(coef)
+
+    @coef_.setter
+    def coef_(self, value: Any) -> None:
+        raise AttributeError(_READ_ONLY)
 
     @property
     def intercept_(self) -> np.ndarray:
         """Each label's bias, with its threshold included."""
-        return self.model_.intercepts()
+        return _Derived.of(self.model_.intercepts())
+
+    @intercept_.setter
+    def intercept_(self, value: Any) -> None:
+        raise AttributeError(_READ_ONLY)
 
     @property
     def C_(self) -> Any:
@@ -61,30 +111,67 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         *,
         prior: float | None = None,
         false_alarms: Any = None,
+        replace: bool = False,
     ) -> Self:
-        """Add a label from its positives X alone, leaving the other labels as they are.
+        """Add a label from its positives alone, leaving the other labels exactly as they are.
 
         A multiclass model gains a class. Any other gains a last column; a two-class model thus
-        becomes one of two labels, the first of them its rare class.
+        becomes one of two labels, the first of them its rare class. The label is cut by the
+        estimator's threshold parameters.
 
         Parameters
         ----------
         X : matrix of shape (n_positives, n_features)
-        label : optional
-            Its name in `classes_`. By default the next integer.
-        sample_weight, false_alarms
-            As in `fit`.
-        prior : float, optional
+            The label's positives.
+        label : class or name, default=None
+            Its name. By default the next integer.
+        sample_weight : array of shape (n_positives,), default=None
+            Counts: a weight of 3 is the row three times.
+        prior : float, default=None
             The label's share of all rows. Give it if X is only some of its rows.
+        false_alarms : matrix of shape (n_rows, n_features), default=None
+            Rows known not to have the label, whose scores are pushed down.
+        replace : bool, default=False
+            If the model has a label of that name, fit it anew in its place.
+
+        Returns
+        -------
+        self
+            This estimator.
         """
-        model, rows, params = self.model_, self._checked_rows(X), self._label_params()
-        params = replace(params, prior=params.prior if prior is None else prior)
-        labels, order = model.labels.with_label(label)
-        alone = replace(labels, classes=labels.classes[[order.argmax()]])
+        model, rows = self.model_, self._checked_rows(X)
+        params = dataclasses.replace(self._label_params(), prior=prior, class_weight=None)
+        if replace and label is None:
+            raise ValueError("replace=True needs the label that it replaces. Pass label.")
+        if replace and model.labels.has(label):
+            labels, order = model.labels, np.arange(len(model.labels))
+            order[labels.find_label(label)] = len(order)
+        else:
+            labels, order = model.labels.with_label(label)
+        params.rule.check_applies(labels.kind)
+        name = labels.names[[order.argmax()]]
+        alone = LabelEncoding("multiclass" if labels.kind == "multiclass" else "multilabel", name)
         data = prepare_label(rows, sample_weight, alone, model.background, false_alarms)
         if data.false_alarms is not None:
             check_names("false_alarms", column_names(false_alarms), "X", model.feature_names)
         self.model_ = model.joined(fit_linear(data, params, beside=model)).select(order, labels)
+        return self
+
+    def remove_label(self, label: Any) -> Self:
+        """Remove a label or a class, leaving the other labels exactly as they are.
+
+        Parameters
+        ----------
+        label : class or name
+            One of `classes_` or `label_names_`.
+
+        Returns
+        -------
+        self
+            This estimator, whose later columns have each moved one to the left.
+        """
+        labels, kept = self.model_.labels.without_label(label)
+        self.model_ = self.model_.select(kept, labels)
         return self
 
     def top_features(
@@ -97,7 +184,7 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         n : int, default=10
             The most features to list.
         label : class or name, default=None
-            One of `classes_`. For two classes it defaults to the rare one.
+            One of `classes_` or `label_names_`. For two classes it defaults to the rare one.
         feature_names : sequence of str, default=None
             A name for each column. By default those of the training data or the background, and
             without any, a feature is given by its column number.
@@ -122,7 +209,7 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         n : int, default=10
             The most features to list.
         label : class or name, default=None
-            One of `classes_`. For two classes it defaults to the rare one.
+            One of `classes_` or `label_names_`. For two classes it defaults to the rare one.
         feature_names : sequence of str, default=None
             A name for each column, as in `top_features`.
 

@@ -17,58 +17,88 @@ from fastmoc.training.params import MomentParams
 class MomentClassifier(LinearRareClassifier):
     """A linear SVM that meets the negatives only through their mean and covariance.
 
+    It ranks well overall, and fits a new label from its positives in about a millisecond. Where
+    there are labelled negatives, `RareSVC` is more precise at the top of the ranking.
+
     Parameters
     ----------
-    nu : float in (0, 1]
+    nu : float in (0, 1], default=0.5
         The largest share of the positives left inside the margin.
-    C : float, inf or "evidence", optional
+    C : float, inf or "evidence", default=None
         If set, solve the C form with this cost and ignore `nu`. Infinity is the hard margin.
         "evidence" chooses the cost without folds.
-    l1 : float
+    l1 : float, default=0.0
         The L1 penalty, which gives exact zeros. `l1_max_` zeroes every weight.
-    n_nonzero : int, optional
-        Keep at most this many features a label. Not together with `l1`.
-    ridge : float
-        Adds ``ridge * trace / n_samples`` to the covariance's diagonal.
-    rank : int
-        The number of factors, where `fit` builds the background.
-    background : Background, optional
-        A summary to use as it is. `fit` then needs only positives.
-    hard_negatives : float
-        Solve again against the highest-scoring negatives, this many for each positive.
-        From 1 to 10 raises average precision; the larger values cost some AUC. 0 is none.
-    threshold : "f1", "margin" or float, optional
+    n_nonzero : int, default=None
+        Keep at most this many features a label. It cannot be combined with `l1`.
+    ridge : float, default=15.0
+        Adds ``ridge * trace / n_samples`` to the diagonal of the negatives' covariance.
+    rank : int, default=16
+        The number of factors in the covariance, where `fit` builds the background.
+    background : Background, default=None
+        A summary of the negatives to use as it is. `fit` then needs only positives.
+    hard_negatives : float, default=0
+        Solve again against the highest-scoring negatives, this many for each positive. From 1 to
+        10 raises average precision, and the larger values cost some AUC.
+    threshold : "f1", "margin" or float, default=None
         Cut for the best F1, on the positives' margin, or at this probability. By default the
         cut is at a probability of one half.
-    max_fpr, min_recall : float, optional
-        Cut at this false-positive rate, or at this recall, instead.
-    prior : float, optional
+    max_fpr : float, default=None
+        Cut at this false-positive rate instead.
+    min_recall : float, default=None
+        Cut at this recall instead.
+    min_precision : float, default=None
+        Cut at this precision instead.
+    prior : float, default=None
         The share of positives among the rows to be scored. By default, their share in training.
-    pos_label : optional
-        The rare class of two. By default the lighter one, or else ``classes_[1]``.
-    tol : float
+    pos_label : class, default=None
+        The rare class of two. By default it is the one with less weight, except that with a
+        background it is 1 for the classes 0 and 1, or -1 and 1.
+    class_weight : dict, list of dict or "balanced", default=None
+        Multiplies the weights of each class, once the rare class is chosen. Rare classes do not
+        need it. For many labels, the classes of each are 0 and 1.
+    sample_size : int, default=4096
+        How many raw rows the background keeps, to calibrate labels that are added later. With 0,
+        no row of the data is in any pickle or file of the model.
+    tol : float, default=0.001
         Stop at this duality gap, relative to the objective.
-    max_iter : int
+    max_iter : int, default=10000
         The most passes over the positives in one solve.
-    warm_start : bool
+    warm_start : bool, default=False
         Start from the previous solution, if it was for as many positives.
-    n_jobs : int, optional
-        Threads. The model does not depend on it.
-    random_state : int, generator or None
+    n_jobs : int, default=None
+        The number of threads. The model does not depend on it.
+    random_state : int, generator or None, default=0
+        Seeds the background and the solver's order.
 
     Attributes
     ----------
-    classes_ : array
-    coef_, intercept_ : arrays of shape (n_labels, n_features) and (n_labels,)
-    background_ : Background
-    dual_gap_, n_iter_ : number, or array with one for each label
+    classes_ : array of shape (n_classes,)
+        The classes, or for an indicator matrix its column numbers.
+    label_names_ : array of shape (n_labels,)
+        The columns of `y`, if it was a data frame.
+    coef_ : array of shape (n_labels, n_features)
+        The weights. Two classes have one row.
+    intercept_ : array of shape (n_labels,)
+        The bias, with the threshold included.
+    C_ : float, or array of shape (n_labels,)
+        The cost at which the C form has the same solution.
+    dual_gap_, n_iter_ : number, or array of shape (n_labels,)
         The duality gap relative to the objective, and the passes that it took.
     l1_max_ : float
-        The least `l1` that zeroes every weight. For two classes, computed on request.
-    C_ : float or array
-        The cost at which the C form has the same solution.
-    fpr_bound_, fpr_bound_source_, margin_threshold_
-        The worst-case false-positive rate, what it rests on, and b = 1 + m'w.
+        The least `l1` that zeroes every weight. For two classes, it is computed on request.
+    fpr_bound_ : float, or array of shape (n_labels,)
+        The worst false-positive rate of any negatives with the same mean and variance.
+    background_ : Background
+        The background that was given or built.
+
+    Examples
+    --------
+    >>> from fastmoc import Background, MomentClassifier, datasets
+    >>> X, y = datasets.make_corpus(4000, 2000, prior=0.05)
+    >>> model = MomentClassifier(background=Background.from_data(X)).fit(X[y == 1][:20])
+    >>> model.decision_function(X).shape
+    (4000,)
     """
 
     def __init__(
@@ -85,8 +115,11 @@ class MomentClassifier(LinearRareClassifier):
         threshold: str | float | None = None,
         max_fpr: float | None = None,
         min_recall: float | None = None,
+        min_precision: float | None = None,
         prior: float | None = None,
         pos_label: Any = None,
+        class_weight: Any = None,
+        sample_size: int = 4096,
         tol: float = 1e-3,
         max_iter: int = 10_000,
         warm_start: bool = False,
@@ -104,8 +137,11 @@ class MomentClassifier(LinearRareClassifier):
         self.threshold = threshold
         self.max_fpr = max_fpr
         self.min_recall = min_recall
+        self.min_precision = min_precision
         self.prior = prior
         self.pos_label = pos_label
+        self.class_weight = class_weight
+        self.sample_size = sample_size
         self.tol = tol
         self.max_iter = max_iter
         self.warm_start = warm_start
@@ -128,11 +164,18 @@ class MomentClassifier(LinearRareClassifier):
         Parameters
         ----------
         X : sparse matrix, array, data frame or Dask array of shape (n_samples, n_features)
-        y : array of classes, or dense or sparse indicator matrix, optional
-        sample_weight : array of shape (n_samples,), optional
+            The rows.
+        y : array of classes, or indicator matrix of shape (n_samples, n_labels), default=None
+            An indicator matrix may be dense, sparse or a data frame.
+        sample_weight : array of shape (n_samples,), default=None
             Counts: a weight of 3 is the row three times.
-        false_alarms : matrix of shape (n_rows, n_features), optional
+        false_alarms : matrix of shape (n_rows, n_features), default=None
             Rows known to be negative for every label, whose scores are pushed down.
+
+        Returns
+        -------
+        MomentClassifier
+            This estimator, fitted.
         """
         params = self._label_params()
         is_warm = self.warm_start and self.__sklearn_is_fitted__()

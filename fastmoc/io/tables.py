@@ -314,6 +314,10 @@ _MOMENT = _LINEAR + _under(
         only="pickle",
     ),
 )
+_SVC_FIELDS = [
+    *_LINEAR,
+    Field("level", "model_.reports.level", Floats("labels", low=0.0, high=1.0)),
+]
 _SEARCH = [
     Field("best_params", "best_params_", Values()),
     Field("best_score", "best_score_", Array(np.float64)),
@@ -472,6 +476,7 @@ def _one_class(**parts: Any) -> Parts:
 ESTIMATORS = {
     "MomentClassifier": Table(_linear, _MOMENT),
     "MomentClassifierCV": Table(_search, _MOMENT + _SEARCH),
+    "RareSVC": Table(_linear, _SVC_FIELDS),
     "KernelMomentClassifier": Table(_kernel, _KERNEL),
     "EvidenceSVC": Table(_svc, _SVM + _SVC),
     "EvidenceOneClassSVM": Table(_one_class, _SVM + _ONE_CLASS),

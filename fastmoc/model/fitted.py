@@ -1,6 +1,6 @@
 """`FittedModel`: all that a fit leaves behind, and how it turns rows into predictions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
@@ -11,6 +11,8 @@ from scipy import sparse
 from fastmoc.background.background import Background
 from fastmoc.decision.calibration import Calibration
 from fastmoc.decision.sigmoid import log_odds
+from fastmoc.decision.thresholds import Rule, find_cuts
+from fastmoc.errors import Warn
 from fastmoc.matrix import Matrix
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
@@ -35,19 +37,27 @@ S = TypeVar("S", bound=Scorer, covariant=True)
 
 @dataclass(frozen=True, kw_only=True)
 class Reports:
-    """How each label's solve ended. `C` is NaN where no cost has the same solution."""
+    """How each label's solve ended. `C` is NaN where no cost has the same solution.
+
+    Only `RareSVC` has a `level`.
+    """
 
     dual_gap: np.ndarray
     n_iter: np.ndarray
     C: np.ndarray
+    level: np.ndarray | None = None
 
-    @classmethod
-    def join(cls, parts: Sequence["Reports"]) -> "Reports":
-        names = cls.__dataclass_fields__
-        return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in names})
+    def _present(self) -> dict[str, np.ndarray]:
+        return {name: values for name, values in vars(self).items() if values is not None}
+
+    def joined(self, other: "Reports") -> "Reports":
+        more = other._present()
+        return Reports(
+            **{name: np.append(own, more[name]) for name, own in self._present().items()}
+        )
 
     def take(self, labels: np.ndarray) -> "Reports":
-        return Reports(**{name: values[labels] for name, values in vars(self).items()})
+        return Reports(**{name: values[labels] for name, values in self._present().items()})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,10 +214,10 @@ class FittedModel(Generic[S]):
         """This model's labels and then the other's, as yet without an encoding for them all."""
         return replace(
             self,
-            scorer=LinearScorer.join([self.scorer, other.scorer]),
+            scorer=self.scorer.joined(other.scorer),
             calibrations=self.calibrations + other.calibrations,
             cuts=np.concatenate([self.cuts, other.cuts]),
-            reports=Reports.join([self.reports, other.reports]),
+            reports=self.reports.joined(other.reports),
         )
 
     def select(self: "LinearModel", chosen: np.ndarray, labels: LabelEncoding) -> "LinearModel":
@@ -222,6 +232,15 @@ class FittedModel(Generic[S]):
             warm_starts=None,
             l1_max=None,
         )
+
+    def with_cuts(self, rule: Rule, label: Any, warn: Warn) -> Self:
+        """This model cut by that rule, for the label of that name or, with None, for all."""
+        rule.check_applies(self.labels.kind)
+        cuts = self.cuts.copy()
+        chosen = np.arange(len(cuts)) if label is None else [self.labels.find_label(label)]
+        calibrations = [self.calibrations[each] for each in chosen]
+        cuts[chosen] = find_cuts(calibrations, rule, self.labels.names[chosen], warn)
+        return replace(self, cuts=cuts)
 
     def without_sample(self) -> Self:
         """This model with none of the raw rows that scoring can do without."""

@@ -1,15 +1,16 @@
 """The weights of many labels, stored as sparse plus low rank, and their margins."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from fastmoc.background.whitener import Whitener
+from fastmoc.compiled import read_only
+from fastmoc.compiled.labels import factored_margins
 from fastmoc.compiled.panels import LANES, new_panel
-from fastmoc.compiled.rows import add_sparse_product
 from fastmoc.matrix import CsrRows, Matrix
 from fastmoc.solvers.solution import Solution
 
@@ -25,6 +26,10 @@ class LinearScorer:
     """A label's margin is x'sparse_part - factor_coef'F'x - mean_coef m'x - offset.
 
     Each part has a row or an entry for each label, and means what it does in `Solution`.
+
+    A few labels are scored through dense weights, and many in this factored form. The two round
+    differently, so a label keeps its way as others come and go. `factored` marks the labels of
+    the second kind, where their number alone would not tell.
     """
 
     whitener: Whitener
@@ -32,6 +37,7 @@ class LinearScorer:
     factor_coef: np.ndarray
     mean_coef: np.ndarray
     offsets: np.ndarray
+    factored: np.ndarray | None = None
 
     @classmethod
     def of(cls, whitener: Whitener, solutions: Sequence[Solution]) -> "LinearScorer":
@@ -45,18 +51,16 @@ class LinearScorer:
             offsets=np.array([each.offset for each in solutions]),
         )
 
-    @classmethod
-    def join(cls, scorers: Sequence["LinearScorer"]) -> "LinearScorer":
-        """All their labels. The last one's whitener must include the slots of the others."""
-        if len(scorers) == 1:
-            return scorers[0]
-        return cls(
-            whitener=scorers[-1].whitener,
-            sparse_part=CsrRows.stack([each.sparse_part for each in scorers]),
-            factor_coef=np.concatenate([each.factor_coef for each in scorers]),
-            mean_coef=np.concatenate([each.mean_coef for each in scorers]),
-            offsets=np.concatenate([each.offsets for each in scorers]),
+    def joined(self, other: "LinearScorer") -> "LinearScorer":
+        """These labels and then the other's, whose whitener must include this one's slots."""
+        both = LinearScorer(
+            whitener=other.whitener,
+            sparse_part=CsrRows.stack([self.sparse_part, other.sparse_part]),
+            factor_coef=np.concatenate([self.factor_coef, other.factor_coef]),
+            mean_coef=np.concatenate([self.mean_coef, other.mean_coef]),
+            offsets=np.concatenate([self.offsets, other.offsets]),
         )
+        return both._scored_as(np.append(self._is_factored, both._is_factored[len(self) :]))
 
     def take(self, labels: np.ndarray) -> "LinearScorer":
         return LinearScorer(
@@ -65,7 +69,17 @@ class LinearScorer:
             factor_coef=self.factor_coef[labels],
             mean_coef=self.mean_coef[labels],
             offsets=self.offsets[labels],
-        )
+        )._scored_as(self._is_factored[labels])
+
+    @cached_property
+    def _is_factored(self) -> np.ndarray:
+        if self.factored is not None:
+            return self.factored
+        is_large = max(len(self), LANES) * len(self.whitener.scale) > _DENSE_LIMIT
+        return np.full(len(self), is_large and len(self) > _FEW_LABELS)
+
+    def _scored_as(self, factored: np.ndarray) -> "LinearScorer":
+        return self if (factored == self._is_factored).all() else replace(self, factored=factored)
 
     def __len__(self) -> int:
         return len(self.offsets)
@@ -96,8 +110,14 @@ class LinearScorer:
         return panels
 
     @cached_property
-    def _by_slot(self) -> CsrRows:
-        return self.sparse_part.transposed()
+    def _factored_arrays(self) -> tuple[np.ndarray, ...]:
+        coefs = np.vstack([self.offsets, self.mean_coef, self.factor_coef.T])
+        return read_only(np.ascontiguousarray(coefs)), *self.sparse_part.transposed().arrays
+
+    @cached_property
+    def _kinds(self) -> list[tuple[np.ndarray, "LinearScorer"]]:
+        kinds = np.flatnonzero(self._is_factored), np.flatnonzero(~self._is_factored)
+        return [(labels, self.take(labels)) for labels in kinds]
 
     @staticmethod
     def batch_size(whitener: Whitener) -> int:
@@ -110,21 +130,37 @@ class LinearScorer:
 
     def slot_margins(self, rows: Matrix, order: Literal["C", "F"] = "C") -> np.ndarray:
         """The margins of rows that are already over slots, in that memory order."""
-        if len(self) == 1:
-            return rows.times(self._vectors[0], self.offsets[0])[:, None]
-        out = np.empty((len(rows), len(self)), order=order)
-        if len(self) <= _FEW_LABELS:
-            for label, vector in enumerate(self._vectors):
-                out[:, label] = rows.times(vector, self.offsets[label])
-        elif max(len(self), LANES) * len(self.whitener.scale) <= _DENSE_LIMIT:
-            for number, (panel, start) in enumerate(self._panels):
-                rows.times_panel(panel, start, out[:, number * LANES : (number + 1) * LANES])
-        else:
+        is_factored = self._is_factored
+        if is_factored.all():
+            out = np.empty((len(rows), len(self)))
             for first in range(0, len(rows), _ROWS_PER_BATCH):
                 batch = rows.slice(first, first + _ROWS_PER_BATCH).to_csr()
                 projection = self.whitener.project(batch)
-                margins = -projection.along_factors @ self.factor_coef.T - self.offsets
-                margins -= np.outer(projection.along_mean, self.mean_coef)
-                add_sparse_product(*batch.arrays, *self._by_slot.arrays, margins)
-                out[first : first + _ROWS_PER_BATCH] = margins
+                low_rank = [np.ones(len(batch)), projection.along_mean, projection.along_factors]
+                part = out[first : first + _ROWS_PER_BATCH]
+                factored_margins(
+                    *batch.arrays, np.column_stack(low_rank), *self._factored_arrays, part
+                )
+            return np.asarray(out, order=order)
+        if len(self) == 1:
+            return rows.times(self._vectors[0], self.offsets[0])[:, None]
+        out = np.empty((len(rows), len(self)), order=order)
+        if is_factored.any():
+            for labels, scorer in self._kinds:
+                out[:, labels] = scorer.slot_margins(rows)
+        elif len(self) <= _FEW_LABELS:
+            for label, vector in enumerate(self._vectors):
+                out[:, label] = rows.times(vector, self.offsets[label])
+        else:
+            for number, (panel, start) in enumerate(self._panels):
+                rows.times_panel(panel, start, out[:, number * LANES : (number + 1) * LANES])
         return out
+
+    def each_margins(self, rows: Matrix) -> Iterator[np.ndarray]:
+        """Each label's margins on rows over slots, with only a batch of labels held at a time."""
+        size = self.batch_size(self.whitener)
+        for first in range(0, len(self), size):
+            batch = (
+                self if len(self) <= size else self.take(np.arange(len(self))[first : first + size])
+            )
+            yield from replace(batch, factored=None).slot_margins(rows, "F").T

@@ -55,6 +55,11 @@ class LabelProblem:
     def whitened(self) -> Whitened:
         return Whitened.of(self.whitener, self.rows)
 
+    def sharing_rows(self, other: "LabelProblem") -> "LabelProblem":
+        """This problem, which takes the whitened rows of another with the same rows."""
+        vars(self)["whitened"] = other.whitened
+        return self
+
     def terms(self, weights: np.ndarray) -> np.ndarray:
         start = self.n_positives
         parts = [self.loss.terms(weights[:start])]

@@ -24,7 +24,7 @@ class Solution:
     """A row's margin (x - m)'w is x[slots]'values - factor_coef'F'x - mean_coef m'x - offset.
 
     F, m and x in the low-rank part are scaled as in `Whitener`. `variance` is w'Sw. `dual` and
-    `margins` have an entry for each row of the problem. `gap` is relative to the objective. `rho`
+    `margins` have an entry for each row of the problem. `gap` is relative to `objective`. `rho`
     is what w was divided by, which turns the ν form's costs into the C form's.
     """
 
@@ -37,6 +37,7 @@ class Solution:
     dual: np.ndarray
     margins: np.ndarray
     rho: float = 1.0
+    objective: float = 0.0
     gap: float = 0.0
     n_iter: int = 0
     outcome: Outcome = Outcome.SOLVED
@@ -117,6 +118,7 @@ class Solution:
             dual=optimum.dual[:n_rows] / rho,
             margins=optimum.margins[:n_rows] / rho,
             rho=rho,
+            objective=optimum.size,
             gap=optimum.gap / optimum.size,
             n_iter=optimum.n_iter,
         )

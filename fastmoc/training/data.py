@@ -23,8 +23,17 @@ from fastmoc.model.labels import LabelEncoding
 from fastmoc.sampling import is_drawn, row_keys
 from fastmoc.sources import as_source
 from fastmoc.sources.blocks import Block, MemorySource, Part, Source, stack_arrays
-from fastmoc.training.params import FitParams
-from fastmoc.training.targets import Targets, find_classes, holds_classes, read_targets
+from fastmoc.training.params import FitParams, warn_if_reweighted
+from fastmoc.training.targets import (
+    Targets,
+    choose_rare,
+    class_factors,
+    find_classes,
+    holds_classes,
+    label_names,
+    read_targets,
+    with_class_weight,
+)
 
 # The sample of a stream's negatives stops at whichever of these comes first.
 SAMPLE_ROWS = 2**18
@@ -33,17 +42,33 @@ SAMPLE_ENTRIES = 2**23
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSet:
-    """Rows in memory, their weights and labels, and the background that the labels share."""
+    """Rows in memory, their weights and labels, and the background that the labels share.
+
+    `plain_weights` are the weights before `class_weight`. Where the rows are a sample of a stream,
+    `source` reads them all, and `numbers` says which of them these are.
+    """
 
     rows: Matrix
     weights: np.ndarray
+    plain_weights: np.ndarray
     targets: Targets
     background: Background
     feature_names: np.ndarray | None = None
     false_alarms: CsrRows | None = None
+    source: Source | None = None
+    numbers: np.ndarray | None = None
+
+    def positive_numbers(self, label: int) -> np.ndarray:
+        """The row numbers of that label's positives in the whole data."""
+        members = self.targets.members[label]
+        return members if self.numbers is None else self.numbers[members]
+
+    def positive_weights(self, label: int) -> np.ndarray:
+        weights, factors = self.weights[self.targets.members[label]], self.targets.positive_factors
+        return weights if factors is None else weights * factors[label]
 
     def reweighted(self, weights: np.ndarray, params: FitParams) -> "TrainingSet":
-        """The set under other weights, as for a fold. Only a given background is kept."""
+        """These rows alone under other weights, as for a fold. Only a given background is kept."""
         members = [rows[weights[rows] > 0] for rows in self.targets.members]
         source = MemorySource(self.rows, self.targets.background_weights(weights), params.n_threads)
         return replace(
@@ -51,6 +76,8 @@ class TrainingSet:
             weights=weights,
             targets=replace(self.targets, members=members),
             background=params.background or _summarise(source, params),
+            source=None,
+            numbers=None,
         )
 
 
@@ -59,19 +86,29 @@ def prepare(
 ) -> TrainingSet:
     """Check the data, and build its background unless `params` has one. X may be a `Source`."""
     source = as_source(X, sample_weight, y, params.n_threads)
+    warn_if_reweighted(params.rule, params.class_weight, params.prior)
     if isinstance(source, MemorySource):
-        rows, weights, names = source.rows, source.weights, source.feature_names
-        targets = read_targets(y, weights, params.pos_label, params.background is not None)
+        rows, names = source.rows, source.feature_names
+        targets = read_targets(y, source.weights, params.pos_label, params.background)
         params.rule.check_applies(targets.labels.kind, params.prior)
+        targets, weights = with_class_weight(targets, source.weights, params.class_weight)
         background = params.background or _summarise(
             MemorySource(rows, targets.background_weights(weights), params.n_threads, names), params
         )
         data = TrainingSet(
-            rows=rows, weights=weights, targets=targets, background=background, feature_names=names
+            rows=rows,
+            weights=weights,
+            plain_weights=source.weights,
+            targets=targets,
+            background=background,
+            feature_names=names,
         )
     else:
         data = _subsample_negatives(source, params)
         params.rule.check_applies(data.targets.labels.kind, params.prior)
+        if data.targets.labels.kind == "multilabel":
+            labels = replace(data.targets.labels, columns=label_names(y))
+            data = replace(data, targets=replace(data.targets, labels=labels))
     data.background.check_matches("X", data.rows.width, data.feature_names, source.index_base)
     alarms = _checked_alarms(false_alarms, data.background)
     if alarms is not None:
@@ -91,6 +128,7 @@ def prepare_label(
     return TrainingSet(
         rows=positives,
         weights=weights,
+        plain_weights=weights,
         targets=Targets(labels, [np.flatnonzero(weights)], has_negatives=False),
         background=background,
         false_alarms=_checked_alarms(false_alarms, background),
@@ -157,25 +195,35 @@ class _ClassCounts:
 class _Subsampling:
     """Rows of the group `common` are kept at `rate`; with None, every row is a positive.
 
-    `rare` is the class that the background leaves out, where there are two.
+    `rare` is the class that the background leaves out, where there are two. `factors` has each
+    class's weight, where `class_weight` gives one.
     """
 
     common: Any
     rare: Any
     rate: float
     seed: int
+    factors: dict[Any, float] | None
 
     @classmethod
     def of(cls, counts: _ClassCounts, params: FitParams) -> "_Subsampling":
         if not counts.counts:
             raise ValueError("All sample weights are zero. Give at least one row a weight.")
         common, rare = None if counts.has_classes else False, None
-        if counts.has_classes and len(counts.counts) <= 2:
-            classes, totals = map(np.array, zip(*counts.totals.items(), strict=True))
-            has_background = params.background is not None
-            labels = read_targets(classes, totals, params.pos_label, has_background).labels
-            if len(classes) == 2:
-                rare, common = labels.classes[[labels.rare, 1 - labels.rare]].tolist()
+        names, factors = sorted(counts.counts), None
+        classes = np.array(names)
+        totals, n_rows = (
+            np.array([each[n] for n in names]) for each in (counts.totals, counts.counts)
+        )
+        if counts.has_classes and len(names) == 1:
+            read_targets(classes, totals, params.pos_label, params.background)  # It may refuse.
+        elif counts.has_classes and len(names) == 2:
+            place = choose_rare(classes, totals, n_rows, params.pos_label, params.background)
+            rare, common = names[place], names[1 - place]
+        if counts.has_classes and len(names) > 1 and params.class_weight is not None:
+            factors = dict(
+                zip(names, class_factors(params.class_weight, classes, totals), strict=True)
+            )
         size = min(SAMPLE_ROWS, SAMPLE_ENTRIES * counts.n_rows / max(counts.nnz, 1))
         n_common = counts.counts[common]
         n_positives = counts.counts.total() - n_common
@@ -187,24 +235,44 @@ class _Subsampling:
             )
             warn(UserWarning(message))
         rate = min(max(size, 2**10) / max(n_common, 1), 1.0)
-        return cls(common=common, rare=rare, rate=rate, seed=params.random_state)
+        return cls(common=common, rare=rare, rate=rate, seed=params.random_state, factors=factors)
 
     def is_common(self, block: Block) -> np.ndarray:
         if self.common is None:
             return np.zeros(len(block.rows), bool)
         return _groups(block) == self.common
 
-    def keep(self, block: Block) -> list[Block]:
+    def keep(self, block: Block) -> list[tuple[Block, np.ndarray]]:
+        """The rows to keep, and their numbers."""
         is_sampled = is_drawn(row_keys(block.start, len(block.rows), self.seed), self.rate)
         kept = np.flatnonzero((is_sampled | ~self.is_common(block)) & (block.weights > 0))
         y = None if block.y is None else block.y[kept]
-        return [Block(block.rows.take(kept), block.weights[kept], block.start, y)]
+        return [(Block(block.rows.take(kept), block.weights[kept], 0, y), block.start + kept)]
+
+    def weighted(self, block: Block, function: Callable[[Block], Part]) -> Part:
+        """Apply the function to the block under the class weights."""
+        if self.factors is None:
+            return function(block)
+        classes, codes = np.unique(_groups(block), return_inverse=True)
+        factors = np.array([self.factors.get(name, 0.0) for name in classes.tolist()])
+        return function(replace(block, weights=block.weights * factors[codes]))
 
     def visit(
         self, block: Block, function: Callable[[Block], Part], keeps: bool
-    ) -> tuple[Part, list[Block]]:
+    ) -> tuple[Part, list[tuple[Block, np.ndarray]]]:
         weights = block.weights if self.rare is None else block.weights * self.is_common(block)
-        return function(replace(block, weights=weights)), self.keep(block) if keeps else []
+        part = self.weighted(replace(block, weights=weights), function)
+        return part, self.keep(block) if keeps else []
+
+
+class _ClassWeighted(Source):
+    """All the rows, under the class weights."""
+
+    def __init__(self, source: Source, subsampling: _Subsampling) -> None:
+        self.source, self.subsampling = source, subsampling
+
+    def fold(self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]) -> Part:
+        return self.source.fold(partial(self.subsampling.weighted, function=function), merge)
 
 
 def _merge_pairs(first: tuple, second: tuple, merge: Callable[[Any, Any], Any]) -> tuple:
@@ -218,7 +286,7 @@ class _BackgroundRows(Source):
         self.source, self.subsampling = source, subsampling
         self.size = int(counts.counts.total() - counts.counts[subsampling.rare]), counts.nnz
         self.feature_names, self.index_base = source.feature_names, source.index_base
-        self.kept: list[Block] = []
+        self.kept: list[tuple[Block, np.ndarray]] = []
 
     def fold(self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]) -> Part:
         result, kept = self.source.fold(
@@ -229,35 +297,43 @@ class _BackgroundRows(Source):
         return result
 
 
-def _stacked(blocks: list[Block]) -> Block:
-    """Join the blocks, and empty their list."""
+def _stacked(kept: list[tuple[Block, np.ndarray]]) -> tuple[Block, np.ndarray]:
+    """Join the blocks and their row numbers, and empty their list."""
+    blocks, numbers = zip(*kept, strict=True)
+    kept.clear()
     rows = stack([block.rows for block in blocks])
     y = None if blocks[0].y is None else stack_arrays([block.y for block in blocks])
-    whole = Block(rows, np.concatenate([block.weights for block in blocks]), 0, y)
-    blocks.clear()
-    return whole
+    weights = np.concatenate([block.weights for block in blocks])
+    return Block(rows, weights, 0, y), np.concatenate(numbers)
 
 
 def _subsample_negatives(source: Source, params: FitParams) -> TrainingSet:
     """Read the source twice or more: to count its classes, and then to keep and summarise."""
     counts, background = source.fold(_ClassCounts.of, _ClassCounts.merge), params.background
     if background is None and not counts.is_labelled:
-        read_targets(None, np.zeros(0), params.pos_label, False)  # Raises, saying what is missing.
+        read_targets(None, np.zeros(0), params.pos_label, None)  # Raises, saying what is missing.
     subsampling = _Subsampling.of(counts, params)
     if background is None:
         background_rows = _BackgroundRows(source, subsampling, counts)
-        background, kept = _summarise(background_rows, params), _stacked(background_rows.kept)
+        background = _summarise(background_rows, params)
+        kept, numbers = _stacked(background_rows.kept)
     else:
-        kept = _stacked(source.fold(subsampling.keep, iadd))
+        kept, numbers = _stacked(source.fold(subsampling.keep, iadd))
     if subsampling.rate < 1.0:
         is_common = subsampling.is_common(kept)
         thinning = counts.totals[subsampling.common] / kept.weights[is_common].sum()
         kept.weights[is_common] *= thinning
     rare = params.pos_label if subsampling.rare is None else subsampling.rare
+    targets = read_targets(kept.y, kept.weights, rare, params.background)
+    targets, weights = with_class_weight(targets, kept.weights, params.class_weight)
+    is_sample = subsampling.rate < 1.0
     return TrainingSet(
         rows=kept.rows,
-        weights=kept.weights,
-        targets=read_targets(kept.y, kept.weights, rare, params.background is not None),
+        weights=weights,
+        plain_weights=kept.weights,
+        targets=targets,
         background=background,
         feature_names=source.feature_names,
+        source=_ClassWeighted(source, subsampling) if is_sample else None,
+        numbers=numbers if is_sample else None,
     )

@@ -1,7 +1,9 @@
 """`fit_linear`: solve and calibrate the labels in batches, and say which did not end as asked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +19,8 @@ from fastmoc.solvers.solution import Outcome, Solution
 from fastmoc.training.data import TrainingSet
 from fastmoc.training.held_out import calibrate_label
 from fastmoc.training.moment import fit_moment_labels, l1_max
-from fastmoc.training.params import FitParams, MomentParams
+from fastmoc.training.params import FitParams, MomentParams, SvcParams
+from fastmoc.training.svc import SvcTrainer
 from fastmoc.training.trainer import LabelFit, Trainer
 
 OUTCOME_WARNINGS = {
@@ -42,54 +45,68 @@ class _Kept:
     solution: Solution
     calibration: Calibration
     C: float
+    level: float | None
     start: Solution | None
     problem: LabelProblem | None
 
     @classmethod
-    def of(cls, fit: LabelFit, calibration: Calibration, is_alone: bool) -> "_Kept":
+    def of(cls, fit: LabelFit, calibration: Calibration, keeps_problem: bool) -> "_Kept":
         start, problem = fit.start, fit.problem.first_stage or fit.problem
         if start is not None and not start.is_sparse:
             start = replace(start, slots=start.slots[:0].copy(), values=np.zeros(0))
         return cls(
-            solution=fit.solution,
+            solution=replace(fit.solution, dual=np.zeros(0), margins=np.zeros(0)),
             calibration=calibration,
             C=fit.C,
+            level=fit.level,
             start=start,
-            problem=replace(problem) if is_alone else None,  # The copy has no cached arrays.
+            problem=replace(problem) if keeps_problem else None,  # The copy has no cached arrays.
         )
 
 
 def fit_linear(
     data: TrainingSet,
-    params: MomentParams,
+    params: MomentParams | SvcParams,
     *,
     starts: list[Solution] | None = None,
+    factors: np.ndarray | None = None,
     beside: LinearModel | None = None,
     warn: Warn = errors.warn,
 ) -> LinearModel:
     """Fit every label of the data.
 
-    `starts` are an earlier model's `warm_starts`. `beside` is a model that the result will be
-    joined to, whose slots and ridge it must share.
+    `starts` are an earlier moment model's `warm_starts`. `factors` multiply each label's C in an
+    SVC. `beside` is a model that the result will be joined to, whose slots and ridge it shares.
     """
     whitener = data.background.whitener(params.ridge) if beside is None else beside.scorer.whitener
-    trainer = Trainer.of(data, whitener, params.random_state, params.n_threads)
     members, labels = data.targets.members, data.targets.labels
-    warm: list[Solution | None] = [None] * len(members)
-    if starts is not None and len(starts) == len(members):
-        warm = list(starts)
-    size = LinearScorer.batch_size(trainer.whitener)
+    trainer: Trainer[Any]
+    fit_labels: Callable[[list[int]], Iterable[tuple[LabelFit, np.ndarray]]]
+    if isinstance(params, SvcParams):
+        trainer = SvcTrainer.of(data, whitener, params)
+        fit_labels = partial(trainer.fit_labels, factors=factors)
+    else:
+        trainer = Trainer.of(data, whitener, params)
+        fit_labels = partial(fit_moment_labels, trainer, starts=starts)
 
-    def fit_batch(first: int) -> list[_Kept]:
-        batch = list(map(trainer.label, members[first : first + size]))
-        fits, margins = fit_moment_labels(trainer, params, batch, warm[first : first + size])
-        return [
-            _Kept.of(fit, calibrate_label(trainer, fit, scores, params.prior), len(members) == 1)
-            for fit, scores in zip(fits, margins, strict=True)
-        ]
+    # Labels without positives all have the same model, so the first of them stands for the rest.
+    first_empty = next((number for number, rows in enumerate(members) if not len(rows)), 0)
+    stand_ins = [number if len(rows) else first_empty for number, rows in enumerate(members)]
+    numbers, size = sorted(set(stand_ins)), trainer.batch_size
+    keeps_problem = len(members) == 1 and isinstance(params, MomentParams)
 
-    batches = map_in_order(fit_batch, range(0, len(members), size), params.n_threads)
-    kept = [each for batch in batches for each in batch]
+    def fit_batch(first: int) -> dict[int, _Kept]:
+        return {
+            fit.label.number: _Kept.of(
+                fit, calibrate_label(trainer, fit, margins, params.prior), keeps_problem
+            )
+            for fit, margins in fit_labels(numbers[first : first + size])
+        }
+
+    fitted: dict[int, _Kept] = {}
+    for batch in map_in_order(fit_batch, range(0, len(numbers), size), params.n_threads):
+        fitted |= batch
+    kept = [fitted[number] for number in stand_ins]
     solutions, calibrations = [each.solution for each in kept], [each.calibration for each in kept]
     if labels.kind == "multiclass":
         calibrations = [each.straightened() for each in calibrations]
@@ -102,6 +119,7 @@ def fit_linear(
             dual_gap=np.array([each.gap for each in solutions]),
             n_iter=np.array([max(each.n_iter, 1) for each in solutions]),
             C=np.array([each.C for each in kept]),
+            level=None if kept[0].level is None else np.array([each.level for each in kept]),
         ),
         background=data.background,
         feature_names=data.feature_names,
@@ -109,7 +127,7 @@ def fit_linear(
         l1_max=kept[0].problem,
     )
     outcomes, messages = [each.outcome for each in solutions], OUTCOME_WARNINGS
-    if params.l1 and Outcome.CONSTANT in outcomes:
+    if isinstance(params, MomentParams) and params.l1 and Outcome.CONSTANT in outcomes:
         limit = "" if kept[0].problem is None else f"={l1_max(kept[0].problem):.6g}"
         messages = messages | {
             Outcome.CONSTANT: f"l1={params.l1:g} zeroes every weight of label {{}}, so its score "

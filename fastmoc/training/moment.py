@@ -7,6 +7,7 @@ The hard negatives are the top `hard_negatives` x n₊ rows of the reference. Th
 to the level of the next one, so one number sets both how many there are and how hard they push.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -26,19 +27,22 @@ _LEVELS = (0.03, 0.7)
 
 
 def fit_moment_labels(
-    trainer: Trainer, params: MomentParams, labels: list[Label], starts: list[Solution | None]
-) -> tuple[list[LabelFit], list[np.ndarray]]:
-    """Return the fits of a batch of labels, and their margins on the reference."""
+    trainer: Trainer[MomentParams], numbers: list[int], starts: list[Solution] | None
+) -> Iterator[tuple[LabelFit, np.ndarray]]:
+    """The fits of a batch of labels, each with its margins on the reference."""
+    params, labels = trainer.params, list(map(trainer.label, numbers))
+    is_warm = starts is not None and len(starts) == len(trainer.data.targets.members)
+    warm = [starts[number] if starts and is_warm else None for number in numbers]
     if params.hard_negatives and trainer.reference is None:
         raise ParameterError(
             "hard_negatives needs rows to search, and this background kept none. Pass negatives "
             "in X and y, or as false_alarms, or build the background with a sample.",
             "hard_negatives",
         )
-    fits = solve_positives(trainer, params, labels, starts)
+    fits = solve_positives(trainer, params, labels, warm)
     if params.hard_negatives or trainer.data.false_alarms is not None:
         fits = solve_against_negatives(trainer, params, fits, trainer.margins(fits))
-    return fits, trainer.margins(fits)
+    return zip(fits, trainer.margins(fits), strict=True)
 
 
 def solve_positives(
@@ -120,7 +124,7 @@ def solve_against_negatives(
             places = np.append(fit.places, sum(map(len, rows)) + originals)
             fit = replace(fit, mined=np.append(fit.mined, copies), places=places)
             rows.append(alarms)
-            weights.append(np.ones(len(alarms)))
+            weights.append(np.full(len(alarms), trainer.data.targets.negative_factor))
             negatives.append((SquaredHinge(cost, 0.0, is_positive=False), len(alarms)))
         problem = replace(
             fit.problem,

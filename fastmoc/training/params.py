@@ -7,9 +7,23 @@ from typing import Any
 from fastmoc.background.background import DEFAULT_SAMPLE_SIZE, Background
 from fastmoc.checks import as_seed, check_number
 from fastmoc.decision.thresholds import Rule
-from fastmoc.errors import ParameterError
+from fastmoc.errors import ParameterError, ParameterWarning, warn
 from fastmoc.parallel import count_threads
 from fastmoc.solvers.dual import Stopping
+
+
+def warn_if_reweighted(rule: Rule, class_weight: Any, prior: float | None) -> None:
+    """Precision and F1 depend on the share of positives, which `class_weight` changes."""
+    if (
+        class_weight is not None
+        and prior is None
+        and (rule.min_precision or rule.threshold == "f1")
+    ):
+        message = (
+            f"{rule.settings[0]} is met for the classes as class_weight weighs them, and not as "
+            "they occur. Leave class_weight out, or set prior to the true share of positives."
+        )
+        warn(ParameterWarning(message, rule.settings[0], "class_weight", "prior"))
 
 
 @dataclass(kw_only=True)
@@ -23,8 +37,10 @@ class FitParams:
     threshold: str | float | None = None
     max_fpr: float | None = None
     min_recall: float | None = None
+    min_precision: float | None = None
     prior: float | None = None
     pos_label: Any = None
+    class_weight: Any = None
     tol: float = 1e-3
     max_iter: int = 10_000
     n_jobs: int | None = None
@@ -41,7 +57,7 @@ class FitParams:
         if not (self.background is None or isinstance(self.background, Background)):
             raise ValueError("background must be a Background. Use Background.from_data(X).")
         self.random_state = as_seed(self.random_state)
-        self.rule = Rule(self.threshold, self.max_fpr, self.min_recall)
+        self.rule = Rule(self.threshold, self.max_fpr, self.min_recall, self.min_precision)
         self.n_threads = count_threads(self.n_jobs)
 
     @cached_property
@@ -72,4 +88,24 @@ class MomentParams(FitParams):
                 raise ParameterError(
                     "l1 and n_nonzero both set the sparsity. Use one of them.", "l1", "n_nonzero"
                 )
+        super().__post_init__()
+
+
+@dataclass(kw_only=True)
+class SvcParams(FitParams):
+    """Those of `RareSVC`."""
+
+    C: float | str = "auto"
+    level: float | str = "auto"
+    ridge: float = 200.0
+    prune: float | str = "auto"
+    tol: float = 1e-2
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.C, str) and self.C in ("auto", "cv")):
+            check_number("C (unless 'auto' or 'cv')", self.C, 0, ends="()")
+        for name in ("level", "prune"):
+            if not (isinstance(value := getattr(self, name), str) and value == "auto"):
+                check_number(f"{name} (unless 'auto')", value, 0, 1)
+        check_number("ridge", self.ridge, 0, ends="()")
         super().__post_init__()

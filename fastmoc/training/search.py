@@ -1,32 +1,40 @@
 """Cross-validation, with all the work shared that can be.
 
-A fold builds its background, and mines its negatives, from its training rows alone. Within it,
-each ridge has one whitener, and each ν one first stage, from which the next ν and all the second
-stages start.
+A fold builds its background, and mines its negatives, from its training rows alone. For the moment
+model, each ridge has one whitener, and each ν one first stage, from which the next ν and all the
+second stages start. For `RareSVC`, every C shares one round of mining.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import product
+from functools import cached_property, partial
+from itertools import cycle, product
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from fastmoc.errors import ParameterError, ignore
+from fastmoc.background.whitener import Whitener
+from fastmoc.errors import ParameterError, ParameterWarning, ignore, warn
 from fastmoc.matrix import Matrix, WeightedRows
 from fastmoc.model.fitted import LinearModel
 from fastmoc.model.linear import LinearScorer
 from fastmoc.parallel import map_in_order
+from fastmoc.solvers.solution import Solution
 from fastmoc.training.data import TrainingSet
 from fastmoc.training.fit import fit_linear
 from fastmoc.training.moment import solve_against_negatives, solve_positives
-from fastmoc.training.params import FitParams, MomentParams
+from fastmoc.training.params import FitParams, MomentParams, SvcParams
+from fastmoc.training.svc import SvcTrainer, effective_width, settings
 from fastmoc.training.trainer import LabelFit, Trainer
 
 # Candidates need only be ranked, which a rough solve does as well as a precise one.
 _SEARCH_TOL_FACTOR = 10
+# The multiples of `RareSVC`'s automatic C that are tried.
+C_FACTORS = np.array([0.5, 1.0, 2.0, 4.0])
+# A few positives give noisy scores. So each doubling or halving of C must gain this much, divided
+# by the root of their number. Without that, the choice was worse than no search at all.
+_LEAST_GAIN = 0.1
 
 Metric = Callable[["Ranking"], float]
 # Judges a whole model on rows, their y and their weights.
@@ -108,6 +116,38 @@ class Fold:
         sides = enumerate(zip(self.train.targets.members, self.answers, strict=True))
         return [i for i, (train, test) in sides if len(train) and 0 < len(test) < len(self.tested)]
 
+    @cached_property
+    def _rows(self) -> Matrix:
+        return self.train.rows.take(self.tested)
+
+    def score(self, model: LinearModel, scorer: ModelScorer) -> float:
+        return scorer(model, self._rows, self.train.targets.y[self.tested], self.weights)
+
+    def rank(
+        self,
+        whitener: Whitener,
+        solve: Callable[[list[int]], list[Solution]],
+        size: int,
+        metric: Metric,
+        n_threads: int,
+    ) -> np.ndarray:
+        """The metric, with a row for each candidate and a column for each label that is judged.
+
+        `solve` takes `size` labels, and gives their solutions for one candidate after another.
+        """
+        rows, judged = self._rows.select(whitener.columns), self.judged
+
+        def rank_batch(first: int) -> np.ndarray:
+            batch = judged[first : first + size]
+            margins = LinearScorer.of(whitener, solve(batch)).each_margins(rows)
+            scores = [
+                metric(Ranking.of(each, self.weights, self.answers[label]))
+                for each, label in zip(margins, cycle(batch), strict=False)
+            ]
+            return np.reshape(scores, (-1, len(batch)))
+
+        return np.hstack(list(map_in_order(rank_batch, range(0, len(judged), size), n_threads)))
+
 
 def _against_sample(data: TrainingSet) -> TrainingSet:
     """Positives alone as a labelled set, with the background's sample as the negatives."""
@@ -119,24 +159,43 @@ def _against_sample(data: TrainingSet) -> TrainingSet:
     both = WeightedRows(data.rows, data.weights).joined(sample)
     y = labels.classes[np.repeat([labels.rare, 1 - labels.rare], [len(data.rows), len(sample)])]
     targets = replace(data.targets, y=y, has_negatives=True)
-    return replace(data, rows=both.rows, weights=both.weights, targets=targets)
+    plain = np.append(data.plain_weights, sample.weights)
+    return replace(data, rows=both.rows, weights=both.weights, plain_weights=plain, targets=targets)
+
+
+def _splits(cv: Any, y: Any, groups: Any, seed: int) -> Iterator[tuple[np.ndarray, ...]]:
+    """How often each row is on each side of each split."""
+    from sklearn import model_selection as selection  # Slow to import.
+
+    if cv is None or isinstance(cv, Integral):
+        plain, stratified = selection.KFold, selection.StratifiedKFold
+        if groups is not None:
+            plain, stratified = selection.GroupKFold, selection.StratifiedGroupKFold
+        kind = plain if y.ndim == 2 else stratified
+        cv = kind(5 if cv is None else cv, shuffle=True, random_state=seed)
+    numbers = np.arange(y.shape[0])
+    for split in selection.check_cv(cv).split(numbers[:, None], y, groups):
+        yield tuple(np.bincount(numbers[side], minlength=len(numbers)) for side in split)
 
 
 def make_folds(data: TrainingSet, params: FitParams, cv: Any, groups: Any) -> Iterator[Fold]:
     """The folds that can be trained. `cv` is anything that scikit-learn's searches take."""
-    from sklearn import model_selection  # Slow to import.
-
+    if data.source is not None and not (
+        groups is None and (cv is None or isinstance(cv, Integral))
+    ):
+        raise ParameterError(
+            "Rows that are not in memory are cross-validated on a sample, to which a splitter and "
+            "groups cannot refer. Give cv as a number, or the rows in memory.",
+            "cv",
+        )
     if not data.targets.has_negatives:
         data = _against_sample(data)
         if groups is not None:
             codes = np.unique(groups, return_inverse=True)[1]
             groups = np.r_[codes, np.arange(len(codes), len(data.rows))]
-    data, targets, n_rows = replace(data, false_alarms=None), data.targets, len(data.rows)
-    if isinstance(cv, Integral):
-        kind = model_selection.KFold if targets.y.ndim == 2 else model_selection.StratifiedKFold
-        cv = kind(cv, shuffle=True, random_state=params.random_state)
-    for split in model_selection.check_cv(cv).split(np.empty((n_rows, 0)), targets.y, groups):
-        train, test = (data.weights * np.bincount(side, minlength=n_rows) for side in split)
+    data, targets = replace(data, false_alarms=None), data.targets
+    for train, test in _splits(cv, targets.y, groups, params.random_state):
+        train, test = train * data.weights, test * data.plain_weights
         has_positives = any(train[members].any() for members in targets.members)
         if has_positives and targets.background_weights(train).any():
             tested = np.flatnonzero(test)
@@ -162,47 +221,35 @@ def search_moment(
     return np.array(scores)
 
 
-def _score_grid(fold: Fold, params: MomentParams, grid: Grid, scorer: ModelScorer) -> list[float]:
+def _score_grid(fold: Fold, params: MomentParams, grid: Grid, scorer: ModelScorer) -> np.ndarray:
     """Any scorer may read thresholds or probabilities, so each candidate is a whole model."""
-    rows, y = fold.train.rows.take(fold.tested), fold.train.targets.y[fold.tested]
     scores, starts = [], None
     for candidate in grid.candidates:
         # The refit repeats the warnings that matter.
         model = fit_linear(fold.train, replace(params, **candidate), starts=starts, warn=ignore)
         starts = model.warm_starts
-        scores.append(scorer(model, rows, y, fold.weights))
-    return scores
+        scores.append(fold.score(model, scorer))
+    return np.array(scores)
 
 
-def _rank_grid(fold: Fold, params: MomentParams, grid: Grid, metric: Metric) -> list[float]:
+def _rank_grid(fold: Fold, params: MomentParams, grid: Grid, metric: Metric) -> np.ndarray:
     """Each candidate's mean over the labels that this fold can judge."""
-    data, judged = fold.train, fold.judged
-    rows, means = data.rows.take(fold.tested), []
-
-    def rank_batch(trainer: Trainer, tested: Matrix, batch: list[int]) -> np.ndarray:
-        solutions = [fit.solution for fit in _solve_grid(trainer, params, grid, batch)]
-        margins = LinearScorer.of(trainer.whitener, solutions).slot_margins(tested, "F").T
-        answers = [fold.answers[label] for label in batch] * (len(solutions) // len(batch))
-        scores = [
-            metric(Ranking.of(each, fold.weights, members))
-            for each, members in zip(margins, answers, strict=True)
-        ]
-        return np.reshape(scores, (-1, len(batch))).sum(axis=1)
-
+    data, means = fold.train, []
     for ridge in grid.ridge:
-        trainer = Trainer.of(data, data.background.whitener(ridge), params.random_state, 1)
-        rank = partial(rank_batch, trainer, rows.select(trainer.whitener.columns))
+        trainer = Trainer.of(data, data.background.whitener(ridge), params)
+        solve = partial(_solve_grid, trainer, params, grid)
         size = max(LinearScorer.batch_size(trainer.whitener) // len(grid.nu), 1)
-        batches = [judged[first : first + size] for first in range(0, len(judged), size)]
-        means += list(np.sum([*map_in_order(rank, batches, params.n_threads)], 0) / len(judged))
-    return means
+        means.append(
+            fold.rank(trainer.whitener, solve, size, metric, params.n_threads).mean(axis=1)
+        )
+    return np.concatenate(means)
 
 
 def _solve_grid(
     trainer: Trainer, params: MomentParams, grid: Grid, batch: list[int]
-) -> list[LabelFit]:
-    """A fit for each hard_negatives, ν and label, the last varying fastest."""
-    labels = [trainer.label(trainer.data.targets.members[label]) for label in batch]
+) -> list[Solution]:
+    """One for each hard_negatives, ν and label, the last varying fastest."""
+    labels = list(map(trainer.label, batch))
     firsts: list[LabelFit] = []
     for nu in grid.nu:
         starts = [firsts[i].solution if firsts else None for i in range(-len(labels), 0)]
@@ -212,4 +259,50 @@ def _solve_grid(
     for multiple in grid.hard_negatives:
         mining = replace(params, hard_negatives=multiple)
         fits += solve_against_negatives(trainer, mining, firsts, margins) if multiple else firsts
-    return fits
+    return [fit.solution for fit in fits]
+
+
+def search_svc(
+    data: TrainingSet, folds: Iterator[Fold], params: SvcParams, scoring: str | ModelScorer
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Return each label's multiple of its automatic C, and the candidates with their scores."""
+    members, mines = data.targets.members, data.targets.has_negatives
+    totals, counts = np.zeros((len(members), len(C_FACTORS))), np.zeros((len(members), 1))
+    for fold in folds:
+        judged, train = fold.judged, fold.train
+        if not isinstance(scoring, str):
+            # The rows of a background's sample judge the candidates, and must not train them.
+            train = replace(train, targets=replace(train.targets, has_negatives=mines))
+            for place, factor in enumerate(C_FACTORS):
+                factors = np.full(len(members), factor)
+                model = fit_linear(train, params, factors=factors, warn=ignore)
+                totals[:, place] += fold.score(model, scoring)
+            counts += 1
+        elif judged:
+            rough = replace(params, tol=min(max(params.tol, 1e-2) * _SEARCH_TOL_FACTOR, 0.999))
+            trainer = SvcTrainer.of(train, train.background.whitener(params.ridge), rough)
+            solve = partial(trainer.solve_paths, factors=C_FACTORS.tolist(), mines=mines)
+            size = LinearScorer.batch_size(trainer.whitener)
+            totals[judged] += fold.rank(
+                trainer.whitener, solve, size, METRICS[scoring], params.n_threads
+            ).T
+            counts[judged] += 1
+    if not (counts.any() and np.isfinite(totals).all(axis=0).any()):
+        message = (
+            "No fold could be scored, so C is left at 'auto': each needs positives to train on, "
+            "and both classes to test on. Give more positives or a smaller cv."
+        )
+        warn(ParameterWarning(message, "C", "cv"))
+    means = totals / np.where(counts, counts, np.nan)
+    n_positives = np.array([data.positive_weights(label).sum() for label in range(len(members))])
+    # A ranking's metric has a known scale, against which its noise can be judged.
+    caution = _LEAST_GAIN / np.sqrt(np.maximum(n_positives, 1.0)) if isinstance(scoring, str) else 0
+    gains = np.nan_to_num(means, nan=-1e3).round(12) - np.outer(
+        caution + 1e-12, abs(np.log2(C_FACTORS))
+    )
+    dimension = effective_width(data.background)
+    costs = np.outer([settings(params, n / dimension)[0] for n in n_positives], C_FACTORS)
+    results = {"C": costs, "mean_test_score": means}
+    if data.targets.labels.kind == "binary":
+        results = {name: values[0] for name, values in results.items()}
+    return C_FACTORS[gains.argmax(axis=1)], results

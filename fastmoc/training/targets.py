@@ -1,24 +1,40 @@
 """From any `y` to labels: for each, the rows that have it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastmoc.checks import as_rows
-from fastmoc.errors import ParameterError, warn
+from fastmoc.background.background import Background
+from fastmoc.checks import as_rows, check_number
+from fastmoc.errors import ParameterError, ParameterWarning, name_some, warn
 from fastmoc.model.labels import LabelEncoding
+
+# Each label without positives still takes room in the model, and a column in every score.
+MAX_UNUSED_LABELS = 2**18
 
 
 @dataclass(frozen=True)
 class Targets:
-    """`members` holds each label's rows, less those of zero weight. `y` is the checked input."""
+    """`members` holds each label's rows, less those of zero weight. `y` is the checked input.
+
+    `positive_factors` multiply the weights of each label's positives, for that label alone.
+    `negative_factor` is the class weight of rows that are negative for every label.
+    """
 
     labels: LabelEncoding
     members: list[np.ndarray]
     has_negatives: bool = True
     y: Any = None
+    positive_factors: np.ndarray | None = None
+    negative_factor: float = 1.0
+
+    @cached_property
+    def n_used(self) -> int:
+        """The number of labels that have positives."""
+        return sum(len(rows) > 0 for rows in self.members)
 
     def background_weights(self, weights: np.ndarray) -> np.ndarray:
         """Two classes summarise the common one; more labels share a summary of all rows."""
@@ -42,8 +58,24 @@ def positives_only(weights: np.ndarray, pos_label: Any) -> Targets:
     )
 
 
-def _indicator_targets(y: Any, weights: np.ndarray) -> Targets:
-    Y = as_rows(y, "y").to_csr().to_scipy().tocsc() if sparse.issparse(y) else y
+def label_names(y: Any) -> np.ndarray | None:
+    """A data frame's columns, unless they could be mistaken for column numbers."""
+    names = list(getattr(y, "column_names", getattr(y, "columns", [])))
+    is_usable = (
+        isinstance(name, str) or (isinstance(name, int) and not 0 <= name < len(names))
+        for name in names
+    )
+    return np.array(names, dtype=object) if names and all(is_usable) else None
+
+
+def _indicator_targets(y: Any, weights: np.ndarray, names: np.ndarray | None) -> Targets:
+    Y = as_rows(y, "y").to_csr().to_scipy() if sparse.issparse(y) else y
+    n_spare = y.shape[1] - MAX_UNUSED_LABELS
+    if sparse.issparse(y) and n_spare > 0 and n_spare > len(np.unique(Y.indices)):
+        raise ValueError(
+            f"Over {MAX_UNUSED_LABELS:,} of the {y.shape[1]:,} labels have no positives. "
+            "Number the labels in use from zero, as MultiLabelBinarizer does."
+        )
     values = Y.data if sparse.issparse(y) else Y
     if values.dtype.kind not in "biuf" or not ((values == 0) | (values == 1)).all():
         raise ValueError(
@@ -51,14 +83,14 @@ def _indicator_targets(y: Any, weights: np.ndarray) -> Targets:
             "MultiLabelBinarizer makes one."
         )
     Y = sparse.csc_array(Y != 0)
-    members = [
-        rows[weights[rows] > 0] for rows in np.split(Y.indices.astype(np.int64), Y.indptr[1:-1])
-    ]
+    members = [np.zeros(0, np.int64)] * Y.shape[1]
+    for label in np.flatnonzero(np.diff(Y.indptr)):
+        rows = Y.indices[Y.indptr[label] : Y.indptr[label + 1]].astype(np.int64)
+        members[label] = rows[weights[rows] > 0]
     if not any(map(len, members)):
-        raise ValueError("y has no positives. Give at least one row of one label a 1.")
-    return Targets(
-        LabelEncoding("multilabel", np.arange(Y.shape[1]), is_sparse=sparse.issparse(y)), members
-    )
+        raise ValueError("The labels have no positives. Give at least one row a label.")
+    classes, is_sparse = np.arange(Y.shape[1]), sparse.issparse(y)
+    return Targets(LabelEncoding("multilabel", classes, 1, is_sparse, names), members)
 
 
 def holds_classes(y: Any) -> bool:
@@ -88,24 +120,106 @@ def find_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError("y mixes types or has missing labels. Use strings or integers.") from error
 
 
-def _rare_class(classes: np.ndarray, totals: np.ndarray, pos_label: Any) -> int:
-    if pos_label is None:
-        return int(totals[1] <= totals[0] * (1 + 1e-12))
-    if pos_label not in classes.tolist():
-        message = f"pos_label={pos_label!r} is not among the classes {classes.tolist()}."
-        raise ParameterError(message, "pos_label")
-    return classes.tolist().index(pos_label)
+def choose_rare(
+    classes: np.ndarray,
+    totals: np.ndarray,
+    counts: np.ndarray,
+    pos_label: Any,
+    background: Background | None,
+) -> int:
+    """Which of two sorted classes is rare, given the weight and the number of rows of each."""
+    names = classes.tolist()
+    if pos_label is not None:
+        if pos_label not in names:
+            message = f"pos_label={pos_label!r} is not among the classes {names}."
+            raise ParameterError(message, "pos_label")
+        return names.index(pos_label)
+    # Beside a background the rows are often a hand-picked batch, whose shares mean nothing.
+    if background is not None and names in ([0, 1], [-1, 1]):
+        return 1
+    fewer = int(counts[1] <= counts[0])
+    if abs(totals[1] - totals[0]) <= 1e-9 * totals.sum():
+        rare = fewer
+    else:
+        rare = int(totals[1] < totals[0])
+    if rare != fewer and counts[0] != counts[1]:
+        doubt = f"it has less weight, although {names[fewer]!r} has fewer rows"
+    elif background is not None and totals.sum() < background.n_samples / 2:
+        doubt = "it is the rarer in these rows, which are few beside the background's"
+    else:
+        return rare
+    message = f"{names[rare]!r} is taken as the rare class, since {doubt}. Name it with pos_label."
+    warn(ParameterWarning(message, "pos_label"))
+    return rare
 
 
-def read_targets(y: Any, weights: np.ndarray, pos_label: Any, has_background: bool) -> Targets:
+def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """What `class_weight` multiplies the rows of each class by, given their total weights."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return totals.sum() / (len(totals) * np.where(totals > 0, totals, 1.0))
+    if not isinstance(class_weight, dict):
+        raise ParameterError(
+            "class_weight must be None, 'balanced' or a dict from classes to weights, not "
+            f"{class_weight!r}. Many labels also take a list with a dict for each.",
+            "class_weight",
+        )
+    names = classes.tolist()
+    # As in scikit-learn, a fold may lack a class, but then the others must all be named.
+    if (unknown := class_weight.keys() - names) and set(names) - class_weight.keys():
+        raise ParameterError(
+            f"class_weight names {name_some(unknown)}, but the classes are {name_some(names)}.",
+            "class_weight",
+        )
+    for factor in class_weight.values():
+        check_number("class_weight", factor, 0, ends="()")
+    return np.array([class_weight.get(name, 1.0) for name in names], float)
+
+
+def with_class_weight(
+    targets: Targets, weights: np.ndarray, class_weight: Any
+) -> tuple[Targets, np.ndarray]:
+    """Return the targets and the rows' weights under `class_weight`."""
+    labels, total = targets.labels, weights.sum()
+    if class_weight is None:
+        return targets, weights
+    totals = np.array([weights[rows].sum() for rows in targets.members])
+    if labels.kind == "multilabel":
+        # A row is positive for some labels and negative for others, so only the ratio is kept.
+        rules = class_weight if isinstance(class_weight, list) else [class_weight] * len(labels)
+        if len(rules) != len(labels):
+            message = f"class_weight has {len(rules)} entries. Give one a label, {len(labels)}."
+            raise ParameterError(message, "class_weight")
+        sides = zip(rules, np.column_stack([total - totals, totals]), strict=True)
+        factors = np.array([class_factors(rule, np.arange(2), both) for rule, both in sides])
+        return replace(targets, positive_factors=factors[:, 1] / factors[:, 0]), weights
+    if labels.kind == "binary":
+        totals = np.roll([totals[0], total - totals[0]], labels.rare)
+    if not targets.has_negatives and isinstance(class_weight, str):
+        raise ParameterError(
+            "class_weight='balanced' needs rows of both classes. Give a dict, or sample_weight.",
+            "class_weight",
+        )
+    factors = class_factors(class_weight, labels.classes, totals)
+    codes = np.full(len(weights), 1 - labels.rare)
+    for label, rows in enumerate(targets.members):
+        codes[rows] = labels.rare if labels.kind == "binary" else label
+    if labels.kind == "binary":
+        targets = replace(targets, negative_factor=factors[1 - labels.rare])
+    return targets, weights * factors[codes]
+
+
+def read_targets(
+    y: Any, weights: np.ndarray, pos_label: Any, background: Background | None
+) -> Targets:
     """Check `y`, which is binary, multiclass, an indicator matrix or, given a background, None."""
     if y is None:
-        if has_background:
+        if background is not None:
             return positives_only(weights, pos_label)
         raise ValueError(
             "fit requires y to be passed, but the target y is None. "
             "To fit from positives alone, set background=."
         )
+    names = label_names(y)
     try:
         y = y if sparse.issparse(y) else np.asarray(y)
     except ValueError as error:
@@ -126,9 +240,9 @@ def read_targets(y: Any, weights: np.ndarray, pos_label: Any, has_background: bo
         warn(DataConversionWarning(message))
         y = y.ravel()
     if y.ndim == 2:
-        targets = _indicator_targets(y, weights)
+        targets = _indicator_targets(y, weights, names)
     else:
-        targets = _class_targets(*find_classes(y), weights, pos_label, has_background)
+        targets = _class_targets(*find_classes(y), weights, pos_label, background)
     if pos_label is not None and targets.labels.kind != "binary":
         message = f"pos_label is for two classes, and these labels are {targets.labels.kind}."
         raise ParameterError(f"{message} Leave it out.", "pos_label")
@@ -140,34 +254,33 @@ def _class_targets(
     codes: np.ndarray,
     weights: np.ndarray,
     pos_label: Any,
-    has_background: bool,
+    background: Background | None,
 ) -> Targets:
     if len(classes) == 2:
-        high = np.sum(weights, where=codes.astype(bool, copy=False))
-        totals = np.array([np.sum(weights, where=codes == 0), high])
+        codes = codes.astype(bool, copy=False)
+        totals = np.array([np.sum(weights, where=~codes), np.sum(weights, where=codes)])
     else:
         totals = np.bincount(codes, weights)
     present, counted = np.flatnonzero(totals), weights > 0
+    among = " among the rows with weight" if len(present) < len(classes) else ""
     classes = classes[present]
     if len(classes) == 1:
         only = classes.tolist()[0]
         is_positive = only not in (0, -1) if pos_label is None else only == pos_label
-        if has_background and is_positive:
+        if background is not None and is_positive:
             return positives_only(weights, only)
-        raise ValueError(
-            f"y has only one class, {only!r}, so there are no "
-            + (
-                "negatives. Add some, or set background=."
-                if is_positive
-                else "positives. Add some."
-            )
+        remedy = (
+            "negatives. Add some, or set background." if is_positive else "positives. Add some."
         )
+        message = f"The labels have only one class{among}, {only!r}, so there are no {remedy}"
+        raise ParameterError(message, "background")
     if len(classes) == 2:
-        rare = _rare_class(classes, totals[present], pos_label)
-        return Targets(
-            LabelEncoding("binary", classes, rare),
-            [np.flatnonzero((codes == present[rare]) & counted)],
-        )
+        is_high = (codes == present[1]) & counted
+        n_high = np.count_nonzero(is_high)
+        counts = np.array([np.count_nonzero(counted) - n_high, n_high])
+        rare = choose_rare(classes, totals[present], counts, pos_label, background)
+        positives = np.flatnonzero(is_high if rare else counted & ~is_high)
+        return Targets(LabelEncoding("binary", classes, rare), [positives])
     order = np.flatnonzero(counted)
     order = order[codes[order].argsort(kind="stable")]
     members = np.split(order, codes[order].searchsorted(present[1:]))

@@ -1,9 +1,9 @@
 """`Trainer`: what all the labels of one fit share, and the stages that every model needs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from fastmoc.sampling import is_drawn, row_keys
 from fastmoc.solvers.problem import LabelProblem
 from fastmoc.solvers.solution import Solution
 from fastmoc.training.data import TrainingSet
+from fastmoc.training.params import FitParams
 
 Result = TypeVar("Result")
+Params = TypeVar("Params", bound=FitParams)
 
 # Past these sizes the reference is a sample of X, so that scoring it stays a small part of a fit.
 _MAX_REFERENCE_ROWS = 2**20
@@ -34,6 +36,7 @@ class Label:
     of a row that is given once: one, unless the weights are too small to be counts.
     """
 
+    number: int
     rows: CsrRows
     weights: np.ndarray
     members: np.ndarray
@@ -42,7 +45,7 @@ class Label:
 
 @dataclass(frozen=True, kw_only=True)
 class LabelFit:
-    """A label's problem and its solution. `C` is the cost that is reported for it.
+    """A label's problem and its solution. `C` and `level` are what is reported for it.
 
     The rows `mined` of the reference are in the problem, as its rows `places`. `start` is where
     a later fit may begin.
@@ -52,6 +55,7 @@ class LabelFit:
     problem: LabelProblem
     solution: Solution
     C: float
+    level: float | None = None
     start: Solution | None = None
     mined: np.ndarray = field(default_factory=_no_rows)
     places: np.ndarray = field(default_factory=_no_rows)
@@ -76,7 +80,7 @@ class Reference:
             sample, sampled = data.background.projected_sample(whitener), data.background.sampled
             return cls(sample.rows, sampled.weights, sample) if sample and sampled else None
         rows, weights, chosen = data.rows, data.weights, None
-        size = _MAX_REFERENCE_SCORES // len(data.targets.members)
+        size = _MAX_REFERENCE_SCORES // max(data.targets.n_used, 1)
         size = min(max(size, _MIN_REFERENCE_ROWS), _MAX_REFERENCE_ROWS)
         if len(rows) > size:
             rate = size / np.count_nonzero(weights)
@@ -86,27 +90,33 @@ class Reference:
 
     def positions(self, row_numbers: np.ndarray) -> np.ndarray:
         """Where those rows of X are among these, if they are."""
-        if self.chosen is None:
-            return row_numbers
-        found = np.minimum(self.chosen.searchsorted(row_numbers), len(self.chosen) - 1)
-        return found[self.chosen[found] == row_numbers]
+        return row_numbers if self.chosen is None else locate(row_numbers, self.chosen)[0]
+
+
+def locate(wanted: np.ndarray, rising: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return where the wanted numbers are in `rising`, and which of them are there at all."""
+    found = rising[:-1].searchsorted(wanted)
+    which = np.flatnonzero(rising[found] == wanted)
+    return found[which], which
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trainer:
+class Trainer(Generic[Params]):
     """The whitener has a slot for each column that a label may weigh.
 
     Threads go to the batches of labels. `n_threads` is what is left for the labels of a batch.
     """
 
     data: TrainingSet
+    params: Params
     whitener: Whitener
     reference: Reference | None
     n_threads: int
 
     @classmethod
-    def of(cls, data: TrainingSet, whitener: Whitener, seed: int, n_threads: int) -> "Trainer":
+    def of(cls, data: TrainingSet, whitener: Whitener, params: Params) -> Self:
         members = data.targets.members
+        is_one_batch = data.targets.n_used <= LinearScorer.batch_size(whitener)
         if whitener.columns.index is not None:
             rows = data.rows.take(members[0]) if len(members) == 1 else data.rows
             whitener = whitener.including(rows.used_columns)
@@ -114,18 +124,25 @@ class Trainer:
             whitener = whitener.including(data.false_alarms.used_columns)
         return cls(
             data=data,
+            params=params,
             whitener=whitener,
-            reference=Reference.of(data, whitener, seed),
-            n_threads=n_threads if len(members) <= LinearScorer.batch_size(whitener) else 1,
+            reference=Reference.of(data, whitener, params.random_state),
+            n_threads=params.n_threads if is_one_batch else 1,
         )
+
+    @property
+    def batch_size(self) -> int:
+        """How many labels are fitted together."""
+        return LinearScorer.batch_size(self.whitener)
 
     def map(self, function: Callable[..., Result], *arguments: Sequence[Any]) -> list[Result]:
         jobs = list(zip(*arguments, strict=True))
         return list(map_in_order(lambda job: function(*job), jobs, self.n_threads))
 
-    def label(self, members: np.ndarray) -> Label:
-        """Gather those rows of the data, and merge the identical ones."""
+    def label(self, number: int) -> Label:
+        """Gather that label's positives, and merge the identical ones."""
         data, sample = self.data, self.data.background.sampled
+        members = data.targets.members[number]
         rows = data.rows if len(members) == len(data.rows) else data.rows.take(members)
         firsts, places, hashes = find_distinct(rows)
         if self.reference is None:
@@ -135,9 +152,9 @@ class Trainer:
         else:
             known = sample.copies_of(hashes)
         rows = rows.take(firsts).select(self.whitener.columns).to_csr()
-        weights = data.weights[members]
+        weights = data.positive_weights(number)
         unit = min(weights @ weights / weights.sum(), 1.0) if len(weights) else 1.0
-        return Label(rows, np.bincount(places, weights), known, float(unit))
+        return Label(number, rows, np.bincount(places, weights), known, float(unit))
 
     @cached_property
     def alarm_copies(self) -> tuple[np.ndarray, np.ndarray]:
@@ -150,16 +167,42 @@ class Trainer:
         copies = np.flatnonzero(alarms[nearest] == hashes)
         return copies, nearest[copies]
 
+    @cached_property
+    def _diagonal(self) -> np.ndarray:
+        """That of the scaled S."""
+        diagonal, factors = np.ones(len(self.whitener.scale)), self.whitener.factors
+        diagonal[self.whitener.loaded] += np.einsum("ij,ij->i", factors, factors)
+        return diagonal
+
+    def compacted(self, solution: Solution, share: float) -> Solution:
+        """The solution without its smallest weights, up to that share of w'Sw."""
+        if not share or len(solution.slots) == 0:
+            return solution
+        whitener, slots, values = self.whitener, solution.slots, solution.values
+        scaled = values / whitener.scale[slots]
+        squares = scaled * scaled * self._diagonal[slots]
+        rising = np.sort(squares)
+        count = rising.cumsum()[:-1].searchsorted(share * solution.variance, "right")
+        is_kept = squares >= rising[count]
+        # The background's mean keeps a margin of zero.
+        scaled[is_kept] = 0.0
+        offset = solution.offset - scaled @ whitener.mean[slots]
+        if whitener.shift is not None:
+            offset -= (scaled * whitener.scale[slots]) @ whitener.shift[slots]
+        return replace(solution, slots=slots[is_kept], values=values[is_kept], offset=offset)
+
+    def score(self, solutions: list[Solution]) -> list[np.ndarray]:
+        """Each solution's margins on the reference."""
+        reference = self.reference
+        if reference is None:
+            return [np.zeros(0)] * len(solutions)
+        if reference.sample is not None:
+            return [_sample_margins(reference.sample, solution) for solution in solutions]
+        return list(LinearScorer.of(self.whitener, solutions).each_margins(reference.rows))
+
     def margins(self, fits: list[LabelFit]) -> list[np.ndarray]:
         """Each fit's margins on the reference, with NaN for its label's own members."""
-        reference, solutions = self.reference, [fit.solution for fit in fits]
-        if reference is None:
-            return [np.zeros(0)] * len(fits)
-        if reference.sample is None:
-            scorer = LinearScorer.of(self.whitener, solutions)
-            margins = list(scorer.slot_margins(reference.rows, order="F").T)
-        else:
-            margins = [_sample_margins(reference.sample, solution) for solution in solutions]
+        margins = self.score([fit.solution for fit in fits])
         for scores, fit in zip(margins, fits, strict=True):
             scores[fit.label.members] = np.nan
         return margins

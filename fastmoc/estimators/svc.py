@@ -1,0 +1,201 @@
+"""`RareSVC`."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+
+from fastmoc.background.background import Background
+from fastmoc.estimators.linear import LinearRareClassifier
+from fastmoc.estimators.scoring import as_model_scorer
+from fastmoc.training.data import prepare
+from fastmoc.training.fit import fit_linear
+from fastmoc.training.params import SvcParams
+from fastmoc.training.search import make_folds, search_svc
+
+
+class RareSVC(LinearRareClassifier):
+    """A linear SVM for rare classes, which needs no tuning.
+
+    It meets most negatives only through their mean and covariance, and the few that resemble the
+    positives one by one. Use it wherever there are labelled negatives.
+
+    Parameters
+    ----------
+    C : float, "auto" or "cv", default="auto"
+        The cost of a row on the wrong side. Clean labels suit a larger one, and noisy labels a
+        smaller. "auto" gives each label 0.3 to 1.5, by how many positives it has. "cv" tries from
+        half to four times that by cross-validation.
+    level : float in [0, 1) or "auto", default="auto"
+        Negatives are pushed down to this score, where the average row scores 0 and positives are
+        pushed up to 1. A lower level favours the top of the ranking, and takes longer. "auto"
+        gives each label 0.05 to 0.16, by how many positives it has.
+    ridge : float, default=200.0
+        Adds ``ridge * trace / n_samples`` to the diagonal of the negatives' covariance.
+    rank : int, default=16
+        The number of factors in that covariance, where `fit` builds the background.
+    background : Background, default=None
+        A summary of the negatives to use as it is. `fit` then needs only positives, and any
+        negatives that it is given are the ones met one by one.
+    prune : float in [0, 1) or "auto", default="auto"
+        Drop each label's smallest weights, up to this share of its penalty. "auto" is 0.02 for
+        sparse data with 200 labels or more, and otherwise 0, which keeps every weight.
+    threshold : "f1", "margin" or float, default=None
+        Cut for the best F1, at a score of 1, or at this probability. By default the cut is at a
+        probability of one half.
+    max_fpr : float, default=None
+        Cut at this false-positive rate instead.
+    min_recall : float, default=None
+        Cut at this recall instead.
+    min_precision : float, default=None
+        Cut at this precision instead.
+    prior : float, default=None
+        The share of positives among the rows to be scored. By default, their share in training.
+    pos_label : class, default=None
+        The rare class of two. By default it is the one with less weight, except that with a
+        background it is 1 for the classes 0 and 1, or -1 and 1.
+    class_weight : dict, list of dict or "balanced", default=None
+        Multiplies the weights of each class, once the rare class is chosen. Rare classes do not
+        need it. For many labels, the classes of each are 0 and 1.
+    scoring : str or callable, default="average_precision"
+        What ``C="cv"`` maximises. "average_precision" and "roc_auc" choose for each label apart.
+        Any other scikit-learn scorer is slower, and chooses one multiple of "auto" for all.
+    cv : int, splitter or iterable of (train, test), default=3
+        The folds of ``C="cv"``. An integer gives shuffled folds, stratified where `y` has classes.
+    sample_size : int, default=4096
+        How many raw rows the background keeps, to calibrate labels that are added later. With 0,
+        no row of the data is in any pickle or file of the model.
+    tol : float, default=0.01
+        Stop at this duality gap over all rows, relative to the objective.
+    max_iter : int, default=10000
+        The most passes in one solve, over the positives and the negatives that resemble them.
+    n_jobs : int, default=None
+        The number of threads. The model does not depend on it.
+    random_state : int, generator or None, default=0
+        Seeds the background, the solver's order and the folds.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+        The classes, or for an indicator matrix its column numbers.
+    label_names_ : array of shape (n_labels,)
+        The columns of `y`, if it was a data frame.
+    coef_ : array of shape (n_labels, n_features)
+        The weights. Two classes have one row.
+    intercept_ : array of shape (n_labels,)
+        The bias, with the threshold included.
+    C_, level_ : float, or array of shape (n_labels,)
+        The cost and the level that were used.
+    dual_gap_ : float, or array of shape (n_labels,)
+        The duality gap over all rows, relative to the objective.
+    cv_results_ : dict of arrays
+        With ``C="cv"``, each candidate's "C" and "mean_test_score". Many labels have a row each.
+    background_ : Background
+        The background that was given or built.
+
+    See Also
+    --------
+    MomentClassifier : Faster still, and less precise at the top of the ranking.
+
+    Examples
+    --------
+    >>> from fastmoc import RareSVC, datasets
+    >>> X, y = datasets.make_corpus(4000, 2000, prior=0.05)
+    >>> model = RareSVC(max_fpr=0.01).fit(X[:3000], y[:3000])
+    >>> model.predict_proba(X[3000:]).shape
+    (1000, 2)
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float | str = "auto",
+        level: float | str = "auto",
+        ridge: float = 200.0,
+        rank: int = 16,
+        background: Background | None = None,
+        prune: float | str = "auto",
+        threshold: str | float | None = None,
+        max_fpr: float | None = None,
+        min_recall: float | None = None,
+        min_precision: float | None = None,
+        prior: float | None = None,
+        pos_label: Any = None,
+        class_weight: Any = None,
+        scoring: str | Callable[..., float] = "average_precision",
+        cv: Any = 3,
+        sample_size: int = 4096,
+        tol: float = 1e-2,
+        max_iter: int = 10_000,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.C = C
+        self.level = level
+        self.ridge = ridge
+        self.rank = rank
+        self.background = background
+        self.prune = prune
+        self.threshold = threshold
+        self.max_fpr = max_fpr
+        self.min_recall = min_recall
+        self.min_precision = min_precision
+        self.prior = prior
+        self.pos_label = pos_label
+        self.class_weight = class_weight
+        self.scoring = scoring
+        self.cv = cv
+        self.sample_size = sample_size
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _label_params(self) -> SvcParams:
+        return self._params(SvcParams)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        false_alarms: Any = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Fit every label of `y`, or with a background and no `y`, one whose positives are X.
+
+        Parameters
+        ----------
+        X : sparse matrix, array, data frame or Dask array of shape (n_samples, n_features)
+            The rows.
+        y : array of classes, or indicator matrix of shape (n_samples, n_labels), default=None
+            An indicator matrix may be dense, sparse or a data frame.
+        sample_weight : array of shape (n_samples,), default=None
+            Counts: a weight of 3 is the row three times.
+        false_alarms : matrix of shape (n_rows, n_features), default=None
+            Further rows that are known to be negative for every label.
+        groups : array of shape (n_samples,), default=None
+            With ``C="cv"``, rows of one group stay on one side of each fold.
+
+        Returns
+        -------
+        RareSVC
+            This estimator, fitted.
+        """
+        params, factors, results = self._label_params(), None, None
+        scoring = as_model_scorer(self.scoring, RareSVC)
+        data = prepare(X, y, sample_weight, params, false_alarms)
+        if params.C == "cv":
+            folds = make_folds(data, params, self.cv, groups)
+            factors, results = search_svc(data, folds, params, scoring)
+        self.model_ = fit_linear(data, params, factors=factors)
+        self.__dict__.pop("cv_results_", None)
+        if results is not None:
+            self.cv_results_ = results
+        return self
+
+    @property
+    def level_(self) -> Any:
+        """The score down to which negatives were pushed."""
+        return self._per_label(self.model_.reports.level)
