@@ -15,7 +15,7 @@ try:
 except ImportError as error:
     raise ImportError('fastmoc.onnx needs skl2onnx: pip install "fastmoc[onnx]".') from error
 
-from fastmoc.errors import name_some
+from fastmoc.errors import name_some, warn
 from fastmoc.estimators.moment import MomentClassifier
 from fastmoc.estimators.moment_cv import MomentClassifierCV
 from fastmoc.model.fitted import LinearModel
@@ -116,6 +116,12 @@ def _probabilities(node: _Graph, model: LinearModel, margins: str) -> str:
 def _convert(scope: Any, operator: Any, container: Any) -> None:
     if container.target_opset < _MIN_OPSET:
         raise ValueError(f"fastmoc's models need a target_opset of {_MIN_OPSET} or more.")
+    if any(getattr(step.raw_operator, "sublinear_tf", False) for step in scope.operators.values()):
+        message = (
+            "skl2onnx converts sublinear_tf as log(1 + tf), not 1 + log(tf), so rows with repeated "
+            "words will score differently. Fit without it, or convert the classifier alone."
+        )
+        warn(UserWarning(message))
     node, model = _Graph(scope, container), operator.raw_operator.model_
     labels, (predicted, second) = model.labels, operator.outputs[:2]
     margins = _margins(node, model, operator.inputs[0].full_name)

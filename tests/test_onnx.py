@@ -107,14 +107,28 @@ def test_a_pipeline_of_numbers():
     )
 
 
+def run_on_text(pipeline, texts):
+    options = {id(pipeline[0]): {"locale": "C"}, id(pipeline[1]): {"zipmap": False}}
+    graph = to_onnx(pipeline, initial_types=[("X", StringTensorType([None, 1]))], options=options)
+    session = InferenceSession(graph.SerializeToString())
+    return session.run(None, {"X": np.array(texts)[:, None]})
+
+
+def test_a_vectoriser_that_skl2onnx_gets_wrong_warns():
+    X, Y, test = texts()
+    pipeline = make_pipeline(TfidfVectorizer(sublinear_tf=True), MomentClassifier()).fit(X, Y)
+    repeats = [f"{text} {text[:40]}" for text in test]
+    with pytest.warns(UserWarning, match="sublinear_tf"):
+        probabilities = run_on_text(pipeline, repeats)[1]
+    # Once this fails, skl2onnx is mended and the warning can go.
+    assert np.abs(probabilities - pipeline.predict_proba(repeats)).max() > 1e-4
+
+
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_a_pipeline_from_raw_text(kind):
     X, Y, test = texts()
     pipeline = make_pipeline(TfidfVectorizer(), ESTIMATORS[kind](threshold=0.2)).fit(X, Y)
-    options = {id(pipeline[0]): {"locale": "C"}, id(pipeline[1]): {"zipmap": False}}
-    graph = to_onnx(pipeline, initial_types=[("X", StringTensorType([None, 1]))], options=options)
-    session = InferenceSession(graph.SerializeToString())
-    labels, probabilities = session.run(None, {"X": np.array(test)[:, None]})
+    labels, probabilities = run_on_text(pipeline, test)
     assert_array_equal(labels, pipeline.predict(test))
     assert_allclose(probabilities, pipeline.predict_proba(test), rtol=0, atol=1e-5)
 

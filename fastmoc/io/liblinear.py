@@ -94,6 +94,12 @@ def export_liblinear(model: "LinearRareClassifier", path: str | os.PathLike[str]
         A fitted model, with classes that are integers.
     path : str or path
         Where to write.
+
+    Examples
+    --------
+    >>> from fastmoc import MomentClassifier, datasets, export_liblinear
+    >>> X, y = datasets.make_corpus(2000, 500, prior=0.05)
+    >>> export_liblinear(MomentClassifier().fit(X, y), "model.txt")
     """
     from fastmoc.estimators.linear import LinearRareClassifier  # It imports scikit-learn.
 

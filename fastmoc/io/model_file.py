@@ -78,12 +78,18 @@ def save(obj: Any, path: Path, *, sample: bool = True) -> None:
     sample : bool, default=True
         Whether to keep the raw rows of a background's sample. No score or threshold of a fitted
         model needs them; labels fitted later do.
+
+    Examples
+    --------
+    >>> from fastmoc import MomentClassifier, datasets, save
+    >>> X, y = datasets.make_corpus(2000, 500, prior=0.05)
+    >>> save(MomentClassifier().fit(X, y), "model.fastmoc")
     """
     kind = type(obj).__name__
     if kind not in KINDS or type(obj) is not getattr(fastmoc, kind):
         raise TypeError(
             f"save(obj, path) takes a {', '.join(KINDS[:-1])} or {KINDS[-1]}, not a {kind}. "
-            "For a pipeline or a subclass, use pickle or joblib."
+            "For a pipeline or a subclass, use pickle, joblib or skops."
         )
     if sample not in (True, False):
         raise ValueError(f"sample must be True or False, not {sample!r}.")
@@ -116,6 +122,14 @@ def load(path: Path) -> Any:
     ------
     ValueError
         If the file is of another kind, is truncated or corrupt, or needs a later release.
+
+    Examples
+    --------
+    >>> from fastmoc import Background, datasets, load, save
+    >>> X, y = datasets.make_corpus(2000, 500, prior=0.05)
+    >>> save(Background.from_data(X, rank=4), "background.fastmoc")
+    >>> load("background.fastmoc")
+    <Background of 2,000 rows x 500 features, rank 4>
     """
     saved = read_model(path)
     return saved if isinstance(saved, Background) else saved.to_estimator(os.fspath(path))

@@ -81,6 +81,7 @@ def test_what_the_format_cannot_hold_is_refused(small, widen, path):
         (MomentClassifier().fit(X, y.astype(str)), ValueError, "'0'. Number the classes"),
         (MomentClassifier().fit(X, y * 2**31), ValueError, "Number the classes"),
         (MomentClassifier().fit(widen(X, 2**31), y), ValueError, "fewer columns"),
+        (MomentClassifier().fit(widen(X, 2**30), small[2]), ValueError, "3 x 1,073,741,825"),
         (MomentClassifier(), NotFittedError, "Call fit"),
         (EvidenceSVC(), TypeError, "fastmoc.save"),
         (Background.from_data(X), TypeError, "fastmoc.save"),
