@@ -117,7 +117,7 @@ def run_on_text(pipeline, texts):
 def test_a_vectoriser_that_skl2onnx_gets_wrong_warns():
     X, Y, test = texts()
     pipeline = make_pipeline(TfidfVectorizer(sublinear_tf=True), MomentClassifier()).fit(X, Y)
-    repeats = [f"{text} {text[:40]}" for text in test]
+    repeats = [text + f" {text.split()[0]}" * 5 for text in test if text]
     with pytest.warns(UserWarning, match="sublinear_tf"):
         probabilities = run_on_text(pipeline, repeats)[1]
     # Once this fails, skl2onnx is mended and the warning can go.
