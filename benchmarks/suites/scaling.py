@@ -23,8 +23,8 @@ from benchmarks.measure import (
     milliseconds,
     race,
     rounded,
-    timed,
     span,
+    timed,
 )
 from fastmoc import Background, MomentClassifier, RareSVC, centered_svd
 from fastmoc.datasets import make_corpus
