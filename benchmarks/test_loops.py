@@ -9,7 +9,6 @@ import pytest
 from fastmoc import Background, MomentClassifier
 from fastmoc.checks import as_rows
 from fastmoc.compiled import panels
-from fastmoc.compiled import rows as loops
 from fastmoc.datasets import make_corpus
 
 
@@ -51,19 +50,13 @@ def test_multiply_vector(benchmark, X, rows):
     np.testing.assert_allclose(measure(benchmark, "one pass", X, rows.times, vector), X @ vector)
 
 
-def test_inspect_entries(benchmark, X, rows):
-    largest, *_ = measure(benchmark, "one pass", X, loops.inspect_entries, *rows.arrays)
-    assert largest == X.indices.max()
+def test_as_rows(benchmark, X):
+    assert measure(benchmark, "one pass", X, as_rows, X).nnz == X.nnz
 
 
-def test_add_powers(benchmark, X, rows):
-    def powers(weights):
-        sums = np.zeros(2 * X.shape[1])
-        loops.add_powers(*rows.arrays, weights, sums)
-        return sums
-
-    sums = measure(benchmark, "one pass", X, powers, np.ones(X.shape[0]))
-    np.testing.assert_allclose(sums[::2], X.sum(axis=0).A1)
+def test_power_sums(benchmark, X, rows):
+    sums = measure(benchmark, "one pass", X, rows.power_sums, np.ones(X.shape[0]), 1.0)
+    np.testing.assert_allclose(sums.first, X.sum(axis=0).A1)
 
 
 def test_fingerprint(benchmark, X, rows):
@@ -92,8 +85,7 @@ def test_sweep(benchmark, X, rows, panel):
 
 def test_multiply_panel(benchmark, X, rows, panel):
     start, out = panels.new_panel(1, np.float32), np.empty((X.shape[0], panel.shape[1]))
-    scratch = np.empty(panels.LANES, panel.dtype)
-    measure(benchmark, "panel", X, panels.multiply_panel, *rows.arrays, panel, start, scratch, out)
+    measure(benchmark, "panel", X, rows.times_panel, panel, start, out)
     np.testing.assert_allclose(out, X @ panel, atol=1e-4)
 
 

@@ -7,17 +7,18 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.compiled import read_only
-from fastmoc.compiled.rows import inspect_entries, may_repeat_index
+from fastmoc.compiled.rows import inspect_indices, may_repeat_index
 from fastmoc.errors import ParameterError
 from fastmoc.frames import column_names as column_names
 from fastmoc.frames import frame_values, is_frame, name_columns
-from fastmoc.matrix import CsrRows, DenseRows, Matrix
+from fastmoc.matrix import CsrRows, DenseRows, Matrix, PowerSums, as_floats, thread_spans
 from fastmoc.parallel import map_in_order
 
 MAX_WIDTH = 2**31
-_FLOATS = (np.float64, np.float32)
-# Below this many entries, sorting a copy or starting a thread is not worth avoiding or doing.
+# Below this many entries, a copy costs less than avoiding it.
 _LARGE = 2**18
+# Up to this many cells, an array is converted to floats once rather than in every pass.
+_CONVERTED_ONCE = 2**22
 
 
 def _malformed(name: str, fault: str) -> ValueError:
@@ -56,14 +57,8 @@ def _to_csr(X: Any, name: str) -> Any:
     return X.tocsr()
 
 
-def _not_finite(name: str, columns: str) -> ValueError:
-    return ValueError(
-        f"{name} contains NaN or infinity in column {columns}. Impute those values, as with "
-        "SimpleImputer, or drop their rows."
-    )
-
-
-def _sparse_rows(X: Any, name: str, n_threads: int, given: Any = None) -> CsrRows:
+def _sparse_rows(X: Any, name: str) -> CsrRows:
+    """The rows, with their entries as yet unchecked."""
     if X.ndim != 2:
         raise ValueError(f"{name} must be 2-D. Reshape your data with {name}.reshape(1, -1).")
     n_rows, width = X.shape
@@ -76,28 +71,21 @@ def _sparse_rows(X: Any, name: str, n_threads: int, given: Any = None) -> CsrRow
     data, indices = X.data[: indptr[-1]], X.indices[: indptr[-1]]
     if indices.dtype != np.int32:
         _check_range(indices, width, name)
-    data = np.ascontiguousarray(data, data.dtype if data.dtype in _FLOATS else np.float64)
-    rows = CsrRows(data, np.ascontiguousarray(indices, np.int32).view(np.uint32), indptr, width)
+    indices = np.ascontiguousarray(indices, np.int32).view(np.uint32)
+    return CsrRows(as_floats(data), indices, indptr, width)
 
-    def inspect(span: tuple[int, int]) -> tuple[int, int, bool]:
-        return inspect_entries(*arrays[:2], arrays[2][span[0] : span[1] + 1])
 
-    arrays, is_large = rows.arrays, rows.nnz > _LARGE
-    spans = rows.split(n_threads if is_large else 1)
-    largest, descents, finite = zip(*map_in_order(inspect, spans, n_threads), strict=True)
-    if max(largest) >= width:
-        raise _malformed(name, f"an index lies outside 0 to {width - 1}")
-    if not all(finite):
-        raise _not_finite(name, name_columns(given, np.unique(indices[~np.isfinite(data)])))
-    if not any(descents):
-        return rows
-    # Vectorisers leave indices unsorted. Only a repeated one forces a copy of a large matrix.
-    last_row = np.zeros(1 << min(width, 2**20).bit_length(), np.int64) if is_large else None
-    if last_row is not None and not may_repeat_index(*arrays[1:], last_row):
-        return rows
-    merged = rows.to_scipy().copy()
-    merged.sum_duplicates()
-    return _sparse_rows(merged, name, n_threads)
+def _may_have_repeats(rows: CsrRows, n_threads: int) -> bool:
+    def look(span: tuple[int, int]) -> bool:
+        last_row = np.zeros(1 << min(rows.width - 1, 2**22).bit_length(), np.uint32)
+        return may_repeat_index(rows.arrays[1], rows.arrays[2][span[0] : span[1] + 1], last_row)
+
+    return any(list(map_in_order(look, thread_spans(rows, n_threads), n_threads)))
+
+
+def _is_finite(values: np.ndarray) -> bool:
+    starts = range(0, len(values), _LARGE)
+    return all(np.isfinite(values[start : start + _LARGE]).all() for start in starts)
 
 
 def _real_array(X: Any, name: str) -> np.ndarray:
@@ -139,26 +127,108 @@ def refuse_dask(X: Any, name: str = "X") -> None:
         )
 
 
+class UncheckedRows:
+    """The caller's matrix, with its shape and types checked but its entries not yet read.
+
+    Reading them costs about as much as a product with X, so a pass that is needed anyway can
+    do it instead.
+    """
+
+    def __init__(self, X: Any, name: str = "X", n_threads: int = 1, *, allow_empty: bool = False):
+        refuse_dask(X, name)
+        self._given, self._name, self._n_threads = X, name, n_threads
+        X = frame_values(X, name) if is_frame(X) else X
+        self._rows: Matrix = (
+            _sparse_rows(X, name) if sparse.issparse(X) else DenseRows(_real_array(X, name))
+        )
+        self._is_checked = False
+        self.width, self.nnz = self._rows.width, self._rows.nnz
+        if len(self) == 0 and not allow_empty:
+            shape = (0, self.width)
+            raise ValueError(f"{name} has 0 sample(s) (shape={shape}); pass at least one row.")
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def checked(self) -> Matrix:
+        """The rows, once every entry is known to be sound."""
+        rows = self._rows
+        if not self._is_checked and isinstance(rows, CsrRows):
+            self._inspect_sparse(rows)
+        elif not self._is_checked and isinstance(rows, DenseRows):
+            self._inspect_dense(rows)
+        if isinstance(rows, DenseRows) and rows.nnz <= _CONVERTED_ONCE:
+            self._rows = DenseRows(rows.data)
+        self._is_checked = True
+        return self._rows
+
+    def for_scoring(self) -> Matrix:
+        """The rows, of which dense ones check themselves as they are read."""
+        if isinstance(self._rows, DenseRows):
+            return DenseRows(self._rows.cells, self.checked)
+        return self.checked()
+
+    def power_sums(self, weights: np.ndarray, total: float, n_threads: int = 1) -> PowerSums:
+        """As for a `Matrix`. The same pass checks the entries."""
+        rows = self._rows
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = rows.power_sums(weights, total, n_threads)
+        if self._is_checked:
+            return sums
+        if not np.isfinite(sums.first).all():
+            self.checked()  # This raises, unless finite entries have overflowed.
+        elif isinstance(rows, CsrRows):
+            self._accept_indices(rows, sums.largest_index, sums.n_descents)
+        self._is_checked = True
+        is_merged = self._rows.nnz != rows.nnz
+        return self.power_sums(weights, total, n_threads) if is_merged else sums
+
+    def _refuse_columns(self, columns: np.ndarray) -> None:
+        raise ValueError(
+            f"{self._name} contains NaN or infinity in column "
+            f"{name_columns(self._given, columns)}. Impute those values, as with SimpleImputer, or "
+            "drop their rows."
+        )
+
+    def _inspect_dense(self, rows: DenseRows) -> None:
+        if rows.cells.dtype.kind == "f" and not all(
+            np.isfinite(X).all() for _, X in rows.batches()
+        ):
+            is_finite = np.all([np.isfinite(X).all(axis=0) for _, X in rows.batches()], axis=0)
+            self._refuse_columns(np.flatnonzero(~is_finite))
+
+    def _inspect_sparse(self, rows: CsrRows) -> None:
+        data, indices, indptr = rows.arrays
+
+        def inspect(span: tuple[int, int]) -> tuple[int, int, bool]:
+            found = inspect_indices(indices, indptr, np.uint64(span[0]), np.uint64(span[1]))
+            return *found, _is_finite(data[indptr[span[0]] : indptr[span[1]]])
+
+        spans = map_in_order(inspect, thread_spans(rows, self._n_threads), self._n_threads)
+        largest, descents, finite = zip(*spans, strict=True)
+        if not all(finite):
+            self._refuse_columns(np.unique(indices[~np.isfinite(data)]))
+        self._accept_indices(rows, max(largest), sum(descents))
+
+    def _accept_indices(self, rows: CsrRows, largest: int, n_descents: int) -> None:
+        if largest >= rows.width:
+            raise _malformed(self._name, f"an index lies outside 0 to {rows.width - 1}")
+        # Vectorisers leave indices unsorted. Only a repeated one forces a copy of a large matrix.
+        if n_descents and (rows.nnz <= _LARGE or _may_have_repeats(rows, self._n_threads)):
+            merged = rows.to_scipy().copy()
+            merged.sum_duplicates()
+            self._rows = rows = _sparse_rows(merged, self._name)
+            self._inspect_sparse(rows)  # A sum may have overflowed.
+
+
 def as_rows(X: Any, name: str = "X", n_threads: int = 1, *, allow_empty: bool = False) -> Matrix:
     """Check anything that scikit-learn takes as a matrix, and view it as a `Matrix`."""
-    refuse_dask(X, name)
-    given, X = X, frame_values(X, name) if is_frame(X) else X
-    rows: Matrix
-    if sparse.issparse(X):
-        rows = _sparse_rows(X, name, n_threads, given)
-    else:
-        X = _real_array(X, name)
-        rows = DenseRows(np.ascontiguousarray(X, X.dtype if X.dtype in _FLOATS else np.float64))
-        if not (is_finite := np.isfinite(rows.data).all(axis=0)).all():
-            raise _not_finite(name, name_columns(given, np.flatnonzero(~is_finite)))
-    if len(rows) == 0 and not allow_empty:
-        raise ValueError(f"{name} has 0 sample(s) (shape={X.shape}); pass at least one row.")
-    return rows
+    return UncheckedRows(X, name, n_threads, allow_empty=allow_empty).checked()
 
 
 def canonical_csr(X: Any, name: str = "X") -> sparse.csr_array:
     """A checked CSR form of a sparse matrix, sorted and with repeated entries summed."""
-    matrix = _sparse_rows(X, name, 1).to_scipy()
+    matrix = as_rows(X, name, allow_empty=True).to_csr().to_scipy()
     return matrix if matrix.has_sorted_indices else matrix.sorted_indices()
 
 

@@ -4,21 +4,61 @@ Both have the operations that touch all of X: `power_sums`, `sweep`, `times` and
 The solver works on a few rows at a time, and reads those as CSR.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
-from typing import Self, TypeAlias
+from operator import iadd
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from fastmoc.columns import Columns, number_keys
-from fastmoc.compiled import panels, read_only
+from fastmoc.compiled import dense, panels, read_only
 from fastmoc.compiled import rows as loops
+from fastmoc.parallel import map_in_order
 
-# A batch of dense rows with this many cells stays in the processor's cache.
-_CELLS_PER_BATCH = 2**16
+_FLOATS = (np.float64, np.float32)
+# Dense rows are read in batches of this many cells, which stay in the processor's cache.
+_CELLS_PER_BATCH = 2**17
+# Rows that need no conversion and are read only once can come in fewer, larger batches.
+_CELLS_PER_STREAM = 2**21
+_ROWS_PER_TILE = 2048
+# With fewer entries, a thread takes longer to start than to finish.
+_ENTRIES_PER_THREAD = 2**18
+# A block has its own sums to clear and merge, so it needs enough entries to repay that.
+_ENTRIES_PER_BLOCK = 2**20
+_ENTRIES_PER_COLUMN = 16
+
+
+class PowerSums(NamedTuple):
+    """Each column's Σ s x and Σ s x², and what was seen of the indices on the way."""
+
+    first: np.ndarray
+    second: np.ndarray
+    largest_index: int = 0
+    n_descents: int = 0
+
+
+def block_spans(rows: "Matrix") -> list[tuple[int, int]]:
+    """Row ranges to be summed apart. They ignore the number of threads, so that the sums do."""
+    per_block = max(_ENTRIES_PER_BLOCK, _ENTRIES_PER_COLUMN * min(rows.width, 2**20))
+    # A power of two shares out evenly over the usual numbers of threads.
+    return rows.split(1 << max((rows.nnz // per_block).bit_length() - 1, 0))
+
+
+def thread_spans(rows: "Matrix", n_threads: int) -> list[tuple[int, int]]:
+    """Row ranges to share out. There are spare ones, since a thread may start late."""
+    n_parts = min(4 * n_threads, rows.nnz // _ENTRIES_PER_THREAD)
+    return rows.split(n_parts) if n_threads > 1 and n_parts > 1 else [(0, len(rows))]
+
+
+def _for_spans(function: Callable[[int, int], None], rows: "Matrix", n_threads: int) -> None:
+    if n_threads == 1:
+        function(0, len(rows))
+    else:
+        list(map_in_order(lambda span: function(*span), thread_spans(rows, n_threads), n_threads))
 
 
 @dataclass(frozen=True)
@@ -145,11 +185,21 @@ class CsrRows:
         loops.fingerprint(*self.arrays, hashes, keys)
         return hashes, keys
 
-    def power_sums(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each column's Σ s x and Σ s x²."""
-        sums = np.zeros(2 * self.width)
-        loops.add_powers(*self.arrays, read_only(weights), sums)
-        return sums[::2].copy(), sums[1::2]
+    def power_sums(self, weights: np.ndarray, total: float, n_threads: int = 1) -> PowerSums:
+        """The sums for s = weights / total. The entries need not have been checked."""
+        (data, indices, indptr), weights = self.arrays, read_only(weights)
+
+        def of_block(span: tuple[int, int]) -> tuple[np.ndarray, int, int]:
+            (start, stop), sums = span, np.zeros(2 * self.width)
+            own = indptr[start : stop + 1], weights[start:stop]
+            return sums, *loops.add_powers(data, indices, *own, total, sums)
+
+        blocks = map_in_order(of_block, block_spans(self), n_threads)
+        sums, largest, descents = next(blocks)
+        for more in blocks:
+            sums += more[0]
+            largest, descents = max(largest, more[1]), descents + more[2]
+        return PowerSums(sums[::2].copy(), sums[1::2].copy(), largest, descents)
 
     def sweep(
         self, weights: np.ndarray, scale: float, panel: np.ndarray, start: np.ndarray
@@ -161,34 +211,73 @@ class CsrRows:
         )
         return out
 
-    def times(self, vector: np.ndarray, offset: float = 0.0) -> np.ndarray:
+    def times(self, vector: np.ndarray, offset: float = 0.0, n_threads: int = 1) -> np.ndarray:
         """X vector - offset."""
-        out = np.empty(len(self))
-        loops.multiply_vector(*self.arrays, read_only(vector), float(offset), out)
+        (data, indices, indptr), out = self.arrays, np.empty(len(self))
+        vector, offset = read_only(vector), float(offset)
+
+        def multiply(start: int, stop: int) -> None:
+            own = indptr[start : stop + 1]
+            loops.multiply_vector(data, indices, own, vector, offset, out[start:stop])
+
+        _for_spans(multiply, self, n_threads)
         return out
 
+    def panel_tiles(self, panel: np.ndarray, start: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield start + X panel a few rows at a time, each in one buffer, with its first row."""
+        (data, indices, indptr), panel, start = self.arrays, read_only(panel), read_only(start)
+        buffer = panels.new_panel(min(len(self), _ROWS_PER_TILE), panel.dtype.type)
+        for first in range(0, len(self), _ROWS_PER_TILE):
+            tile = buffer[: len(self) - first]
+            panels.multiply_panel(data, indices, indptr[first:], panel, start, tile)
+            yield first, tile
+
     def times_panel(self, panel: np.ndarray, start: np.ndarray, out: np.ndarray) -> None:
-        """out = start + X panel, in as many columns as `out` has."""
-        scratch = np.empty(panels.LANES, panel.dtype)
-        panels.multiply_panel(*self.arrays, read_only(panel), read_only(start), scratch, out)
+        """out = start + X panel, in as many columns as `out` has.
+
+        A float64 panel gives each column exactly as `times` would. A float32 one is faster.
+        """
+        for first, tile in self.panel_tiles(panel, start):
+            out[first : first + len(tile)] = tile[:, : out.shape[1]]
+
+
+def as_floats(cells: np.ndarray) -> np.ndarray:
+    """A C-ordered array of float32 or float64, which is a copy only if it must be."""
+    return np.ascontiguousarray(cells, cells.dtype if cells.dtype in _FLOATS else np.float64)
 
 
 @dataclass(frozen=True)
 class DenseRows:
-    """A finite, C-ordered array of float32 or float64, with the methods of `CsrRows`."""
+    """A finite array of real numbers, with the methods of `CsrRows`.
 
-    data: np.ndarray
+    `cells` may have any type and order, and is converted a batch at a time. If `check` is given,
+    it need not be finite either: `check` is called, and should raise, where it seems not to be.
+    """
+
+    cells: np.ndarray
+    check: Callable[[], object] | None = None
+
+    def _checked(self, values: np.ndarray) -> np.ndarray:
+        """Takes cells or their products, which a NaN or an infinity in a row always reaches."""
+        if self.check is not None and not np.isfinite(values).all():
+            self.check()
+        return values
+
+    @property
+    def data(self) -> np.ndarray:
+        """All the cells as C-ordered floats."""
+        return self._checked(as_floats(self.cells))
 
     def __len__(self) -> int:
-        return len(self.data)
+        return len(self.cells)
 
     @property
     def width(self) -> int:
-        return self.data.shape[1]
+        return self.cells.shape[1]
 
     @property
     def nnz(self) -> int:
-        return self.data.size
+        return self.cells.size
 
     @property
     def lengths(self) -> np.ndarray:
@@ -206,18 +295,22 @@ class DenseRows:
     def to_matrix(self) -> np.ndarray:
         return self.data.astype(np.float64, copy=False)
 
-    def _batches(self) -> Iterator[slice]:
-        size = max(_CELLS_PER_BATCH // max(self.width, 1), 1)
-        return (slice(start, start + size) for start in range(0, len(self), size))
+    def batches(self, *, read_once: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield spans of the rows, with their cells as C-ordered floats that are not checked."""
+        is_ready = self.cells.dtype in _FLOATS and self.cells.flags.c_contiguous
+        n_cells = _CELLS_PER_STREAM if read_once and is_ready else _CELLS_PER_BATCH
+        size = max(n_cells // max(self.width, 1), 1)
+        for start in range(0, len(self), size):
+            yield slice(start, start + size), read_only(as_floats(self.cells[start : start + size]))
 
     def slice(self, start: int, stop: int) -> "DenseRows":
-        return DenseRows(self.data[start:stop])
+        return DenseRows(self.cells[start:stop], self.check)
 
     def split(self, n_parts: int) -> list[tuple[int, int]]:
         return list(pairwise(sorted({-(-i * len(self) // n_parts) for i in range(n_parts + 1)})))
 
     def take(self, chosen: np.ndarray) -> "DenseRows":
-        return DenseRows(self.data.take(chosen, axis=0))
+        return DenseRows(self._checked(as_floats(self.cells[chosen])))
 
     def select(self, columns: Columns) -> "DenseRows":
         return self if columns.index is None else DenseRows(self.data.take(columns.index, axis=1))
@@ -233,39 +326,70 @@ class DenseRows:
 
     def fingerprints(self) -> tuple[np.ndarray, np.ndarray]:
         hashes, keys = np.empty(len(self), np.uint64), np.empty(len(self))
-        for batch in self._batches():
-            hashes[batch], keys[batch] = DenseRows(self.data[batch]).to_csr().fingerprints()
+        for span, batch in self.batches():
+            hashes[span], keys[span] = DenseRows(batch, self.check).to_csr().fingerprints()
         return hashes, keys
 
-    def power_sums(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        first, second = np.zeros(self.width), np.zeros(self.width)
-        loops.add_dense_powers(read_only(self.data), read_only(weights), first, second)
-        return first, second
+    def power_sums(self, weights: np.ndarray, total: float, n_threads: int = 1) -> PowerSums:
+        def of_block(span: tuple[int, int]) -> np.ndarray:
+            sums, own = np.zeros((2, self.width)), read_only(weights[span[0] : span[1]])
+            for part, batch in self.slice(*span).batches(read_once=True):
+                dense.add_dense_powers(batch, own[part], total, *sums)
+            return sums
+
+        first, second = reduce(iadd, map_in_order(of_block, block_spans(self), n_threads))
+        return PowerSums(first, second)
 
     def sweep(
         self, weights: np.ndarray, scale: float, panel: np.ndarray, start: np.ndarray
     ) -> np.ndarray:
-        out = panels.new_panel(len(panel) + 1, panel.dtype.type)
-        for batch in self._batches():
-            counted = weights[batch] > 0
-            X = (self.data[batch][counted] * np.float64(scale)).astype(panel.dtype)
-            scores = (X @ panel + start) * weights[batch][counted, None].astype(panel.dtype)
+        out, dtype = panels.new_panel(len(panel) + 1, panel.dtype.type), panel.dtype
+        # Scaling the two thin factors spares a copy of X, unless they would leave their range.
+        scales_rows = self.cells.dtype != dtype or not 1e-10 < scale < 1e10
+        rest = dtype.type(1.0 if scales_rows else scale)
+        panel, shares = panel * rest, weights.astype(dtype)[:, None]
+        for span, X in self.batches():
+            ignored = weights[span] == 0
+            with np.errstate(over="ignore", invalid="ignore"):  # Ignored rows may be of any size.
+                if scales_rows:
+                    X = np.multiply(X, np.float64(scale), out=np.empty(X.shape, dtype))
+                    X[ignored] = 0.0
+                scores = (X @ panel + start) * shares[span]
+            scores[ignored] = 0.0
             out[:-1] += X.T @ scores
-            out[-1] += scores.sum(axis=0)
+            out[-1] += np.ones(len(scores), dtype) @ scores
+        out[:-1] *= rest
         return out
 
-    def times(self, vector: np.ndarray, offset: float = 0.0) -> np.ndarray:
+    def _products(self, vectors: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        vectors = read_only(np.ascontiguousarray(vectors, np.float64))
+        for span, batch in self.batches(read_once=len(vectors) == 1):
+            products = np.empty((len(vectors), len(batch)))
+            dense.multiply_dense(batch, vectors, products)
+            yield span, self._checked(products).T
+
+    def times(self, vector: np.ndarray, offset: float = 0.0, n_threads: int = 1) -> np.ndarray:
         out = np.empty(len(self))
-        loops.multiply_dense(read_only(self.data), read_only(vector), float(offset), out)
+
+        def multiply(start: int, stop: int) -> None:
+            for span, products in self.slice(start, stop)._products(vector[None]):
+                np.subtract(products[:, 0], offset, out=out[start:stop][span])
+
+        _for_spans(multiply, self, n_threads)
         return out
+
+    def panel_tiles(self, panel: np.ndarray, start: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        for span, batch in self.batches():
+            yield span.start, self._checked(batch) @ panel + start
 
     def times_panel(self, panel: np.ndarray, start: np.ndarray, out: np.ndarray) -> None:
-        # One label at a time, so that a label's scores do not depend on its neighbours.
-        vectors = np.ascontiguousarray(panel.T[: out.shape[1]], np.float64)
-        for batch in self._batches():
-            rows = DenseRows(self.data[batch])
-            for lane, vector in enumerate(vectors):
-                out[batch, lane] = rows.times(vector, -start[0, lane])
+        lanes = out.shape[1]
+        if panel.dtype == np.float32:
+            for first, tile in self.panel_tiles(panel, start):
+                out[first : first + len(tile)] = tile[:, :lanes]
+        else:
+            for span, products in self._products(panel.T[:lanes]):
+                np.add(products, start[:, :lanes], out=out[span])
 
 
 Matrix: TypeAlias = CsrRows | DenseRows
@@ -284,12 +408,17 @@ def find_distinct(rows: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     Returns the listed rows' numbers, each row's place in the list, and the listed rows' hashes.
     """
     hashes, keys = rows.fingerprints()
-    order = np.lexsort((hashes, keys))
-    hashes, is_first = hashes[order], np.ones(len(order), bool)
-    np.not_equal(hashes[1:], hashes[:-1], out=is_first[1:])
-    places = np.empty_like(order)
-    places[order] = is_first.cumsum() - 1
-    return order[is_first], places, hashes[is_first]
+    # Copies are found by their hashes alone: their keys can differ in the last bit.
+    by_hash = hashes.argsort(kind="stable")
+    is_first, sorted_hashes = np.ones(len(hashes), bool), hashes[by_hash]
+    np.not_equal(sorted_hashes[1:], sorted_hashes[:-1], out=is_first[1:])
+    firsts = by_hash[is_first]
+    order, places = keys[firsts].argsort(kind="stable"), np.empty_like(by_hash)
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    places[by_hash] = ranks[is_first.cumsum() - 1]
+    firsts = firsts[order]
+    return firsts, places, hashes[firsts]
 
 
 @dataclass(frozen=True)

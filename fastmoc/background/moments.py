@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from fastmoc.checks import UncheckedRows
 from fastmoc.columns import NARROW, Columns
-from fastmoc.matrix import Matrix, WeightedRows
+from fastmoc.matrix import Matrix, PowerSums, WeightedRows
 from fastmoc.sampling import is_drawn, row_keys
-from fastmoc.sources.blocks import Block, Source
+from fastmoc.sources.blocks import Block, MemorySource, Source
 
 # A mean this many standard deviations from zero costs a sum of squares three digits.
 FAR_FROM_ZERO = 30.0
@@ -76,34 +77,54 @@ def explicit_shift(mean: np.ndarray, variance: np.ndarray, limit: float) -> np.n
     return np.where(far, mean, 0.0) if far.any() else None
 
 
-def _raw_moments(rows: Matrix, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, bool]:
-    """Return the means, the variances, Σ E x², and whether any mean is far from zero."""
-    mean, square = rows.power_sums(shares)
+def _raw_moments(sums: PowerSums) -> tuple[np.ndarray, np.ndarray, bool, bool]:
+    """Return the means and variances, and whether the squares or a far mean spoil them."""
     with np.errstate(over="ignore", invalid="ignore"):  # The caller then tries a larger unit.
-        variance = square - mean * mean
-        return mean, variance, square.sum(), (variance < FAR_FROM_ZERO**-2 * square).any()
+        variance = np.square(sums.first)
+        np.subtract(sums.second, variance, out=variance)
+        is_out_of_range = not 1e-100 < sums.second.sum() < 1e100
+        has_far_mean = bool((variance < FAR_FROM_ZERO**-2 * sums.second).any())
+    return sums.first, variance, is_out_of_range, has_far_mean
 
 
-def block_moments(rows: Matrix, weights: np.ndarray) -> Moments:
+def _is_wide(rows: Matrix | UncheckedRows) -> bool:
+    """Whether a sum for every column would cost more than finding those in use."""
+    return rows.width > min(max(NARROW, rows.nnz), 2**20)
+
+
+def block_moments(block: Block) -> Moments:
+    rows, weights = block.rows, block.weights
     columns, total, unit = Columns(rows.width), float(weights.sum()), 1.0
     if total == 0.0:
         return Moments(Columns.of(rows.width, np.zeros(0)), 0.0, np.zeros(0), np.zeros(0))
-    if rows.width > min(max(NARROW, rows.nnz), 2**20):
+    if _is_wide(rows):
         used, rows = rows.compact()
         columns = Columns.of(columns.width, used)
-    shares = weights / total
-    mean, variance, square, has_far_mean = _raw_moments(rows, shares)
-    if not 1e-100 < square < 1e100:
-        largest = np.abs(rows.take(np.flatnonzero(weights)).data).max(initial=0.0)
+    mean, variance, is_out_of_range, has_far_mean = _raw_moments(rows.power_sums(weights, total))
+    if is_out_of_range:
+        counted = np.flatnonzero(weights)
+        rows, weights = rows.take(counted), weights[counted]
+        largest = np.abs(rows.data).max(initial=0.0)
         unit = float(np.ldexp(0.5, np.frexp(np.float64(largest))[1])) if largest else 1.0
         rows = rows.divided(unit)
-        mean, variance, _, has_far_mean = _raw_moments(rows, shares)
+        mean, variance, _, has_far_mean = _raw_moments(rows.power_sums(weights, total))
     if has_far_mean:
         shift = explicit_shift(mean, variance, FAR_FROM_ZERO / 2)
-        rest, variance, _, _ = _raw_moments(rows.minus(shift), shares)
+        rest, variance, _, _ = _raw_moments(rows.minus(shift).power_sums(weights, total))
         mean = rest if shift is None else rest + shift
         variance[variance < (np.finfo(float).eps * mean) ** 2] = 0.0
     return Moments(columns, total, mean, variance, unit)
+
+
+def _memory_moments(source: MemorySource) -> Moments:
+    """Ordinary rows need only their sums, in a pass that also checks them."""
+    total = float(source.weights.sum())
+    if total and not _is_wide(source.given):
+        sums = source.given.power_sums(source.weights, total, source.n_threads)
+        mean, variance, is_out_of_range, has_far_mean = _raw_moments(sums)
+        if not (is_out_of_range or has_far_mean):
+            return Moments(Columns(len(mean)), total, mean, variance)
+    return source.fold(block_moments, Moments.merge)
 
 
 @dataclass(frozen=True)
@@ -135,14 +156,18 @@ class FirstPass:
 
 
 def _read_block(
-    block: Block, whole: tuple[int, int] | None, size: SampleSize, seed: int
+    block: Block,
+    whole: tuple[int, int] | None,
+    size: SampleSize,
+    seed: int,
+    moments: Moments | None = None,
 ) -> FirstPass:
     counted = block.weights > 0
     n_rows, keys = int(np.count_nonzero(counted)), row_keys(block.start, len(counted), seed)
     rate = size.rate(*(whole or (n_rows, block.rows.nnz)))
     drawn = np.flatnonzero(is_drawn(keys, rate) & counted)
     return FirstPass(
-        moments=block_moments(block.rows, block.weights),
+        moments=moments or block_moments(block),
         n_rows=n_rows,
         nnz=block.rows.nnz,
         sample=WeightedRows(block.rows, block.weights).take(drawn),
@@ -162,9 +187,12 @@ def _merge(first: FirstPass, second: FirstPass, size: SampleSize) -> FirstPass:
 
 def first_pass(source: Source, size: SampleSize, seed: int) -> FirstPass:
     """Read the source once."""
-    first = source.fold(
-        partial(_read_block, whole=source.size, size=size, seed=seed), partial(_merge, size=size)
-    )
+    if isinstance(source, MemorySource):
+        moments = _memory_moments(source)
+        first = _read_block(Block(source.rows, source.weights, 0), None, size, seed, moments)
+    else:
+        read = partial(_read_block, whole=source.size, size=size, seed=seed)
+        first = source.fold(read, partial(_merge, size=size))
     if first.moments.total == 0.0:
         raise ValueError("All sample weights are zero. Give at least one row a positive weight.")
     return replace(first, moments=first.moments.trimmed())

@@ -4,13 +4,14 @@ import numpy as np
 from numba import uint64
 
 from fastmoc.compiled.jit import jit_strict
+from fastmoc.compiled.rows import STREAM_AHEAD
 from fastmoc.compiled.vectors import add_scaled, loader, prefetch, store
 
 LANES = 16
 _CACHE_LINE = 64
 _ROW = np.uint64(LANES)
 # A panel outgrows the near caches, so its rows are fetched this many entries before their use.
-_AHEAD = np.uint64(40)
+_AHEAD = np.uint64(64)
 _load = loader(LANES)
 
 
@@ -62,18 +63,18 @@ def multiply_panel(
     indptr: np.ndarray,
     panel: np.ndarray,
     start: np.ndarray,
-    lanes: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """out = start + X panel, in as many columns as `out` has. `lanes` is scratch for one row."""
-    end = uint64(len(indices) - 1)
-    for i in range(out.shape[0]):
+    """out = start + X panel, where `out` is a panel too."""
+    end, is_two_lines = uint64(len(indices) - 1), panel.itemsize * LANES > _CACHE_LINE
+    for i in range(len(out)):
         score = _load(start, 0)
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
+            prefetch(data, p + STREAM_AHEAD)
+            prefetch(indices, p + STREAM_AHEAD)
             soon = indices[min(p + _AHEAD, end)] * _ROW
             prefetch(panel, soon)
-            prefetch(panel, soon + _ROW // uint64(2))
+            if is_two_lines:
+                prefetch(panel, soon + _ROW // uint64(2))
             score = add_scaled(score, data[p], _load(panel, indices[p] * _ROW))
-        store(lanes, 0, score)
-        for lane in range(out.shape[1]):
-            out[i, lane] = lanes[lane]
+        store(out, uint64(i) * _ROW, score)

@@ -1,39 +1,44 @@
-"""Scalar loops over CSR and dense rows.
+"""Scalar loops over CSR rows.
 
-Positions are cast to unsigned integers, which spares Numba's test for a negative index.
+Positions are cast to unsigned integers, which spares Numba's test for a negative index. The
+processor's own prefetcher stops at each page, so loops over all of X fetch their entries ahead.
 """
 
 import numpy as np
-from numba import uint64
+from numba import uint32, uint64
 
 from fastmoc.compiled.jit import jit, jit_strict
-from fastmoc.compiled.vectors import add_scaled, loader, pair, store
+from fastmoc.compiled.vectors import add_scaled, loader, pair, prefetch, store
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _MIXER = np.uint64(0xD6E8FEB86659FD93)
 _load_pair = loader(2)
+_ONE = np.uint64(1)
+# Distances, in entries, at which X and the cells that it points to are fetched.
+STREAM_AHEAD = np.uint64(256)
+_CELLS_AHEAD = np.uint64(32)
+# `add_powers` inspects about this many indices, and uses them while they are in cache.
+_RUN = np.uint64(512)
 
 
 @jit
-def inspect_entries(
-    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray
-) -> tuple[int, int, bool]:
-    """Return the largest index, the number of indices out of order, and whether all is finite."""
-    start, stop = uint64(indptr[0]), uint64(indptr[-1])
+def inspect_indices(
+    indices: np.ndarray, indptr: np.ndarray, first: np.uint64, last: np.uint64
+) -> tuple[int, int]:
+    """Return the largest index in rows `first` up to `last`, and how many are out of order."""
+    start, stop = uint64(indptr[first]), uint64(indptr[last])
     if start == stop:
-        return 0, 0, True
-    one = uint64(1)
-    largest, descents, zero = indices[start], 0, 0.0
-    for p in range(start + one, stop):
+        return 0, 0
+    # The rows are read as one, which vectorises, and the steps between rows are then taken off.
+    largest, descents = indices[start], uint32(0)
+    for p in range(start + _ONE, stop):
         largest = max(largest, indices[p])
-        descents += indices[p] <= indices[p - one]
-    for i in range(1, len(indptr) - 1):
+        descents = uint32(descents + uint32(indices[p] <= indices[p - _ONE]))
+    for i in range(first + _ONE, last):
         p = uint64(indptr[i])
-        if indptr[i - 1] < indptr[i] and p < stop:
-            descents -= indices[p] <= indices[p - one]
-    for p in range(start, stop):
-        zero += data[p] * 0.0
-    return int(largest), descents, zero == 0.0
+        if uint64(indptr[i - _ONE]) < p < stop:
+            descents = uint32(descents - uint32(indices[p] <= indices[p - _ONE]))
+    return np.int64(largest), np.int64(descents)
 
 
 @jit
@@ -43,8 +48,10 @@ def may_repeat_index(indices: np.ndarray, indptr: np.ndarray, last_row: np.ndarr
     repeats = 0
     for i in range(1, len(indptr)):
         for p in range(uint64(indptr[i - 1]), uint64(indptr[i])):
-            repeats += last_row[indices[p] & mask] == i
-            last_row[indices[p] & mask] = i
+            prefetch(indices, p + STREAM_AHEAD)
+            cell = indices[p] & mask
+            repeats += last_row[cell] == uint32(i)
+            last_row[cell] = i
     return repeats > 0
 
 
@@ -109,24 +116,44 @@ def look_up(
     return added
 
 
-@jit
+@jit_strict
 def add_powers(
-    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, weights: np.ndarray, sums: np.ndarray
-) -> None:
-    """Add each column's Σ s x and Σ s x² to its two adjacent cells of `sums`."""
-    i = 0
-    while i < len(weights):
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    weights: np.ndarray,
+    total: float,
+    sums: np.ndarray,
+) -> tuple[int, int]:
+    """With s = weights / total, add each column's Σ s x and Σ s x² to its two cells of `sums`.
+
+    This loop alone may be given unchecked indices. It returns what `inspect_indices` would, and
+    stops at an index that is too large. Rows of zero weight are read too, so no NaN goes unseen.
+    """
+    i, n_rows, largest, descents = uint64(0), uint64(len(weights)), 0, 0
+    while i < n_rows:
         # Rows of equal weight run as one loop: short rows would each cost a missed branch.
-        weight, start = weights[i], uint64(indptr[i])
-        i += 1
-        while i < len(weights) and weights[i] == weight:
-            i += 1
-        if weight != 0.0:
-            for p in range(start, uint64(indptr[i])):
-                cell, value = uint64(indices[p]) << uint64(1), np.float64(data[p])
-                store(
-                    sums, cell, add_scaled(_load_pair(sums, cell), weight * value, pair(1.0, value))
-                )
+        first, p = i, uint64(indptr[i])
+        while i < n_rows and weights[i] == weights[first] and uint64(indptr[i]) - p < _RUN:
+            i += _ONE
+        found = inspect_indices(indices, indptr, first, i)
+        largest, descents = max(largest, found[0]), descents + found[1]
+        if 2 * largest >= len(sums):
+            break
+        share, stop = weights[first] / total, uint64(indptr[i])
+        while p + uint64(8) <= stop and p + uint64(8) + _CELLS_AHEAD <= uint64(len(indices)):
+            prefetch(data, p + STREAM_AHEAD)
+            prefetch(indices, p + _RUN + _RUN)
+            for k in range(8):
+                q = p + uint64(k)
+                prefetch(sums, uint64(indices[q + _CELLS_AHEAD]) << _ONE)
+                cell, x = uint64(indices[q]) << _ONE, np.float64(data[q])
+                store(sums, cell, add_scaled(_load_pair(sums, cell), share * x, pair(1.0, x)))
+            p += uint64(8)
+        for q in range(p, stop):
+            cell, x = uint64(indices[q]) << _ONE, np.float64(data[q])
+            store(sums, cell, add_scaled(_load_pair(sums, cell), share * x, pair(1.0, x)))
+    return largest, descents
 
 
 @jit_strict
@@ -161,11 +188,20 @@ def multiply_vector(
     offset: float,
     out: np.ndarray,
 ) -> None:
-    """out = X vector - offset."""
+    """out = X vector - offset, rounded exactly as a lane of `multiply_panel` is."""
     for i in range(len(out)):
-        total = -offset
-        for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
-            total += data[p] * vector[indices[p]]
+        p, stop, total = uint64(indptr[i]), uint64(indptr[i + 1]), -offset
+        while p + uint64(4) <= stop:
+            prefetch(data, p + STREAM_AHEAD)
+            prefetch(indices, p + STREAM_AHEAD)
+            for k in range(4):
+                total = add_scaled(total, data[p + uint64(k)], vector[indices[p + uint64(k)]])
+            p += uint64(4)
+        if p < stop:
+            # Padding the last entries with zeros spares a branch that would often be missed.
+            for k in range(3):
+                q = min(p + uint64(k), stop - _ONE)
+                total = add_scaled(total, data[q] * (q == p + uint64(k)), vector[indices[q]])
         out[i] = total
 
 
@@ -186,27 +222,3 @@ def add_sparse_product(
             j, value = indices[p], data[p]
             for q in range(uint64(right_indptr[j]), uint64(right_indptr[j + 1])):
                 row[right_indices[q]] += value * right_data[q]
-
-
-@jit
-def add_dense_powers(
-    array: np.ndarray, weights: np.ndarray, first: np.ndarray, second: np.ndarray
-) -> None:
-    """Add each column's Σ s x to `first`, and its Σ s x² to `second`."""
-    for i in range(len(weights)):
-        row, weight = array[i], weights[i]
-        if weight != 0.0:
-            for j in range(len(row)):
-                value = np.float64(row[j])
-                first[j] += weight * value
-                second[j] += weight * value * value
-
-
-@jit
-def multiply_dense(array: np.ndarray, vector: np.ndarray, offset: float, out: np.ndarray) -> None:
-    """out = X vector - offset. BLAS would sum float32 rows in float32, or need a copy of them."""
-    for i in range(len(out)):
-        row, total = array[i], 0.0
-        for j in range(len(vector)):
-            total += row[j] * vector[j]
-        out[i] = total - offset

@@ -2,8 +2,6 @@
 
 LLVM splits a vector into whatever registers the processor has. Left to the auto-vectoriser,
 short loops keep their sums in memory and run several times slower.
-
-Numba's cache does not watch this file: after an edit, delete `__pycache__` beside it.
 """
 
 from typing import Any
@@ -40,6 +38,19 @@ def _shuffle(builder: Any, vector: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(vector, vector, mask)
 
 
+def _multiply_add(builder: Any, first: Any, second: Any, total: Any) -> Any:
+    """Fused wherever the processor can fuse, so that a vector's lanes round as scalars do."""
+    kind = total.type
+    if isinstance(kind, ir.VectorType):
+        suffix = f"v{kind.count}{kind.element.intrinsic_name}"
+    else:
+        suffix = kind.intrinsic_name
+    function = builder.module.declare_intrinsic(
+        f"llvm.fmuladd.{suffix}", fnty=ir.FunctionType(kind, [kind] * 3)
+    )
+    return builder.call(function, [first, second, total])
+
+
 def loader(lanes: int) -> Any:
     """Make `load(array, offset)`, which reads that many lanes from a flat offset."""
 
@@ -74,13 +85,18 @@ def pair(_typing: Any, first: Any, second: Any) -> Any:
 
 @intrinsic
 def add_scaled(_typing: Any, total: Any, scalar: Any, vector: Any) -> Any:
-    """total + scalar * vector, fused where the processor can."""
+    """total + scalar * vector. `total` and `vector` may also both be scalars."""
+    if not isinstance(total, _Vector):
+        return total(
+            total, total, total
+        ), lambda _context, builder, _signature, args: _multiply_add(
+            builder, args[1], args[2], args[0]
+        )
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         first = builder.insert_element(ir.Constant(args[0].type, None), args[1], _INT32(0))
         spread = _shuffle(builder, first, [0] * total.lanes)
-        product = builder.fmul(spread, args[2], flags=["contract"])
-        return builder.fadd(args[0], product, flags=["contract"])
+        return _multiply_add(builder, spread, args[2], args[0])
 
     return total(total, total.dtype, vector), generate
 
@@ -100,7 +116,7 @@ def dot(_typing: Any, first: Any, second: Any) -> Any:
 
 @intrinsic
 def prefetch(_typing: Any, array: Any, offset: Any) -> Any:
-    """Start fetching the cache line at a flat offset."""
+    """Start fetching the cache line at a flat offset, which may lie past the array's end."""
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         pointer = _pointer(context, builder, array, args, ir.IntType(8))

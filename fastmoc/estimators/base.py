@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from fastmoc.background.background import Background
-from fastmoc.checks import as_rows, check_number, is_dask, refuse_dask
+from fastmoc.checks import UncheckedRows, check_number, is_dask, refuse_dask
 from fastmoc.decision.thresholds import Rule, false_positive_bound
 from fastmoc.errors import warn
 from fastmoc.frames import as_table, column_names
@@ -181,19 +181,23 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
         return self
 
     def _checked_rows(self, X: Any) -> Matrix:
+        return self._matching_rows(X).checked()
+
+    def _matching_rows(self, X: Any) -> UncheckedRows:
+        """X, whose columns must be the model's."""
         model = self.model_
         # scikit-learn's check takes longer than scoring a row, and has nothing to say of these.
         is_plain = sparse.issparse(X) and X.shape[1:] == (model.n_features,)
         if is_plain and model.feature_names is None:
-            return as_rows(X, n_threads=count_threads(self.n_jobs))
+            return UncheckedRows(X, n_threads=count_threads(self.n_jobs))
         refuse_dask(X)
         names = column_names(X)
         if names is not None:
             validate_data(self, as_table(X), reset=False, skip_check_array=True)
             # A model that was fitted on an array may still have a background with names.
             model.background.check_matches("X", len(names), names)
-            return as_rows(X)
-        rows = as_rows(X)
+            return UncheckedRows(X)
+        rows = UncheckedRows(X)
         validate_data(self, sparse.csr_array((1, rows.width)), reset=False, skip_check_array=True)
         return rows
 
@@ -203,7 +207,7 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
             from fastmoc.sources.dask import map_rows  # Dask is optional.
 
             return map_rows(partial(self._score, method=method), X, self.n_features_in_)
-        scores = method(self._checked_rows(X), count_threads(self.n_jobs))
+        scores = method(self._matching_rows(X).for_scoring(), count_threads(self.n_jobs))
         if sparse.issparse(scores) and get_config().get("sparse_interface") != "sparray":
             return sparse.csr_matrix(scores)
         return scores

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastmoc.checks import as_rows, as_weights, column_names, is_dask
+from fastmoc.checks import UncheckedRows, as_weights, column_names, is_dask
 from fastmoc.sources.blocks import MemorySource, Source
 
 
@@ -17,5 +17,5 @@ def as_source(X: Any, sample_weight: Any = None, y: Any = None, n_threads: int =
         from fastmoc.sources.dask import from_arrays  # Dask is optional.
 
         return from_arrays(X, sample_weight, y)
-    rows = as_rows(X, n_threads=n_threads)
+    rows = UncheckedRows(X, n_threads=n_threads)
     return MemorySource(rows, as_weights(sample_weight, len(rows)), n_threads, column_names(X))

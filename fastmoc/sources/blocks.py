@@ -9,16 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from fastmoc.checks import as_rows, as_weights
+from fastmoc.checks import UncheckedRows, as_rows, as_weights
 from fastmoc.frames import check_names, column_names
-from fastmoc.matrix import Matrix
+from fastmoc.matrix import Matrix, block_spans
 from fastmoc.parallel import map_in_order
 
 Part = TypeVar("Part")
-
-# A block has its own d x k sum to clear and merge, so it needs enough entries to repay that.
-_ENTRIES_PER_BLOCK = 2**20
-_ENTRIES_PER_COLUMN = 16
 
 
 @dataclass(frozen=True)
@@ -48,29 +44,35 @@ class Source(ABC):
 
 
 class MemorySource(Source):
-    """A matrix in memory, cut into blocks that do not depend on the number of threads."""
+    """A matrix in memory, cut into blocks that do not depend on the number of threads.
+
+    `given` may be unchecked, so that the first pass can check it. `rows` never is.
+    """
 
     def __init__(
         self,
-        rows: Matrix,
+        rows: Matrix | UncheckedRows,
         weights: np.ndarray,
         n_threads: int = 1,
         feature_names: np.ndarray | None = None,
     ) -> None:
-        self.rows, self.weights, self.n_threads = rows, weights, n_threads
-        self.feature_names, self.size = (
-            feature_names,
-            (int(np.count_nonzero(weights > 0)), rows.nnz),
-        )
+        self.given, self.weights, self.n_threads = rows, weights, n_threads
+        self.feature_names = feature_names
+
+    @property
+    def rows(self) -> Matrix:
+        return self.given.checked() if isinstance(self.given, UncheckedRows) else self.given
+
+    def reweighted(self, weights: np.ndarray) -> "MemorySource":
+        return MemorySource(self.given, weights, self.n_threads, self.feature_names)
 
     def fold(self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]) -> Part:
-        def visit(span: tuple[int, int]) -> Part:
-            return function(Block(self.rows.slice(*span), self.weights[slice(*span)], span[0]))
+        rows = self.rows
 
-        per_block = max(_ENTRIES_PER_BLOCK, _ENTRIES_PER_COLUMN * min(self.rows.width, 2**20))
-        # A power of two shares out evenly over the usual numbers of threads.
-        spans = self.rows.split(1 << max((self.rows.nnz // per_block).bit_length() - 1, 0))
-        return reduce(merge, map_in_order(visit, spans, self.n_threads))
+        def visit(span: tuple[int, int]) -> Part:
+            return function(Block(rows.slice(*span), self.weights[slice(*span)], span[0]))
+
+        return reduce(merge, map_in_order(visit, block_spans(rows), self.n_threads))
 
 
 class StreamSource(Source):

@@ -88,20 +88,19 @@ def prepare(
     source = as_source(X, sample_weight, y, params.n_threads)
     warn_if_reweighted(params.rule, params.class_weight, params.prior)
     if isinstance(source, MemorySource):
-        rows, names = source.rows, source.feature_names
         targets = read_targets(y, source.weights, params.pos_label, params.background)
         params.rule.check_applies(targets.labels.kind, params.prior)
         targets, weights = with_class_weight(targets, source.weights, params.class_weight)
         background = params.background or _summarise(
-            MemorySource(rows, targets.background_weights(weights), params.n_threads, names), params
+            source.reweighted(targets.background_weights(weights)), params
         )
         data = TrainingSet(
-            rows=rows,
+            rows=source.rows,  # Asked for last, since the summary checks them on its way.
             weights=weights,
             plain_weights=source.weights,
             targets=targets,
             background=background,
-            feature_names=names,
+            feature_names=source.feature_names,
         )
     else:
         data = _subsample_negatives(source, params)
