@@ -4,6 +4,7 @@ The graph gives `predict`, thresholds included, and `predict_proba`. It computes
 weights on columns far from zero cancel to more digits than float32 has.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 try:
     from onnx import TensorProto, numpy_helper
     from skl2onnx import update_registered_converter
+    from skl2onnx._parse import _parse_sklearn_classifier
     from skl2onnx.common.data_types import Int64TensorType, StringTensorType, guess_proto_type
 except ImportError as error:
     raise ImportError('fastmoc.onnx needs skl2onnx: pip install "fastmoc[onnx]".') from error
@@ -18,6 +20,7 @@ except ImportError as error:
 from fastmoc.errors import name_some, warn
 from fastmoc.estimators.moment import MomentClassifier
 from fastmoc.estimators.moment_cv import MomentClassifierCV
+from fastmoc.estimators.svc import RareSVC
 from fastmoc.model.fitted import LinearModel
 
 # An ONNX model is one protobuf message, of less than 2 GiB. The rest is for a pipeline's steps.
@@ -155,12 +158,25 @@ def _set_shapes(operator: Any) -> None:
         predicted.set_type((StringTensorType if is_text else Int64TensorType)(shape[:1]))
 
 
-for _kind in (MomentClassifier, MomentClassifierCV):
+def _parse(scope: Any, estimator: Any, inputs: Any, custom_parsers: Any = None) -> Any:
+    """skl2onnx's outputs for a classifier. It needs classes of one type, unlike `add_label`."""
+    model = estimator.model_
+    if model.labels.kind == "multilabel" and model.labels.classes.dtype == object:
+        classes = np.array(model.labels.classes.tolist())
+        classes = model.labels.names.astype(str) if classes.dtype.kind == "U" else classes
+        options, estimator = scope.get_options(estimator), type(estimator)()
+        estimator.model_ = replace(model, labels=replace(model.labels, classes=classes))
+        scope.add_options(id(estimator), options)
+    return _parse_sklearn_classifier(scope, estimator, inputs, custom_parsers)
+
+
+for _kind in (RareSVC, MomentClassifier, MomentClassifierCV):
     update_registered_converter(
         _kind,
         f"Fastmoc{_kind.__name__}",
         _set_shapes,
         _convert,
+        parser=_parse,
         options={
             "zipmap": [True, False, "columns"],
             "output_class_labels": [False, True],

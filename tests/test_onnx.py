@@ -2,6 +2,7 @@ import runpy
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx.checker import check_model
@@ -15,11 +16,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastmoc.onnx
-from fastmoc import Background, MomentClassifier, MomentClassifierCV
+from fastmoc import Background, MomentClassifier, MomentClassifierCV, RareSVC
 from tests.released.data import corpus, hashed, table
 from tests.released.pickles import texts
 
 ESTIMATORS = {
+    "svc": RareSVC,
     "moment": MomentClassifier,
     "search": lambda **params: MomentClassifierCV(nu=0.5, hard_negatives=0, cv=2, **params),
 }
@@ -100,6 +102,27 @@ def test_named_labels_and_numbered_classes():
     assert_allclose([row["late"] for row in dicts], model.predict_proba(X)[:, 1], atol=1e-6)
 
 
+def test_a_tagger_whose_labels_were_looked_after():
+    data = table()
+    model = RareSVC().fit(data.X, pd.DataFrame(data.Y, columns=["art", "law", "sea"]))
+    model.remove_label("art").add_label(data.positives(0), "late")
+    X = data.test.astype(np.float32)
+    assert_converts(model.set_threshold(min_recall=0.8, label="sea"), X)
+    labels, dicts = run(model, X)
+    assert_array_equal(labels, model.predict(X))
+    by_name = [[row[name] for name in ("law", "sea", "late")] for row in dicts]
+    assert_allclose(by_name, model.predict_proba(X), atol=1e-6)
+    labels, dicts = run(model.remove_label("late").remove_label("law"), X)
+    assert_array_equal(labels, model.predict(X))
+    assert_allclose([[row[0]] for row in dicts], model.predict_proba(X), atol=1e-6)
+
+
+def test_two_classes_that_are_left_of_more():
+    data = table()
+    model = RareSVC().fit(data.X, data.classes).remove_label("art").remove_label("sea")
+    assert_converts(model, data.test)
+
+
 def test_a_pipeline_of_numbers():
     data = table()
     assert_converts(
@@ -152,9 +175,6 @@ def test_what_cannot_be_converted_is_refused():
     with pytest.raises(ValueError, match="target_opset of 13"):
         run(model, test, target_opset=12)
     with pytest.raises(NotFittedError):
-        run(MomentClassifier(), test, zipmap=False)
-    # With its default options, skl2onnx asks for the classes before it calls a converter.
-    with pytest.raises(RuntimeError, match="number of classes"):
         run(MomentClassifier(), test)
     dates = np.array(["2020-01-01", "2021-01-01"], "datetime64[D]")[Y[:, 0]]
     with pytest.raises(ValueError, match="Number the classes"):

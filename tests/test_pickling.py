@@ -3,20 +3,24 @@
 import io
 import pickle
 
+import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import skops.io
 from numpy.testing import assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 
 import fastmoc
-from fastmoc import Background, MomentClassifier
+from fastmoc import Background, MomentClassifier, RareSVC
 from tests.released.data import corpus
 from tests.released.pickles import texts
 
 ESTIMATORS = [
+    RareSVC(C="cv", cv=2, class_weight={1: 2}, sample_size=0),
     MomentClassifier(max_fpr=0.1, warm_start=True),
     fastmoc.MomentClassifierCV(nu=(0.3, 0.5), ridge=15, hard_negatives=0, cv=2),
     fastmoc.KernelMomentClassifier(n_landmarks=20),
@@ -59,14 +63,61 @@ def test_a_text_pipeline_goes_through_skops_and_pickle(estimator):
 
 def test_a_tagger_from_skops_stays_in_service():
     data = corpus()
-    model = MomentClassifier(background=Background.from_data(data.X)).fit(data.X, data.Y[:, :2])
-    loaded = through_skops(model, "fastmoc.MomentClassifier", "fastmoc.Background")
+    Y = pd.DataFrame(data.Y[:, :2], columns=["art", "law"])
+    model = RareSVC(background=Background.from_data(data.X)).fit(data.X, Y)
+    loaded = through_skops(model, "fastmoc.RareSVC", "fastmoc.Background")
     assert loaded.background is loaded.background_
     for each in (model, loaded):
         each.add_label(data.positives(2), "late").set_threshold("f1")
-    for copy in (loaded, through_skops(loaded, "fastmoc.MomentClassifier", "fastmoc.Background")):
-        assert copy.classes_.tolist() == [0, 1, "late"]
+    for copy in (loaded, through_skops(loaded, "fastmoc.RareSVC", "fastmoc.Background")):
+        assert copy.label_names_.tolist() == ["art", "law", "late"]
         assert_array_equal(copy.decision_function(data.test), model.decision_function(data.test))
+
+
+def stored_forms(model, path):
+    yield pickle.dumps(model)
+    yield skops.io.dumps(model)
+    joblib.dump(model, path)
+    yield path.read_bytes()
+    if hasattr(model, "classes_"):
+        fastmoc.save(model, path)
+        yield path.read_bytes()
+
+
+@pytest.mark.parametrize("has_background", [False, True])
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        RareSVC(),
+        RareSVC(C="cv", cv=2),
+        MomentClassifier(warm_start=True),
+        MomentClassifier(C=1.0, hard_negatives=2),
+        MomentClassifier(n_nonzero=5, warm_start=True),
+        fastmoc.MomentClassifierCV(nu=0.5, ridge=15, hard_negatives=1, cv=2),
+    ],
+    ids=repr,
+)
+def test_with_no_sample_no_raw_value_is_stored(estimator, has_background, tmp_path):
+    rows = sparse.random_array((300, 20), density=0.3, rng=np.random.default_rng(0), format="csr")
+    X, unlabelled, alarms, late = rows[:150], rows[150:270], rows[270:280], rows[280:]
+    y = X[:, :3].sum(axis=1) > 1
+
+    def counts(model):
+        forms = stored_forms(model, tmp_path / "stored")
+        return [sum(value.tobytes() in content for value in rows.data) for content in forms]
+
+    background = Background.from_data(unlabelled, rank=2) if has_background else None
+    model = clone(estimator).set_params(background=background, sample_size=0)
+    assert not any(counts(model))
+    assert not any(counts(model.fit(X, y, false_alarms=alarms)))
+    copy = pickle.loads(pickle.dumps(model))
+    assert_array_equal(copy.predict_proba(X), model.predict_proba(X))
+    if has_background or not getattr(model, "hard_negatives", 0):  # Mining needs a sample.
+        assert not any(counts(model.add_label(late, "late", false_alarms=alarms)))
+    assert background is None or model.background.sample is not None
+    # The search does find the rows where they are kept, and the setting can come after the fit.
+    assert all(counts(model.set_params(sample_size=100).fit(X, y)))
+    assert not any(counts(model.set_params(sample_size=0)))
 
 
 def test_a_pickle_from_a_later_release_is_refused():

@@ -35,10 +35,11 @@ def _check_exportable(model: LinearModel) -> None:
             "two-class model, on one shared background, or use fastmoc.save."
         )
     # It counts the weights in an int, with the bias as one more feature.
-    if (model.n_features + 1) * len(model.labels) > _C_INT.max:
+    n_scores = 1 if len(model.labels.classes) == 2 else len(model.labels)
+    if (model.n_features + 1) * n_scores > _C_INT.max:
         raise ValueError(
             f"LIBLINEAR holds at most {_C_INT.max:,} weights, and the model has "
-            f"{len(model.labels):,} x {model.n_features + 1:,}. Hash into fewer columns, or use "
+            f"{n_scores:,} x {model.n_features + 1:,}. Hash into fewer columns, or use "
             "fastmoc.save."
         )
 
@@ -59,10 +60,7 @@ def _write_weights(file: IO[str], weights: np.ndarray, ids: np.ndarray, width: i
 def write_liblinear(model: LinearModel, path: str | os.PathLike[str]) -> None:
     _check_exportable(model)
     encoding, columns = model.labels, model.scorer.whitener.columns
-    labels, sign = _integer_labels(encoding.classes), 1.0
-    # LIBLINEAR's score is for its first label, and ours for the second class.
-    if encoding.kind == "binary":
-        labels, sign = (labels[::-1], 1.0) if encoding.rare else (labels, -1.0)
+    labels = _integer_labels(encoding.classes)
     if model.background.index_base == 0:
         message = (
             "The model was trained on zero-based files, and LIBLINEAR counts features from 1. "
@@ -70,15 +68,20 @@ def write_liblinear(model: LinearModel, path: str | os.PathLike[str]) -> None:
         )
         warn(UserWarning(message))
 
-    weights = np.column_stack([sign * model.weights(label) for label in range(len(encoding))])
+    weights = np.column_stack(list(map(model.weights, range(len(encoding)))))
+    weights = np.vstack([weights, model.intercepts()])
+    # Of two classes, LIBLINEAR has one score, which is above zero for its first label.
+    if len(labels) == 2:
+        if encoding.kind == "multiclass":  # The other classes were removed.
+            weights = np.diff(weights)
+        labels, weights = (labels[::-1], weights) if encoding.rare else (labels, -weights)
     with atomic_write(path, "w") as file:
         file.write(
             "solver_type L2R_L2LOSS_SVC\n"
             f"nr_class {len(labels)}\nlabel {' '.join(map(str, labels))}\n"
             f"nr_feature {columns.width}\nbias 1\nw\n"
         )
-        _write_weights(file, weights, columns.ids, columns.width)
-        file.write(" ".join(map(repr, (sign * model.intercepts()).tolist())) + "\n")
+        _write_weights(file, weights, np.append(columns.ids, columns.width), columns.width + 1)
 
 
 def export_liblinear(model: "LinearRareClassifier", path: str | os.PathLike[str]) -> None:

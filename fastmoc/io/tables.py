@@ -209,6 +209,7 @@ _MODEL = (
     Field("labels/predicts_sparse", "labels.is_sparse", Choice(False, True)),
     # The cuts are kept, since a later release may place the same rule's cut a little differently.
     Field("labels/cut", "cuts", Floats("labels")),
+    Field("labels/names", "labels.columns", Names("labels"), needs_version=1),
     Field("labels/dual_gap", "reports.dual_gap", Array(np.float64, "labels")),
     Field("labels/n_iter", "reports.n_iter", Array(np.int64, "labels")),
     *_under("labels/", "calibrations.", *_CALIBRATION),
@@ -222,6 +223,8 @@ def _model(
     is_binary = encoding.kind == "binary"
     fits = len(encoding) == n_labels and (not is_binary or len(encoding.classes) == 2)
     require(fits, "does not match the other fields", "labels/classes")
+    is_named_rightly = encoding.columns is None or encoding.kind == "multilabel"
+    require(is_named_rightly, "is only for many labels", "labels/names")
     require(is_binary or encoding.rare, "is not 1", "labels/rare_class")
     is_straight = np.isinf(calibrations["knee"]).all()
     require(is_straight or encoding.kind != "multiclass", "is not infinite", "labels/knee")
@@ -291,6 +294,7 @@ _LINEAR = _under(
     Field("weights/along_factors", "scorer.factor_coef", Floats("labels", "factors")),
     Field("weights/offset", "scorer.offsets", Floats("labels")),
     Field("weights/along_mean", "scorer.mean_coef", Floats("labels")),
+    Field("weights/factored", "scorer.factored", Array(np.bool_, "labels"), needs_version=1),
     Field("C", "reports.C", Array(np.float64, "labels")),
 )
 _MOMENT = _LINEAR + _under(
@@ -314,9 +318,9 @@ _MOMENT = _LINEAR + _under(
         only="pickle",
     ),
 )
-_SVC_FIELDS = [
-    *_LINEAR,
+_RARE_SVC = [
     Field("level", "model_.reports.level", Floats("labels", low=0.0, high=1.0)),
+    Field("cv_results", "cv_results_", Value(), needs_version=1),
 ]
 _SEARCH = [
     Field("best_params", "best_params_", Values()),
@@ -435,7 +439,7 @@ _SVM = [
     Field("scaling", "scaling_", _SCALING, get=_wide_scaling, only="file", needs_version=2),
     Field("scaling", "scaling_", _SCALING, only="pickle"),
 ]
-_SVC = [
+_TWO_CLASS = [
     Field("classes", "classes_", Names(None)),
     Field("intercept", "intercept_", Number(), get=lambda state: state["intercept_"][0]),
     Field("sharpness", "sharpness_", Number(0.0)),
@@ -462,7 +466,7 @@ def _svm(dual_coef_: np.ndarray, shift: Any = None, scale: Any = None, **state: 
     return state | {"scaling_": scaling, "dual_coef_": dual_coef_[None]}
 
 
-def _svc(intercept_: float, **parts: Any) -> Parts:
+def _two_class(intercept_: float, **parts: Any) -> Parts:
     require(len(parts["classes_"]) == 2, "does not have two entries", "classes")
     return _svm(intercept_=np.array([intercept_]), **parts)
 
@@ -476,9 +480,9 @@ def _one_class(**parts: Any) -> Parts:
 ESTIMATORS = {
     "MomentClassifier": Table(_linear, _MOMENT),
     "MomentClassifierCV": Table(_search, _MOMENT + _SEARCH),
-    "RareSVC": Table(_linear, _SVC_FIELDS),
+    "RareSVC": Table(_linear, _LINEAR + _RARE_SVC),
     "KernelMomentClassifier": Table(_kernel, _KERNEL),
-    "EvidenceSVC": Table(_svc, _SVM + _SVC),
+    "EvidenceSVC": Table(_two_class, _SVM + _TWO_CLASS),
     "EvidenceOneClassSVM": Table(_one_class, _SVM + _ONE_CLASS),
 }
 # The first release refuses a file with a parameter that it lacks, so these are left out of a file

@@ -6,10 +6,18 @@ import pytest
 from liblinear.liblinearutil import load_model, predict
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.datasets import dump_svmlight_file
 from sklearn.exceptions import NotFittedError
 
-from fastmoc import Background, EvidenceSVC, MomentClassifier, MomentClassifierCV, export_liblinear
+from fastmoc import (
+    Background,
+    EvidenceSVC,
+    MomentClassifier,
+    MomentClassifierCV,
+    RareSVC,
+    export_liblinear,
+)
 
 
 @pytest.fixture
@@ -25,10 +33,12 @@ def run_liblinear(path, X):
 
 
 @pytest.mark.parametrize(("common", "rare"), [(0, 1), (1, -1), (7.0, 2.0), (False, True)])
-@pytest.mark.parametrize("settings", [{}, {"max_fpr": 0.2}, {"n_nonzero": 3}], ids=str)
-def test_two_classes(small, path, common, rare, settings):
+@pytest.mark.parametrize(
+    "estimator", [RareSVC(), MomentClassifier(max_fpr=0.2), MomentClassifier(n_nonzero=3)], ids=str
+)
+def test_two_classes(small, path, common, rare, estimator):
     X, y = small[0], np.where(small[1], rare, common)
-    export_liblinear(model := MomentClassifier(**settings).fit(X, y), path)
+    export_liblinear(model := clone(estimator).fit(X, y), path)
     labels, scores, order = run_liblinear(path, X)
     assert order == [rare, common]
     assert_array_equal(labels, model.predict(X))
@@ -37,15 +47,25 @@ def test_two_classes(small, path, common, rare, settings):
 
 
 @pytest.mark.parametrize("is_wide", [False, True])
-def test_multiclass(small, widen, path, is_wide):
+@pytest.mark.parametrize("kind", [RareSVC, MomentClassifier])
+def test_multiclass(small, widen, path, kind, is_wide):
     X, y = widen(small[0], 100_000) if is_wide else small[0], np.array([5, -2, 9])[small[2]]
-    model = MomentClassifier(background=Background.from_data(X[:5])).fit(X, y)
+    model = kind(background=Background.from_data(X[:5])).fit(X, y)
     export_liblinear(model, path)
     labels, scores, order = run_liblinear(path, X)
     assert order == [-2, 5, 9]
     assert_array_equal(labels, model.predict(X))
     assert_allclose(scores, model.decision_function(X), atol=1e-10)
     assert len(path.read_text().splitlines()) == 6 + X.shape[1] + 1
+
+
+def test_two_classes_that_are_left_of_three(small, path):
+    X, _, classes, _ = small
+    export_liblinear(model := RareSVC().fit(X, classes).remove_label(1), path)
+    labels, scores, order = run_liblinear(path, X)
+    assert order == [2, 0]
+    assert_array_equal(labels, model.predict(X))
+    assert_allclose(scores, np.diff(model.decision_function(X)), atol=1e-10)
 
 
 def test_a_search(small, path):

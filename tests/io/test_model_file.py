@@ -24,16 +24,23 @@ from fastmoc import (
     KernelMomentClassifier,
     MomentClassifier,
     MomentClassifierCV,
+    RareSVC,
     load,
     save,
 )
 from fastmoc.background import whitener
+from fastmoc.io.tables import ADDED_PARAMETERS
+from fastmoc.model import linear
+from tests.released.data import FIXTURES
 
 ESTIMATORS = [
     MomentClassifier(),
     MomentClassifier(C=0.1, l1=0.01, max_fpr=0.05, rank=0),
     MomentClassifier(n_nonzero=4, hard_negatives=2, threshold="f1", pos_label=0),
     MomentClassifierCV(nu=[0.3, 0.6], ridge=np.array([5.0]), hard_negatives=range(2), cv=2),
+    RareSVC(),
+    RareSVC(C="cv", cv=2, class_weight={np.int64(0): 2, 1: 0.5}, sample_size=50),
+    MomentClassifier(class_weight={1: 2.0}, min_precision=0.6, sample_size=0),
     KernelMomentClassifier(n_landmarks=20, min_recall=0.8),
     KernelMomentClassifier(n_landmarks=None, kernel="poly", degree=2, coef0=1.0),
     EvidenceSVC(C=(1, 2), gamma=0.3),
@@ -71,9 +78,9 @@ def assert_same_model(loaded, model, X):
     assert_equal(getattr(loaded, "fpr_bound_", None), getattr(model, "fpr_bound_", None))
 
 
-def version_of(path):
+def manifest_of(path):
     with np.load(path) as file:
-        return json.loads(file["fastmoc.json"])["version"]
+        return json.loads(file["fastmoc.json"])
 
 
 def test_every_public_estimator_is_tested():
@@ -88,7 +95,9 @@ def test_a_loaded_model_is_whole(small, reloaded, tmp_path, estimator, form):
     X = pd.DataFrame(X.toarray()).add_prefix("wört ") if form == "frame" else X
     model = clone(estimator).fit(X, y)
     loaded = reloaded(model)
-    assert version_of(tmp_path / "saved") == 1
+    manifest = manifest_of(tmp_path / "saved")
+    assert manifest["version"] == 1
+    assert ("sample_size" in manifest["parameters"]) == ("sample_size" in repr(model))
     assert_same_model(loaded, model, X)
     assert_same_model(pickle.loads(pickle.dumps(loaded)), model, X)
     assert_same_model(reloaded(loaded), model, X)
@@ -98,11 +107,12 @@ def test_a_loaded_model_is_whole(small, reloaded, tmp_path, estimator, form):
 
 @pytest.mark.parametrize("is_wide", [False, True])
 @pytest.mark.parametrize("task", ["positives", "binary", "multiclass", "multilabel"])
-def test_thresholds_and_new_labels(small, widen, reloaded, task, is_wide):
+@pytest.mark.parametrize("kind", [RareSVC, MomentClassifier])
+def test_thresholds_and_new_labels(small, widen, reloaded, kind, task, is_wide):
     X, y, classes, Y = small
     X = widen(X) if is_wide else X
     # Three rows leave the positives many columns that the background lacks.
-    model = MomentClassifier(background=Background.from_data(X[:3] if is_wide else X, rank=2))
+    model = kind(background=Background.from_data(X[:3] if is_wide else X, rank=2))
     targets = {"binary": y, "multiclass": classes, "multilabel": sparse.csr_array(Y)}
     model.fit(X[y == 1]) if task == "positives" else model.fit(X, targets[task])
     loaded = reloaded(model)
@@ -113,6 +123,30 @@ def test_thresholds_and_new_labels(small, widen, reloaded, task, is_wide):
     assert_same_model(loaded.add_label(X[50:70], 7), model.add_label(X[50:70], 7), X)
     assert_same_model(reloaded(loaded), model, X)
     assert loaded.top_features(label=7) == model.top_features(label=7)
+
+
+@pytest.mark.parametrize("estimator", [RareSVC(C="cv", cv=2), MomentClassifier()], ids=repr)
+def test_a_tagger_keeps_its_names_and_cuts(small, reloaded, tmp_path, monkeypatch, estimator):
+    # With no room for dense weights, a fourth label is scored in another way than the first three.
+    monkeypatch.setattr(linear, "_DENSE_LIMIT", 1)
+    X, Y = small[0], pd.DataFrame(small[3], columns=["art", "läw", "sea"])
+    model = clone(estimator).fit(X, Y).set_threshold(min_recall=0.9, label="läw")
+    assert_same_model(reloaded(model), model, X)
+    model.add_label(X[:30], "late").remove_label("art")
+    for copy in (reloaded(model), pickle.loads(pickle.dumps(model))):
+        assert copy.label_names_.tolist() == ["läw", "sea", "late"]
+        assert_same_model(copy, model, X)
+        assert copy.top_features(label="sea") == model.top_features(label="sea")
+    assert manifest_of(tmp_path / "saved")["version"] == 1
+
+
+@pytest.mark.parametrize("name", sorted({type(each).__name__ for each in ESTIMATORS} - {"RareSVC"}))
+def test_added_parameters_at_their_defaults_stay_out_of_a_file(name):
+    """The first release refuses a file with a parameter that it lacks."""
+    released = {each[0] for each in json.loads((FIXTURES / "signatures.json").read_text())[name]}
+    defaults = getattr(fastmoc, name)().get_params()
+    added = {key: value for key, value in defaults.items() if key not in released}
+    assert added.items() <= ADDED_PARAMETERS.items()
 
 
 def test_a_search_adds_labels_with_its_choice(small, reloaded):
@@ -131,21 +165,21 @@ def test_a_wide_kernel_with_many_labels(small, widen, reloaded, n_landmarks):
 
 @pytest.mark.filterwarnings("ignore")
 @given(
+    estimator=st.sampled_from([RareSVC(), MomentClassifier(), MomentClassifier(ridge=0.0)]),
     seed=st.integers(0, 99),
     n_rows=st.integers(3, 40),
     width=st.sampled_from([1, 5, 2**31]),
     density=st.sampled_from([0.0, 0.3, 1.0]),
     size=st.sampled_from([1.0, 1e-200, 1e200]),
     mean=st.sampled_from([0.0, 1e8]),
-    ridge=st.sampled_from([0.0, 15.0]),
 )
-def test_awkward_data(tmp_path_factory, widen, seed, n_rows, width, density, size, mean, ridge):
+def test_awkward_data(tmp_path_factory, widen, estimator, seed, n_rows, width, density, size, mean):
     rng, path = np.random.default_rng(seed), tmp_path_factory.getbasetemp() / "awkward"
     X = sparse.random_array((n_rows, min(width, 5)), density=density, rng=rng, format="csr")
     X.data = (X.data + mean) * size
     X, Y = widen(X, width), rng.random((n_rows, 4)) < [0.3, 0.3, 0, 1]
     weights = np.r_[1, rng.integers(0, 3, n_rows - 1)]
-    save(model := MomentClassifier(ridge=ridge).fit(X, Y, weights), path)
+    save(model := clone(estimator).fit(X, Y, weights), path)
     assert_same_model(load(path), model, X)
 
 
@@ -304,7 +338,7 @@ def test_a_packed_model_is_whole(small, reloaded, packing, tmp_path, estimator):
     X, y = small[0][:120].astype(np.float32), small[1][:120]
     model = clone(estimator).fit(X, y)
     assert_same_model(reloaded(model), model, X)
-    assert version_of(tmp_path / "saved") == 2
+    assert manifest_of(tmp_path / "saved")["version"] == 2
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS[-2:], ids=repr)
@@ -313,7 +347,7 @@ def test_a_wide_evidence_model_has_a_small_file(small, widen, reloaded, tmp_path
     model = clone(estimator).fit(X, y)
     assert_array_equal(reloaded(model).decision_function(X), model.decision_function(X))
     assert (tmp_path / "saved").stat().st_size < 20_000
-    assert version_of(tmp_path / "saved") == 2
+    assert manifest_of(tmp_path / "saved")["version"] == 2
 
 
 def test_only_what_a_file_holds_is_imported(small, tmp_path):
