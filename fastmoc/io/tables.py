@@ -242,10 +242,9 @@ def _model(
 def _waiting_problem(model: FittedModel[Any]) -> LabelProblem | None:
     """The problem whose `l1_max` takes a linear programme, which can cost thousands of fits."""
     problem = model.l1_max
-    is_slow = isinstance(problem, LabelProblem) and isinstance(problem.loss, NuHinge)
-    return (
-        problem if isinstance(problem, LabelProblem) and is_slow and not problem.is_hard else None
-    )
+    if not isinstance(problem, LabelProblem):
+        return None
+    return problem if isinstance(problem.loss, NuHinge) and not problem.is_hard else None
 
 
 def _known_l1_max(state: Parts) -> float | None:

@@ -13,6 +13,7 @@ from fastmoc import Background, load, save
 
 KINDS = {
     "MomentClassifierCV": {"nu": 0.5, "ridge": 15.0, "hard_negatives": 0, "cv": 2},
+    "RareSVC": {"C": "cv", "cv": 2, "sample_size": 0},
     "KernelMomentClassifier": {"n_landmarks": 8},
     "EvidenceSVC": {"C": 1.0, "gamma": 0.3},
     "EvidenceOneClassSVM": {"gamma": 0.05},
@@ -145,7 +146,8 @@ def spoilt_versions(name, array):
 
 
 def is_tested_elsewhere(kind, path):
-    return kind == "KernelMomentClassifier" and path.startswith(("background/", "labels/"))
+    shared = ("background/", "labels/", "weights/")
+    return kind in ("RareSVC", "KernelMomentClassifier") and path.startswith(shared)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,6 +1,7 @@
-"""Files from every earlier format version must open, and score as they did."""
+"""Files of every format version, and pickles, must open, and score as they did."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -9,20 +10,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 
-from fastmoc import Background, MomentClassifier, load
+from fastmoc import Background, MomentClassifier, RareSVC, load
 from fastmoc.io.model_file import KINDS, VERSION
 
 FIXTURES = Path(__file__).with_name("fixtures")
+FILES, PICKLES = sorted(FIXTURES.glob("*/*.fastmoc")), sorted(FIXTURES.glob("*/*.pkl"))
 
 
-@pytest.mark.parametrize(
-    "path", sorted(FIXTURES.glob("*/*.fastmoc")), ids=lambda path: f"{path.parent.name}/{path.stem}"
-)
+@pytest.mark.parametrize("path", FILES + PICKLES, ids=lambda p: f"{p.parent.name}/{p.stem}")
 def test_a_fixture_scores_as_it_did(path):
     with np.load(path.with_suffix(".npz")) as file:
         expected = dict(file)
     arrays = tuple(map(expected.pop, ("data", "indices", "indptr")))
-    X, loaded = sparse.csr_array(arrays, shape=tuple(expected.pop("shape"))), load(path)
+    X = sparse.csr_array(arrays, shape=tuple(expected.pop("shape")))
+    loaded = load(path) if path in FILES else pickle.loads(path.read_bytes())
     assert expected
     for name, values in expected.items():
         found = getattr(loaded, name)
@@ -35,14 +36,15 @@ def test_a_fixture_scores_as_it_did(path):
     if isinstance(loaded, Background):
         return
     assert clone(loaded).get_params() == loaded.get_params()
-    if isinstance(loaded, MomentClassifier):
+    if isinstance(loaded, MomentClassifier | RareSVC):
         assert 9 in loaded.add_label(X, 9).classes_
         assert np.isfinite(loaded.decision_function(X)).all()
 
 
 def test_each_kind_and_each_version_has_a_fixture():
-    manifests = [json.loads(np.load(path)["fastmoc.json"]) for path in FIXTURES.glob("*/*.fastmoc")]
+    manifests = [json.loads(np.load(path)["fastmoc.json"]) for path in FILES]
     assert {manifest["kind"] for manifest in manifests} == set(KINDS)
+    assert {type(pickle.loads(path.read_bytes())).__name__ for path in PICKLES} == set(KINDS)
     assert {manifest["version"] for manifest in manifests} == set(range(1, VERSION + 1))
 
 
