@@ -42,14 +42,14 @@ def membership(y: Any, labels: np.ndarray) -> np.ndarray:
 
 
 def score_rows(predictor: Predictor, X: sparse.csr_matrix, y: Any) -> Iterator[Scored]:
-    labels = predictor.labels
+    labels, numbers = predictor.labels, predictor.label_numbers
     for rows in predictor.batches(X.shape[0]):
         scores = predictor.decision_function(X[rows]).reshape(-1, len(labels))
         if labels.kind == "multiclass":
             flagged = scores.argmax(axis=1)[:, None] == np.arange(len(labels))
         else:
             flagged = predictor.is_above(scores) == bool(labels.rare)
-        yield Scored(membership(y[rows], labels.names), flagged, scores if labels.rare else -scores)
+        yield Scored(membership(y[rows], numbers), flagged, scores if labels.rare else -scores)
 
 
 def _share(part: int, whole: int) -> float | None:
@@ -137,7 +137,7 @@ def evaluate(
     data: str, path: str, *, as_json: bool = False, n_jobs: int | None = None, **reading: Any
 ) -> None:
     predictor = open_model(path, n_jobs)
-    if any(isinstance(name, str) for name in predictor.labels.names.tolist()):
+    if any(isinstance(name, str) for name in predictor.label_numbers.tolist()):
         raise ValueError(
             f"The classes of {path} are words, and a file's labels are numbers. Use predict."
         )

@@ -65,8 +65,9 @@ def _evidence_facts(estimator: EvidenceModel) -> Facts:
 
 
 def _top_features(path: str, model: LinearModel, count: int) -> Facts:
-    names, base = Predictor(path, model, 1).label_names, model.background.index_base or 0
-    for label, name in zip(model.labels.names.tolist(), names, strict=True):
+    predictor = Predictor(path, model, 1)
+    names, base = predictor.label_names, model.background.index_base or 0
+    for label, name in zip(predictor.label_numbers.tolist(), names, strict=True):
         pairs = (
             f"{spell(feature) if isinstance(feature, str) else feature + base}:{weight:.4g}"
             for feature, weight in model.top_features(count, label)

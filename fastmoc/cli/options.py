@@ -135,20 +135,35 @@ classifier = _together(
         type=click.Choice(["moment", "svc"]),
         default="moment",
         show_default=True,
-        help="MomentClassifier or RareSVC.",
+        help="MomentClassifier, or RareSVC, which is more precise where DATA has negatives.",
     ),
     option(
         "-C",
         "-c",
         "--C",
         "C",
-        type=_number_or("cv", "evidence", hint=" For LIBLINEAR's -C, use --search."),
-        metavar="FLOAT|cv|evidence",
-        help="The cost. With svc, cv chooses it. With moment it replaces --nu, evidence chooses "
-        "it, and inf is the hard margin.",
+        type=_number_or("auto", "cv", "evidence", hint=" For LIBLINEAR's -C, use --search."),
+        metavar="FLOAT|auto|cv|evidence",
+        help="The cost. For svc the default is auto, and cv searches. For moment it replaces --nu, "
+        "evidence chooses it, and inf is the hard margin.",
     ),
-    option("--ridge", type=float, help="The ridge on the covariance.  [default: the model's]"),
-    option("--level", type=float, help="svc: negatives that score above this are pushed down."),
+    option(
+        "--ridge",
+        type=float,
+        help="The ridge on the covariance.  [default: 200 for svc, 15 for moment]",
+    ),
+    option(
+        "--level",
+        type=_number_or("auto"),
+        metavar="FLOAT|auto",
+        help="svc: negatives that score above this are pushed down.  [default: auto]",
+    ),
+    option(
+        "--prune",
+        type=_number_or("auto"),
+        metavar="FLOAT|auto",
+        help="svc: drop small weights, up to this share of the penalty.  [default: auto]",
+    ),
     option(
         "--nu",
         type=float,
@@ -179,15 +194,23 @@ classifier = _together(
     option("--min-recall", type=float, help="Cut at this recall instead."),
     option("--min-precision", type=float, help="Cut at this precision instead."),
     option("--prior", type=float, help="The share of positives among the rows to be scored."),
-    option("--pos-label", type=int, help="The rare class of two.  [default: the smaller class]"),
+    option(
+        "--pos-label",
+        type=int,
+        help="The rare class of two.  [default: the smaller class; 1 with --background]",
+    ),
     option(
         "--class-weight",
         type=_class_weight,
         metavar="balanced|CLASS:WEIGHT,...",
         help="Weigh the rows of each class.",
     ),
-    option("--tol", type=float, help="Stop at this relative duality gap.  [default: the model's]"),
-    option("--max-iter", type=int, help="The most passes of the solver.  [default: the model's]"),
+    option(
+        "--tol",
+        type=float,
+        help="Stop at this relative duality gap.  [default: 0.01 for svc, 0.001 for moment]",
+    ),
+    option("--max-iter", type=int, help="The most passes of the solver.  [default: 10000]"),
 )
 
 scoring = _together(columns, multilabel, n_jobs)
@@ -195,7 +218,7 @@ scoring = _together(columns, multilabel, n_jobs)
 
 _ONLY_FOR = {
     "moment": ("nu", "l1", "n_nonzero", "hard_negatives"),
-    "svc": ("level",),
+    "svc": ("level", "prune"),
 }
 
 
@@ -217,8 +240,8 @@ def choose_estimator(settings: dict[str, Any]) -> str:
     other = "svc" if model == "moment" else "moment"
     remedy = f"Drop it, or pass --model {other}."
     refuse(settings, _ONLY_FOR[other], f"is not an option of --model {model}. {remedy}")
-    if cost == ("cv" if model == "moment" else "evidence"):
-        raise click.UsageError(f"-C {cost} is for --model {other}. Pass that, or use --search.")
+    if cost in (("auto", "cv") if model == "moment" else ("evidence",)):
+        raise click.UsageError(f"-C {cost} is for --model {other}. {remedy}")
     if search and cost != "cv":
         refuse(settings, ("C", "l1", "n_nonzero"), "cannot be set with --search. Drop one of them.")
     if not search and cost != "cv":

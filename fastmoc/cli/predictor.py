@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -48,7 +49,13 @@ class Predictor:
 
     @property
     def class_names(self) -> list[str]:
-        return name_labels(self.labels.classes)
+        labels = self.labels
+        return name_labels(labels.classes if labels.columns is None else labels.columns)
+
+    @property
+    def label_numbers(self) -> np.ndarray:
+        """How a file writes each label, whatever its name."""
+        return replace(self.labels, columns=None).names
 
     @property
     def label_names(self) -> list[str]:

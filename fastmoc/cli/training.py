@@ -1,31 +1,32 @@
-"""`fastmoc train`, with its search and cross-validation, and `fastmoc background`."""
+"""`fastmoc train` and `fastmoc background`."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import fields, replace
 from typing import Any
 
 import click
-import numpy as np
-from scipy import sparse
 
+import fastmoc
 from fastmoc.background.background import Background
 from fastmoc.cli.console import is_quiet, status
 from fastmoc.cli.inputs import SavedColumns, load_data, open_data
-from fastmoc.cli.predictor import Predictor
-from fastmoc.errors import ParameterError
 from fastmoc.io.archive import is_archive
 from fastmoc.io.atomic import find_descriptor
 from fastmoc.io.model_file import SavedModel, read_model, save, write_model
 from fastmoc.model.fitted import LinearModel
 from fastmoc.parallel import count_threads
-from fastmoc.sources.blocks import MemorySource
 from fastmoc.sources.files import FileData
 from fastmoc.svmlight.scan import Layout
 from fastmoc.training.data import prepare
 from fastmoc.training.fit import fit_linear
-from fastmoc.training.params import MomentParams
-from fastmoc.training.targets import read_targets
+from fastmoc.training.params import MomentParams, SvcParams
+
+# The estimators' parameters that a plain fit has no use for. A file lists them all the same.
+_OTHER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "MomentClassifier": {"warm_start": False},
+    "RareSVC": {"scoring": "average_precision", "cv": 3},
+}
 
 
 def holds_data(path: str) -> bool:
@@ -45,34 +46,29 @@ def _check_replaceable(path: str) -> None:
         )
 
 
-@dataclass(frozen=True)
-class _Recipe:
-    """The estimator that the options describe: its class's name, and the parameters given."""
+def _params(kind: str, given: dict[str, Any]) -> MomentParams | SvcParams:
+    """The checked parameters of the estimator of that class name, less those of its search."""
+    own = {name: value for name, value in given.items() if name not in ("scoring", "cv")}
+    return SvcParams(**own) if kind == "RareSVC" else MomentParams(**own)
 
-    kind: str
-    given: dict[str, Any]
 
-    def check(self) -> MomentParams:
-        searched = ("scoring", "cv")
-        return MomentParams(**{k: v for k, v in self.given.items() if k not in searched})
-
-    def fit(self, data: FileData) -> tuple[LinearModel, SavedModel]:
-        if self.kind == "MomentClassifierCV":
-            from fastmoc import MomentClassifierCV  # Slow to import.
-
-            search = MomentClassifierCV(**self.given).fit(data.source, data.y)
-            model, parameters = search.model_, search.get_params(deep=False)
-            found = {name: value for name, value in vars(search).items() if name.endswith("_")}
-        else:
-            params, found = self.check(), {}
-            model = fit_linear(prepare(data.source, data.y, None, params), params)
-            parameters = {field.name: field.default for field in fields(params)} | self.given
-        if model.background.index_base is None:
-            background = model.background.replace(index_base=data.source.index_base)
-            model = replace(model, background=background)
-        if data.label_numbers is not None:
-            model = replace(model, labels=replace(model.labels, classes=data.label_numbers))
-        return model, SavedModel(self.kind, parameters, found | {"model_": model})
+def _fit(kind: str, given: dict[str, Any], data: FileData) -> tuple[LinearModel, SavedModel]:
+    """Only a search goes through the estimator, which imports scikit-learn."""
+    params = _params(kind, given)
+    if kind == "MomentClassifierCV" or params.C == "cv":
+        search = getattr(fastmoc, kind)(**given).fit(data.source, data.y)
+        model, parameters = search.model_, search.get_params(deep=False)
+        found = {name: value for name, value in vars(search).items() if name.endswith("_")}
+    else:
+        model, found = fit_linear(prepare(data.source, data.y, None, params), params), {}
+        defaults = {field.name: field.default for field in fields(params)}
+        parameters = defaults | _OTHER_DEFAULTS[kind] | given
+    if model.background.index_base is None:
+        background = model.background.replace(index_base=data.source.index_base)
+        model = replace(model, background=background)
+    if data.label_numbers is not None:
+        model = replace(model, labels=replace(model.labels, classes=data.label_numbers))
+    return model, SavedModel(kind, parameters, found | {"model_": model})
 
 
 def _read_background(path: str) -> Background:
@@ -102,12 +98,12 @@ def train(
         _check_replaceable(output)
     names = ("zero_based", "n_features", "multilabel", "like")
     reading, columns = {name: given.pop(name) for name in names if name in given}, None
-    params = _Recipe(kind, given).check()  # A bad option should not wait for a long read.
+    n_threads = _params(kind, given).n_threads  # A bad option should not wait for a long read.
     if background is not None:
         shared = _read_background(background)
         columns = SavedColumns(background, shared.n_features, shared.index_base)
     reader = open_data(paths, columns, **reading)
-    with load_data(reader, False if folds else stream, scheduler, params.n_threads) as data:
+    with load_data(reader, False if folds else stream, scheduler, n_threads) as data:
         if background is not None:
             given["background"] = shared.replace(index_base=data.source.index_base)
         if data.layout.n_labels == 0 and (folds or background is None):
@@ -116,62 +112,33 @@ def train(
                 + ("" if folds else ", or if all are positives, pass --background")
             )
         if folds:
-            _cross_validate(_Recipe(kind, given), data, folds, as_json)
+            _cross_validate(kind, given, data, folds, as_json)
             return
         status("Fitting")
-        model, saved = _Recipe(kind, given).fit(data)
+        model, saved = _fit(kind, given, data)
     write_model(saved, output, sample=not no_sample)
-    n_labels, best = len(model.labels), saved.attributes.get("best_params_", {})
-    chosen = [f"--{name.replace('_', '-')} {value:g}" for name, value in best.items()]
-    note = f"; the search chose {' '.join(chosen)}" if chosen else ""
+    n_labels, note = len(model.labels), _search_result(model, saved)
     _report(output, f"{n_labels:,} label{'s' * (n_labels != 1)} from", data.layout, note)
 
 
-def _assign_folds(y: Any, n_folds: int, seed: int) -> np.ndarray:
-    """Each row's fold. Rows are shuffled, and each class is dealt out in turn."""
-    order = np.random.default_rng(seed).permutation(y.shape[0])
-    if not sparse.issparse(y):
-        order = order[y[order].argsort(kind="stable")]
-    return order.argsort() % n_folds
+def _cross_validate(
+    kind: str, given: dict[str, Any], data: FileData, n_folds: int, as_json: bool
+) -> None:
+    from fastmoc.cli.cross_validation import cross_validate
+    from fastmoc.cli.evaluation import print_figures
+
+    def fit(part: FileData, pos_label: Any) -> LinearModel:
+        return _fit(kind, given | {"pos_label": pos_label}, part)[0]
+
+    print_figures(cross_validate(fit, data, _params(kind, given), n_folds), as_json)
 
 
-def _cross_validate(recipe: _Recipe, data: FileData, n_folds: int, as_json: bool) -> None:
-    """Score each row with a model that was fitted without its fold, and measure them together."""
-    from fastmoc.cli.evaluation import Scored, measure, print_figures, score_rows
-
-    assert isinstance(data.source, MemorySource)
-    rows, y, params = data.source.rows, data.y, recipe.check()
-    targets = read_targets(y, np.ones(len(rows)), params.pos_label, params.background)
-    if not targets.has_negatives:
-        raise ValueError("Cross-validation needs negatives, and every row is a positive.")
-    if not sparse.issparse(y):
-        classes, counts = np.unique(y, return_counts=True)
-        if counts.min() < 2:
-            raise ValueError(
-                f"Cross-validation needs two rows of each class, and {classes[counts.argmin()]} "
-                "has one. Add a row, or drop that class."
-            )
-    if n_folds > len(rows):
-        raise ParameterError(f"folds must be at most the {len(rows)} rows.", "folds")
-    if targets.labels.kind == "binary":  # The folds must agree on the rare class.
-        recipe = replace(recipe, given=recipe.given | {"pos_label": targets.labels.names.item()})
-
-    fold_of = _assign_folds(y, n_folds, params.random_state)
-    models: list[LinearModel] = []
-    for fold in range(n_folds):
-        status(f"Fitting fold {fold + 1} of {n_folds}")
-        kept = np.flatnonzero(fold_of != fold)
-        source = MemorySource(rows.take(kept), np.ones(len(kept)), params.n_threads)
-        models.append(recipe.fit(FileData(source, y[kept], data.layout))[0].without_sample())
-
-    def batches() -> Iterator[Scored]:
-        for fold, model in enumerate(models):
-            held_out = np.flatnonzero(fold_of == fold)
-            X = rows.take(held_out).to_csr().to_scipy()
-            yield from score_rows(Predictor("", model, params.n_threads), X, y[held_out])
-
-    names = targets.labels.names if data.label_numbers is None else data.label_numbers
-    print_figures(measure(batches, list(map(str, names))), as_json)
+def _search_result(model: LinearModel, saved: SavedModel) -> str:
+    chosen = saved.attributes.get("best_params_", {})
+    flags = [f"--{name.replace('_', '-')} {value:g}" for name, value in chosen.items()]
+    if saved.parameters.get("C") == "cv" and len(model.labels) == 1:
+        flags = [f"-C {model.reports.C[0]:.3g}"]
+    return f"; the search chose {' '.join(flags)}" if flags else ""
 
 
 def build_background(

@@ -1,18 +1,22 @@
 """Each command gives what the library gives."""
 
 import json
+import re
 from io import StringIO
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 from sklearn.datasets import dump_svmlight_file
 
 import fastmoc
-from fastmoc import Background, MomentClassifier, load, save
+from fastmoc import Background, MomentClassifier, MomentClassifierCV, RareSVC, load, save
 from fastmoc.cli.commands import train
+from fastmoc.cli.cross_validation import _assign_folds
+from fastmoc.io.model_file import read_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*reduced hull")
 
@@ -25,8 +29,9 @@ def numbers(result):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("how", ["", "--stream"])
-def test_train_and_predict(cli, data, kind, how):
-    expected = MomentClassifier().fit(data.X, getattr(data, kind))
+@pytest.mark.parametrize(("model", "estimator"), [("", MomentClassifier), ("--model svc", RareSVC)])
+def test_train_and_predict(cli, data, kind, how, model, estimator):
+    expected, how = estimator().fit(data.X, getattr(data, kind)), f"{how} {model}"
     assert "300 rows and 9 features, counted from 1" in cli(f"train {kind} model {how}").out
     scores = numbers(cli(f"predict {kind} model --scores"))
     assert_allclose(scores, expected.decision_function(data.X), atol=1e-6)
@@ -63,9 +68,137 @@ def test_options_reach_the_estimator(cli, data, flags, parameters):
     assert load("model").get_params() == MomentClassifier(**parameters).get_params()
 
 
-def test_every_parameter_has_its_option():
-    missing = MomentClassifier().get_params().keys() - {option.name for option in train.params}
-    assert missing == {"warm_start"}
+@pytest.mark.filterwarnings("ignore:.*class_weight")
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("-c 2 --class-weight 1:5,-1:2", MomentClassifier(C=2, class_weight={1: 5, -1: 2})),
+        ("--min-precision 0.5 --sample-size 0", MomentClassifier(min_precision=0.5, sample_size=0)),
+        ("--search --nu 0.4 --cv 2", MomentClassifierCV(nu=0.4, cv=2)),
+        ("--model svc -c 2 --level 0.1 --prune 0.1", RareSVC(C=2, level=0.1, prune=0.1)),
+        ("--model svc --class-weight balanced", RareSVC(class_weight="balanced")),
+        ("--model svc --search --scoring f1", RareSVC(C="cv", scoring="f1")),
+        ("--model svc -C cv --cv 2 --stream", RareSVC(C="cv", cv=2)),
+    ],
+)
+def test_the_model_is_that_of_the_estimator(cli, data, flags, expected):
+    summary = cli(f"train binary model {flags}").out
+    assert ("the search chose -" in summary) == ("search" in flags or "cv" in flags)
+    model, X = load("model"), fastmoc.read_svmlight("binary")[0]
+    assert (type(model), model.get_params()) == (type(expected), expected.get_params())
+    expected.fit(X, data.binary)
+    assert_allclose(model.decision_function(X), expected.decision_function(X), atol=1e-6)
+
+
+@pytest.mark.parametrize(("model", "estimator"), [("moment", MomentClassifier), ("svc", RareSVC)])
+def test_every_parameter_has_its_option_and_is_saved(cli, data, model, estimator):
+    missing = estimator().get_params().keys() - {option.name for option in train.params}
+    assert missing <= {"warm_start"}
+    cli(f"train binary model --model {model}")
+    save(estimator().fit(data.X, data.binary), "expected")
+    assert read_model("model").parameters == read_model("expected").parameters
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("model", ["moment", "svc"])
+def test_cross_validation_pools_the_held_out_scores(cli, data, kind, model):
+    before, y = set(Path().iterdir()), getattr(data, kind)
+    result = json.loads(cli(f"train -v 3 {kind} --model {model} --json").out)
+    assert set(Path().iterdir()) == before
+    X, y_file = fastmoc.read_svmlight(kind)
+    fold_of, scores = _assign_folds(y_file, 3, 0), np.zeros((300, len(result["labels"])))
+    for fold in range(3):
+        fitted = (RareSVC if model == "svc" else MomentClassifier)()
+        fitted.fit(X[fold_of != fold], y[fold_of != fold])
+        scores[fold_of == fold] = fitted.decision_function(X[fold_of == fold]).reshape(100, -1)
+    for row, score in zip(result["labels"], scores.T, strict=True):
+        truth = y[:, int(row["label"])] if y.ndim == 2 else y == int(row["label"])
+        expected = metrics.roc_auc_score(truth, -score if kind == "rare_first" else score)
+        assert row["auc"] == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("default")
+def test_cross_validation_takes_parts_and_ignores_a_models_name(cli, data):
+    assert "600 rows" in cli("train -v 2 binary binary").out
+    result = cli("train -v 2 binary model")
+    assert "300 rows" in result.out
+    assert "model is ignored" in result.err
+    assert not Path("model").exists()
+
+
+@pytest.mark.parametrize("how", ["", "--stream"])
+def test_parts_train_as_the_whole_does(cli, data, how):
+    lines = Path("binary").read_text().splitlines(keepends=True)
+    Path("parts").mkdir()
+    for name, part in {"p-2": lines[:70], "p-3": [], "p-10": lines[70:], "_SUCCESS": "x"}.items():
+        Path("parts", name).write_text("".join(part))
+    cli("train binary whole")
+    for paths in "parts", "parts/p-2 parts/p-3 parts/p-10":
+        assert "300 rows" in cli(f"train {paths} model {how}").out
+        assert_allclose(load("model").coef_, load("whole").coef_, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize("how", ["", "--stream"])
+def test_a_large_label_number_costs_nothing(cli, data, how):
+    text, large = Path("multilabel").read_text(), 2**31 - 1
+    Path("large").write_text(re.sub(r"(?m)^([01,]*)2 ", rf"\g<1>{large} ", text))
+    assert "only the 3 in use" in cli(f"train large model {how}").err
+    cli("train multilabel expected")
+    assert cli("predict large model --scores --header").out.startswith(f"0 1 {large}\n")
+    assert_allclose(load("model").coef_, load("expected").coef_, atol=1e-6)
+    for one, other in (
+        ("evaluate large model", "evaluate multilabel expected"),
+        (
+            "train large -v 2",
+            "train multilabel -v 2",
+        ),
+    ):
+        means = [json.loads(cli(f"{line} --json").out)["mean"] for line in (one, other)]
+        assert means[0] == pytest.approx(means[1])
+
+
+@pytest.mark.parametrize(
+    ("kind", "flag", "header"),
+    [
+        ("binary", "", "label"),
+        ("rare_first", "--scores", "2"),
+        ("binary", "--probabilities", "-1 1"),
+        ("multiclass", "--scores", "5 6 7"),
+        ("multilabel", "", "labels"),
+        ("multilabel", "--top-k 2", "top_1 top_2"),
+    ],
+)
+def test_header(cli, data, monkeypatch, kind, flag, header):
+    monkeypatch.setattr("fastmoc.cli.predictor._SCORES_PER_BATCH", 200)
+    cli(f"train {kind} model")
+    line = f"predict {kind} model {flag}"
+    assert cli(f"{line} --header").out == f"{header}\n{cli(line).out}"
+
+
+def test_label_names_show_in_every_command(cli, data):
+    names = ["sport", "New York, NY", "line\nbreak"]
+    model = RareSVC().fit(data.X, pd.DataFrame(data.multilabel, columns=names))
+    save(model, "model")
+    spelt = np.array(["sport", '"New York, NY"', '"line\\nbreak"'])
+    line = "predict multilabel model --one-based"
+    assert cli(line).out.splitlines() == [",".join(spelt[row > 0]) for row in model.predict(data.X)]
+    assert cli(f"{line} --scores --header").out.splitlines()[0] == " ".join(spelt)
+    assert '"New York, NY":0.' in cli(f"{line} --top-k 1").out
+    result = json.loads(cli("evaluate multilabel model --one-based --json").out)["labels"]
+    assert [row["label"] for row in result] == names
+    assert [row["positives"] for row in result] == data.multilabel.sum(axis=0).tolist()
+    assert "top of sport" in cli("inspect model --top-features 1").out
+
+
+@pytest.mark.parametrize("how", ["", "--stream", "--model svc", "--model svc --stream"])
+def test_a_mostly_positive_batch_trains_the_positives(cli, data, how):
+    lines = np.array(Path("binary").read_text().splitlines(keepends=True))
+    Path("batch").write_text("".join([*lines[data.binary == 1], *lines[data.binary == -1][:20]]))
+    cli("background binary corpus")
+    cli(f"train batch model --background corpus {how}")
+    (row,) = json.loads(cli("evaluate binary model --json").out)["labels"]
+    assert (row["label"], row["auc"] > 0.85) == ("1", True)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -40,6 +40,7 @@ def test_linear_models_import_only_what_they_need(cli, data):
         "train multilabel model --background corpus",
         "train binary -v 2",
         "train binary model",
+        "train binary model --model svc --stream",
         "predict binary model",
         "evaluate binary model",
         "inspect model",
