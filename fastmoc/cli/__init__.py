@@ -13,7 +13,7 @@ from fastmoc.cli.console import run
 def main() -> NoReturn:
     """Run the command line, and exit with its status."""
     # Collecting garbage during imports, and again at exit, takes a fifth of a short run.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     # Unwinding removes a half-written file.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

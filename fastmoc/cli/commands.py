@@ -49,7 +49,7 @@ def fastmoc() -> None:
 def train(context: click.Context, data: tuple[str, ...], last: str, **settings: Any) -> None:
     """Fit every label of DATA, and save the result as MODEL.
 
-    DATA is one or more files, or folders of parts.
+    DATA is one or more files or folders of parts, or - for standard input.
     """
     settings = given(settings)
     kind = options.choose_estimator(settings)

@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from fastmoc.compiled.jit import intrinsic, jit_strict
+from fastmoc.compiled.jit import intrinsic, jit_inline, jit_strict
 
 MAX_INDEX = 2**31 - 1
 
@@ -55,7 +55,7 @@ def _product_top(_context: Any, left: Any, right: Any) -> Any:
     return types.int64(types.uint64, types.uint64), generate
 
 
-@jit_strict
+@jit_inline
 def _to_float(digits: np.uint64, exponent: int, is_cut: bool) -> float:
     """Round digits · 10^exponent to the nearest float, or return NaN where that is in doubt.
 
@@ -77,7 +77,7 @@ def _to_float(digits: np.uint64, exponent: int, is_cut: bool) -> float:
     return unshifted * _SCALES[exponent + _MAX_EXPONENT]
 
 
-@jit_strict
+@jit_inline
 def _read_integer(text: np.ndarray, at: int) -> tuple[int, int]:
     """Return the digits at `at`, or some number above MAX_INDEX, and where they end."""
     number = 0
@@ -90,7 +90,7 @@ def _read_integer(text: np.ndarray, at: int) -> tuple[int, int]:
         at += 1
 
 
-@jit_strict
+@jit_inline
 def _read_decimal(text: np.ndarray, at: int) -> tuple[float, int]:
     """Return the decimal at `at` and where it ends, which is -1 if there is none."""
     sign = text[np.uint64(at)]
@@ -123,7 +123,7 @@ def _read_decimal(text: np.ndarray, at: int) -> tuple[float, int]:
     return -value if sign == _MINUS else value, at
 
 
-@jit_strict
+@jit_inline
 def _skip_name(text: np.ndarray, at: int) -> int:
     """Return where a label or query id ends, whatever it is made of."""
     while text[at] > _SPACE and text[at] != _COMMA and text[at] != _COLON:

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, Literal
@@ -42,8 +43,8 @@ def atomic_write(
 
     Otherwise it acts as `open` does: it follows a symbolic link, keeps an existing file's
     permissions and refuses a read-only one. Text is UTF-8 with bare line feeds. A pipe, a device
-    or a descriptor cannot be replaced, and is written directly. A file that is a mount point is
-    overwritten once the new one is complete.
+    or a descriptor cannot be replaced, and is written directly. A file that is a mount point, or
+    whose folder is read-only, is overwritten once the new one is complete.
     """
     text: dict[str, Any] = {} if mode == "wb" else {"encoding": "utf-8", "newline": "\n"}
     path = os.fspath(path)
@@ -61,9 +62,12 @@ def atomic_write(
         return
 
     target = os.path.realpath(path)
-    temporary = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.part")
+    folder, replaces = os.path.dirname(target), os.path.exists(target)
+    if replaces and not os.access(folder, os.W_OK):
+        folder = tempfile.gettempdir()
+    temporary = os.path.join(folder, f".{os.urandom(8).hex()}.part")
     try:
-        if replaces := os.path.exists(target):
+        if replaces:
             os.close(os.open(path, os.O_WRONLY))
         with open(temporary, mode.replace("w", "x"), **text) as file:
             if replaces:
@@ -84,7 +88,8 @@ def _replace(temporary: str, target: str) -> None:
     try:
         os.replace(temporary, target)
     except OSError as error:
-        if error.errno != errno.EBUSY:  # A container's bind mount cannot be renamed over.
+        # A container's bind mount cannot be renamed over, nor can a file in a read-only folder.
+        if error.errno not in (errno.EBUSY, errno.EXDEV, errno.EROFS, errno.EACCES, errno.EPERM):
             raise
         shutil.copyfile(temporary, target)
         os.remove(temporary)

@@ -107,6 +107,19 @@ def test_an_archive_survives_a_descriptor_that_appends(tmp_path):
         assert archive.read("a") == b"text"
 
 
+def test_a_file_in_a_read_only_folder_is_overwritten(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    write(path := tmp_path / "model", b"old and long")
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    monkeypatch.setattr(os, "replace", refuse)
+    with atomic_write(path) as file:
+        file.write(b"new")
+        assert (os.listdir(tmp_path), path.read_bytes()) == (["model"], b"old and long")
+    assert path.read_bytes() == b"new"
+
+
 def test_a_mount_point_is_overwritten(tmp_path, monkeypatch):
     def refuse(*_):
         raise OSError(errno.EBUSY, "Device or resource busy")
