@@ -84,8 +84,8 @@ def _may_have_repeats(rows: CsrRows, n_threads: int) -> bool:
 
 
 def _is_finite(values: np.ndarray) -> bool:
-    starts = range(0, len(values), _LARGE)
-    return all(np.isfinite(values[start : start + _LARGE]).all() for start in starts)
+    # A sum is the fastest test, and errs only by overflowing.
+    return bool(np.isfinite(np.einsum("i->", values)) or np.isfinite(values).all())
 
 
 def _real_array(X: Any, name: str) -> np.ndarray:
@@ -192,7 +192,7 @@ class UncheckedRows:
 
     def _inspect_dense(self, rows: DenseRows) -> None:
         if rows.cells.dtype.kind == "f" and not all(
-            np.isfinite(X).all() for _, X in rows.batches()
+            _is_finite(X.ravel()) for _, X in rows.batches()
         ):
             is_finite = np.all([np.isfinite(X).all(axis=0) for _, X in rows.batches()], axis=0)
             self._refuse_columns(np.flatnonzero(~is_finite))

@@ -11,6 +11,7 @@ from fastmoc.compiled.rows import look_up
 
 # Up to this width an array with a cell for every column is cheap.
 NARROW = 2**16
+_MAX_DIRECT = 2**22
 
 
 def number_keys(keys: np.ndarray, at_most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -60,7 +61,8 @@ class Columns:
 
     def find(self, ids: np.ndarray) -> np.ndarray:
         """The position of each column, or -1 where it is not kept."""
-        if self.width <= NARROW:
+        # A cell for every column is several times faster, where there are ids enough to repay it.
+        if self.width <= max(NARROW, min(8 * len(ids), _MAX_DIRECT)):
             return self._direct_table.take(ids)
         slots = np.empty(len(ids), np.int32)
         look_up(read_only(ids), *self._hash_table, False, slots)

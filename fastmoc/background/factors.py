@@ -11,7 +11,6 @@ from operator import iadd
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg.blas import get_blas_funcs
 
 from fastmoc.background.moments import (
     FAR_FROM_ZERO,
@@ -126,6 +125,7 @@ class _PanelBasis:
     """A basis V in panels, to be multiplied by the covariance scaled to a trace of one."""
 
     coords: _Coordinates
+    mean: np.ndarray
     panels: list[np.ndarray]
     starts: list[np.ndarray]
     width: int
@@ -135,14 +135,12 @@ class _PanelBasis:
         cls, coords: _Coordinates, basis: np.ndarray, loaded: Columns, dtype: type
     ) -> "_PanelBasis":
         rows = slice(None) if len(loaded) == len(coords.mean) else loaded.ids
-        panels, starts = [], []
+        mean, panels = (coords.mean / np.sqrt(coords.trace)).astype(dtype), []
         for first in range(0, basis.shape[1], LANES):
             part = basis[:, first : first + LANES]
-            panels.append(new_panel(len(coords.mean), dtype))
+            panels.append(new_panel(len(mean), dtype))
             panels[-1][rows, : part.shape[1]] = part
-            starts.append(new_panel(1, dtype))
-            starts[-1][0, : part.shape[1]] = coords.mean[rows] @ part / -np.sqrt(coords.trace)
-        return cls(coords, panels, starts, basis.shape[1])
+        return cls(coords, mean, panels, [-(mean[None] @ each) for each in panels], basis.shape[1])
 
     def sweep(self, rows: Matrix, shares: np.ndarray) -> list[np.ndarray]:
         scale = float(self.coords.trace**-0.5)
@@ -155,9 +153,11 @@ class _PanelBasis:
     def product(self, sums: list[np.ndarray]) -> np.ndarray:
         """The covariance times V: the sweeps centred one side, and this centres the other."""
         both = (sums[0] if len(sums) == 1 else np.hstack(sums))[:, : self.width]
-        product, mean = both[:-1], self.coords.mean / np.sqrt(self.coords.trace)
-        add_outer = get_blas_funcs("ger", (product,))
-        return add_outer(-1.0, both[-1], mean, a=product.T, overwrite_a=True).T
+        product = both[:-1]
+        for first in range(0, len(product), _PILOT_COLUMNS):  # In parts, to hold no second copy.
+            part = slice(first, first + _PILOT_COLUMNS)
+            product[part] -= np.dot(self.mean[part, None], both[-1:])
+        return product
 
 
 def _add_each(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
@@ -176,23 +176,35 @@ def _nystrom(
     return product @ (mix @ rotation / np.sqrt(values)).astype(product.dtype), values, captured
 
 
+def _orthonormal(product: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The span of a float32 CV, and its singular values, at half the cost of `_nystrom`."""
+    double = product.astype(np.float64)  # The Gram matrix squares the range of the spectrum.
+    squares, rotation = _descending_eigen(double.T @ double, 1e-12)
+    values = np.sqrt(squares)
+    return product @ (rotation / values).astype(np.float32), values
+
+
 def _random_basis(variance: np.ndarray, width: int, seed: int) -> np.ndarray:
     """Noise that leans towards the columns of large variance, though never to just a few."""
     weights = np.minimum(variance, np.partition(variance, -2 * width)[-2 * width])
-    noise = np.random.default_rng(seed).random((len(variance), width), np.float32) - 0.5
-    basis = noise * (weights / weights.max())[:, None]
-    return basis / np.linalg.norm(basis, axis=0)
+    basis = np.random.default_rng(seed).random((len(variance), width), np.float32)
+    basis -= 0.5
+    basis *= (weights / weights.max()).astype(np.float32)[:, None]
+    basis /= np.sqrt(np.einsum("ij,ij->j", basis, basis))
+    return basis
 
 
 def _iterate_on_pilot(
     rows: Matrix, shares: np.ndarray, coords: _Coordinates, basis: np.ndarray, dtype: type
 ) -> tuple[np.ndarray, np.ndarray]:
     # A small pilot is cheap, and gets more passes for the same work.
-    for _ in range(int(np.clip(_PILOT_WORK / max(rows.nnz, 1), 3, 6))):
+    for passes_left in reversed(range(int(np.clip(_PILOT_WORK / max(rows.nnz, 1), 3, 6)))):
         panels = _PanelBasis.of(coords, basis, Columns(len(basis)), dtype)
-        # Until the basis has turned to the eigenvectors, its Gram matrix needs double precision.
-        product = panels.product(panels.sweep(rows, shares)).astype(np.float64)
-        basis, values, _ = _nystrom(product, basis.T @ product, dtype)
+        product = panels.product(panels.sweep(rows, shares))
+        if passes_left and dtype is np.float32:
+            basis, values = _orthonormal(product)
+        else:
+            basis, values, _ = _nystrom(product, basis.T @ product, dtype)
         if len(values) == 0:
             break
     return basis, values

@@ -65,7 +65,11 @@ def copy_rows(
     new_indices: np.ndarray,
 ) -> None:
     q = uint64(0)
-    for i in chosen:
+    for place, i in enumerate(chosen):
+        soon = uint64(indptr[chosen[min(place + 8, len(chosen) - 1)]])
+        for line in range(3):
+            prefetch(data, soon + uint64(8 * line))
+            prefetch(indices, soon + uint64(8 * line))
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
             new_data[q], new_indices[q] = data[p], indices[p]
             q += uint64(1)
