@@ -100,11 +100,14 @@ def stored_forms(model, path):
 def test_with_no_sample_no_raw_value_is_stored(estimator, has_background, tmp_path):
     rows = sparse.random_array((300, 20), density=0.3, rng=np.random.default_rng(0), format="csr")
     X, unlabelled, alarms, late = rows[:150], rows[150:270], rows[270:280], rows[280:]
-    y = X[:, :3].sum(axis=1) > 1
+    y, bits = X[:, :3].sum(axis=1) > 1, rows.data.view(np.uint64)
 
     def counts(model):
-        forms = stored_forms(model, tmp_path / "stored")
-        return [sum(value.tobytes() in content for value in rows.data) for content in forms]
+        """How many of the rows' values each form holds, at any alignment."""
+        return [
+            np.isin(np.ndarray(len(content) - 7, np.uint64, content, strides=1), bits).sum()
+            for content in stored_forms(model, tmp_path / "stored")
+        ]
 
     background = Background.from_data(unlabelled, rank=2) if has_background else None
     model = clone(estimator).set_params(background=background, sample_size=0)

@@ -23,7 +23,8 @@ from fastmoc.io.fields import Choice, Context, Damaged, FieldType, Integer, read
 MANIFEST = "fastmoc.json"
 # The manifest comes first, so its name follows ZIP's first header even in a truncated file.
 _NAME_OFFSET = 30
-# An empty array takes no bytes whatever its other axes. Past this, the file's size bounds them.
+# An empty array takes no bytes, whatever its other axes declare. An axis longer than this must
+# not be longer than the file.
 _LONG_AXIS = 2**16
 # Packing needs format version 2, so it is kept for files whose arrays have more bytes than this.
 _LARGE_FILE = 10**8

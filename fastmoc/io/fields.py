@@ -438,7 +438,8 @@ _DECODERS: dict[str, Any] = {
     "float": float,
     "tuple": tuple,
     "range": lambda ends: range(*ends),
-    "dict": lambda pairs: dict(pair[:3] for pair in pairs),  # A "pair" may be a vast range.
+    # In a damaged file a pair could be a vast range, which `dict` would first turn into a list.
+    "dict": lambda pairs: dict(pair[:3] for pair in pairs),
 }
 
 

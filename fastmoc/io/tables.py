@@ -138,7 +138,7 @@ class _ExtraColumns(Subset):
         return super().read(index, context)
 
 
-# All that a tunable constant decided, so that no later tuning can change a score.
+# These could be computed from the background, but by constants that a later release may change.
 _WHITENER = (
     Field("ridge", "ridge", Number(0.0)),
     Field("extra_columns", "columns", _ExtraColumns("features", "slots")),
@@ -357,7 +357,7 @@ def without_raw_rows(state: Parts) -> Parts:
     return state
 
 
-# Kernel classifiers. Their imports wait for a record that needs them, as do those of the evidence.
+# Kernel classifiers. Their modules, like the evidence's, are imported only when one is read.
 
 _KERNEL = _under(
     "",
