@@ -201,8 +201,9 @@ class UncheckedRows:
         data, indices, indptr = rows.arrays
 
         def inspect(span: tuple[int, int]) -> tuple[int, int, bool]:
-            found = inspect_indices(indices, indptr, np.uint64(span[0]), np.uint64(span[1]))
-            return *found, _is_finite(data[indptr[span[0]] : indptr[span[1]]])
+            first, last = map(np.uint64, span)
+            largest, descents = inspect_indices(indices, indptr, first, last)
+            return largest, descents, _is_finite(data[indptr[first] : indptr[last]])
 
         spans = map_in_order(inspect, thread_spans(rows, self._n_threads), self._n_threads)
         largest, descents, finite = zip(*spans, strict=True)

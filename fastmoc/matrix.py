@@ -4,6 +4,7 @@ Both have the operations that touch all of X: `power_sums`, `sweep`, `times` and
 The solver works on a few rows at a time, and reads those as CSR.
 """
 
+import builtins
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -192,7 +193,8 @@ class CsrRows:
         def of_block(span: tuple[int, int]) -> tuple[np.ndarray, int, int]:
             (start, stop), sums = span, np.zeros(2 * self.width)
             own = indptr[start : stop + 1], weights[start:stop]
-            return sums, *loops.add_powers(data, indices, *own, total, sums)
+            largest, descents = loops.add_powers(data, indices, *own, total, sums)
+            return sums, largest, descents
 
         blocks = map_in_order(of_block, block_spans(self), n_threads)
         sums, largest, descents = next(blocks)
@@ -361,7 +363,7 @@ class DenseRows:
         out[:-1] *= rest
         return out
 
-    def _products(self, vectors: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    def _products(self, vectors: np.ndarray) -> Iterator[tuple[builtins.slice, np.ndarray]]:
         vectors = read_only(np.ascontiguousarray(vectors, np.float64))
         for span, batch in self.batches(read_once=len(vectors) == 1):
             products = np.empty((len(vectors), len(batch)))
