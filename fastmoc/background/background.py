@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fastmoc.background.factors import Factors, SvdOptions, find_factors
-from fastmoc.background.moments import Moments, SampleSize, first_pass
+from fastmoc.background.moments import Moments, first_pass
+from fastmoc.background.sample import DEFAULT_SAMPLE_SIZE, SampleSize, merge_samples
 from fastmoc.background.whitener import ProjectedRows, Whitener
 from fastmoc.checks import as_seed, check_number
 from fastmoc.columns import Columns
@@ -18,11 +19,9 @@ from fastmoc.frames import check_names
 from fastmoc.matrix import WeightedRows
 from fastmoc.parallel import count_threads
 from fastmoc.pickling import Picklable
-from fastmoc.sampling import row_keys
 from fastmoc.sources import as_source
 from fastmoc.sources.blocks import Source, StreamSource, checked_blocks
 
-DEFAULT_SAMPLE_SIZE = 4096
 _CACHE_SIZE = 8
 # The rest of the package uses these. They are not public, so `dir` leaves them out.
 _INTERNAL = {
@@ -279,7 +278,7 @@ class Background(Picklable):
         return self.from_parts(
             moments,
             *_split_variance(moments, factors, rank),
-            _merge_samples(self.sampled, other.sampled),
+            merge_samples(self.sampled, other.sampled),
             other.feature_names if self.feature_names is None else self.feature_names,
             other.index_base if self.index_base is None else self.index_base,
         )
@@ -408,12 +407,13 @@ def summarise(
     source: Source, rank: int, seed: int, sample_size: int, options: SvdOptions
 ) -> Background:
     """Read the source once for its moments, and as often as `options` ask for its factors."""
-    first = first_pass(source, SampleSize(options.pilot_entries, sample_size), seed)
-    moments, factors = first.moments, find_factors(source, first, rank, options, seed)
+    size = SampleSize(options.pilot_entries, sample_size)
+    moments, draw = first_pass(source, size, seed)
+    factors = find_factors(source, moments, draw, rank, options, seed)
     return Background.from_parts(
         moments,
         *_split_variance(moments, factors, rank),
-        _thinned(first.sample, first.keys, sample_size, moments.total) if sample_size else None,
+        draw.sample(size) if sample_size else None,
         source.feature_names,
         source.index_base,
     )
@@ -430,29 +430,3 @@ def _split_variance(moments: Moments, factors: Factors, rank: int) -> tuple[np.n
     missing = min(rank, moments.columns.width) - loadings.shape[1]
     loadings = np.pad(loadings, ((0, 0), (0, missing))) if missing else loadings
     return np.maximum(residual, 0.0), Factors(factors.loaded, loadings)
-
-
-def _thinned(sample: WeightedRows, keys: np.ndarray, size: int, total: float) -> WeightedRows:
-    """The `size` rows with the smallest keys, reweighted to stand for `total`."""
-    kept = np.sort(keys.argpartition(min(size, len(keys)) - 1)[:size])
-    # Rows in order of length are scored faster, since the processor predicts where each ends.
-    lengths = np.minimum(sample.rows.lengths[kept], 2**16 - 1)
-    sample = sample.take(kept[lengths.astype(np.uint16).argsort(kind="stable")])
-    return WeightedRows(sample.rows, sample.weights * (total / sample.weights.sum()))
-
-
-def _merge_samples(first: WeightedRows | None, second: WeightedRows | None) -> WeightedRows | None:
-    """Each side gives rows in proportion to its weight. One side alone would mislead."""
-    if first is None or second is None:
-        return None
-    size = max(len(first), len(second), DEFAULT_SAMPLE_SIZE)
-    if len(first) + len(second) <= size:
-        return first.joined(second)
-    total = first.weights.sum() + second.weights.sum()
-
-    def share_of(sample: WeightedRows) -> WeightedRows:
-        weight = sample.weights.sum()
-        count = min(max(round(size * weight / total), 1), size - 1)
-        return _thinned(sample, row_keys(0, len(sample), seed=count), count, weight)
-
-    return share_of(first).joined(share_of(second))

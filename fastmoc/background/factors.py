@@ -12,13 +12,8 @@ from operator import iadd
 import numpy as np
 from scipy import sparse
 
-from fastmoc.background.moments import (
-    FAR_FROM_ZERO,
-    FirstPass,
-    Moments,
-    SampleSize,
-    explicit_shift,
-)
+from fastmoc.background.moments import FAR_FROM_ZERO, Moments, explicit_shift
+from fastmoc.background.sample import Draw, SampleSize
 from fastmoc.columns import Columns
 from fastmoc.compiled.panels import LANES, new_panel
 from fastmoc.matrix import Matrix, WeightedRows
@@ -220,9 +215,9 @@ def _largest(variance: np.ndarray, count: int) -> np.ndarray:
 
 
 def _randomized(
-    source: Source, first: FirstPass, rank: int, options: SvdOptions, seed: int
+    source: Source, moments: Moments, draw: Draw, rank: int, options: SvdOptions, seed: int
 ) -> Factors:
-    moments, pilot = first.moments, first.thinned(SampleSize(options.pilot_entries)).sample
+    pilot = draw.even(SampleSize(options.pilot_entries)).rows
     slots = _largest(moments.variance, min(max(_PILOT_COLUMNS, 8 * rank), len(moments.columns)))
     width = min(-(-(rank + options.oversampling) // LANES) * LANES, len(slots) // 2)
     coords, start = (
@@ -238,7 +233,7 @@ def _randomized(
         basis, values = _iterate_on_pilot(rows, shares, coords, start, dtype)
 
     is_weak = values[:rank].sum() * coords.trace < _STRONG_SHARE * moments.variance.sum()
-    if not (options.trust_pilot and is_weak and len(pilot.rows) < first.n_rows):
+    if not (options.trust_pilot and is_weak and len(pilot.rows) < draw.totals.n_rows):
         basis = np.hstack([basis, start[:, len(values) :]])  # In case the pilot lacked rank.
         varying = np.flatnonzero(moments.variance)
         # Dropping columns copies each block, which pays only if most of them go.
@@ -263,17 +258,17 @@ def _randomized(
 
 
 def find_factors(
-    source: Source, first: FirstPass, rank: int, options: SvdOptions, seed: int
+    source: Source, moments: Moments, draw: Draw, rank: int, options: SvdOptions, seed: int
 ) -> Factors:
     """Up to `rank` orthogonal factors, largest first. Data of lower rank gets fewer."""
-    moments, exact_size = first.moments, max(_EXACT_SIZE, 3 * rank)
+    exact_size = max(_EXACT_SIZE, 3 * rank)
     n_varying = int(np.count_nonzero(moments.variance > 0))
     if rank == 0 or n_varying == 0:
         return Factors(Columns.of(len(moments.columns), np.zeros(0)), np.zeros((0, 0)))
-    has_few_rows = len(first.sample.rows) == first.n_rows <= min(exact_size, n_varying)
+    has_few_rows = len(draw.rows) == draw.totals.n_rows <= min(exact_size, n_varying)
     if not has_few_rows and n_varying > exact_size:
-        return _randomized(source, first, rank, options, seed)
+        return _randomized(source, moments, draw, rank, options, seed)
     coords = _Coordinates.of(moments, np.flatnonzero(moments.variance))
     if has_few_rows:
-        return Factors(coords.loaded, _from_gram(first.sample, coords, rank))
+        return Factors(coords.loaded, _from_gram(draw.rows, coords, rank))
     return Factors(coords.loaded, _from_covariance(source, coords, moments.total, rank))

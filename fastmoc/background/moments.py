@@ -1,19 +1,18 @@
 """The first pass over the rows: each column's exact mean and variance, and a sample."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from fastmoc.background.sample import Draw, SampleSize
 from fastmoc.checks import UncheckedRows
 from fastmoc.columns import NARROW, Columns
-from fastmoc.matrix import Matrix, PowerSums, WeightedRows
-from fastmoc.sampling import is_drawn, row_keys
-from fastmoc.sources.blocks import Block, MemorySource, Source
+from fastmoc.matrix import Matrix, PowerSums
+from fastmoc.sources.blocks import Block, MemorySource, Source, Totals
 
 # A mean this many standard deviations from zero costs a sum of squares three digits.
 FAR_FROM_ZERO = 30.0
-_PILOT_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -127,72 +126,26 @@ def _memory_moments(source: MemorySource) -> Moments:
     return source.fold(block_moments, Moments.merge)
 
 
-@dataclass(frozen=True)
-class SampleSize:
-    """A sample has this many entries or this many rows, whichever is more."""
-
-    entries: int
-    rows: int = 0
-
-    def rate(self, n_rows: int, nnz: int) -> float:
-        return max(self.entries / max(nnz, 1), max(self.rows, _PILOT_ROWS) / max(n_rows, 1))
-
-
-@dataclass(frozen=True)
-class FirstPass:
-    """`n_rows` counts the rows with weight. `keys` are the random keys of the sample's rows."""
-
-    moments: Moments
-    n_rows: int
-    nnz: int
-    sample: WeightedRows
-    keys: np.ndarray
-
-    def thinned(self, size: SampleSize) -> "FirstPass":
-        drawn = np.flatnonzero(is_drawn(self.keys, size.rate(self.n_rows, self.nnz)))
-        if len(drawn) == len(self.keys):
-            return self
-        return replace(self, sample=self.sample.take(drawn), keys=self.keys[drawn])
-
-
 def _read_block(
-    block: Block,
-    whole: tuple[int, int] | None,
-    size: SampleSize,
-    seed: int,
-    moments: Moments | None = None,
-) -> FirstPass:
-    counted = block.weights > 0
-    n_rows, keys = int(np.count_nonzero(counted)), row_keys(block.start, len(counted), seed)
-    rate = size.rate(*(whole or (n_rows, block.rows.nnz)))
-    drawn = np.flatnonzero(is_drawn(keys, rate) & counted)
-    return FirstPass(
-        moments=moments or block_moments(block),
-        n_rows=n_rows,
-        nnz=block.rows.nnz,
-        sample=WeightedRows(block.rows, block.weights).take(drawn),
-        keys=keys[drawn],
-    )
+    block: Block, whole: Totals | None, size: SampleSize, seed: int
+) -> tuple[Moments, Draw]:
+    return block_moments(block), Draw.of(block, size, seed, whole)
 
 
-def _merge(first: FirstPass, second: FirstPass, size: SampleSize) -> FirstPass:
-    return FirstPass(
-        moments=first.moments.merge(second.moments),
-        n_rows=first.n_rows + second.n_rows,
-        nnz=first.nnz + second.nnz,
-        sample=first.sample.joined(second.sample),
-        keys=np.concatenate([first.keys, second.keys]),
-    ).thinned(size)
+def _merge(
+    first: tuple[Moments, Draw], second: tuple[Moments, Draw], size: SampleSize
+) -> tuple[Moments, Draw]:
+    return first[0].merge(second[0]), first[1].merge(second[1], size)
 
 
-def first_pass(source: Source, size: SampleSize, seed: int) -> FirstPass:
+def first_pass(source: Source, size: SampleSize, seed: int) -> tuple[Moments, Draw]:
     """Read the source once."""
     if isinstance(source, MemorySource):
         moments = _memory_moments(source)
-        first = _read_block(Block(source.rows, source.weights, 0), None, size, seed, moments)
+        draw = Draw.of(Block(source.rows, source.weights, 0), size, seed)
     else:
-        read = partial(_read_block, whole=source.size, size=size, seed=seed)
-        first = source.fold(read, partial(_merge, size=size))
-    if first.moments.total == 0.0:
+        read = partial(_read_block, whole=source.totals, size=size, seed=seed)
+        moments, draw = source.fold(read, partial(_merge, size=size))
+    if moments.total == 0.0:
         raise ValueError("All sample weights are zero. Give at least one row a positive weight.")
-    return replace(first, moments=first.moments.trimmed())
+    return moments.trimmed(), draw

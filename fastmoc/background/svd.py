@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmoc.background.factors import SvdOptions, find_factors
-from fastmoc.background.moments import SampleSize, first_pass
+from fastmoc.background.moments import first_pass
+from fastmoc.background.sample import SampleSize
 from fastmoc.checks import as_seed, check_number
 from fastmoc.columns import Columns
 from fastmoc.parallel import count_threads
@@ -78,13 +79,12 @@ def centered_svd(
         as_seed(random_state),
     )
     options = SvdOptions(tol, max_passes=100, oversampling=8)
-    first = first_pass(source, SampleSize(options.pilot_entries), seed)
-    moments = first.moments
-    if n_components > (most := min(first.n_rows, moments.columns.width)):
+    moments, draw = first_pass(source, SampleSize(options.pilot_entries), seed)
+    if n_components > (most := min(draw.totals.n_rows, moments.columns.width)):
         raise ValueError(
             f"n_components={n_components} exceeds X's rows or columns: ask for {most}."
         )
-    factors = find_factors(source, first, n_components, options, seed)
+    factors = find_factors(source, moments, draw, n_components, options, seed)
     lengths = np.sqrt(np.einsum("ij,ij->j", factors.loadings, factors.loadings))
     vectors = factors.loaded.expand(factors.loadings / lengths)
 

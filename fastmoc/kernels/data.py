@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmoc.background.background import DEFAULT_SAMPLE_SIZE
+from fastmoc.background.sample import DEFAULT_SAMPLE_SIZE
 from fastmoc.decision.calibration import Calibration, Scored, make_calibration
 from fastmoc.matrix import Matrix, WeightedRows, find_distinct, stack
 from fastmoc.sampling import priority_sample

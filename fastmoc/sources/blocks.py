@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -28,13 +28,21 @@ class Block:
     feature_names: np.ndarray | None = None
 
 
+class Totals(NamedTuple):
+    """The number of rows with weight, the number of stored entries, and the sum of the weights."""
+
+    n_rows: int
+    nnz: int
+    weight: float
+
+
 class Source(ABC):
     """Rows that can be read again and again, a block at a time.
 
-    `size` is the number of rows with weight and of stored entries, where known before a pass.
+    `totals` are set where they are known before a pass.
     """
 
-    size: tuple[int, int] | None = None
+    totals: Totals | None = None
     feature_names: np.ndarray | None = None
     index_base: int | None = None
 

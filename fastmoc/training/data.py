@@ -22,7 +22,7 @@ from fastmoc.matrix import CsrRows, Matrix, stack
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.sampling import is_drawn, row_keys
 from fastmoc.sources import as_source
-from fastmoc.sources.blocks import Block, MemorySource, Part, Source, stack_arrays
+from fastmoc.sources.blocks import Block, MemorySource, Part, Source, Totals, stack_arrays
 from fastmoc.training.params import FitParams, warn_if_reweighted
 from fastmoc.training.targets import (
     Targets,
@@ -283,7 +283,9 @@ class _BackgroundRows(Source):
 
     def __init__(self, source: Source, subsampling: _Subsampling, counts: _ClassCounts) -> None:
         self.source, self.subsampling = source, subsampling
-        self.size = int(counts.counts.total() - counts.counts[subsampling.rare]), counts.nnz
+        n_rows = int(counts.counts.total() - counts.counts[subsampling.rare])
+        weight = sum(total for group, total in counts.totals.items() if group != subsampling.rare)
+        self.totals = Totals(n_rows, counts.nnz, weight)
         self.feature_names, self.index_base = source.feature_names, source.index_base
         self.kept: list[tuple[Block, np.ndarray]] = []
 

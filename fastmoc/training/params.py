@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from fastmoc.background.background import DEFAULT_SAMPLE_SIZE, Background
+from fastmoc.background.background import Background
+from fastmoc.background.sample import DEFAULT_SAMPLE_SIZE
 from fastmoc.checks import as_seed, check_number
 from fastmoc.decision.thresholds import Rule
 from fastmoc.errors import ParameterError, ParameterWarning, warn
