@@ -7,7 +7,6 @@ from numba import types, uint64
 
 from fastmoc.compiled.descent import (
     CURVATURE,
-    LOWER,
     SHARE,
     SOFTNESS,
     TARGET,
@@ -17,7 +16,11 @@ from fastmoc.compiled.descent import (
     descend,
     restore_sum,
 )
-from fastmoc.compiled.jit import intrinsic, jit, jit_inline, jit_strict
+from fastmoc.compiled.jit import intrinsic, jit, jit_inline
+from fastmoc.compiled.vectors import add_scaled, loader, store
+
+# In place of a fold: a row that is in every refit, and one that is in none.
+NEVER_HELD_OUT, IDLE = -1, -2
 
 # A sketch is a row's product with this many random directions, and its signature is their signs.
 SKETCH_SIZE = 64
@@ -25,6 +28,7 @@ SKETCH_SIZE = 64
 _WINDOW_BITS = 12
 DIRECTIONS = np.random.RandomState(0).normal(size=2**_WINDOW_BITS + SKETCH_SIZE).astype(np.float32)
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_load = loader(SKETCH_SIZE)
 
 
 @intrinsic
@@ -51,19 +55,18 @@ def sketch(
     Returns the reciprocal of their dimension, as shown by rows half the list apart: the cosine of
     two unrelated rows has that variance. Only acute pairs count, since centring makes obtuse ones.
     """
-    n_rows = len(chosen)
+    n_rows, spare = len(chosen), len(chosen) * SKETCH_SIZE
     for r in range(n_rows):
+        total = _load(sketches, r * SKETCH_SIZE)
         for p in range(uint64(indptr[chosen[r]]), uint64(indptr[chosen[r] + 1])):
             window = uint64(slots[indices[p]]) * GOLDEN >> uint64(64 - _WINDOW_BITS)
-            value = np.float32(data[p])
-            for c in range(SKETCH_SIZE):
-                sketches[r, c] += value * directions[window + uint64(c)]
-        for c in range(SKETCH_SIZE):
-            sketches[n_rows, c] += sketches[r, c]
+            total = add_scaled(total, np.float32(data[p]), _load(directions, window))
+        store(sketches, r * SKETCH_SIZE, total)
+        store(sketches, spare, add_scaled(_load(sketches, spare), np.float32(1 / n_rows), total))
     for r in range(n_rows):
         signature = uint64(0)
         for c in range(SKETCH_SIZE):
-            sketches[r, c] -= sketches[n_rows, c] * np.float32(1 / n_rows)
+            sketches[r, c] -= sketches[n_rows, c]
             signature |= uint64(sketches[r, c] > 0) << uint64(c)
         signatures[r] = signature
     variance = 0.0
@@ -130,7 +133,7 @@ def number_groups(parents: np.ndarray, sizes: np.ndarray, largest: int) -> None:
             parents[row] = parents[parents[row]]
 
 
-@jit_strict
+@jit
 def refit_folds(
     data: np.ndarray,
     indices: np.ndarray,
@@ -142,58 +145,61 @@ def refit_folds(
     dual: np.ndarray,
     variance: float,
     rho: float,
-    members: np.ndarray,
     folds: np.ndarray,
-    gains: np.ndarray,
+    n_folds: int,
     tol: float,
     max_passes: int,
     seed: int,
-    fold_terms: np.ndarray,
-    fold_dual: np.ndarray,
-    sparse_part: np.ndarray,
-    dense_part: np.ndarray,
+    parts: np.ndarray,
+    per_row: np.ndarray,
     order: np.ndarray,
     margins: np.ndarray,
 ) -> None:
-    """Write each member's margin under the solution without its fold, scaled to equal w'Sw.
+    """Write each row's margin under the solution without its fold, scaled to equal w'Sw.
 
-    `dual` solves the whole problem, with that `variance` and `rho`, and starts each descent. Rows
-    that are no `members` take no part. The weights of the rows that a fold leaves in are
-    multiplied by its gain. The arrays from `fold_terms` to `order` are scratch.
+    `dual` solves the whole problem, with that `variance` and `rho`, and starts each descent.
+    `terms` is overwritten. The arrays from `parts` to `order` are scratch: `parts` is zero, with
+    two lines that each hold a dense part and then a sparse part, and `per_row` has two lines.
     """
-    n_shared, stiffness, objective, rank = 0, 0.0, -variance / 2, len(dense_part) - 2
-    for i in members:
+    n_rows, rank = len(dual), low_rank.shape[1] - 2
+    whole, part, uppers, fold_dual = parts[0], parts[1], per_row[0], per_row[1]
+    whole_dense, whole_sparse = whole[: rank + 2], whole[rank + 2 :]
+    dense_part, sparse_part = part[: rank + 2], part[rank + 2 :]
+    n_shared, stiffness, objective = 0, 0.0, -variance / 2
+    for i in range(n_rows):
+        uppers[i], terms[i, CURVATURE] = terms[i, UPPER], max(squares[i] + terms[i, SOFTNESS], 1e-200)
         n_shared += terms[i, SHARE] > 0.0
         stiffness += terms[i, SHARE] * squares[i]
         objective += dual[i] * (terms[i, TARGET] - terms[i, SOFTNESS] * dual[i] / 2)
+        # Rounding must not decide whether a variable starts on its bound.
+        if dual[i] > uppers[i] * (1 - 1e-12):
+            dual[i] = uppers[i]
+        if dual[i] != 0.0:
+            _add_row(data, indices, indptr, low_rank, whole_sparse, whole_dense, i, dual[i])
     stiffness /= max(n_shared * np.sqrt(n_shared), 1.0)
 
-    for fold in range(len(gains)):
-        n_kept = 0
-        for i in members:
-            gain = 0.0 if folds[i] == fold else gains[fold]
-            fold_dual[i], fold_terms[i, UPPER] = dual[i] * gain, 0.0
-            if gain > 0.0:
-                fold_terms[i, LOWER] = terms[i, LOWER] * gain
-                fold_terms[i, UPPER] = terms[i, UPPER] * gain
-                fold_terms[i, SOFTNESS] = terms[i, SOFTNESS] / gain
-                fold_terms[i, CURVATURE] = max(squares[i] + fold_terms[i, SOFTNESS], 1e-200)
-                fold_terms[i, TARGET], fold_terms[i, SHARE] = terms[i, TARGET], terms[i, SHARE]
-                # Rounding must not decide whether a variable starts on its bound.
-                if dual[i] > terms[i, UPPER] * (1 - 1e-12):
-                    fold_dual[i] = fold_terms[i, UPPER]
+    for fold in range(n_folds):
+        # The ν form averages its losses, so the rows that stay share the weight of the others.
+        total = kept = 0.0
+        for i in range(n_shared):
+            total += uppers[i]
+            kept += uppers[i] * (folds[i] != fold)
+        gain, n_kept = total / kept if n_shared else 1.0, 0
+        for i in range(n_rows):
+            fold_dual[i] = terms[i, UPPER] = 0.0
+            if folds[i] != fold and folds[i] != IDLE:
+                fold_dual[i], terms[i, UPPER] = dual[i] * gain, uppers[i] * gain
                 order[n_kept] = i
                 n_kept += 1
-        restore_sum(fold_dual, fold_terms, n_shared)
-        for j in range(len(sparse_part)):
-            sparse_part[j] = 0.0
-        for c in range(len(dense_part)):
-            dense_part[c] = 0.0
-        for i in members:
-            if fold_dual[i] != 0.0:
-                _add_row(data, indices, indptr, low_rank, sparse_part, dense_part, i, fold_dual[i])
+        restore_sum(fold_dual, terms, n_shared)
+        for j in range(len(part)):
+            part[j] = whole[j] * gain
+        for i in range(n_rows):
+            if fold_dual[i] != dual[i] * gain:
+                step = fold_dual[i] - dual[i] * gain
+                _add_row(data, indices, indptr, low_rank, sparse_part, dense_part, i, step)
         descend(
-            data, indices, indptr, low_rank, mean_square, fold_terms, fold_dual, sparse_part,
+            data, indices, indptr, low_rank, mean_square, terms, fold_dual, sparse_part,
             dense_part, order[:n_kept], rho, stiffness, tol * abs(objective), max_passes * n_kept,
             seed + fold,
         )  # fmt: skip
@@ -204,7 +210,7 @@ def refit_folds(
         for c in range(rank):
             square -= dense_part[c] * dense_part[c]
         scale = np.sqrt(variance / square) if square > 1e-12 * variance else 0.0
-        for i in members:
+        for i in range(n_rows):
             if folds[i] == fold:
                 margins[i] = scale * _margin(
                     data, indices, indptr, low_rank, mean_square, sparse_part, dense_part, i

@@ -10,9 +10,9 @@ from fastmoc.compiled.jit import jit
 # The columns of a histogram, which has a line for each bin.
 LOWEST, HIGHEST, NEGATIVES, POSITIVES = range(4)
 
-# A bin is the leading bits of the float ½ + |score - centre| / spread: 64 bins an octave for
-# 14 octaves above the centre, where thresholds fall, and 16 an octave for 8 below.
-_BINS_ABOVE, _BINS_BELOW = 64 * 14, 16 * 8
+# A bin is the leading bits of the float ½ + |score - centre| / spread: 32 bins an octave for
+# 14 octaves above the centre, where thresholds fall, and 8 an octave for 8 below.
+_BINS_ABOVE, _BINS_BELOW = 32 * 14, 8 * 8
 N_BINS = _BINS_BELOW + _BINS_ABOVE
 _BITS_OF_HALF = np.float64(0.5).view(np.int64)
 # The slope's prior is this power of it. Where the held-out margins show no signal, the slope is
@@ -42,20 +42,29 @@ def add_to_histogram(
     spread: float,
     column: int,
     histogram: np.ndarray,
+    lines: np.ndarray,
 ) -> None:
-    """Add the weights to `column`, and widen each bin's range. NaN scores are passed over."""
+    """Add the weights to `column`, and widen each bin's range.
+
+    Scores that are NaN or have no weight go to a spare last line. `lines` is scratch: finding the
+    bins of that many scores first, and filling them afterwards, lets the first step vectorise.
+    """
     inverse = 1.0 / spread
-    for i in range(len(scores)):
-        score = scores[i]
-        if score == score and weights[i] > 0.0:
-            distance = (score - centre) * inverse
-            level = (np.float64(abs(distance) + 0.5).view(np.int64) - _BITS_OF_HALF) >> 46
-            # Chosen by arithmetic: the sign is a branch that no processor can predict.
+    for start in range(0, len(scores), len(lines)):
+        some, their_weights = scores[start : start + len(lines)], weights[start:]
+        for i in range(len(some)):
+            distance = (some[i] - centre) * inverse
+            level = (np.float64(abs(distance) + 0.5).view(np.int64) - _BITS_OF_HALF) >> 47
             cell = _BINS_BELOW + level - (distance < 0.0) * (level + (level >> 2))
-            line = uint64(min(max(cell, 0), N_BINS - 1))
-            histogram[line, LOWEST] = min(histogram[line, LOWEST], score)
-            histogram[line, HIGHEST] = max(histogram[line, HIGHEST], score)
-            histogram[line, uint64(column)] += weights[i]
+            counts = (distance == distance) & (their_weights[i] > 0.0)
+            lines[i] = min(max(cell, 0), N_BINS - 1) if counts else N_BINS
+        for i in range(len(some)):
+            line = uint64(lines[i])
+            if some[i] < histogram[line, LOWEST]:
+                histogram[line, LOWEST] = some[i]
+            if some[i] > histogram[line, HIGHEST]:
+                histogram[line, HIGHEST] = some[i]
+            histogram[line, uint64(column)] += their_weights[i]
 
 
 @jit

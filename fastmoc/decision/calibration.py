@@ -10,7 +10,7 @@ from fastmoc.compiled import scores as loops
 from fastmoc.compiled.scores import HIGHEST, LOWEST, N_BINS, NEGATIVES, POSITIVES
 from fastmoc.decision.sigmoid import KNEE, calibrate, without_hidden_positives
 
-_EMPTY = np.tile([np.inf, -np.inf, 0.0, 0.0], (N_BINS, 1))
+_EMPTY = np.tile([np.inf, -np.inf, 0.0, 0.0], (N_BINS + 1, 1))
 # The margin at which a label that cannot be learnt would have even odds.
 _NEVER = 36.0
 # Whole weights that are typically no larger than this count separate observations.
@@ -125,10 +125,10 @@ def make_calibration(
         *_, centre, square = loops.describe(*tamed.arrays)
         spread = math.sqrt(square)
     spread = max(spread, 1e-3 * typical) or 1.0
-    bins = _EMPTY.copy()
-    loops.add_to_histogram(*negatives.arrays, centre, spread, NEGATIVES, bins)
-    loops.add_to_histogram(*positives.arrays, centre, spread, POSITIVES, bins)
-    bins = bins.compress(bins[:, LOWEST] <= bins[:, HIGHEST], axis=0)
+    bins, lines = _EMPTY.copy(), np.empty(512, np.int64)
+    loops.add_to_histogram(*negatives.arrays, centre, spread, NEGATIVES, bins, lines)
+    loops.add_to_histogram(*positives.arrays, centre, spread, POSITIVES, bins, lines)
+    bins = bins.compress(bins[:-1, LOWEST] <= bins[:-1, HIGHEST], axis=0)
 
     for_odds = bins
     if prior is None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmoc.compiled import folds as loops
+from fastmoc.compiled.folds import NEVER_HELD_OUT
 from fastmoc.matrix import CsrRows
 from fastmoc.solvers.whitened import Whitened
 
-NEVER_HELD_OUT = -1
 # Near-copies have a cosine above 0.75 about their label's mean. Dropping a fifth of the words
 # from a text leaves about 0.9.
 _NEAR = 0.25
@@ -17,8 +17,8 @@ _NEAR = 0.25
 _CHANCE = 0.02
 # A cluster with more rows than this, and more than this share, is a kind that new rows repeat.
 _MAX_COPIES, _MAX_COPIES_SHARE = 10, 0.1
-# A row is compared with this many others in each order.
-_REACH = 512
+# Up to this many rows, all pairs are compared. Past it, a row meets a few others in five orders.
+_ALL_PAIRS, _REACH = 512, 64
 
 
 @dataclass(frozen=True)
@@ -80,11 +80,12 @@ def group_near_copies(
     )
     # In few dimensions strangers are near as well, and a copy has to be nearer than they are.
     near = min(_NEAR, 0.5 * (_CHANCE / max(n_rows, 1)) ** (2 * flatness))
-    loops.link_near_copies(sketches, signatures, np.arange(n_rows), _REACH, near, parents)
+    reach = _REACH if n_rows > _ALL_PAIRS else n_rows
+    loops.link_near_copies(sketches, signatures, np.arange(n_rows), reach, near, parents)
     # Among many rows, near-copies meet when sorted by one part or another of their signatures.
-    for shift in range(0, 64, 16) if n_rows > _REACH else ():
+    for shift in range(0, 64, 16) if reach < n_rows else ():
         order = (signatures >> np.uint64(shift)).astype(np.uint16).argsort(kind="stable")
-        loops.link_near_copies(sketches, signatures[order], order, _REACH // 2, near, parents)
+        loops.link_near_copies(sketches, signatures[order], order, reach, near, parents)
     largest = largest or max(_MAX_COPIES, int(_MAX_COPIES_SHARE * n_rows))
     loops.number_groups(parents, np.bincount(parents), largest)
     groups = np.empty_like(parents)

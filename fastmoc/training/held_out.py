@@ -10,17 +10,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastmoc.compiled.folds import refit_folds
+from fastmoc.compiled.folds import IDLE, NEVER_HELD_OUT, refit_folds
 from fastmoc.decision.calibration import Calibration, Scored, assumed_negatives, make_calibration
 from fastmoc.solvers.losses import NuHinge
 from fastmoc.solvers.problem import LabelProblem
 from fastmoc.solvers.solution import Outcome, Solution
-from fastmoc.training.folds import NEVER_HELD_OUT, Observations, group_near_copies
+from fastmoc.training.folds import Observations, group_near_copies
 from fastmoc.training.trainer import LabelFit, Reference, Trainer
 
 _N_FOLDS = 5
 # A refit stops at this multiple of the fit's tolerance, or after this many passes.
-_TOL_FACTOR = 30
+_TOL_FACTOR, _MAX_TOL = 30, 0.1
 _MAX_PASSES = 100
 
 
@@ -78,39 +78,33 @@ def held_out_margins(problem: LabelProblem, solution: Solution, groups: np.ndarr
     n_positives, margins = len(groups), solution.margins.copy()
     if solution.outcome is Outcome.CONSTANT:
         return margins
-    folds = np.full(len(margins), NEVER_HELD_OUT)
+    # A negative that does not push would have the same margin if it were left out.
+    folds = np.full(len(margins), IDLE)
     if groups.any():
         folds[:n_positives] = np.fmod(groups, _N_FOLDS)
     else:  # Nothing would be left without them. Halfway to the negatives is the neutral guess.
+        folds[:n_positives] = NEVER_HELD_OUT
         margins[:n_positives] /= 2
-    members = np.arange(n_positives)
     if len(margins) > n_positives:
-        # A negative that does not push would have the same margin if it were left out.
-        pushing = n_positives + np.flatnonzero(solution.dual[n_positives:])
+        pushing = n_positives + solution.dual[n_positives:].nonzero()[0]
         folds[pushing] = group_near_copies(problem.whitened, pushing) % _N_FOLDS
-        members = np.append(members, pushing)
-    held = np.bincount(folds[:n_positives] + 1, problem.weights[:n_positives], folds.max() + 2)
-    gains = 1 / (1 - held[1:] / held.sum())
-    if problem.l1 or problem.n_nonzero:
-        _refit_sparse(problem, solution, folds, gains, margins)
-    else:
-        _refit_dense(problem, solution, members, folds, gains, margins)
-    margins[n_positives:] = np.maximum(margins, solution.margins)[n_positives:]
+    refit = _refit_sparse if problem.l1 or problem.n_nonzero else _refit_dense
+    refit(problem, solution, folds, min(_TOL_FACTOR * problem.stopping.tol, _MAX_TOL), margins)
     return margins
 
 
 def _refit_sparse(
-    problem: LabelProblem,
-    solution: Solution,
-    folds: np.ndarray,
-    gains: np.ndarray,
-    margins: np.ndarray,
+    problem: LabelProblem, solution: Solution, folds: np.ndarray, tol: float, margins: np.ndarray
 ) -> None:
     """Each refit chooses its features afresh, since the choice flatters the rows as well."""
-    problem = replace(problem, stopping=replace(problem.stopping, tol=_refit_tol(problem)))
-    for fold, gain in enumerate(gains):
+    problem = replace(problem, stopping=replace(problem.stopping, tol=tol))
+    positives = slice(problem.n_positives)
+    for fold in range(folds.max() + 1):
         is_held = folds == fold
-        refit = problem.solve(solution, np.where(is_held, 0.0, problem.weights * gain))
+        weights = np.where(is_held, 0.0, problem.weights)
+        # The losses keep their balance with the penalty.
+        weights *= problem.weights[positives].sum() / weights[positives].sum()
+        refit = problem.solve(solution, weights)
         scale = math.sqrt(solution.variance / refit.variance) if refit.variance else 0.0
         # Rows with none of the features all tie, and a cut must not fall between their estimates.
         is_tied = np.abs(refit.margins + refit.offset) <= 1e-12 * abs(refit.offset)
@@ -118,12 +112,7 @@ def _refit_sparse(
 
 
 def _refit_dense(
-    problem: LabelProblem,
-    solution: Solution,
-    members: np.ndarray,
-    folds: np.ndarray,
-    gains: np.ndarray,
-    margins: np.ndarray,
+    problem: LabelProblem, solution: Solution, folds: np.ndarray, tol: float, margins: np.ndarray
 ) -> None:
     """All the refits in one compiled call, since each takes less time than its Python would."""
     whitened, rho = problem.whitened, solution.rho
@@ -131,16 +120,12 @@ def _refit_dense(
         terms = NuHinge(1.0).terms(problem.weights)
     else:
         terms = problem.terms(problem.weights)
+    parts = np.zeros((2, whitened.low_rank.shape[1] + len(whitened.slots)))
     margins *= rho
     refit_folds(
         *whitened.rows.arrays, whitened.low_rank, whitened.whitener.mean_square, whitened.squares,
-        terms, solution.dual * rho, solution.variance * rho**2, rho, members, folds, gains,
-        _refit_tol(problem), _MAX_PASSES, problem.stopping.seed,
-        np.empty_like(terms), np.empty(len(terms)), np.empty(len(whitened.slots)),
-        np.empty(whitened.low_rank.shape[1]), np.empty_like(members), margins,
+        terms, solution.dual * rho, solution.variance * rho**2, rho, folds, int(folds.max()) + 1,
+        tol, _MAX_PASSES, problem.stopping.seed,
+        parts, np.empty((2, len(folds))), np.empty_like(folds), margins,
     )  # fmt: skip
     margins /= rho
-
-
-def _refit_tol(problem: LabelProblem) -> float:
-    return min(_TOL_FACTOR * problem.stopping.tol, 0.1)
