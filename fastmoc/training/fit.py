@@ -20,6 +20,7 @@ from fastmoc.training.data import TrainingSet
 from fastmoc.training.held_out import calibrate_label
 from fastmoc.training.moment import fit_moment_labels, l1_max
 from fastmoc.training.params import FitParams, MomentParams, SvcParams
+from fastmoc.training.ridge import warn_if_inflated
 from fastmoc.training.svc import SvcTrainer
 from fastmoc.training.trainer import LabelFit, Trainer
 
@@ -79,6 +80,8 @@ def fit_linear(
     SVC. `beside` is a model that the result will be joined to, whose slots and ridge it shares.
     """
     whitener = data.background.whitener(params.ridge) if beside is None else beside.scorer.whitener
+    if beside is None:
+        warn_if_inflated(data, whitener.ridge, warn)
     members, labels = data.targets.members, data.targets.labels
     trainer: Trainer[Any]
     fit_labels: Callable[[list[int]], Iterable[tuple[LabelFit, np.ndarray]]]
