@@ -167,7 +167,10 @@ def refit_folds(
     dense_part, sparse_part = part[: rank + 2], part[rank + 2 :]
     n_shared, stiffness, objective = 0, 0.0, -variance / 2
     for i in range(n_rows):
-        uppers[i], terms[i, CURVATURE] = terms[i, UPPER], max(squares[i] + terms[i, SOFTNESS], 1e-200)
+        uppers[i], terms[i, CURVATURE] = (
+            terms[i, UPPER],
+            max(squares[i] + terms[i, SOFTNESS], 1e-200),
+        )
         n_shared += terms[i, SHARE] > 0.0
         stiffness += terms[i, SHARE] * squares[i]
         objective += dual[i] * (terms[i, TARGET] - terms[i, SOFTNESS] * dual[i] / 2)

@@ -169,7 +169,8 @@ def test_scale_of_single_precision_data(factor):
 def test_the_ridge_treats_columns_alike():
     X, y = table(distance=6.0)
     shrunk = X * np.r_[1e-4, np.ones(7)]
-    plain, model = (MomentClassifier().fit(rows, y).coef_[0, 0] for rows in (X, shrunk))
+    with pytest.warns(UserWarning, match="swamps the ridge"):
+        plain, model = (MomentClassifier().fit(rows, y).coef_[0, 0] for rows in (X, shrunk))
     assert abs(model * 1e-4) < 0.01 * abs(plain)
 
 
