@@ -266,6 +266,12 @@ def check_number(
         )
 
 
+def check_flag(name: str, value: Any) -> None:
+    """Refuse what is not a boolean: the string "False" would count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise ParameterError(f"{name} must be True or False, not {value!r}.", name)
+
+
 def as_seed(random_state: Any) -> int:
     """One integer from any `random_state` that scikit-learn or NumPy accepts."""
     if isinstance(random_state, np.random.RandomState):

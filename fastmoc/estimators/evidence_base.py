@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastmoc.checks import as_rows
+from fastmoc.compiled import read_only
 from fastmoc.errors import ParameterError
 from fastmoc.evidence.rbf import Array, ColumnScaling
 from fastmoc.frames import as_table
@@ -26,23 +27,36 @@ class EvidenceEstimator(Picklable, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def __dir__(self) -> list[str]:
+        # scikit-learn's `dir` and HTML repr read every attribute, and these two follow the width.
+        return [name for name in object.__dir__(self) if name not in ("shift_", "scale_")]
+
     @property
     def shift_(self) -> np.ndarray:
         """What is subtracted from each column. It is built on demand, as X may be very wide."""
-        return self.scaling_.to_dense()[0]
+        return read_only(self.scaling_.to_dense()[0])
 
     @shift_.setter
     def shift_(self, shift: np.ndarray) -> None:
         self.scaling_ = ColumnScaling.from_dense(shift, np.ones(len(shift)))
 
-    def _check_rows(self, X: Any, *, reset: bool) -> Array:
-        """X as finite float64 rows, dense or CSR with sorted indices."""
-        rows = as_rows(X)
-        # scikit-learn keeps and compares the columns' names and number.
-        validate_data(self, as_table(X), reset=reset, skip_check_array=True)
-        if isinstance(rows, DenseRows):
-            return rows.to_matrix()
-        return rows.to_scipy().astype(np.float64, copy=False).sorted_indices()
+    def _keep_columns(self, X: Any) -> None:
+        """Note the number and names of the columns. A fit does so last, in case it fails."""
+        validate_data(self, as_table(X), skip_check_array=True)
+
+    def _rows_to_score(self, X: Any) -> Array:
+        check_is_fitted(self)
+        rows = as_matrix(X)
+        validate_data(self, as_table(X), reset=False, skip_check_array=True)
+        return rows
+
+
+def as_matrix(X: Any) -> Array:
+    """X as finite float64 rows, dense or CSR with sorted indices."""
+    rows = as_rows(X)
+    if isinstance(rows, DenseRows):
+        return rows.to_matrix()
+    return rows.to_scipy().astype(np.float64, copy=False).sorted_indices()
 
 
 def check_candidates(name: str, value: Any, below: float = np.inf) -> np.ndarray | None:
@@ -56,9 +70,3 @@ def check_candidates(name: str, value: Any, below: float = np.inf) -> np.ndarray
             name,
         )
     return np.unique(values.astype(np.float64))
-
-
-def check_flag(name: str, value: Any) -> None:
-    """Refuse what is not a boolean: the string "False" would count as true."""
-    if not isinstance(value, bool | np.bool_):
-        raise ParameterError(f"{name} must be True or False; got {value!r}.", name)

@@ -5,10 +5,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
-from sklearn.utils.validation import check_is_fitted
 
-from fastmoc.checks import as_seed, as_weights, check_number
-from fastmoc.estimators.evidence_base import EvidenceEstimator, check_candidates, check_flag
+from fastmoc.checks import as_seed, as_weights, check_flag, check_number
+from fastmoc.compiled import read_only
+from fastmoc.estimators.evidence_base import EvidenceEstimator, as_matrix, check_candidates
 from fastmoc.evidence import one_class, rbf
 from fastmoc.evidence.posterior import hinge
 
@@ -140,7 +140,7 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         gammas, nus = check_candidates("gamma", self.gamma), check_candidates("nu", self.nu, 1)
         self._check_parameters()
         rng = np.random.default_rng(as_seed(self.random_state))
-        X = self._check_rows(X, reset=True)
+        given, X = X, as_matrix(X)
         index, weights = rbf.distinct_rows(X, as_weights(sample_weight, X.shape[0]))
         sample, weights = rbf.thin(weights, self.max_samples, rng)
         index, X = index[sample], X[index[sample]]
@@ -170,6 +170,7 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         alpha, _ = one_class.solve_one_class(Z[kept], weights[kept], best["nu"], best["gamma"])
 
         support = kept[alpha > 0]
+        self._keep_columns(given)
         self.scaling_ = scaling
         self.gamma_, self.nu_, self.C_ = best["gamma"], best["nu"], best["C"]
         self.log_evidence_, self.evidence_grid_ = best["log_evidence"], grid
@@ -181,7 +182,7 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
     @property
     def scale_(self) -> np.ndarray:
         """What each column is divided by. It is built on demand, as X may be very wide."""
-        return self.scaling_.to_dense()[1]
+        return read_only(self.scaling_.to_dense()[1])
 
     @scale_.setter
     def scale_(self, scale: np.ndarray) -> None:
@@ -208,8 +209,7 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         ndarray of shape (n_samples,)
             Scores. The SVM's own boundary is at zero.
         """
-        check_is_fitted(self)
-        return self._score(self._check_rows(X, reset=False))
+        return self._score(self._rows_to_score(X))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Score rows against the threshold.

@@ -8,12 +8,16 @@ from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, column_or_1d
 
-from fastmoc.checks import as_seed, as_weights
-from fastmoc.estimators.evidence_base import EvidenceEstimator, check_candidates, check_flag
+from fastmoc.checks import as_seed, as_weights, check_flag
+from fastmoc.errors import warn
+from fastmoc.estimators.evidence_base import EvidenceEstimator, as_matrix, check_candidates
 from fastmoc.evidence import rbf, two_class
 from fastmoc.evidence.posterior import label_log_odds, log_labelled
+
+# Below about this mean weight, test error and log loss rise steeply.
+_LEAST_MEAN_WEIGHT = 0.25
 
 
 class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
@@ -118,8 +122,7 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
         Cs, gammas = check_candidates("C", self.C), check_candidates("gamma", self.gamma)
         check_flag("normalize", self.normalize)
         seed = as_seed(self.random_state)
-        y = validate_data(self, y=y)
-        X = self._check_rows(X, reset=True)
+        given, X, y = X, as_matrix(X), column_or_1d(y, warn=True)
         check_consistent_length(X, y)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
@@ -136,6 +139,13 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
                 "EvidenceOneClassSVM."
             )
         self._check_size(len(index))
+        if weights.mean() < _LEAST_MEAN_WEIGHT:
+            message = (
+                f"The weights of {len(index):,} distinct rows sum to {weights.sum():.3g}. Weights "
+                "are counts, so the evidence sees too few rows and will choose too smooth a model. "
+                "Scale sample_weight to a mean of one."
+            )
+            warn(UserWarning(message))
 
         X = X[index]
         columns, mean, spread = rbf.column_moments(X, weights)
@@ -152,6 +162,7 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
             seed if self.normalize else None,
         )
         support = np.flatnonzero(choice.alpha)
+        self._keep_columns(given)
         self.classes_, self.scaling_ = classes, scaling
         self.C_, self.gamma_, self.sharpness_ = choice.C, choice.gamma, choice.sharpness
         self.log_evidence_, self.evidence_grid_ = choice.log_evidence, choice.grid
@@ -186,9 +197,8 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
         ndarray of shape (n_samples,)
             Scores. Above zero means `classes_[1]`.
         """
-        check_is_fitted(self)
-        X = self.scaling_.apply(self._check_rows(X, reset=False))
-        support = self.scaling_.apply(self.support_vectors_)
+        X = self._rows_to_score(X)
+        X, support = self.scaling_.apply(X), self.scaling_.apply(self.support_vectors_)
         scores = np.empty(X.shape[0])
         for batch, distances in rbf.distance_batches(X, support):
             scores[batch] = rbf.rbf(distances, self.gamma_) @ self.dual_coef_[0]

@@ -314,3 +314,23 @@ def test_any_data_frame_gives_the_arrays_model_and_has_its_names_checked(model, 
     assert model.feature_names_in_.tolist() == ["a", "b"]
     with pytest.raises(ValueError, match="same order"):
         model.predict(frame(dict(reversed(columns.items()))))
+
+
+@both
+def test_a_failed_fit_leaves_the_fitted_model_whole(model):
+    model = clone(model).set_params(gamma=1.0).fit(X, y)
+    expected = model.decision_function(X)
+    with pytest.raises(ValueError, match="weights are zero"):
+        model.fit(np.c_[X, X], y, sample_weight=0 * y)
+    np.testing.assert_array_equal(model.decision_function(X), expected)
+
+
+@pytest.mark.parametrize("name", ["shift_", "scale_"])
+def test_a_write_to_a_derived_attribute_is_not_silently_lost(name):
+    with pytest.raises(ValueError, match="read-only"):
+        getattr(EvidenceOneClassSVM(gamma=1.0).fit(X), name)[0] = 3.0
+
+
+def test_weights_that_sum_to_one_get_a_warning():
+    with pytest.warns(UserWarning, match="sum to 1. .* mean of one"):
+        EvidenceSVC(gamma=1.0).fit(X, y, np.full(len(y), 1 / len(y)))
