@@ -52,10 +52,13 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
         Cut at this false-positive rate instead.
     min_recall : float, default=None
         Cut at this recall instead.
+    min_precision : float, default=None
+        Cut at this precision instead.
     prior : float, default=None
         The share of positives among the rows to be scored. By default, their share in training.
     pos_label : label, default=None
-        The rare class of two. By default the lighter one, or else ``classes_[1]``.
+        The rare class of two. By default it is the one with less weight, except that with a
+        background it is 1 for the classes 0 and 1, or -1 and 1.
     tol : float, default=1e-3
         Stop at this duality gap, relative to the objective. In the exact form, libsvm's `tol`.
     max_iter : int, default=10000
@@ -69,6 +72,8 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
     ----------
     classes_ : ndarray of shape (n_classes,)
         The classes, or for an indicator matrix its column numbers.
+    label_names_ : ndarray of shape (n_labels,)
+        The columns of `y`, if it was a data frame.
     gamma_ : float
         The kernel's γ.
     background_ : Background
@@ -105,6 +110,7 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
         threshold: str | float | None = None,
         max_fpr: float | None = None,
         min_recall: float | None = None,
+        min_precision: float | None = None,
         prior: float | None = None,
         pos_label: Any = None,
         tol: float = 1e-3,
@@ -124,6 +130,7 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
         self.threshold = threshold
         self.max_fpr = max_fpr
         self.min_recall = min_recall
+        self.min_precision = min_precision
         self.prior = prior
         self.pos_label = pos_label
         self.tol = tol

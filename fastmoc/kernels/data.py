@@ -1,21 +1,25 @@
 """The distinct rows of a kernel fit, what each of them counts for, and their folds.
 
 Copies are merged, and the rows are sorted by their values, before anything is drawn. A weight
-therefore acts as repeated rows do, and the order of X does not matter.
+therefore acts as repeated rows do, and the order of X does not matter. Near-copies share a fold.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastmoc.background.sample import DEFAULT_SAMPLE_SIZE
+from fastmoc.background.whitener import Whitener
 from fastmoc.decision.calibration import Calibration, Scored, make_calibration
 from fastmoc.matrix import Matrix, WeightedRows, find_distinct, stack
 from fastmoc.sampling import priority_sample
+from fastmoc.solvers.whitened import Whitened
+from fastmoc.training.folds import NEVER_HELD_OUT, Observations, unit_weight
 from fastmoc.training.targets import Targets
 
 N_FOLDS = 5
-NEVER_HELD_OUT = -1
+# The background, and each label's positives, are sampled down to this many rows.
+MAX_ROWS = 2**14
 # Kernel values may be rounded to float32.
 _ROUNDING = 1e-6
 # Thresholds rest on a sample of the rows past these sizes.
@@ -62,16 +66,34 @@ class RowSet:
         return np.where(self.members[found] == numbers, self.weights[found], 0.0)
 
 
-def _assign_folds(labels: list[RowSet], background: RowSet, uniforms: np.ndarray) -> np.ndarray:
-    """Assign rows to the folds in turn, rarest label first, so that each label spreads evenly."""
-    strata = np.full(len(uniforms), len(labels))
-    for rank, label in reversed(list(enumerate(sorted(labels, key=len)))):
-        strata[label.members] = rank
-    folds = np.empty(len(uniforms), np.int64)
-    folds[np.lexsort((uniforms, strata))] = np.arange(len(uniforms)) % N_FOLDS
-    for group in (*labels, background):
-        if len(group) < N_FOLDS:
-            folds[group.members] = NEVER_HELD_OUT
+def _observe(rows: Matrix, weights: np.ndarray, whitener: Whitener, unit: float) -> Observations:
+    """Group near-copies. A kernel can memorise a row, so those that recur are held out too."""
+    observed = Observations.of(Whitened.of(whitener, rows.select(whitener.columns)), weights, unit)
+    return replace(observed, groups=np.arange(len(rows))) if observed.is_discrete else observed
+
+
+def _has_too_few(observed: Observations) -> bool:
+    """Whether there are fewer observations than folds."""
+    return bool(observed.groups.max(initial=-1) + 1 < N_FOLDS)
+
+
+def _assign_folds(
+    labels: list[tuple[RowSet, Observations]],
+    background: tuple[RowSet, Observations],
+    uniforms: np.ndarray,
+) -> np.ndarray:
+    """Deal observations to the folds in turn, rarest label first, so that each spreads evenly."""
+    strata, leaders = np.full(len(uniforms), len(labels)), np.arange(len(uniforms))
+    sets = [*sorted(labels, key=lambda pair: len(pair[0])), background]
+    for rank, (rows, observed) in reversed(list(enumerate(sets))):
+        firsts = np.unique(observed.groups, return_index=True)[1]
+        strata[rows.members], leaders[rows.members] = rank, rows.members[firsts[observed.groups]]
+    dealt, folds = np.unique(leaders), np.empty(len(uniforms), np.int64)
+    folds[dealt[np.lexsort((uniforms[dealt], strata[dealt]))]] = np.arange(len(dealt)) % N_FOLDS
+    folds = folds[leaders]
+    for rows, observed in sets:
+        if _has_too_few(observed):
+            folds[rows.members] = NEVER_HELD_OUT
     return folds
 
 
@@ -79,16 +101,19 @@ def _assign_folds(labels: list[RowSet], background: RowSet, uniforms: np.ndarray
 class KernelData:
     """Distinct row i is row `firsts[i]` of `source`. It has a fold, and a random number in (0, 1].
 
-    `background` gives the moments in feature space, and rests on `n_observed` rows. `reference`
-    stands for the negatives in thresholds, once a label's own weight is taken off; if
-    `is_sample`, it is a background's sample, which may hide positives.
+    `negative_folds` are the folds of rows in their role as negatives. `observed` says how each
+    label's rows repeat. `background` gives the moments in feature space, and rests on `n_observed`
+    rows. `reference` stands for the negatives in thresholds, once a label's own weight is taken
+    off; if `is_sample`, it is a background's sample, which may hide positives.
     """
 
     source: Matrix
     firsts: np.ndarray
     uniforms: np.ndarray
     folds: np.ndarray
+    negative_folds: np.ndarray
     labels: list[RowSet]
+    observed: list[Observations]
     background: RowSet
     n_observed: float
     reference: RowSet
@@ -101,6 +126,7 @@ class KernelData:
         weights: np.ndarray,
         targets: Targets,
         sample: WeightedRows | None,
+        whitener: Whitener,
         seed: int,
     ) -> "KernelData":
         """`sample` is that of a given background, and then takes the place of X's negatives."""
@@ -123,10 +149,36 @@ class KernelData:
             is_unlabelled = labels[0].weights_of(background.members) == 0
             reference = RowSet.of(background.members, background.weights * is_unlabelled)
         uniforms = 1 - np.random.default_rng(seed).random(len(firsts))
-        folds = _assign_folds(labels, background, uniforms)
-        is_sample = not targets.has_negatives
+
+        def observe(group: RowSet, unit: float) -> Observations:
+            if not 0 < len(group) <= MAX_ROWS:  # Among more, one row hardly flatters its copy.
+                resolution = group.weights @ group.weights / (group.weights.sum() or 1.0)
+                return Observations(np.arange(len(group)), float(resolution), False)
+            return _observe(source.take(firsts[group.members]), group.weights, whitener, unit)
+
+        observed = [
+            observe(label, unit_weight(weights[members]))
+            for label, members in zip(labels, targets.members, strict=True)
+        ]
+        unit = unit_weight(weights) if sample is None else sample.weights.min()
+        pairs = list(zip(labels, observed, strict=True))
+        negatives = observe(background, unit)
+        folds = _assign_folds(pairs, (background, negatives), uniforms)
+        negative_folds = folds.copy()
+        if negatives.is_discrete:  # New rows will repeat these, so the moments keep them.
+            negative_folds[background.members[background.weights >= 2 * unit]] = NEVER_HELD_OUT
         return cls(
-            source, firsts, uniforms, folds, labels, background, n_observed, reference, is_sample
+            source=source,
+            firsts=firsts,
+            uniforms=uniforms,
+            folds=folds,
+            negative_folds=negative_folds,
+            labels=labels,
+            observed=observed,
+            background=background,
+            n_observed=n_observed,
+            reference=reference,
+            is_sample=not targets.has_negatives,
         )
 
     def rows(self, numbers: np.ndarray) -> Matrix:
@@ -145,15 +197,21 @@ class KernelData:
 
     def negatives(self, label: RowSet, scored: RowSet, margins: np.ndarray) -> Scored:
         """The margins of the scored reference, less the share of each row that has the label."""
-        share = label.weights_of(scored.members) / self.reference.weights_of(scored.members)
-        return Scored(margins, np.where(share < 1 - 1e-12, scored.weights * (1 - share), 0.0))
+        whole = self.reference.weights_of(scored.members)
+        rest = whole - label.weights_of(scored.members)
+        return Scored(margins, np.where(rest > 1e-12 * whole, rest * (scored.weights / whole), 0.0))
 
     def calibration(
-        self, positives: RowSet, margins: np.ndarray, negatives: Scored, prior: float | None
+        self, observed: Observations, positives: Scored, negatives: Scored, prior: float | None
     ) -> Calibration:
-        """`margins` are the positives', each from a fit without it unless there were too few."""
-        if len(positives) < N_FOLDS and negatives.weights.any():
+        """Each positive's margin is from a fit without it, unless there were too few."""
+        margins = positives.margins
+        if _has_too_few(observed) and negatives.weights.any():
             # Halfway to the negatives is the neutral guess.
             margins = (margins + np.average(negatives.margins, weights=negatives.weights)) / 2
-        scored = Scored(margins, positives.weights)
-        return make_calibration(negatives, scored, prior, is_sample=self.is_sample)
+        # A sample of the positives resolves no more than its own rows do.
+        is_whole = len(margins) == len(observed.groups)
+        scored = Scored(margins, positives.weights, observed.resolution if is_whole else None)
+        return make_calibration(
+            negatives, scored, prior, is_sample=self.is_sample, is_discrete=observed.is_discrete
+        )

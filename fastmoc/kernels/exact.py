@@ -19,6 +19,7 @@ from fastmoc.kernels.data import N_FOLDS, KernelData, RowSet
 from fastmoc.kernels.landmarks import KernelFit
 from fastmoc.parallel import map_in_order
 from fastmoc.solvers.solution import Outcome
+from fastmoc.training.folds import Observations
 from fastmoc.training.params import MomentParams
 
 MAX_POSITIVES = 10_000
@@ -102,18 +103,20 @@ def fit_exactly(
     reference = data.scored_reference()
     margins = np.ascontiguousarray(model.margins(data.rows(reference.members)).T)
 
-    def calibration(label: RowSet, own: np.ndarray, scores: np.ndarray) -> Calibration:
+    def calibration(
+        label: RowSet, observed: Observations, own: np.ndarray, scores: np.ndarray
+    ) -> Calibration:
         if len(label) == 0:
             return Calibration.unlearnt(always=False)
         if len(reference):
             negatives = data.negatives(label, reference, scores)
         else:
             negatives = _simulated_negatives(model, background, params.random_state)
-        return data.calibration(label, own, negatives, params.prior)
+        return data.calibration(observed, Scored(own, label.weights), negatives, params.prior)
 
     return KernelFit(
         model,
-        list(map(calibration, data.labels, held_out, margins)),
+        list(map(calibration, data.labels, data.observed, held_out, margins)),
         [Outcome.SOLVED if len(label) else Outcome.NO_POSITIVES for label in data.labels],
         np.full(len(duals), np.nan),
         np.array(n_iters),

@@ -63,8 +63,8 @@ class KernelParams(MomentParams):
 def fit_kernel(data: TrainingSet, params: KernelParams) -> FittedModel[KernelScorer]:
     background, labels = data.background, data.targets.labels
     sample = None if params.background is None else background.sampled
-    distinct = KernelData.of(data.rows, data.weights, data.targets, sample, params.random_state)
-    whitener, gamma = background.whitener(params.ridge), params.gamma
+    whitener, gamma, seed = background.whitener(params.ridge), params.gamma, params.random_state
+    distinct = KernelData.of(data.rows, data.weights, data.targets, sample, whitener, seed)
     if isinstance(gamma, str):
         gamma = 1 / (2 * effective_dimension(whitener) or 1.0)
     kernel = Kernel(params.kernel, float(gamma), int(params.degree), float(params.coef0))

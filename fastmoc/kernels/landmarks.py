@@ -20,19 +20,18 @@ from fastmoc.background.factors import Factors
 from fastmoc.background.moments import Moments
 from fastmoc.background.whitener import Whitener
 from fastmoc.columns import Columns
-from fastmoc.decision.calibration import Calibration
+from fastmoc.decision.calibration import Calibration, Scored
 from fastmoc.kernels.basis import Basis, Kernel, KernelScorer
-from fastmoc.kernels.data import N_FOLDS, NEVER_HELD_OUT, KernelData, RowSet
+from fastmoc.kernels.data import MAX_ROWS, N_FOLDS, KernelData, RowSet
 from fastmoc.matrix import DenseRows, Matrix
 from fastmoc.parallel import map_in_order
 from fastmoc.solvers.losses import NuHinge
 from fastmoc.solvers.problem import LabelProblem
 from fastmoc.solvers.solution import Outcome, Solution
+from fastmoc.training.folds import NEVER_HELD_OUT
 from fastmoc.training.params import MomentParams
 
 MAX_LANDMARKS = 4096
-# The background, and each label's positives, are sampled down to this many rows.
-_MAX_ROWS = 2**14
 # Keeps S positive definite where the landmarks' features depend on each other.
 _JITTER = 1e-9
 
@@ -133,10 +132,10 @@ def _spaces(
     spectrum, vectors = linalg.eigh(gram, driver="evd", check_finite=False)
     sizes = np.maximum(np.abs(spectrum), _JITTER * np.abs(spectrum).max() or 1.0)
     metric, centre = (vectors * sizes) @ vectors.T, np.median(gram, axis=0)
-    group = data.background.sampled(_MAX_ROWS, data.uniforms)
+    group = data.background.sampled(MAX_ROWS, data.uniforms)
 
     def sum_fold(fold: int) -> _Sums:
-        chosen = data.folds[group.members] == fold
+        chosen = data.negative_folds[group.members] == fold
         return _Sums.of(basis, data.rows(group.members[chosen]), group.weights[chosen], centre)
 
     parts = list(map_in_order(sum_fold, [*range(N_FOLDS), NEVER_HELD_OUT], n_threads))
@@ -176,7 +175,7 @@ def _fit_label(
     if len(label) == 0:
         hyperplanes = np.zeros((len(spaces), len(basis) + 1))
         return _LabelFit(hyperplanes, label, np.zeros(0), Outcome.NO_POSITIVES, 0.0, 1)
-    label = label.sampled(_MAX_ROWS, data.uniforms)
+    label = label.sampled(MAX_ROWS, data.uniforms)
     values, folds = basis.values(data.rows(label.members)), data.folds[label.members]
     final, solution = spaces[-1].solve(values, label.weights, params)
     if solution.outcome is Outcome.SOLVED:
@@ -215,17 +214,22 @@ def fit_on_landmarks(
         return KernelScorer(basis, hyperplanes[:-1], hyperplanes[-1])
 
     def score(fold: int) -> None:
-        chosen = data.folds[reference.members] == fold
+        chosen = data.negative_folds[reference.members] == fold
         margins[:, chosen] = model_without(fold).margins(data.rows(reference.members[chosen])).T
 
     list(map_in_order(score, [*range(N_FOLDS), NEVER_HELD_OUT], n_threads))
     calibrations = [
         data.calibration(
-            fit.positives, fit.held_out, data.negatives(label, reference, scores), params.prior
+            observed,
+            Scored(fit.held_out, fit.positives.weights),
+            data.negatives(label, reference, scores),
+            params.prior,
         )
         if len(label)
         else Calibration.unlearnt(always=False)
-        for label, fit, scores in zip(data.labels, fits, margins, strict=True)
+        for label, observed, fit, scores in zip(
+            data.labels, data.observed, fits, margins, strict=True
+        )
     ]
     return KernelFit(
         model_without(NEVER_HELD_OUT),

@@ -48,6 +48,11 @@ class Observations:
         return cls(groups, total * float(shares @ shares), False)
 
 
+def unit_weight(weights: np.ndarray) -> float:
+    """The weight of a row that is given once: one, unless the weights are too small for counts."""
+    return min(float(weights @ weights / weights.sum()), 1.0) if len(weights) else 1.0
+
+
 def _is_discrete(rows: CsrRows, count: float) -> bool:
     """Whether the values of these distinct rows combine in so few ways that `count` draws repeat.
 

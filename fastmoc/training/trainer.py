@@ -15,6 +15,7 @@ from fastmoc.sampling import is_drawn, row_keys
 from fastmoc.solvers.problem import LabelProblem
 from fastmoc.solvers.solution import Solution
 from fastmoc.training.data import TrainingSet
+from fastmoc.training.folds import unit_weight
 from fastmoc.training.params import FitParams
 
 Result = TypeVar("Result")
@@ -153,8 +154,7 @@ class Trainer(Generic[Params]):
             known = sample.copies_of(hashes)
         rows = rows.take(firsts).select(self.whitener.columns).to_csr()
         weights = data.positive_weights(number)
-        unit = min(weights @ weights / weights.sum(), 1.0) if len(weights) else 1.0
-        return Label(number, rows, np.bincount(places, weights), known, float(unit))
+        return Label(number, rows, np.bincount(places, weights), known, unit_weight(weights))
 
     @cached_property
     def alarm_copies(self) -> tuple[np.ndarray, np.ndarray]:

@@ -57,6 +57,25 @@ def test_promises_hold_on_new_rows_when_every_positive_is_a_landmark(n_landmarks
     assert loss < log_loss(truth, np.full(len(truth), truth.mean()))
 
 
+@pytest.mark.parametrize("n_landmarks", [150, None])
+def test_reposts_do_not_flatter_the_recall(n_landmarks):
+    (new, truth), recalls = overlapping(2000, 99), []
+    model = KernelMomentClassifier(n_landmarks=n_landmarks, min_recall=0.9)
+    for seed in range(6):
+        X, y = overlapping(300, seed)
+        reposted = np.tile(X, (2, 1)) + np.random.default_rng(seed + 100).normal(0, 0.1, (600, 30))
+        recalls.append(model.fit(reposted, np.tile(y, 2)).predict(new[truth == 1]).mean())
+    assert 0.88 < np.mean(recalls) < 0.96
+
+
+def test_rows_that_recur_by_chance_keep_the_false_positive_rate():
+    rng = np.random.default_rng(0)
+    y = rng.random(30_000) < 0.08
+    X = rng.random((len(y), 6)) < np.where(y[:, None], 0.6, 0.3)
+    model = KernelMomentClassifier(max_fpr=0.01).fit(X[:10_000], y[:10_000])
+    assert 0.005 < model.predict(X[10_000:][~y[10_000:]]).mean() < 0.012
+
+
 @both_forms
 def test_weights_order_format_scale_and_threads_leave_the_model_alone(n_landmarks):
     X, y = core(300, 0)
@@ -156,7 +175,7 @@ def test_identical_rows_get_the_prior(n_landmarks, kernel):
 
 
 def test_large_input_is_sampled_without_bias(monkeypatch):
-    monkeypatch.setattr(landmarks, "_MAX_ROWS", 200)
+    monkeypatch.setattr(landmarks, "MAX_ROWS", 200)
     monkeypatch.setattr(data, "_MAX_REFERENCE_ROWS", 2000)
     (X, y), (new, truth) = core(6000, 0), core(6000, 1)
     model = KernelMomentClassifier(n_landmarks=40, max_fpr=0.05).fit(X, y)
