@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fastmoc.io.liblinear import export_liblinear as export_liblinear
     from fastmoc.io.model_file import load as load
     from fastmoc.io.model_file import save as save
+    from fastmoc.review import Review as Review
     from fastmoc.svmlight.reader import read_svmlight as read_svmlight
     from fastmoc.svmlight.reader import read_svmlight_blocks as read_svmlight_blocks
 
@@ -34,6 +35,7 @@ _HOMES = {
     "MomentClassifierCV": "estimators.moment_cv",
     "MomentPath": "estimators.path",
     "RareSVC": "estimators.svc",
+    "Review": "review",
     "centered_svd": "background.svd",
     "export_liblinear": "io.liblinear",
     "load": "io.model_file",

@@ -10,10 +10,14 @@ from sklearn.base import BaseEstimator, is_outlier_detector
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
-from fastmoc.checks import canonical_csr, check_number
+from fastmoc.checks import as_rows, canonical_csr, check_number
+from fastmoc.estimators.base import RareClassifier
 from fastmoc.estimators.path import MomentPath
+from fastmoc.frames import column_names
+from fastmoc.model.labels import LabelEncoding
+from fastmoc.review import Review
 
-__all__ = ["EvidenceDisplay", "PathDisplay", "ScoreDisplay"]
+__all__ = ["EvidenceDisplay", "PathDisplay", "ReviewDisplay", "ScoreDisplay"]
 
 _CURVE_POINTS = 400
 _MAX_COUNT_TICKS = 7
@@ -40,11 +44,34 @@ def _positive_class(y: np.ndarray, pos_label: Any) -> Any:
     if len(classes) != 2:
         raise ValueError(
             f"ScoreDisplay needs rows of two classes, not {len(classes)}. For one class among "
-            "many, pass y == label and that label's scores to from_predictions."
+            "many, pass label to from_estimator."
         )
     if pos_label is not None and pos_label not in classes.tolist():
         raise ValueError(f"pos_label must be one of {classes.tolist()}, not {pos_label!r}.")
     return classes[int(counts[1] <= counts[0])] if pos_label is None else pos_label
+
+
+def _last_step(estimator: BaseEstimator) -> BaseEstimator:
+    while isinstance(estimator, Pipeline):
+        estimator = estimator[-1]
+    return estimator
+
+
+def _one_label(estimator: BaseEstimator, y: Any, label: Any) -> tuple[int, np.ndarray]:
+    """The column of the scores that holds this label, and which rows have it."""
+    names = getattr(_last_step(estimator), "label_names_", None)
+    labels = LabelEncoding("multilabel", estimator.classes_, columns=names)
+    column = labels.find(label)
+    if len(getattr(y, "shape", None) or np.shape(y)) == 1:
+        return column, column_or_1d(y) == estimator.classes_[column]
+    Y, given = as_rows(y, "y"), column_names(y)
+    if names is not None and given is not None:
+        place = LabelEncoding("multilabel", given).find(names[column])
+    elif Y.width == len(labels):
+        place = column
+    else:
+        raise ValueError(f"y has {Y.width} columns. Give one for each of {len(labels)} labels.")
+    return column, Y.times(np.eye(1, Y.width, place)[0]) != 0
 
 
 def _percent(share: float) -> str:
@@ -100,13 +127,14 @@ class ScoreDisplay:
         cls,
         estimator: BaseEstimator,
         X: Any,
-        y: ArrayLike,
+        y: Any,
         *,
+        label: Any = None,
         pos_label: Any = None,
         n_bins: int = 50,
         ax: Any = None,
     ) -> Self:
-        """Draw the `decision_function` of a two-class model or outlier detector, cut at zero.
+        """Draw the `decision_function` of a classifier or outlier detector, cut at zero.
 
         Parameters
         ----------
@@ -114,11 +142,13 @@ class ScoreDisplay:
             A fitted classifier, outlier detector or pipeline.
         X : array-like or sparse matrix of shape (n_samples, n_features)
             The rows to score.
-        y : array-like of shape (n_samples,)
-            Their classes. For a detector, -1 marks an outlier and 1 any other row.
-        pos_label : label, default=None
-            The class to draw on the right, for which the scores are negated if need be. By
-            default it is the rarer class of `y`.
+        y : array-like of shape (n_samples,), or indicator matrix of shape (n_samples, n_labels)
+            Their classes or labels. For a detector, -1 marks an outlier and 1 any other row.
+        label : class, name or column number, default=None
+            The one to draw, where the estimator has many classes or labels.
+        pos_label : class, default=None
+            Of two classes, the one to draw on the right, for which the scores are negated if need
+            be. By default it is the estimator's rare class, or else the rarer class of `y`.
         n_bins : int, default=50
             The number of bins across both classes' scores.
         ax : matplotlib Axes, default=None
@@ -131,10 +161,17 @@ class ScoreDisplay:
         """
         scores = estimator.decision_function(X)
         if scores.ndim != 1:
-            raise ValueError(
-                f"The estimator scores {scores.shape[1]} labels. Pass one column of its "
-                "decision_function to ScoreDisplay.from_predictions."
+            if label is None:
+                raise ValueError(
+                    f"The estimator scores {scores.shape[1]} labels. Choose one with label=."
+                )
+            column, truth = _one_label(estimator, y, label)
+            return cls.from_predictions(
+                truth, scores[:, column], pos_label=True, n_bins=n_bins, ax=ax
             )
+        pos_label = label if pos_label is None else pos_label
+        if pos_label is None and isinstance(model := _last_step(estimator), RareClassifier):
+            pos_label = model.model_.labels.names[0]
         y = np.asarray(column_or_1d(y))
         classes = [-1, 1] if is_outlier_detector(estimator) else estimator.classes_.tolist()
         if not set(y.tolist()) <= set(classes):
@@ -230,6 +267,109 @@ class ScoreDisplay:
         # The lower limit shows a single row.
         lowest = 0.5 / max(len(negatives), len(positives))
         ax.set(yscale="log", ylim=(lowest, 1.5), xlabel="Score", ylabel="Share of the class")
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+
+class ReviewDisplay:
+    """The relevant rows found against the rows read, with the point at which to stop.
+
+    Parameters
+    ----------
+    labels : array-like of shape (n_read,)
+        Whether each row was relevant, in the order of reading.
+    n_rows : int
+        The number of rows in the pool.
+    stopping_point : int, default=None
+        The number of rows after which the review could stop, if it has got that far.
+
+    Attributes
+    ----------
+    line_ : Line2D
+        The number of relevant rows found.
+    random_line_ : Line2D
+        What reading in random order would find, if the pool held no more than were found.
+    stopping_line_ : Line2D or None
+        The stopping point.
+    ax_ : matplotlib Axes
+        The axes that were drawn on.
+    figure_ : matplotlib Figure
+        Their figure.
+
+    Examples
+    --------
+    >>> from fastmoc.plotting import ReviewDisplay
+    >>> display = ReviewDisplay([1, 1, 0, 1, 0, 0], n_rows=20).plot()
+    >>> display.line_.get_ydata()
+    array([0, 1, 2, 2, 3, 3, 3])
+    """
+
+    def __init__(
+        self, labels: ArrayLike, n_rows: int, *, stopping_point: int | None = None
+    ) -> None:
+        self.labels = labels
+        self.n_rows = n_rows
+        self.stopping_point = stopping_point
+
+    @classmethod
+    def from_review(
+        cls, review: Review, *, recall: float = 0.9, confidence: float = 0.95, ax: Any = None
+    ) -> Self:
+        """Draw a review as it stands.
+
+        Parameters
+        ----------
+        review : Review
+            The review, finished or not.
+        recall : float, default=0.9
+            The share of the relevant rows that the stopping test asks for.
+        confidence : float, default=0.95
+            The confidence of that test.
+        ax : matplotlib Axes, default=None
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        ReviewDisplay
+            The display, with its artists as attributes.
+        """
+        stop = review.stopping_point(recall, confidence)
+        return cls(review.labels, review.n_rows, stopping_point=stop).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the display.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        ReviewDisplay
+            The display, with its artists as attributes.
+        """
+        labels, n_rows, stop = np.asarray(self.labels), self.n_rows, self.stopping_point
+        if labels.ndim != 1 or not np.isin(labels, (0, 1)).all():
+            raise ValueError("labels must be a list of True and False, or of 1 and 0.")
+        check_number("n_rows", n_rows, max(len(labels), 1), whole=True)
+        if stop is not None:
+            check_number("stopping_point", stop, 0, len(labels), "[]", whole=True)
+        found = np.append(0, labels.astype(int).cumsum())
+
+        ax = _axes_or_new(ax)
+        label = f"{found[-1]:,} found in {len(labels):,} rows"
+        (self.line_,) = ax.plot(found, "C1", drawstyle="steps-post", label=label, zorder=3)
+        (self.random_line_,) = ax.plot(
+            [0, n_rows], [0, found[-1]], "--", color="0.6", linewidth=1, label="Random order"
+        )
+        self.stopping_line_ = None
+        if stop is not None:
+            label = f"Can stop after {stop:,} rows\n({stop / n_rows:.0%} of the pool)"
+            self.stopping_line_ = ax.axvline(stop, color="k", linewidth=1, label=label)
+        ax.set(xlim=(0, n_rows), ylim=(0, None), xlabel="Rows read", ylabel="Relevant rows found")
+        ax.locator_params(integer=True)
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
         self.ax_, self.figure_ = ax, ax.figure
         return self
@@ -414,8 +554,7 @@ class EvidenceDisplay:
         EvidenceDisplay
             The display, with its artists as attributes.
         """
-        while isinstance(estimator, Pipeline):
-            estimator = estimator[-1]
+        estimator = _last_step(estimator)
         if not hasattr(estimator, "evidence_grid_"):
             raise ValueError(
                 f"This {type(estimator).__name__} has no evidence_grid_. "

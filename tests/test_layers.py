@@ -6,10 +6,10 @@ from pathlib import Path
 import fastmoc
 
 LAYERS = [
-    "__init__", "__main__", "cli", "demo", "plotting", "datasets", "onnx", "io", "estimators",
-    "kernels", "training", "model", "evidence", "decision", "solvers", "background", "sources",
-    "svmlight", "checks", "frames", "sampling", "matrix", "columns", "parallel", "errors",
-    "pickling", "_old_pickles", "compiled",
+    "__init__", "__main__", "cli", "demo", "plotting", "review", "datasets", "onnx", "io",
+    "estimators", "kernels", "training", "model", "evidence", "decision", "solvers", "background",
+    "sources", "svmlight", "checks", "frames", "sampling", "matrix", "columns", "parallel",
+    "errors", "pickling", "_old_pickles", "compiled",
 ]  # fmt: skip
 PACKAGE = Path(fastmoc.__file__).parent
 

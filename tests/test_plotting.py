@@ -3,6 +3,7 @@ import sys
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,9 +13,9 @@ from sklearn.datasets import make_moons
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fastmoc import EvidenceOneClassSVM, EvidenceSVC, MomentClassifier, moment_path
+from fastmoc import EvidenceOneClassSVM, EvidenceSVC, MomentClassifier, RareSVC, Review, moment_path
 from fastmoc.datasets import make_corpus
-from fastmoc.plotting import EvidenceDisplay, PathDisplay, ScoreDisplay
+from fastmoc.plotting import EvidenceDisplay, PathDisplay, ReviewDisplay, ScoreDisplay
 
 plt.switch_backend("agg")
 MOONS = make_moons(60, noise=0.2, random_state=0)
@@ -33,6 +34,47 @@ def corpus():
 
 def legend(display):
     return [text.get_text() for text in display.ax_.get_legend().get_texts()]
+
+
+def test_review_draws_the_rows_found_and_where_it_could_first_stop(corpus):
+    X, y = corpus
+    review, could_stop = Review(X), []
+    review.record(y.argmax(), True)
+    assert ReviewDisplay.from_review(review).stopping_line_ is None
+    order = np.append(np.flatnonzero(y), np.flatnonzero(y == 0)[:400])
+    for row in order:
+        review.record(row, y[row])
+        could_stop.append(review.can_stop(0.8, 0.9))
+    display = ReviewDisplay.from_review(review, recall=0.8, confidence=0.9)
+    np.testing.assert_array_equal(display.line_.get_ydata()[1:], y[order].cumsum())
+    assert display.stopping_line_.get_xdata()[0] == could_stop.index(True) + 1
+    assert legend(display)[0] == "50 found in 450 rows"
+    assert display.ax_.get_xlim() == (0, 1000)
+
+
+def test_scores_of_one_label_among_many_by_name_number_or_class():
+    X, Y = make_corpus(1000, 500, n_labels=3, words_per_row=30, prior=0.05)
+    frame = pd.DataFrame(Y.toarray(), columns=["art", "law", "sea"])
+    model = make_pipeline(RareSVC()).fit(X, frame)
+    expected = model.decision_function(X)[frame["sea"] == 1, 2]
+    for y, label in (frame, "sea"), (frame[["sea", "art"]], "sea"), (Y, "sea"), (Y.toarray(), 2):
+        display = ScoreDisplay.from_estimator(model, X, y, label=label)
+        np.testing.assert_array_equal(display.positive_scores, expected)
+    with pytest.raises(ValueError, match="one of 'art', 'law', 'sea'"):
+        ScoreDisplay.from_estimator(model, X, frame, label="sky")
+    classes = np.where(frame.any(axis=1), frame.idxmax(axis=1), "none")
+    model = RareSVC().fit(X, classes)
+    np.testing.assert_array_equal(
+        ScoreDisplay.from_estimator(model, X, classes, label="law").positive_scores,
+        model.decision_function(X)[classes == "law", 1],
+    )
+
+
+def test_scores_keep_the_models_rare_class_on_a_batch_that_is_mostly_positive(corpus):
+    X, y = corpus
+    batch = np.append(np.flatnonzero(y), np.flatnonzero(y == 0)[:10])
+    display = ScoreDisplay.from_estimator(RareSVC().fit(X, y), X[batch], y[batch])
+    assert len(display.positive_scores) == 50
 
 
 def test_path_draws_every_used_feature_and_names_the_largest(corpus):
