@@ -208,7 +208,8 @@ def load_corpus(name: str) -> Corpus:
 
 @cache
 def _shortened(name: str) -> Corpus:
-    corpus = synthetic_corpus(_QUICK_ROWS, prior=0.03) if name == "synthetic" else load_corpus(name)
+    is_built = name == "synthetic"
+    corpus = synthetic_corpus(_QUICK_ROWS, 2000, prior=0.03) if is_built else load_corpus(name)
     labels = np.argsort(-corpus.Y.getnnz(axis=0), kind="stable")[:_QUICK_LABELS]
     train, test = (
         random_rows(X.shape[0], _QUICK_ROWS / X.shape[0]) for X in (corpus.X, corpus.X_test)

@@ -104,7 +104,7 @@ def speed_up(rows: Sequence[Row]) -> str:
     """The first corpus's ratio of times, with the range over all of them."""
     ratios = column(rows, FASTER)
     first = f"{ratios[0]:,g} times as fast on {rows[0]['Corpus']}"
-    return f"{first} ({span(ratios)} times across the corpora)" if len(rows) > 1 else first
+    return f"{first} ({span(ratios)} times across the data sets)" if len(rows) > 1 else first
 
 
 def wins_and_losses(differences: Mapping[str, float]) -> str:

@@ -108,6 +108,6 @@ def _run_suite(suite: Any, options: Options, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text + "\n", encoding="utf-8")
     for table in json.loads(text)["tables"]:
-        if not (table["plot"] and table["plot"]["replaces_table"]):
+        if table["rows"] and not (table["plot"] and table["plot"]["replaces_table"]):
             print(f"\n{table['title']}\n\n{format_table(table['rows'])}")
     print(f"\nWrote {path} after {seconds:.0f} s\n", flush=True)

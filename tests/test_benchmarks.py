@@ -12,7 +12,8 @@ from sklearn.svm import LinearSVC
 from benchmarks import cache, data, peer, report, runner
 from benchmarks.__main__ import main
 from benchmarks.gcide import rebuild_gcide
-from benchmarks.measure import Options, Plot, Table, column, race, span
+from benchmarks.measure import Options, Plot, Table, column, race, span, wins_and_losses
+from benchmarks.suites import ablation
 from fastmoc.datasets import make_corpus
 
 
@@ -85,6 +86,18 @@ def test_the_peer_is_a_balanced_linear_svm(file):
     np.testing.assert_allclose(
         fit.decision_function(corpus.X_test), expected.decision_function(corpus.X_test), atol=0.02
     )
+
+
+def test_every_ablated_constant_exists():
+    names = {
+        (name, job.model): job for job in ablation.JOBS for each in job.variants for name in each
+    }
+    assert all(ablation.current_value(job, name) is not None for (name, _), job in names.items())
+
+
+def test_findings_name_the_losses_as_well_as_the_wins():
+    said = wins_and_losses({"a": 0.002, "b": -0.01, "c": 0.0001, "d": 0.03})
+    assert said == "higher by 0.002 to 0.030 on a and d; equal on c; lower by 0.010 on b"
 
 
 def test_the_search_for_C_crosses_level_ground():

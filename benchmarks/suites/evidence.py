@@ -1,16 +1,13 @@
-"""How good are the parameters that evidence chooses, beside defaults and grid search?"""
+"""How good are the parameters that evidence chooses, and how fast, beside grid search?"""
 
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import IsolationForest
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import GridSearchCV, train_test_split
-from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, OneClassSVM
 
@@ -51,39 +48,6 @@ def _at_most(rows: np.ndarray, y: np.ndarray, limit: int, seed: int) -> np.ndarr
     if len(rows) <= limit + 1:
         return rows
     return train_test_split(rows, train_size=limit, stratify=y[rows], random_state=seed)[0]
-
-
-def detector_aucs(X: np.ndarray, _: np.ndarray, X_test: np.ndarray, y_test: np.ndarray) -> dict:
-    def auc(detector: Any) -> float:
-        return roc_auc_score(y_test, -detector.fit(X).score_samples(X_test))
-
-    model = EvidenceOneClassSVM()
-    neighbours = NearestNeighbors(n_neighbors=5).fit(X).kneighbors(X_test)[0]
-    return {
-        "EvidenceOneClassSVM": auc(model),
-        "with trim=0": auc(EvidenceOneClassSVM(trim=0)),
-        "OneClassSVM": auc(OneClassSVM()),
-        "gamma=4/d": auc(OneClassSVM(gamma=4 / X.shape[1])),
-        "5th neighbour": roc_auc_score(y_test, neighbours[:, -1]),
-        "Isolation Forest": auc(IsolationForest(random_state=0)),
-        "Best of the grid": max(auc(OneClassSVM(gamma=g)) for g in model.evidence_grid_["gamma"]),
-    }
-
-
-def one_class_quality(quick: bool) -> Table:
-    rows = []
-    for clean in (True, False):
-        for prefix, group in GROUPS.items():
-            runs = [detector_aucs(*split) for split in splits(prefix, 500, 2, quick, clean)]
-            training = "normal only" if clean else "anomalies left in"
-            rows.append({"Training rows": training, "Tables": group} | mean_row(runs))
-    method = (
-        "Mean test AUC over tables and two splits, with at most 500 training rows and standardised "
-        "columns. In the imb_ tables the rare class is the anomaly. Best of the grid is "
-        "OneClassSVM at whichever candidate gamma the test labels favour, which no user can know. "
-        + DESIGN
-    )
-    return Table("One-class SVM: choosing the kernel width without labels", method, rows)
 
 
 def one_class_speed(quick: bool) -> Table:
@@ -161,12 +125,12 @@ def normalizer_effect(quick: bool) -> Table:
     rows = []
     for normalize in (False, True):
         runs = []
-        for X, y, X_test, y_test in islice(splits("ad_", 100, 1, quick), 0, None, 2):
+        for X, y, X_test, y_test in islice(splits("ad_", 100, 1, quick), 0, None, 4):
             seconds, model = timed(partial(EvidenceSVC(normalize=normalize).fit, X, y))
             error = 1 - model.score(X_test, y_test)
             runs.append({"Error": error, "log2 of C": np.log2(model.C_), "Seconds": seconds})
         rows.append({"normalize": normalize} | mean_row(runs))
-    method = "EvidenceSVC on at most 100 training rows. Means over every second ad_ table."
+    method = "EvidenceSVC on at most 100 training rows. Means over every fourth ad_ table."
     return Table("Two-class SVM: with and without the normaliser", method, rows)
 
 
@@ -185,21 +149,14 @@ def moment_cost(quick: bool) -> Table:
 
 
 def run(options: Options) -> list[Table]:
-    parts = one_class_quality, one_class_speed, two_class_quality, normalizer_effect, moment_cost
+    parts = one_class_speed, two_class_quality, normalizer_effect, moment_cost
     return [part(options.quick) for part in parts]
 
 
 def findings(tables: Tables) -> str:
-    detectors = tables["One-class SVM: choosing the kernel width without labels"]
-    default, neighbour = (
-        span((row["EvidenceOneClassSVM"] - row[rival] for row in detectors), "+.3f")
-        for rival in ("OneClassSVM", "5th neighbour")
-    )
     searches = tables["Two-class SVM: evidence against grid search"]
     errors = (row["Error"] - row["Search error"] for row in searches)
     return f"""## Parameters chosen by evidence
 
-[`EvidenceOneClassSVM`](benchmarks/evidence.md) has an AUC that differs by {default} from that of
-`OneClassSVM()`, and by {neighbour} from that of a simple nearest-neighbour distance. `EvidenceSVC`
-is {span(column(searches, FASTER), ".0f")} times as fast as a grid search, and its error rate
-differs by {span(errors, "+.3f")}."""
+[`EvidenceSVC`](benchmarks/evidence.md) is {span(column(searches, FASTER), ".0f")} times as fast as
+a grid search of `SVC`, and its error rate differs by {span(errors, "+.3f")}."""

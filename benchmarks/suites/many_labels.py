@@ -30,9 +30,8 @@ from fastmoc import MomentClassifier, RareSVC, save
 
 FOLLOWS_DATA = True
 
-# With more labels than this, LIBLINEAR is timed on a few and its time is scaled.
+# With more labels than this, or class weights on a large corpus, LIBLINEAR is timed on a few.
 MOST_PEER_LABELS = 200
-N_SCALED = 8
 TEST_ROWS = 10_000
 TIMED_ROWS = 500
 LABEL_TREES = {"omikuji": "Omikuji", "napkinxc": "napkinXC's PLT"}
@@ -45,8 +44,9 @@ def one_vs_rest(corpus: Corpus, model: Any, weighted: bool) -> Row:
     scores = model.decision_function(corpus.X_test).reshape(-1, len(labels))
     quality = peer.mean_quality(corpus, measured, scores[:, labels.searchsorted(measured)])
 
-    is_scaled, setting = len(labels) > MOST_PEER_LABELS, peer.fastest(corpus, weighted)
-    targets = map(corpus.y, corpus.spread(N_SCALED) if is_scaled else labels)
+    is_scaled = len(labels) > MOST_PEER_LABELS or (weighted and corpus.is_large)
+    setting, n_scaled = peer.fastest(corpus, weighted), 4 if weighted else 12
+    targets = map(corpus.y, corpus.spread(n_scaled) if is_scaled else labels)
     times = [timed(partial(peer.converted(corpus).fit, y, setting))[0] for y in targets]
     theirs, metric = len(labels) * np.mean(times), AUC if weighted else AP
     return {
@@ -117,8 +117,9 @@ def run(options: Options) -> list[Table]:
             "RareSVC",
             "`RareSVC().fit(X, Y)` goes from the raw matrix to calibrated labels. LIBLINEAR fits "
             "one label after another, without class weights, with the settings of the [one-label "
-            "page](one_label.md). Each side runs once. Quality is the mean on test rows over all "
-            "the labels of a small corpus, and over 48 of a large one.",
+            "page](one_label.md). Each side runs once. A scaled time is the mean over labels "
+            "spread from rare to common, times the number of labels. Quality is the mean on test "
+            "rows over all the labels of a small corpus, and over 48 of a large one.",
             [one_vs_rest(corpus, RareSVC(), False) for corpus in texts],
         ),
         Table(
@@ -133,22 +134,23 @@ def run(options: Options) -> list[Table]:
 
 def findings(tables: Tables) -> str:
     rows = tables["RareSVC"]
+    measured = [row for row in rows if row["Its time is"] == "measured"]
     scaled = "".join(
         f" On {row['Corpus']}'s {row['Labels']:,} labels the ratio is {row[FASTER]:,g}, with "
         f"LIBLINEAR's time {row['Its time is']}."
         for row in rows
-        if row["Its time is"] != "measured"
+        if row not in measured
     )
     text = f"""## Many labels
 
-Labels share the background, so [fitting them together](benchmarks/many_labels.md) gains more.
-Against LIBLINEAR run once a label, `RareSVC` is {speed_up(rows)}.{scaled}"""
+All the labels can be [fitted in one call](benchmarks/many_labels.md), and share its work.
+Against LIBLINEAR run once a label, `RareSVC` is {speed_up(measured or rows)}.{scaled}"""
     if taggers := tables.get("A tagger"):
         shown = "Model", "Training (s)", "Precision at 1", "File (MB)", "One row's top 5 (ms)"
         text += f"""
 
 With thousands of labels the rivals are label trees, which score only a few labels for each row.
-This is the corpus with the most labels:
+The table is for all the labels that have five training positives, on the corpus with the most.
 
 {format_table([{title: row[title] for title in shown} for row in taggers])}"""
     return text

@@ -65,9 +65,9 @@ def run(options: Options) -> list[Table]:
         ),
         Table(
             "Streamed",
-            f"`fastmoc train --stream` fits one label from a file that holds {name} several times "
-            "over. The peak is that of the whole process, imports included.",
-            streamed(large[0], y, (1,) if options.quick else (2, 20)),
+            f"`fastmoc train --stream` fits one label from a file that holds {name} once, or ten "
+            "times. The peak is that of the whole process, imports included.",
+            streamed(large[0], y, (1,) if options.quick else (1, 10)),
         ),
     ]
 

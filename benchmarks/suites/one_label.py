@@ -65,11 +65,20 @@ def fits(corpus: Corpus, label: int) -> dict[str, Callable[[], Any]]:
     }
 
 
+def timed_labels(corpus: Corpus, weighted: bool) -> list[int]:
+    # Cost-sensitive LIBLINEAR takes several seconds a fit on a corpus with this many entries.
+    return corpus.spread(N_TIMED // 2 if weighted and corpus.X.nnz > 5e6 else N_TIMED)
+
+
 @cache
 def seconds(corpus: Corpus) -> dict[str, np.ndarray]:
     """Each method's time for each timed label."""
-    races = [race(fits(corpus, label)) for label in corpus.spread(N_TIMED)]
-    return {method: np.array([each[method][0] for each in races]) for method in races[0]}
+    times = {}
+    for methods in ((SVC, PLAIN), (MOMENT, NEW_LABEL, WEIGHTED)):
+        ready = (fits(corpus, label) for label in timed_labels(corpus, WEIGHTED in methods))
+        races = [race({method: calls[method] for method in methods}) for calls in ready]
+        times |= {method: np.array([each[method][0] for each in races]) for method in methods}
+    return times
 
 
 @cache
@@ -147,7 +156,9 @@ def by_topic(texts: list[Corpus]) -> Table:
         row(f"{corpus.name} {corpus.label_names[label]}", corpus.Y[:, label].nnz, ours, theirs)
         for corpus in texts
         for label, ours, theirs in zip(
-            corpus.spread(N_TIMED), *map(seconds(corpus).get, (NEW_LABEL, WEIGHTED)), strict=True
+            timed_labels(corpus, True),
+            *map(seconds(corpus).get, (NEW_LABEL, WEIGHTED)),
+            strict=True,
         )
     ]
     for topic, (ours, theirs) in TALK_TIMES.items():
@@ -250,7 +261,8 @@ def run(options: Options) -> list[Table]:
         Table(
             "MomentClassifier",
             "`MomentClassifier().fit(X, y)` is timed in the same way, against cost-sensitive "
-            f"LIBLINEAR with {settings(True)}.",
+            f"LIBLINEAR with {settings(True)}. A corpus of over five million entries is timed on "
+            "half as many labels.",
             [comparison(corpus, MOMENT, WEIGHTED) for corpus in texts],
         ),
         Table(
@@ -285,11 +297,13 @@ def findings(tables: Tables) -> str:
 
 ![Time against average precision](images/time_and_quality.png)
 
-From the raw matrix to a calibrated model, [`RareSVC`](benchmarks/one_label.md) is
-{speed_up(tables[SVC])} as LIBLINEAR. Its average precision differs from LIBLINEAR's by
-{gap(SVC, AP)}. `RareSVC(C="cv")` is {speed_up(searches)} as a search over five values of
-LIBLINEAR's C.
+The picture is for one label of {tables[SVC][0]["Corpus"]}, and better is up and
+to the left. Against LIBLINEAR, [`RareSVC`](benchmarks/one_label.md) is {speed_up(tables[SVC])},
+from the raw matrix to a calibrated model. Its average precision differs by {gap(SVC, AP)}. Against
+a search over five values of LIBLINEAR's C, `RareSVC(C="cv")` is {speed_up(searches)}. A ratio below
+1 means that fastmoc is the slower.
 
 `MomentClassifier` gives up precision for speed. Against cost-sensitive LIBLINEAR it is
-{speed_up(tables[MOMENT])}, with an AUC that differs by {gap(MOMENT, AUC)}. Once the background is
-built, a new label from its positives alone is {speed_up(tables["A new label"])}."""
+{speed_up(tables[MOMENT])}, with an AUC that differs by {gap(MOMENT, AUC)}. Once the negatives are
+summarised in a `Background`, a new label from its positives alone is
+{speed_up(tables["A new label"])}."""

@@ -95,7 +95,7 @@ def our_decisions(model: Any, corpus: Corpus, labels: Sequence[int]) -> Row:
 
 
 def decision_rows(corpus: Corpus) -> tuple[Row, Row]:
-    labels = corpus.spread(24) if corpus.is_large else corpus.measured_labels
+    labels = corpus.spread(16) if corpus.is_large else corpus.measured_labels
 
     def validated(setting: peer.Setting) -> Row:
         return peer.validated(corpus, peer_decisions, setting)
@@ -144,7 +144,7 @@ def run(options: Options) -> list[Table]:
             'fastmoc has `threshold="f1"` and its other defaults. LIBLINEAR, which is the solver '
             "behind `LinearSVC`, has the C and the kind of threshold that give the best macro-F1 "
             "on validation rows: one number for all labels, or each label's own from three-fold "
-            "cross-validation. A large corpus is measured on 24 labels.",
+            "cross-validation. A large corpus is measured on 16 labels.",
             list(f1),
         ),
         Table(

@@ -133,7 +133,7 @@ def run(options: Options) -> list[Table]:
         "labels are spread from rare to common, and the tf-idf weights are the same in every split."
     )
     texts = corpora(options, ("rcv1", "gcide"))
-    return result + tables("text", texts, 3 if options.quick else 10, TALK_TOPICS, caveat)
+    return result + tables("text", texts, 3 if options.quick else 5, TALK_TOPICS, caveat)
 
 
 def findings(tables: Tables) -> str:
@@ -145,7 +145,7 @@ def findings(tables: Tables) -> str:
         return span((ours - theirs for ours, theirs in means), "+.1f")
 
     sentences = [
-        f"On {kind} the difference is {leads(kind, 'MomentClassifier')} points for "
+        f"On {kind} the difference is {leads(kind, 'MomentClassifier')} for "
         f"`MomentClassifier`, {leads(kind, 'MomentClassifierCV')} for `MomentClassifierCV` and "
         f"{leads(kind, 'RareSVC')} for `RareSVC`."
         for kind in ("text", "proteins")
@@ -155,4 +155,4 @@ def findings(tables: Tables) -> str:
 
 The talk by Leclère, El Ghaoui and Graves found the moment model's AUC level with a cost-sensitive
 SVM's on text, and ahead of it on protein sites. We [repeat both](benchmarks/talk.md) on the nearest
-data that can be had, and take the SVM's AUC, in percent, from ours. {" ".join(sentences)}"""
+data that can be had, and subtract the SVM's AUC from ours, in percentage points. {" ".join(sentences)}"""

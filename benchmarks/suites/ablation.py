@@ -1,0 +1,213 @@
+"""What does each constant that changes results earn? This page is for maintainers."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pkgutil import resolve_name
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+from scipy import sparse, stats
+from sklearn.base import clone
+from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.preprocessing import normalize
+
+from benchmarks.data import Corpus, corpora
+from benchmarks.measure import AP, AUC, Options, Row, Table, rounded, timed
+from fastmoc import MomentClassifier, MomentClassifierCV, RareSVC
+from fastmoc.decision import thresholds
+
+FOLLOWS_DATA = True
+
+N_LABELS = 16
+LOSS, F1, RECALL = "Log-loss", "F1", "Recall"
+# Each takes a label's truth, scores and probabilities.
+MEASURES: dict[str, Callable[..., float]] = {
+    AP: lambda y, scores, _: average_precision_score(y, scores),
+    AUC: lambda y, scores, _: roc_auc_score(y, scores),
+    F1: lambda y, scores, _: 2 * y[scores > 0].sum() / (y.sum() + (scores > 0).sum()),
+    RECALL: lambda y, scores, _: y[scores > 0].sum() / y.sum(),
+    LOSS: lambda y, _, p: -np.log(np.where(y, p, 1 - p).clip(1e-15)).mean(),
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model, and the measure that a group of constants is meant to serve.
+
+    Each variant maps parameters of the model, or dotted names below `fastmoc`, to other values.
+    """
+
+    model: Any
+    measure: str
+    variants: list[dict[str, Any]]
+    near_copies: bool = False
+
+
+def each(name: str, *values: Any) -> list[dict[str, Any]]:
+    return [{name: value} for value in values]
+
+
+def highest_f1(calibration: Any) -> float:
+    """the cut of highest F1, unsmoothed"""
+    false_alarms, hits = thresholds._shares_above(calibration)
+    f1 = hits / (hits + false_alarms + calibration.prior)
+    return thresholds._cut_below(calibration, int(f1.argmax()))
+
+
+def all_features(_positives: Any, rows: Any, _whitener: Any) -> Any:
+    """hard negatives keep all their features"""
+    return rows
+
+
+def weight_size(_whitener: Any, _rows: Any, scaled: np.ndarray, _dual: Any) -> np.ndarray:
+    """the size of the scaled weight"""
+    return np.abs(scaled)
+
+
+JOBS = [
+    Job(
+        RareSVC(),
+        AP,
+        [
+            *each("C", 0.3, 1.0),
+            *each("level", 0.05, 0.16),
+            *each("ridge", 50, 800),
+            *each("prune", 0.02, 0.1),
+            *each("tol", 1e-3, 0.1),
+            *each("training.svc._MINED_PER_POSITIVE", 10, 100),
+            *each("training.svc._MIN_MINED", 50),
+            *each("training.svc._MAX_MINED_ENTRIES", 2**16),
+        ],
+    ),
+    Job(
+        RareSVC(),
+        AUC,
+        [
+            *each("level", 0.05, 0.16),
+            *each("rank", 0),
+            *each("background.factors._PILOT_COLUMNS", 512),
+            *each("background.factors._PILOT_WORK", 10**9),
+            *each("background.factors._STRONG_SHARE", 0),
+        ],
+    ),
+    Job(
+        RareSVC(C="cv"),
+        AP,
+        [*each("training.search._LEAST_GAIN", 0), *each("training.search._SEARCH_TOL_FACTOR", 1)],
+    ),
+    Job(MomentClassifierCV(), AP, each("training.search._SEARCH_TOL_FACTOR", 1)),
+    Job(
+        MomentClassifier(hard_negatives=3),
+        AP,
+        [
+            *each("training.moment._LEVELS", (0.0, 1.0), (0.2, 0.4)),
+            *each("training.moment._on_features_of", all_features),
+        ],
+    ),
+    Job(
+        MomentClassifier(n_nonzero=30),
+        AP,
+        [
+            *each("solvers.subset._FIRST_MULTIPLE", 1, 16),
+            *each("solvers.subset._LEAST_SHARED", 1e-6, 1),
+            *each("solvers.subset._ROUGH_TOL_FACTOR", 1),
+            *each("solvers.subset._worth", weight_size),
+        ],
+    ),
+    Job(RareSVC(), LOSS, each("decision.calibration.KNEE", 1, 1000)),
+    Job(MomentClassifier(), LOSS, each("decision.calibration.KNEE", 1, 1000)),
+    Job(RareSVC(threshold="f1"), F1, each("decision.thresholds._best_f1", highest_f1)),
+    Job(
+        RareSVC(min_recall=0.9),
+        RECALL,
+        [
+            *each("training.held_out._N_FOLDS", 2, 10),
+            *each("training.held_out._TOL_FACTOR", 1),
+            *each("training.held_out._MAX_PASSES", 1),
+        ],
+    ),
+    Job(
+        RareSVC(min_recall=0.9),
+        RECALL,
+        [
+            *each("training.folds._NEAR", 0, 0.5),
+            *each("training.folds._CHANCE", 1),
+            *each("training.folds._REACH", 16),
+        ],
+        near_copies=True,
+    ),
+]
+
+
+@cache
+def with_near_copies(corpus: Corpus) -> Corpus:
+    """Every training row twice, the second time without a tenth of its words."""
+    copies = corpus.X.copy()
+    copies.data *= np.random.default_rng(0).random(copies.nnz) > 0.1
+    copies.eliminate_zeros()
+    X = normalize(sparse.vstack([corpus.X, copies], "csr"))
+    Y = sparse.vstack([corpus.Y, corpus.Y], "csc")
+    return replace(corpus, X=X, Y=Y, X_test=normalize(corpus.X_test))
+
+
+def attempt(job: Job, folds: list[Corpus], variant: dict[str, Any]) -> tuple[float, np.ndarray]:
+    """The seconds of fitting, and the job's measure for each label."""
+    model, total, scores = clone(job.model), 0.0, []
+    with ExitStack() as patches:
+        for name, value in variant.items():
+            if "." in name:
+                patches.enter_context(patch(f"fastmoc.{name}", value))
+            else:
+                model.set_params(**{name: value})
+        for fold in folds:
+            labels, rows = (
+                fold.spread(N_LABELS),
+                with_near_copies(fold) if job.near_copies else fold,
+            )
+            total += timed(partial(model.fit, rows.X, rows.target(labels)))[0]
+            margins = model.decision_function(rows.X_test).reshape(-1, len(labels)).T
+            probabilities = model.predict_proba(rows.X_test).T[-len(labels) :]
+            scores += map(MEASURES[job.measure], map(rows.y_test, labels), margins, probabilities)
+    return total, np.array(scores)
+
+
+def current_value(job: Job, name: str) -> Any:
+    return resolve_name(f"fastmoc.{name}") if "." in name else job.model.get_params()[name]
+
+
+def table(job: Job, folds: list[Corpus]) -> Table:
+    attempt(job, folds[:1], {})  # Loads the compiled code.
+    seconds, usual = attempt(job, folds, {})
+
+    def row(variant: dict[str, Any]) -> Row:
+        [(name, value)] = variant.items()
+        time, scores = attempt(job, folds, variant)
+        return {
+            "Name": f"`{name}`",
+            "Value": "" if callable(value) else str(current_value(job, name)),
+            "Instead": value.__doc__ if callable(value) else str(value),
+            "Change": round((scores - usual).mean(), 5) + 0,
+            "Standard error": round(stats.sem(scores - usual), 5),
+            "Time, as a ratio": rounded(time / seconds, 2),
+        }
+
+    method = f"As it stands, the mean is {usual.mean():.4f}."
+    if job.near_copies:
+        method += " Every training row is given twice, once without a tenth of its words."
+    title = f"{job.measure} of `{job.model}`" + ", with near-copies" * job.near_copies
+    return Table(title, method, list(map(row, job.variants)))
+
+
+def run(options: Options) -> list[Table]:
+    folds = [corpus.validation for corpus in corpora(options, ("reuters21578", "bibtex"))]
+    method = (
+        f"One value changes at a time. The measure is the mean over {N_LABELS} labels each of "
+        f"{' and '.join(fold.name for fold in folds)}, on validation rows, and the standard error "
+        "is that of the paired differences. A change within two of them may be chance. Times are "
+        "single runs, and so are rough. Constants that only guard against rounding, or that cap "
+        "the work on data far larger than this, are left out."
+    )
+    return [Table("Method", method, []), *(table(job, folds) for job in JOBS)]
