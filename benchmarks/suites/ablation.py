@@ -1,5 +1,6 @@
 """What does each constant that changes results earn? This page is for maintainers."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -117,8 +118,8 @@ JOBS = [
             *each("solvers.subset._worth", weight_size),
         ],
     ),
-    Job(RareSVC(), LOSS, each("decision.calibration.KNEE", 1, 1000)),
-    Job(MomentClassifier(), LOSS, each("decision.calibration.KNEE", 1, 1000)),
+    Job(RareSVC(), LOSS, each("decision.calibration.KNEE", 1.0, 1000.0)),
+    Job(MomentClassifier(), LOSS, each("decision.calibration.KNEE", 1.0, 1000.0)),
     Job(RareSVC(threshold="f1"), F1, each("decision.thresholds._best_f1", highest_f1)),
     Job(
         RareSVC(min_recall=0.9),
@@ -133,7 +134,7 @@ JOBS = [
         RareSVC(min_recall=0.9),
         RECALL,
         [
-            *each("training.folds._NEAR", 0, 0.5),
+            *each("training.folds._NEAR", 0.0, 0.5),
             *each("training.folds._CHANCE", 1),
             *each("training.folds._REACH", 16),
         ],
@@ -156,7 +157,8 @@ def with_near_copies(corpus: Corpus) -> Corpus:
 def attempt(job: Job, folds: list[Corpus], variant: dict[str, Any]) -> tuple[float, np.ndarray]:
     """The seconds of fitting, and the job's measure for each label."""
     model, total, scores = clone(job.model), 0.0, []
-    with ExitStack() as patches:
+    with ExitStack() as patches, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "There are too few positives")
         for name, value in variant.items():
             if "." in name:
                 patches.enter_context(patch(f"fastmoc.{name}", value))

@@ -155,4 +155,5 @@ def findings(tables: Tables) -> str:
 
 The talk by Leclère, El Ghaoui and Graves found the moment model's AUC level with a cost-sensitive
 SVM's on text, and ahead of it on protein sites. We [repeat both](benchmarks/talk.md) on the nearest
-data that can be had, and subtract the SVM's AUC from ours, in percentage points. {" ".join(sentences)}"""
+data that can be had, and subtract the SVM's AUC from ours, in percentage points.
+{" ".join(sentences)}"""
