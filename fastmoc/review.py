@@ -19,7 +19,9 @@ from fastmoc.matrix import CsrRows, DenseRows, Matrix, stack
 from fastmoc.training.params import SvcParams
 from fastmoc.training.svc import svc_problem
 
-_C, _LEVEL, _RIDGE = 1.0, 0.0, 30.0
+# These needed the least reading to reach 95% recall; docs/review.md says on what. A ridge that
+# grows with the pool whitens a large pool no harder than a small one.
+_C, _LEVEL, _RIDGE_PER_ROW, _NEGATIVES_SHARE = 3.0, 0.0, 0.006, 0.15
 _TOL = 1e-3
 # Checksums that differ by less than this share of the largest one differ only by rounding.
 _CHECKSUM_TOL = 1e-6
@@ -142,7 +144,7 @@ class Review:
     def _begin(self, pool: Matrix, names: np.ndarray | None, query: Any) -> None:
         self._pool = pool
         self._background = Background.from_data(_as_plain(pool), feature_names=names)
-        self._whitener = self._background.whitener(_RIDGE)
+        self._whitener = self._background.whitener(_RIDGE_PER_ROW * len(pool))
         self._query = None if query is None else self._checked_query(query)
         if self._query is not None:
             self._whitener = self._whitener.including(self._query.used_columns)
@@ -224,15 +226,19 @@ class Review:
     def _training_rows(self) -> tuple[Matrix, Matrix, float]:
         """The positives, the negatives, and the weight of a negative.
 
-        Together the negatives weigh at most as much as the positives. They were read because they
-        look relevant, so at full weight they would cancel the words of the topic.
+        Together the negatives weigh a small share of what the positives do. They were read because
+        they look relevant, so at full weight they would cancel the words of the topic.
         """
         self._require_a_positive()
         positives = self._pool.take(self._rows[self._labels])
         negatives = self._pool.take(self._rows[~self._labels])
         if self._query is not None:
             positives = stack([self._query, positives])
-        return positives, negatives, len(positives) / max(len(negatives), len(positives))
+        return (
+            positives,
+            negatives,
+            min(_NEGATIVES_SHARE * len(positives) / max(len(negatives), 1), 1.0),
+        )
 
     @property
     def model(self) -> RareSVC:
@@ -242,7 +248,7 @@ class Review:
             model = RareSVC(
                 C=_C,
                 level=_LEVEL,
-                ridge=_RIDGE,
+                ridge=self._whitener.ridge,
                 background=self._background,
                 pos_label=True,
                 class_weight={False: weight},
@@ -255,7 +261,7 @@ class Review:
     def _score_pool(self) -> np.ndarray:
         """Solve the model's problem directly, as a ranking needs no thresholds or probabilities."""
         positives, negatives, weight = self._training_rows()
-        whitener, params = self._whitener, SvcParams(ridge=_RIDGE, tol=_TOL)
+        whitener, params = self._whitener, SvcParams(tol=_TOL)
         rows = stack([positives, negatives]).select(whitener.columns).to_csr()
         weights = np.repeat([1.0, weight], [len(positives), len(negatives)])
         problem = svc_problem(

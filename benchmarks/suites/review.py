@@ -19,7 +19,7 @@ from fastmoc import Review
 
 SEEDS = 10
 ASREVIEW = "asreview==3.0.8"
-LOGISTIC_C = 100.0
+LOGISTIC_C = 10.0
 RARE = range(50, 301)
 RANKING, STOPPING = "Share of the pool read to reach 95% recall", "Stopping a review"
 
@@ -126,8 +126,9 @@ def screening_tables(pools: list[Corpus], quick: bool) -> list[Table]:
             "which for the five screening sets are ASReview's default features. Logistic "
             "regression is continuous active learning, with 100 random unread rows as extra "
             f"negatives in each round. ASReview is the default model of {ASREVIEW}. The settings "
-            "of Review and of logistic regression were chosen on ACEInhibitors, Nagtegaal and "
-            "other corpora. ASReview's were chosen by its authors on the SYNERGY collection.",
+            "of Review and of logistic regression were chosen on other seeds of ACEInhibitors and "
+            "Nagtegaal, and on other labels of rcv1, reuters21578 and tibsid. The other three "
+            "screening sets were seen only by an earlier prototype, with other settings.",
             [*ranking, {"Pool": "Mean"} | means],
         ),
         Table(

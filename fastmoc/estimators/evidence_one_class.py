@@ -255,7 +255,7 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         Returns
         -------
         ndarray of shape (n_samples,)
-            exp(-C_ max(0, 1 - theta)), where theta is the kernel sum.
+            The value of exp(-C_ max(0, 1 - theta)), where theta is the kernel sum.
         """
         loss = hinge(np.exp(self.score_samples(X)))
         return np.exp(-self.C_ * loss)
