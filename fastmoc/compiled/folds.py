@@ -147,6 +147,7 @@ def refit_folds(
     rho: float,
     folds: np.ndarray,
     n_folds: int,
+    rescales: bool,
     tol: float,
     max_passes: int,
     seed: int,
@@ -155,9 +156,10 @@ def refit_folds(
     order: np.ndarray,
     margins: np.ndarray,
 ) -> None:
-    """Write each row's margin under the solution without its fold, scaled to equal w'Sw.
+    """Write each row's margin under the solution without its fold.
 
-    `dual` solves the whole problem, with that `variance` and `rho`, and starts each descent.
+    `dual` solves the whole problem, with that `variance` and `rho`, and starts each descent. With
+    `rescales`, each solution is scaled to that variance.
     `terms` is overwritten. The arrays from `parts` to `order` are scratch: `parts` is zero, with
     two lines that each hold a dense part and then a sparse part, and `per_row` has two lines.
     """
@@ -207,12 +209,14 @@ def refit_folds(
             seed + fold,
         )  # fmt: skip
 
-        square = dense_part[rank] * (dense_part[rank] * mean_square - 2 * dense_part[rank + 1])
-        for j in range(len(sparse_part)):
-            square += sparse_part[j] * sparse_part[j]
-        for c in range(rank):
-            square -= dense_part[c] * dense_part[c]
-        scale = np.sqrt(variance / square) if square > 1e-12 * variance else 0.0
+        scale = 1.0
+        if rescales:
+            square = dense_part[rank] * (dense_part[rank] * mean_square - 2 * dense_part[rank + 1])
+            for j in range(len(sparse_part)):
+                square += sparse_part[j] * sparse_part[j]
+            for c in range(rank):
+                square -= dense_part[c] * dense_part[c]
+            scale = np.sqrt(variance / square) if square > 1e-12 * variance else 0.0
         for i in range(n_rows):
             if folds[i] == fold:
                 margins[i] = scale * _margin(

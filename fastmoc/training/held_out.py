@@ -12,7 +12,7 @@ import numpy as np
 
 from fastmoc.compiled.folds import IDLE, NEVER_HELD_OUT, refit_folds
 from fastmoc.decision.calibration import Calibration, Scored, assumed_negatives, make_calibration
-from fastmoc.solvers.losses import NuHinge
+from fastmoc.solvers.losses import NuHinge, SquaredHinge
 from fastmoc.solvers.problem import LabelProblem
 from fastmoc.solvers.solution import Outcome, Solution
 from fastmoc.training.folds import Observations, group_near_copies
@@ -20,7 +20,7 @@ from fastmoc.training.trainer import LabelFit, Reference, Trainer
 
 _N_FOLDS = 5
 # A refit stops at this multiple of the fit's tolerance, or after this many passes.
-_TOL_FACTOR, _MAX_TOL = 30, 0.1
+_TOL_FACTOR, _MAX_TOL = 30, 0.03
 _MAX_PASSES = 100
 
 
@@ -121,11 +121,13 @@ def _refit_dense(
     else:
         terms = problem.terms(problem.weights)
     parts = np.zeros((2, whitened.low_rank.shape[1] + len(whitened.slots)))
+    # Squared hinges on both sides fix the scale of the margins, however many rows there are.
+    rescales = not (problem.negatives and isinstance(problem.loss, SquaredHinge))
     margins *= rho
     refit_folds(
         *whitened.rows.arrays, whitened.low_rank, whitened.whitener.mean_square, whitened.squares,
         terms, solution.dual * rho, solution.variance * rho**2, rho, folds, int(folds.max()) + 1,
-        tol, _MAX_PASSES, problem.stopping.seed,
+        rescales, tol, _MAX_PASSES, problem.stopping.seed,
         parts, np.empty((2, len(folds))), np.empty_like(folds), margins,
     )  # fmt: skip
     margins /= rho
