@@ -117,7 +117,8 @@ def make_calibration(
     n_positives = positive_total / positive_resolution
 
     # One wild margin must not crowd all the others into a single bin.
-    sizes, place = np.abs(positives.margins), len(positives.margins) * 9 // 10
+    sizes = np.abs(positives.margins[~np.isnan(positives.margins)])
+    place = len(sizes) * 9 // 10
     sizes.partition(place)
     typical, centre, spread = float(sizes[place]), mean, math.sqrt(variance)
     if spread > 10 * typical > 0:

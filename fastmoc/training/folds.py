@@ -26,10 +26,12 @@ class Observations:
     """A label's distinct positives, grouped so that copies and near-copies count once.
 
     `groups` numbers them from zero, and is `NEVER_HELD_OUT` for rows that recur by chance, as
-    those of discrete data do. `resolution` is the weight of one effective observation.
+    those of discrete data do. `count` is the effective number of observations, and `resolution`
+    the weight of one.
     """
 
     groups: np.ndarray
+    count: float
     resolution: float
     is_discrete: bool
 
@@ -42,10 +44,11 @@ class Observations:
         ):
             groups, once = np.full(n_rows, NEVER_HELD_OUT), np.flatnonzero(weights < 2 * unit)
             groups[once] = group_near_copies(whitened, once, largest=1)
-            return cls(groups, unit, True)
+            return cls(groups, total / unit, unit, True)
         groups = group_near_copies(whitened, np.arange(n_rows))
         shares = np.bincount(groups, weights) / total
-        return cls(groups, total * float(shares @ shares), False)
+        count = 1 / float(shares @ shares)
+        return cls(groups, count, total / count, False)
 
 
 def unit_weight(weights: np.ndarray) -> float:

@@ -2,7 +2,7 @@
 
 A row that shaped the solution flatters its own margin. So the problem is solved again without
 each fold of such rows, starting from the whole solution, and a row takes its margin from the
-solution that never saw it. Each of those is scaled to the whole solution's w'Sw.
+solution that never saw it.
 """
 
 import math
@@ -19,6 +19,8 @@ from fastmoc.training.folds import Observations, group_near_copies
 from fastmoc.training.trainer import LabelFit, Reference, Trainer
 
 _N_FOLDS = 5
+# Refits against negatives are slow, so they stop once they have held out this many positives.
+_ENOUGH = 300
 # A refit stops at this multiple of the fit's tolerance, or after this many passes.
 _TOL_FACTOR, _MAX_TOL = 30, 0.03
 _MAX_PASSES = 100
@@ -33,9 +35,11 @@ def calibrate_label(
     if n_positives == 0:
         return Calibration.unlearnt(always=False)
     observed = Observations.of(fit.problem.whitened, label.weights, label.unit)
-    unseen = held_out_margins(fit.problem, solution, observed.groups)
+    is_sample, n_refits = not trainer.data.targets.has_negatives, _N_FOLDS
+    if fit.problem.negatives and not (is_sample or observed.is_discrete):
+        n_refits = min(math.ceil(_N_FOLDS * _ENOUGH / observed.count), _N_FOLDS)
+    unseen = held_out_margins(fit.problem, solution, observed.groups, n_refits)
     positives = Scored(unseen[:n_positives], label.weights, observed.resolution)
-    is_sample = not trainer.data.targets.has_negatives
     if reference is None or (is_sample and len(label.members) == len(margins)):
         negatives = assumed_negatives(solution.variance, trainer.data.background.n_samples)
         calibration = make_calibration(negatives, positives, prior, is_sample=True)
@@ -47,9 +51,22 @@ def calibrate_label(
     if is_sample and len(label.members):
         weights = _restore_chance_copies(reference, fit, positives, observed.is_discrete, margins)
     negatives = Scored(margins, weights)
+    if n_refits < _N_FOLDS:
+        negatives = _standing_in(negatives, fit.mined[solution.dual[fit.places] != 0])[0]
+        positives, gain = _standing_in(positives, np.arange(n_positives))
+        positives = replace(positives, resolution=observed.resolution * gain)
     return make_calibration(
         negatives, positives, prior, is_sample=is_sample, is_discrete=observed.is_discrete
     )
+
+
+def _standing_in(scored: Scored, rows: np.ndarray) -> tuple[Scored, float]:
+    """Let those of the rows that have a margin carry the weight of all. Also returns their gain."""
+    weights = scored.weights.copy()
+    held = weights[rows] @ ~np.isnan(scored.margins[rows])
+    gain = float(weights[rows].sum() / held) if held else 1.0
+    weights[rows] *= gain
+    return replace(scored, weights=weights), gain
 
 
 def _restore_chance_copies(
@@ -73,8 +90,13 @@ def _restore_chance_copies(
     return weights
 
 
-def held_out_margins(problem: LabelProblem, solution: Solution, groups: np.ndarray) -> np.ndarray:
-    """Each row's margin had it been left out, with the positives in those `groups`."""
+def held_out_margins(
+    problem: LabelProblem, solution: Solution, groups: np.ndarray, n_refits: int = _N_FOLDS
+) -> np.ndarray:
+    """Each row's margin had it been left out, with the positives in those `groups`.
+
+    It is NaN for the rows of any fold past the first `n_refits`.
+    """
     n_positives, margins = len(groups), solution.margins.copy()
     if solution.outcome is Outcome.CONSTANT:
         return margins
@@ -88,6 +110,9 @@ def held_out_margins(problem: LabelProblem, solution: Solution, groups: np.ndarr
     if len(margins) > n_positives:
         pushing = n_positives + solution.dual[n_positives:].nonzero()[0]
         folds[pushing] = group_near_copies(problem.whitened, pushing) % _N_FOLDS
+    if n_refits < _N_FOLDS:
+        margins[folds >= n_refits] = np.nan
+        folds[folds >= n_refits] = NEVER_HELD_OUT
     refit = _refit_sparse if problem.l1 or problem.n_nonzero else _refit_dense
     refit(problem, solution, folds, min(_TOL_FACTOR * problem.stopping.tol, _MAX_TOL), margins)
     return margins
