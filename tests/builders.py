@@ -4,10 +4,21 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+import pytest
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
+from fastmoc import MomentClassifier, RareSVC
+
 TIGHT = {"tol": 1e-9, "max_iter": 200_000}
+LINEAR = pytest.mark.parametrize("kind", [MomentClassifier, RareSVC])
+
+
+def models(moment_forms, *svc_forms):
+    """Pairs of a class and its keywords."""
+    return [(MomentClassifier, form) for form in moment_forms] + [
+        (RareSVC, form) for form in svc_forms
+    ]
 
 
 def dense(X):

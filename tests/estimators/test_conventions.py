@@ -21,13 +21,14 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from fastmoc import Background, MomentClassifier, MomentClassifierCV
-from tests.builders import TIGHT, assert_same, corpus, table, text, topics
+from fastmoc import Background, MomentClassifier, MomentClassifierCV, RareSVC
+from tests.builders import LINEAR, TIGHT, assert_same, corpus, models, table, text, topics
 
 CHECKED = [
     MomentClassifier(tol=1e-11),
     MomentClassifier(C=1.0, tol=1e-11),
     MomentClassifierCV(tol=1e-11),
+    RareSVC(),
 ]
 
 
@@ -44,12 +45,13 @@ def test_column_names_are_checked_as_scikit_learn_does():
     check_dataframe_column_names_consistency("MomentClassifier", MomentClassifier())
 
 
-def test_pipeline_from_text_to_string_labels():
+@LINEAR
+def test_pipeline_from_text_to_string_labels(kind):
     documents = ["win cash now", "cash prize inside", "claim your cash prize"]
     documents += [
         f"{a} {b}" for a in ("meeting", "lunch", "report") for b in ("now", "at noon", "due")
     ]
-    pipeline = make_pipeline(TfidfVectorizer(), MomentClassifier())
+    pipeline = make_pipeline(TfidfVectorizer(), kind())
     pipeline.fit(documents, ["spam"] * 3 + ["work"] * 9)
     assert pipeline.predict(["win your cash prize", "lunch at noon"]).tolist() == ["spam", "work"]
 
@@ -81,10 +83,11 @@ def test_feature_selectors_read_the_weights():
     assert (eliminator.support_ & selector.get_support()).sum() >= 7
 
 
-def test_meta_estimators_accept_it():
+@LINEAR
+def test_meta_estimators_accept_it(kind):
     X, y = topics()
     for wrapper in (OneVsRestClassifier, CalibratedClassifierCV):
-        assert cross_val_score(wrapper(MomentClassifier()), X, y, cv=2).min() > 0.85
+        assert cross_val_score(wrapper(kind()), X, y, cv=2).min() > 0.85
 
 
 def test_weights_are_routed():
@@ -98,9 +101,10 @@ def test_weights_are_routed():
 
 @pytest.mark.parametrize("data", [text(), topics(), corpus(n_labels=3)])
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
-def test_a_copy_scores_and_changes_like_the_original(data, duplicate):
+@LINEAR
+def test_a_copy_scores_and_changes_like_the_original(kind, data, duplicate):
     X, y = data
-    model = MomentClassifier().fit(X, y)
+    model = kind().fit(X, y)
     twin = duplicate(model)
     assert_same(twin.decision_function(X), model.decision_function(X), 0)
     positives = text(seed=7)[0][text(seed=7)[1] == 1]
@@ -123,25 +127,29 @@ def test_data_frames_and_series():
 
 
 @pytest.mark.parametrize(
-    "params",
-    [
+    ("kind", "params"),
+    models(
+        [
+            {},
+            {"C": 0.1},
+            {"l1": 0.005},
+            {"n_nonzero": 20},
+            {"hard_negatives": 2},
+            {"max_fpr": 0.05},
+            {"min_recall": 0.8},
+            {"threshold": "f1"},
+        ],
         {},
-        {"C": 0.1},
-        {"l1": 0.005},
-        {"n_nonzero": 20},
-        {"hard_negatives": 2},
-        {"max_fpr": 0.05},
-        {"min_recall": 0.8},
         {"threshold": "f1"},
-    ],
+    ),
 )
 @pytest.mark.parametrize("width", [60, 2000], ids=["few columns", "few rows"])
-def test_weights_are_repeated_rows(params, width):
+def test_weights_are_repeated_rows(kind, params, width):
     X, y = text(130, width, share=0.25)
     counts = np.random.default_rng(0).choice([0, 1, 3], len(y))
     repeated = np.random.default_rng(0).permutation(np.arange(len(y)).repeat(counts))
-    weighted = MomentClassifier(**params, **TIGHT).fit(X, y, counts)
-    plain = MomentClassifier(**params, **TIGHT).fit(X[repeated], y[repeated])
+    weighted = kind(**params, **TIGHT).fit(X, y, counts)
+    plain = kind(**params, **TIGHT).fit(X[repeated], y[repeated])
     assert weighted.background_.n_samples == plain.background_.n_samples == counts[y == 0].sum()
     assert_same(weighted.background_.mean, plain.background_.mean)
     assert_same(weighted.background_.diag, plain.background_.diag)

@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
 
 from fastmoc import Background, MomentClassifier
-from tests.builders import TIGHT, Problem, assert_same, dense, margins, table, text
+from tests.builders import LINEAR, TIGHT, Problem, assert_same, dense, margins, models, table, text
 
 STORAGE = pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
 FORMS = [{}, {"C": 0.1}, {"C": np.inf}, {"n_nonzero": 12}, {"hard_negatives": 2}]
@@ -41,12 +41,15 @@ def test_mean_inside_the_hull_has_no_hard_margin(l1):
         MomentClassifier(C=np.inf, l1=l1).fit(*unrelated())
 
 
-@pytest.mark.parametrize("form", [{}, {"C": 1.0}, {"l1": 0.1}, {"n_nonzero": 1}])
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    models([{"nu": 1e-6, **each} for each in ({}, {"C": 1.0}, {"l1": 0.1}, {"n_nonzero": 1})], {}),
+)
 @pytest.mark.parametrize("value", [0.0, 0.1])
-def test_identical_rows_give_a_constant_model_that_predicts_the_common_class(form, value):
+def test_identical_rows_give_a_constant_model_that_predicts_the_common_class(kind, form, value):
     X, y = np.full((2000, 3), value), np.arange(2000) < 100
     with pytest.warns(UserWarning, match="constant"):
-        model = MomentClassifier(nu=1e-6, **form).fit(X, y)
+        model = kind(**form).fit(X, y)
     assert not model.coef_.any()
     assert not model.predict(X).any()
     assert_same(model.predict_proba(X)[:, 1], np.full(2000, 0.05), 0.05)
@@ -59,12 +62,12 @@ def test_an_interval_of_rho_gives_its_midpoint_or_at_nu_one_its_lower_end(nu, rh
     assert model.coef_[0, 0] == pytest.approx(1 / rho)
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("kind", "form"), models(FORMS, {}))
 @pytest.mark.parametrize("n_positives", [1, 2])
-def test_one_or_two_positives_rank_their_kind(n_positives, form):
+def test_one_or_two_positives_rank_their_kind(kind, n_positives, form):
     X, y = text(signal=0.6)
     kept = np.r_[np.flatnonzero(y)[:n_positives], np.flatnonzero(y == 0)]
-    model = MomentClassifier(**form).fit(X[kept], y[kept])
+    model = kind(**form).fit(X[kept], y[kept])
     assert roc_auc_score(y, model.decision_function(X)) > 0.9
     assert model.predict(X[kept[:n_positives]]).all()
     assert model.predict(X)[y == 0].mean() < 0.02
@@ -79,10 +82,10 @@ def test_one_positive_has_a_closed_form():
 
 
 @STORAGE
-@pytest.mark.parametrize("form", FORMS)
-def test_one_negative(store, form):
+@pytest.mark.parametrize(("kind", "form"), models(FORMS, {}))
+def test_one_negative(kind, store, form):
     X, y = store([[1.0, 0, 0], [1, 2, 0], [0, 3, 1], [2, 2, 0]]), [0, 1, 1, 1]
-    model = MomentClassifier(pos_label=1, **form).fit(X, y)
+    model = kind(pos_label=1, **form).fit(X, y)
     assert roc_auc_score(y, model.predict_proba(X)[:, 1]) == 1
     assert model.predict(X).tolist() == y
 
@@ -97,14 +100,16 @@ def test_no_ridge_where_the_factors_leave_no_diagonal(store, form):
     assert reached == pytest.approx(problem.optimum(**form)[0], rel=2e-3)
 
 
-@pytest.mark.parametrize("ridge", [15.0, 0.0])
-@pytest.mark.parametrize("form", [*FORMS, {"l1": 0.01}])
-def test_empty_rows_and_a_feature_seen_only_in_positives(form, ridge):
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    models([{"ridge": r, **f} for r in (15, 0) for f in [*FORMS, {"l1": 0.01}]], {}),
+)
+def test_empty_rows_and_a_feature_seen_only_in_positives(kind, form):
     X, y = text(400, 120)
     marker = y * (np.arange(len(y)) % 2)
     X = np.column_stack([dense(X), marker, np.zeros(len(y))])
     X[[np.flatnonzero(y)[0], *np.flatnonzero(y == 0)[:20]]] = 0
-    model = MomentClassifier(ridge=ridge, **form).fit(sparse.csr_array(X), y)
+    model = kind(**form).fit(sparse.csr_array(X), y)
     assert model.coef_[0, -2] > 0
     assert model.coef_[0, -1] == 0
     assert roc_auc_score(y, model.decision_function(X)) > 0.95
@@ -113,56 +118,57 @@ def test_empty_rows_and_a_feature_seen_only_in_positives(form, ridge):
 
 @STORAGE
 @pytest.mark.parametrize("value", [0.1, -7.0, 1e8 / 3])
-@pytest.mark.parametrize("form", [{}, {"l1": 0.01}, {"ridge": 0}])
-def test_a_constant_column_changes_nothing(store, value, form):
+@pytest.mark.parametrize(("kind", "form"), models([{}, {"l1": 0.01}, {"ridge": 0}], {}))
+def test_a_constant_column_changes_nothing(kind, store, value, form):
     X, y = table(distance=6.0)
     weights, padded = np.linspace(0.1, 3, len(y)), store(np.c_[X, np.full(len(y), value)])
-    plain = MomentClassifier(rank=3, **form, **TIGHT).fit(X, y, weights)
-    model = MomentClassifier(rank=3, **form, **TIGHT).fit(padded, y, weights)
+    plain = kind(rank=3, **form, **TIGHT).fit(X, y, weights)
+    model = kind(rank=3, **form, **TIGHT).fit(padded, y, weights)
     assert model.background_.variance[-1] == 0
     assert_same(model.coef_, np.c_[plain.coef_, 0], 1e-4)
     assert_same(model.decision_function(padded), plain.decision_function(X), 1e-4)
 
 
 @STORAGE
-@pytest.mark.parametrize("form", [*FORMS, {"l1": 0.01}])
+@pytest.mark.parametrize(("kind", "form"), models([*FORMS, {"l1": 0.01}], {}))
 @pytest.mark.parametrize("shape", [(300, 60), (100, 900), (700, 500)])
-def test_a_mean_1e8_times_the_spread_changes_nothing(store, form, shape):
+def test_a_mean_1e8_times_the_spread_changes_nothing(kind, store, form, shape):
     X, y = text(*shape)
     telling = 0.1 * (np.random.default_rng(0).normal(size=len(y)) + 2 * y)
     near, far = (store(np.c_[telling + offset, dense(X)]) for offset in (0.0, 1e7))
-    plain, model = (MomentClassifier(**form, **TIGHT).fit(rows, y) for rows in (near, far))
+    plain, model = (kind(**form, **TIGHT).fit(rows, y) for rows in (near, far))
     assert plain.coef_[0, 0] > 0
     assert_same(model.coef_, plain.coef_, 1e-3)
     assert_same(model.decision_function(far), plain.decision_function(near), 1e-3)
 
 
 @pytest.mark.parametrize("factor", [1e-300, 1e-160, 1e-45, 1e-8, -1.0, 1e45, 1e160, 1e200])
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("kind", "form"), models(FORMS, {}))
 @pytest.mark.parametrize("data", [table(distance=6.0), text(700, 500)], ids=["exact", "random"])
-def test_scale_changes_no_score(data, form, factor):
+def test_scale_changes_no_score(kind, data, form, factor):
     X, y = data
-    plain = MomentClassifier(**form).fit(X, y)
-    scaled = MomentClassifier(**form).fit(X * factor, y)
+    plain = kind(**form).fit(X, y)
+    scaled = kind(**form).fit(X * factor, y)
     assert_same(scaled.decision_function(X * factor), plain.decision_function(X), 1e-4)
     assert_same(scaled.predict_proba(X * factor), plain.predict_proba(X), 1e-4)
 
 
 @pytest.mark.parametrize("factor", [1e-300, 1e200])
-def test_scale_changes_no_score_from_positives_alone(factor):
+@LINEAR
+def test_scale_changes_no_score_from_positives_alone(kind, factor):
     X, y = text()
     plain, scaled = (
-        MomentClassifier(background=Background.from_data(rows)).fit(rows[y == 1])
-        for rows in (X, X * factor)
+        kind(background=Background.from_data(rows)).fit(rows[y == 1]) for rows in (X, X * factor)
     )
     assert_same(scaled.decision_function(X * factor), plain.decision_function(X), 1e-4)
 
 
 @pytest.mark.parametrize("factor", [1e-30, 1e30])
-def test_scale_of_single_precision_data(factor):
+@LINEAR
+def test_scale_of_single_precision_data(kind, factor):
     X, y = text(700, 500)
-    plain, rows = MomentClassifier(**TIGHT).fit(X, y), (X * factor).astype(np.float32)
-    scaled = MomentClassifier(**TIGHT).fit(rows, y)
+    plain, rows = kind(**TIGHT).fit(X, y), (X * factor).astype(np.float32)
+    scaled = kind(**TIGHT).fit(rows, y)
     assert_same(scaled.decision_function(rows), plain.decision_function(X), 1e-3)
 
 
@@ -194,10 +200,11 @@ def test_a_given_background_is_used_and_x_sets_the_thresholds():
         (10, 1, "b", "b"),
     ],
 )
-def test_the_rare_class_is_named_or_lighter_or_second(n_first, first_weight, pos_label, rare):
+@LINEAR
+def test_the_rare_class_is_named_or_lighter_or_second(kind, n_first, first_weight, pos_label, rare):
     X, is_first = table(60, 4, n_first, distance=10.0)
     y, weights = np.where(is_first, "a", "b"), np.where(is_first, first_weight, 1.0)
-    model = MomentClassifier(pos_label=pos_label).fit(X, y, weights)
+    model = kind(pos_label=pos_label).fit(X, y, weights)
     assert_same(model.background_.mean, X[y != rare].mean(axis=0))
     assert ((model.decision_function(X) > 0) == (y == "b")).mean() > 0.95
     assert_same(model.decision_function(X), X @ model.coef_[0] + model.intercept_)
@@ -212,21 +219,24 @@ def test_the_rare_class_is_named_or_lighter_or_second(n_first, first_weight, pos
         (True, [False, True]),
     ],
 )
-def test_positives_alone_name_their_classes(pos_label, classes):
+@LINEAR
+def test_positives_alone_name_their_classes(kind, pos_label, classes):
     X, y = text(signal=0.6)
-    model = MomentClassifier(background=Background.from_data(X), pos_label=pos_label).fit(X[y == 1])
+    model = kind(background=Background.from_data(X), pos_label=pos_label).fit(X[y == 1])
     assert model.classes_.tolist() == classes
     assert ((model.predict(X) == (pos_label or 1)) == y).mean() > 0.98
 
 
-@pytest.mark.parametrize("form", [{"nu": 0.2}, {"C": 10.0}, {"l1": 0.001}, {"C": np.inf}])
-def test_stopping_early_warns_with_the_gap(form):
+@pytest.mark.parametrize(
+    ("kind", "form"), models([{"nu": 0.2}, {"C": 10.0}, {"l1": 0.001}, {"C": np.inf}], {})
+)
+def test_stopping_early_warns_with_the_gap(kind, form):
     X, y = text()
     with pytest.warns(ConvergenceWarning, match="duality gap.*max_iter") as caught:
-        model = MomentClassifier(**form, tol=1e-12, max_iter=2).fit(X, y)
+        model = kind(**form, tol=1e-12, max_iter=2).fit(X, y)
     assert f"{model.dual_gap_:.3g}" in str(caught[0].message)
     assert caught[0].filename == __file__
-    assert model.n_iter_ <= 4
+    assert model.n_iter_ <= (4 if kind is MomentClassifier else 8)
     assert roc_auc_score(y, margins(model, X)) > 0.9
 
 

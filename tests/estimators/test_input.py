@@ -8,8 +8,19 @@ import pytest
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
-from fastmoc import Background, MomentClassifier, centered_svd
-from tests.builders import TIGHT, assert_same, corpus, dense, frozen, table, text, widened
+from fastmoc import Background, MomentClassifier, RareSVC, centered_svd
+from tests.builders import (
+    LINEAR,
+    TIGHT,
+    assert_same,
+    corpus,
+    dense,
+    frozen,
+    models,
+    table,
+    text,
+    widened,
+)
 
 
 def with_long_indices(X):
@@ -61,21 +72,22 @@ STORES = {
 
 
 @pytest.mark.parametrize("store", STORES)
-@pytest.mark.parametrize("params", [{}, {"hard_negatives": 2}])
-def test_storage_does_not_change_the_model(store, params):
+@pytest.mark.parametrize(("kind", "params"), models([{}, {"hard_negatives": 2}], {}))
+def test_storage_does_not_change_the_model(kind, store, params):
     X, y = text(400, 200, signal=0.1)
-    plain, stored = MomentClassifier(**params, **TIGHT).fit(X, y), STORES[store](X)
-    model = MomentClassifier(**params, **TIGHT).fit(stored, y)
+    plain, stored = kind(**params, **TIGHT).fit(X, y), STORES[store](X)
+    model = kind(**params, **TIGHT).fit(stored, y)
     assert_same(model.coef_, plain.coef_, 1e-4)
     assert_same(model.decision_function(stored), plain.decision_function(X), 1e-4)
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float32, np.longdouble])
 @pytest.mark.parametrize("store", [sparse.csr_array, dense])
-def test_any_real_type_gives_the_same_model(dtype, store):
+@LINEAR
+def test_any_real_type_gives_the_same_model(kind, dtype, store):
     X, y = text(400, 200)
-    plain = MomentClassifier(**TIGHT).fit((X > 0).astype(float), y)
-    model = MomentClassifier(**TIGHT).fit(store((X > 0).astype(dtype)), y)
+    plain = kind(**TIGHT).fit((X > 0).astype(float), y)
+    model = kind(**TIGHT).fit(store((X > 0).astype(dtype)), y)
     assert_same(model.coef_, plain.coef_, 1e-4)
 
 
@@ -105,11 +117,13 @@ def test_a_model_keeps_no_view_of_the_callers_arrays():
     assert_same(given.diag, np.ones(8), 0)
 
 
-@pytest.mark.parametrize("params", [{}, {"l1": 0.005}, {"n_nonzero": 8}, {"hard_negatives": 2}])
-def test_empty_columns_change_nothing(params):
+@pytest.mark.parametrize(
+    ("kind", "params"), models([{}, {"l1": 0.005}, {"n_nonzero": 8}, {"hard_negatives": 2}], {})
+)
+def test_empty_columns_change_nothing(kind, params):
     X, y = text(250, 2000)
     wide, ids = widened(X, 2**20)
-    plain, model = (MomentClassifier(**params, **TIGHT).fit(rows, y) for rows in (X, wide))
+    plain, model = (kind(**params, **TIGHT).fit(rows, y) for rows in (X, wide))
     assert_same(model.coef_[:, ids], plain.coef_, 1e-4)
     assert np.count_nonzero(model.coef_) == np.count_nonzero(plain.coef_)
     unseen = text(250, 2000, seed=1)[0]
@@ -122,12 +136,13 @@ def test_memory_follows_the_used_columns(width):
     def use_everything(X, Y):
         centered_svd(X, 5)
         MomentClassifier(background=Background.from_data(X[:200])).fit(X[Y[:, 0] == 1]).predict(X)
-        for y, params in [
-            (Y[:, 0], {"l1": 0.005}),
-            (Y, {"n_nonzero": 9}),
-            (Y, {"hard_negatives": 1}),
+        for y, model in [
+            (Y[:, 0], MomentClassifier(l1=0.005)),
+            (Y, MomentClassifier(n_nonzero=9)),
+            (Y, MomentClassifier(hard_negatives=1)),
+            (Y, RareSVC(C="cv")),
         ]:
-            model = MomentClassifier(**params).fit(X, y).add_label(X[Y[:, 1] == 1])
+            model.fit(X, y).add_label(X[Y[:, 1] == 1])
             model.predict(X), model.predict_proba(X), model.predict_top_k(X), model.intercept_
             model.top_features(label=1), model.explain(X[[0]], label=1)
 
@@ -148,6 +163,8 @@ def doors():
     fitted, background = MomentClassifier().fit(X, y), Background.from_data(X)
     return [
         lambda bad: MomentClassifier().fit(bad, y),
+        lambda bad: RareSVC().fit(bad, y),
+        lambda bad: RareSVC(background=background).fit(bad, y),
         lambda bad: MomentClassifier().fit(X, y, false_alarms=bad),
         MomentClassifier(background=background).fit,
         fitted.predict,
@@ -215,9 +232,10 @@ def test_a_long_index_does_not_wrap_into_range():
         ([0, 1, 2, 0], {"pos_label": 2}, "pos_label is for two classes"),
     ],
 )
-def test_bad_targets_are_refused(y, params, message):
+@LINEAR
+def test_bad_targets_are_refused(kind, y, params, message):
     with pytest.raises(ValueError, match=message):
-        MomentClassifier(**params).fit(np.eye(4), y)
+        kind(**params).fit(np.eye(4), y)
 
 
 @pytest.mark.parametrize(
@@ -231,9 +249,10 @@ def test_bad_targets_are_refused(y, params, message):
         ([0, 1, 0, 0], "no negatives"),
     ],
 )
-def test_bad_weights_are_refused(weights, message):
+@LINEAR
+def test_bad_weights_are_refused(kind, weights, message):
     with pytest.raises(ValueError, match=message):
-        MomentClassifier().fit(np.eye(4), [0, 1, 0, 0], weights)
+        kind().fit(np.eye(4), [0, 1, 0, 0], weights)
 
 
 BAD_PARAMETERS = {
@@ -264,13 +283,14 @@ def test_a_bad_parameter_is_named(name, value):
         MomentClassifier(**{name: value}).fit(*table())
 
 
-def test_another_width_is_refused():
+@LINEAR
+def test_another_width_is_refused(kind):
     X, y = text(100, 40)
     with pytest.raises(ValueError, match="X has 39 features, but the background has 40"):
-        MomentClassifier(background=Background.from_data(X)).fit(X[:, 1:], y)
+        kind(background=Background.from_data(X)).fit(X[:, 1:], y)
     with pytest.raises(ValueError, match="false_alarms has 39 features"):
-        MomentClassifier().fit(X, y, false_alarms=X[:, 1:])
-    model = MomentClassifier().fit(X, y)
+        kind().fit(X, y, false_alarms=X[:, 1:])
+    model = kind().fit(X, y)
     for method in (model.predict, model.add_label, model.explain):
         with pytest.raises(ValueError, match=r"39 features.*40"):
             method(X[:1, 1:])

@@ -14,7 +14,7 @@ import pytest
 
 import fastmoc
 from fastmoc import Background, MomentClassifier, centered_svd
-from tests.builders import assert_same, corpus, text
+from tests.builders import assert_same, corpus, models, text
 
 ROOT = Path(fastmoc.__file__).parents[1]
 POSIX = pytest.mark.skipif(os.name != "posix", reason="needs fork and SIGINT")
@@ -39,13 +39,15 @@ def test_threads_do_not_change_a_decomposition(n_jobs):
     assert_same(centered_svd(X, 3, n_jobs=n_jobs).components, centered_svd(X, 3).components, 0)
 
 
-@pytest.mark.parametrize("params", [{}, {"l1": 0.005}, {"hard_negatives": 2}])
+@pytest.mark.parametrize(
+    ("kind", "params"), models([{}, {"l1": 0.005}, {"hard_negatives": 2}], {}, {"C": "cv"})
+)
 @pytest.mark.parametrize(
     "data", [large, lambda: corpus(n_labels=5), lambda: corpus(2000, 600, 40, 0.02)]
 )
-def test_threads_do_not_change_a_model(data, params):
+def test_threads_do_not_change_a_model(kind, data, params):
     X, y = data()
-    serial, threaded = (MomentClassifier(**params, n_jobs=n).fit(X, y) for n in (None, 3))
+    serial, threaded = (kind(**params, n_jobs=n).fit(X, y) for n in (None, 3))
     assert_same(threaded.decision_function(X), serial.decision_function(X), 0)
 
 
@@ -77,7 +79,7 @@ def test_a_forked_child_fits_the_same_model():
     script = """
         import os
         from fastmoc import MomentClassifier
-        from tests.builders import corpus
+        from tests.builders import models, corpus
 
         def fit():
             return MomentClassifier(n_jobs=2).fit(*corpus(n_labels=5)).coef_
@@ -96,7 +98,7 @@ def test_ctrl_c_stops_a_fit_that_would_never_end(n_jobs):
     script = f"""
         import logging, signal
         from fastmoc import MomentClassifier
-        from tests.builders import corpus
+        from tests.builders import models, corpus
 
         class Announce(logging.Handler):
             def emit(self, record):

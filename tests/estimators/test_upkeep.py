@@ -1,0 +1,153 @@
+"""Labels have names, and come, go and move without touching the others."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from fastmoc import Background, RareSVC
+from fastmoc.model import linear
+from tests.builders import LINEAR, assert_same, corpus, text, topics
+
+NAMES = ["art", "law", "war"]
+
+
+def tagger(kind=RareSVC, frame=pd.DataFrame):
+    X, Y = corpus(n_labels=3)
+    return kind().fit(X, frame(dict(zip(NAMES, Y.T, strict=True)))), X, Y
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_frames_columns_name_the_labels(frame):
+    model, X, Y = tagger(frame=frame)
+    assert model.label_names_.tolist() == NAMES
+    assert model.classes_.tolist() == [0, 1, 2]
+    assert model.top_features(label="law") == model.top_features(label=1)
+    assert model.explain(X[0], label="war") == model.explain(X[0], label=2)
+    assert_array_equal(
+        model.predict_top_k(X, names=True)[0], model.label_names_[model.predict_top_k(X)[0]]
+    )
+    with pytest.raises(ValueError, match="one of 'art', 'law', 'war', not 'sea'"):
+        model.top_features(label="sea")
+    assert not hasattr(model.fit(X, Y), "label_names_")
+
+
+@LINEAR
+@pytest.mark.parametrize(
+    "store", [sparse.csr_array, lambda X: X.toarray()], ids=["sparse", "dense"]
+)
+@pytest.mark.parametrize(
+    "dense_limit", [2**23, 17 * 300, 0], ids=["dense", "at the limit", "factored"]
+)
+@pytest.mark.parametrize("n_labels", [2, 4, 17])
+def test_the_other_labels_keep_their_scores_to_the_last_bit(
+    monkeypatch, kind, store, dense_limit, n_labels
+):
+    monkeypatch.setattr(linear, "_DENSE_LIMIT", dense_limit)
+    X, Y = corpus(300, n_labels=n_labels)
+    X = store(X)
+    model = kind().fit(X, Y)
+    before = model.decision_function(X)
+    model.add_label(X[:20], "new")
+    assert_array_equal(model.decision_function(X)[:, :-1], before)
+    model.add_label(X[20:40], 0, replace=True).set_threshold(max_fpr=0.3, label="new")
+    assert_array_equal(model.decision_function(X)[:, 1:-1], before[:, 1:])
+    assert_array_equal(
+        model.remove_label("new").remove_label(0).decision_function(X), before[:, 1:]
+    )
+
+
+@LINEAR
+def test_names_follow_the_labels(kind):
+    model, X, Y = tagger(kind)
+    model.add_label(X[Y[:, 0] == 1], "sea").remove_label("art")
+    fresh = kind(background=model.background_).fit(X[Y[:, 0] == 1])
+    model.add_label(X[Y[:, 0] == 1], "law", replace=True)
+    assert model.label_names_.tolist() == ["law", "war", "sea"]
+    assert model.classes_.tolist() == [0, 1, "sea"]
+    assert_same(model.decision_function(X)[:, 0], fresh.decision_function(X))
+    assert len(model.C_) == len(model.intercept_) == 3
+
+
+def test_one_labels_threshold_moves_alone_and_stays():
+    model, X, Y = tagger()
+    model.set_threshold(max_fpr=0.2, label="law").add_label(X[:20])
+    rates = [model.predict(X)[Y[:, label] == 0, label].mean() for label in range(3)]
+    assert 0.15 < rates[1] <= 0.21
+    assert max(rates[0], rates[2]) < 0.05
+    assert model.max_fpr is None
+
+
+def test_a_removed_class_is_never_predicted():
+    X, y = topics()
+    model = RareSVC().fit(X, y).remove_label(1)
+    assert model.classes_.tolist() == np.unique(model.predict(X)).tolist() == [0, 2, 3]
+    assert_same(model.predict_proba(X).sum(axis=1), np.ones(len(y)))
+
+
+def test_refused_changes_lose_nothing():
+    X, y = text()
+    model = RareSVC().fit(X, y)
+    before = model.decision_function(X)
+    for change, message in [
+        (lambda: model.remove_label(1), "nothing to decide"),
+        (lambda: model.remove_label(7), "label must be one of"),
+        (lambda: model.set_threshold("f1", label=0), "must be the rare class"),
+        (lambda: model.add_label(X[:5], 1), "replace=True"),
+        (lambda: model.add_label(X[:5], replace=True), "needs the label"),
+        (lambda: setattr(model, "background_", Background.from_data(X)), "fit again"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            change()
+    assert_array_equal(model.decision_function(X), before)
+
+
+@LINEAR
+def test_a_new_label_takes_neither_the_first_ones_prior_nor_moves_its_cut(kind):
+    X, Y = corpus(n_labels=2)
+    plain, model = (kind(prior=prior).fit(X, Y[:, 0]) for prior in (None, 0.5))
+    before = model.predict(X)
+    for each in (plain, model.set_params(max_fpr=0.3)):
+        each.add_label(X[Y[:, 1] == 1])
+    assert_array_equal(model.predict(X)[:, 0], before)
+    assert_same(model.predict_proba(X)[:, 1], plain.predict_proba(X)[:, 1])
+
+
+@LINEAR
+def test_writing_to_the_weights_raises_with_the_remedy(kind):
+    model = kind().fit(*text())
+    for statement in [
+        "m.intercept_[0] += 1",
+        "m.coef_[:] = 0",
+        "m.coef_ *= 2",
+        "m.intercept_ = 0",
+        "m.coef_[0][3] = 1",
+    ]:
+        with pytest.raises((ValueError, AttributeError), match=r"read-only.*set_threshold"):
+            exec(statement, {"m": model})
+    for copy in (model.coef_.copy(), model.coef_ * 2, pickle.loads(pickle.dumps(model.coef_))):
+        assert type(copy) is np.ndarray
+        copy[0, 0] = 1.0
+
+
+def test_unused_label_numbers_cost_no_fits_and_too_many_are_refused(monkeypatch):
+    from fastmoc.training import fit
+
+    calls, calibrate = [], fit.calibrate_label
+    monkeypatch.setattr(fit, "calibrate_label", lambda *a: calls.append(1) or calibrate(*a))
+    X, y = text()
+
+    def labels(largest):
+        return sparse.csr_array((np.ones(len(y)), (np.arange(len(y)), y * largest)))
+
+    with pytest.warns(UserWarning, match="has no positives"):
+        model = RareSVC().fit(X, labels(5000))
+    assert len(calls) == 3
+    assert set(model.predict(X).indices) == {0, 5000}
+    with pytest.raises(ValueError, match="Number the labels in use"):
+        RareSVC().fit(X, labels(2**30))
