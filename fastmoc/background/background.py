@@ -26,7 +26,7 @@ _CACHE_SIZE = 8
 # The rest of the package uses these. They are not public, so `dir` leaves them out.
 _INTERNAL = {
     "moments", "residual", "low_rank", "sampled",
-    "from_parts", "replace", "check_matches", "whitener", "projected_sample",
+    "from_parts", "replace", "check_matches", "whitener", "projected_sample", "effective_rank",
 }  # fmt: skip
 
 
@@ -327,6 +327,17 @@ class Background(Picklable):
         return self._cache.get(key) or self._remember(
             key, Whitener.of(self.moments, self.residual, self.low_rank, ridge)
         )
+
+    def effective_rank(self) -> float:
+        """trace(Σ)² / trace(Σ²): how many equal, independent columns would have that ratio."""
+        key, variance = ("effective rank", 0.0), self.moments.variance
+        if key not in self._cache and (trace := variance.sum()):
+            gram = self.low_rank.loadings.T @ self.low_rank.loadings / trace
+            shares, explained = variance / trace, (variance - self.residual) / trace
+            return self._remember(
+                key, 1 / (np.vdot(gram, gram) + shares @ shares - explained @ explained)
+            )
+        return self._cache.get(key, 1.0)
 
     def projected_sample(self, whitener: Whitener) -> ProjectedRows | None:
         """The sample, ready to be scored for any label."""

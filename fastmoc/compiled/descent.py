@@ -17,6 +17,15 @@ LOWER, UPPER, TARGET, SOFTNESS, CURVATURE, SHARE = range(6)
 _LANES = 16
 _AHEAD = np.uint64(24)
 _load = loader(_LANES)
+_MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
+# Past this size the rows leave the processor's near caches, and are fetched ahead of their turn.
+_CACHED_NUMBERS = 2**16
+
+
+@jit_inline
+def _pick(state: np.uint64, place: int, n_active: int) -> int:
+    """A random position from `place` up to `n_active`."""
+    return place + int(np.int64((state >> uint64(32)) * uint64(n_active - place) >> uint64(32)))
 
 
 @jit_inline
@@ -110,6 +119,69 @@ def project(
             for p in entries:
                 row = factor_row[indices[p]]
                 along_factors[i, c] += values[p] * (row >= 0) * factors[max(row, 0), c]
+
+
+@jit_strict
+def localise(
+    data: np.ndarray,
+    indices: np.ndarray,
+    scale: np.ndarray,
+    places: np.ndarray,
+    slots: np.ndarray,
+    local_scale: np.ndarray,
+    values: np.ndarray,
+    columns: np.ndarray,
+) -> int:
+    """Scale the entries, and number their slots as they first occur. Returns how many there are.
+
+    `places` has a zero for each slot, and `slots` and `local_scale` have room for
+    one more than can occur.
+    """
+    count = np.uint32(0)
+    for p in range(len(indices)):
+        # Without a branch, since whether a slot is new cannot be predicted.
+        slot = indices[p]
+        is_new = np.uint32(places[slot] == 0)
+        slots[count] = slot
+        count += is_new
+        places[slot] += is_new * count
+        columns[p] = places[slot] - 1
+    for j in range(count):
+        local_scale[j] = scale[slots[j]]
+    for p in range(len(indices)):
+        values[p] = data[p] * local_scale[columns[p]]
+    return int(count)
+
+
+@jit_strict
+def whiten(
+    projected: np.ndarray,
+    n_centred: int,
+    mean_along_factors: np.ndarray,
+    mean_square: float,
+    inverse_root: np.ndarray,
+    low_rank: np.ndarray,
+    squares: np.ndarray,
+) -> None:
+    """From each row's (F'x, m'x, x'x), write its (G'r, c, m'x) over zeros, and its r'S⁻¹r."""
+    rank = len(inverse_root)
+    for i in range(len(squares)):
+        centring, along_mean = 1.0 * (i < n_centred), projected[i, rank]
+        for a in range(rank):
+            centred = projected[i, a] - centring * mean_along_factors[a]
+            for c in range(0, rank - _LANES + 1, _LANES):
+                total, line = _load(low_rank, i * (rank + 2) + c), _load(inverse_root, a * rank + c)
+                store(low_rank, i * (rank + 2) + c, add_scaled(total, centred, line))
+            for c in range(rank - rank % _LANES, rank):
+                low_rank[i, c] += centred * inverse_root[a, c]
+        square = projected[i, rank + 1] + centring * (mean_square - 2 * along_mean)
+        for c in range(rank):
+            square -= low_rank[i, c] * low_rank[i, c]
+        low_rank[i, rank], low_rank[i, rank + 1], squares[i] = (
+            centring,
+            along_mean,
+            max(square, 0.0),
+        )
 
 
 @jit_strict
@@ -212,17 +284,31 @@ def descend(
     Returns the steps and `rho`.
     """
     n_active, steps, excess, slack = len(order), 0, 0.0, np.inf
-    state = uint64(seed)
+    state, is_large = uint64(seed), len(data) + low_rank.size > _CACHED_NUMBERS
     while steps < max_steps:
         gap, worst, place = 0.0, 0.0, 0
         steps += n_active
         while place < n_active:
-            state = state * uint64(6364136223846793005) + uint64(1442695040888963407)
-            pick = place + np.int64((state >> uint64(32)) * uint64(n_active - place) >> uint64(32))
+            state = state * _MULTIPLIER + _INCREMENT
+            pick = _pick(state, place, n_active)
             i = order[pick]
             order[pick] = order[place]
             order[place] = i
             place += 1
+            if is_large:
+                # The next two picks are known unless a variable is dropped first.
+                later = state * _MULTIPLIER + _INCREMENT
+                j = order[min(_pick(later, place, n_active), n_active - 1)]
+                for p in range(indptr[j], min(indptr[j + 1], indptr[j] + 64), 8):
+                    prefetch(data, p)
+                    prefetch(indices, p)
+                later = later * _MULTIPLIER + _INCREMENT
+                j = order[min(_pick(later, min(place + 1, n_active), n_active), n_active - 1)]
+                prefetch(indptr, j)
+                prefetch(dual, j)
+                prefetch(terms, j * 6)
+                for c in range(0, len(dense_part) + 7, 8):
+                    prefetch(low_rank, j * len(dense_part) + c)
 
             value, share = dual[i], terms[i, SHARE]
             slope = _margin(

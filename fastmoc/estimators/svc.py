@@ -24,12 +24,12 @@ class RareSVC(LinearRareClassifier):
     ----------
     C : float, "auto" or "cv", default="auto"
         The cost of a row on the wrong side. Clean labels suit a larger one, and noisy labels a
-        smaller. "auto" gives each label 0.3 to 1.5, by how many positives it has. "cv" tries from
+        smaller. "auto" gives each label 0.3 to 1, by how many positives it has. "cv" tries from
         half to four times that by cross-validation.
     level : float in [0, 1) or "auto", default="auto"
         Negatives are pushed down to this score, where the average row scores 0 and positives are
         pushed up to 1. A lower level favours the top of the ranking, and takes longer. "auto"
-        gives each label 0.05 to 0.16, by how many positives it has.
+        chooses it for each label, usually from 0.05 to 0.2, by how hard its negatives push back.
     ridge : float, default=200.0
         Adds ``ridge * trace / n_samples`` to the diagonal of the negatives' covariance.
     rank : int, default=16

@@ -156,11 +156,30 @@ class LinearScorer:
                 rows.times_panel(panel, start, out[:, number * LANES : (number + 1) * LANES])
         return out
 
-    def each_margins(self, rows: Matrix) -> Iterator[np.ndarray]:
-        """Each label's margins on rows over slots, with only a batch of labels held at a time."""
-        size = self.batch_size(self.whitener)
+    def each_margins(self, rows: Matrix, n_threads: int = 1) -> Iterator[np.ndarray]:
+        """Each label's margins on rows over slots, to rounding, holding a few labels' at a time."""
+        whitener, size = self.whitener, self.batch_size(self.whitener)
         for first in range(0, len(self), size):
-            batch = (
-                self if len(self) <= size else self.take(np.arange(len(self))[first : first + size])
-            )
-            yield from replace(batch, factored=None).slot_margins(rows, "F").T
+            labels = np.arange(first, min(first + size, len(self)))
+            if len(labels) <= _FEW_LABELS:
+                yield from (rows.times(self.weights(i), self.offsets[i], n_threads) for i in labels)
+            elif size > LANES:
+                yield from replace(self.take(labels), factored=None).slot_margins(rows, "F").T
+            else:
+                # One matrix product gives all their weights, several times faster than one each.
+                panel, start = new_panel(len(whitener.scale), np.float64), new_panel(1, np.float64)
+                coefs = np.zeros((whitener.rank + 1, LANES))
+                coefs[:, : len(labels)] = np.vstack(
+                    [self.mean_coef[labels], self.factor_coef[labels].T]
+                )
+                np.multiply((whitener.mean * -whitener.scale)[:, None], coefs[0], out=panel)
+                loaded = whitener.factors @ coefs[1:]
+                loaded *= whitener.scale[whitener.loaded, None]
+                panel[whitener.loaded] -= loaded
+                for lane, label in enumerate(labels):
+                    part = self.sparse_part.slice(label, label + 1)
+                    panel[part.indices, lane] += part.data
+                start[0, : len(labels)] = -self.offsets[labels]
+                out = np.empty((len(rows), len(labels)), order="F")
+                rows.times_panel(panel, start, out)
+                yield from out.T

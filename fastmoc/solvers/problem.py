@@ -31,6 +31,7 @@ class LabelProblem:
 
     `negatives` has the loss and the number of rows of each later group. Where there are such
     groups, `first_stage` is the problem on the positives alone, which chooses the features.
+    `projected` spares the work of `project_rows`, where that is already done.
     """
 
     whitener: Whitener
@@ -42,6 +43,7 @@ class LabelProblem:
     first_stage: "LabelProblem | None" = None
     l1: float = 0.0
     n_nonzero: int | None = None
+    projected: np.ndarray | None = None
 
     @property
     def n_positives(self) -> int:
@@ -53,7 +55,7 @@ class LabelProblem:
 
     @cached_property
     def whitened(self) -> Whitened:
-        return Whitened.of(self.whitener, self.rows)
+        return Whitened.of(self.whitener, self.rows, projected=self.projected)
 
     def sharing_rows(self, other: "LabelProblem") -> "LabelProblem":
         """This problem, which takes the whitened rows of another with the same rows."""

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmoc.background.whitener import Whitener
+from fastmoc.compiled.descent import localise, whiten
 from fastmoc.matrix import CsrRows, Matrix
+
+
+def project_rows(whitener: Whitener, rows: CsrRows) -> np.ndarray:
+    """Each scaled row's F'x, m'x and x'x, side by side."""
+    parts = whitener.project(rows)
+    return np.concatenate(
+        [parts.along_factors, parts.along_mean[:, None], parts.squares[:, None]], 1
+    )
 
 
 @dataclass(frozen=True)
@@ -23,25 +32,44 @@ class Whitened:
     squares: np.ndarray
 
     @classmethod
-    def of(cls, whitener: Whitener, rows: Matrix, *, with_unit_rows: bool = False) -> "Whitened":
-        """`with_unit_rows` appends the scaled unit vector of every slot, uncentred."""
-        centring, rows = np.ones(len(rows)), rows.minus(whitener.shift).to_csr()
+    def of(
+        cls,
+        whitener: Whitener,
+        rows: Matrix,
+        *,
+        with_unit_rows: bool = False,
+        projected: np.ndarray | None = None,
+    ) -> "Whitened":
+        """`with_unit_rows` appends the scaled unit vector of every slot, uncentred.
+
+        `projected` is what `project_rows` gives for these rows, where that is already known.
+        """
+        n_centred, rows = len(rows), rows.minus(whitener.shift).to_csr()
         width = len(whitener.scale)
         if with_unit_rows:
             columns = np.arange(width, dtype=np.uint32)
             units = CsrRows(1 / whitener.scale, columns, np.arange(width + 1), width)
-            centring, rows = np.r_[centring, np.zeros(width)], CsrRows.stack([rows, units])
-        projection = whitener.project(rows)
-        centred = projection.along_factors - centring[:, None] * whitener.mean_along_factors
-        factor_part = centred @ whitener.inverse_root
-        squares = projection.squares + centring * (whitener.mean_square - 2 * projection.along_mean)
-        squares -= np.einsum("ij,ij->i", factor_part, factor_part)
-        if rows.nnz == len(rows) * width:
-            slots, local = np.arange(width, dtype=np.uint32), projection.rows
-        else:
-            slots, local = projection.rows.compact()
-        low_rank = np.column_stack([factor_part, centring, projection.along_mean])
-        return cls(whitener, slots, local, low_rank, np.maximum(squares, 0.0))
+            rows = CsrRows.stack([rows, units])
+        low_rank, squares = np.zeros((len(rows), whitener.rank + 2)), np.empty(len(rows))
+        whiten(
+            project_rows(whitener, rows) if projected is None else projected, n_centred,
+            whitener.mean_along_factors, whitener.mean_square, whitener.inverse_root,
+            low_rank, squares,
+        )  # fmt: skip
+        values, columns = np.empty(rows.nnz), np.empty(rows.nnz, np.uint32)
+        places, slots = np.zeros(width, np.uint32), np.empty(min(rows.nnz, width) + 1, np.uint32)
+        count = localise(
+            *rows.arrays[:2],
+            whitener.arrays[0],
+            places,
+            slots,
+            np.empty(len(slots)),
+            values,
+            columns,
+        )
+        return cls(
+            whitener, slots[:count], CsrRows(values, columns, rows.indptr, count), low_rank, squares
+        )
 
     @property
     def factor_part(self) -> np.ndarray:

@@ -96,6 +96,7 @@ def fit_linear(
     first_empty = next((number for number, rows in enumerate(members) if not len(rows)), 0)
     stand_ins = [number if len(rows) else first_empty for number, rows in enumerate(members)]
     numbers, size = sorted(set(stand_ins)), trainer.batch_size
+    _ = trainer.index  # Built now, so that the threads share one.
     keeps_problem = len(members) == 1 and isinstance(params, MomentParams)
 
     def fit_batch(first: int) -> dict[int, _Kept]:

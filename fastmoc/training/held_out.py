@@ -51,6 +51,8 @@ def calibrate_label(
     if is_sample and len(label.members):
         weights = _restore_chance_copies(reference, fit, positives, observed.is_discrete, margins)
     negatives = Scored(margins, weights)
+    if fit.shortlist is not None:
+        negatives = Scored(margins, fit.shortlist.weights, fit.shortlist.resolution)
     if n_refits < _N_FOLDS:
         negatives = _standing_in(negatives, fit.mined[solution.dual[fit.places] != 0])[0]
         positives, gain = _standing_in(positives, np.arange(n_positives))

@@ -3,14 +3,13 @@
 Both results merge across blocks, so rows that are not in memory are mined as exactly as the rest.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import starmap
 
 import numpy as np
 
-from fastmoc.matrix import CsrRows, Matrix
+from fastmoc.matrix import Matrix, stack
 from fastmoc.model.linear import LinearScorer
 from fastmoc.sources.blocks import Block, Source
 
@@ -20,32 +19,44 @@ _STRIDE = 16
 
 @dataclass(frozen=True)
 class Mined:
-    """Negatives over slots, with their row numbers in the whole data and their margins."""
+    """Negatives, with their row numbers in the whole data and their margins.
 
+    They are the rows `places` of `pool`, which is over slots, and are copied only when needed.
+    """
+
+    pool: Matrix
+    places: np.ndarray
     numbers: np.ndarray
-    rows: CsrRows
     weights: np.ndarray
     margins: np.ndarray
 
     @classmethod
-    def none(cls, width: int) -> "Mined":
-        rows = CsrRows(np.zeros(0), np.zeros(0, np.uint32), np.zeros(1, np.int64), width)
-        return cls(np.zeros(0, np.int64), rows, np.zeros(0), np.zeros(0))
+    def none(cls, pool: Matrix) -> "Mined":
+        return cls(pool, np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
 
     def __len__(self) -> int:
         return len(self.numbers)
 
+    def rows(self) -> Matrix:
+        return self.pool.take(self.places)
+
+    def copied(self) -> "Mined":
+        """With a pool of these rows alone."""
+        return replace(self, pool=self.rows(), places=np.arange(len(self)))
+
     def take(self, chosen: np.ndarray) -> "Mined":
-        rows = self.rows.take(chosen)
-        return Mined(self.numbers[chosen], rows, self.weights[chosen], self.margins[chosen])
+        parts = (self.places, self.numbers, self.weights, self.margins)
+        return Mined(self.pool, *(part[chosen] for part in parts))
 
     def joined(self, other: "Mined") -> "Mined":
-        return Mined(
-            np.concatenate([self.numbers, other.numbers]),
-            CsrRows.stack([self.rows, other.rows]),
-            np.concatenate([self.weights, other.weights]),
-            np.concatenate([self.margins, other.margins]),
+        if other.pool is self.pool:
+            pool, places = self.pool, np.concatenate([self.places, other.places])
+        else:
+            pool, places = stack([self.rows(), other.rows()]), np.arange(len(self) + len(other))
+        pairs = zip(
+            *((each.numbers, each.weights, each.margins) for each in (self, other)), strict=True
         )
+        return Mined(pool, places, *map(np.concatenate, pairs))
 
 
 @dataclass(frozen=True)
@@ -87,34 +98,37 @@ def highest(margins: np.ndarray, size: int) -> np.ndarray:
     return above[is_kept]
 
 
-def _scan_block(
-    rows: Matrix, weights: np.ndarray, start: int, margins: np.ndarray, query: Query
-) -> Scan:
+def outside_loss(
+    margins: np.ndarray, weights: np.ndarray, known: np.ndarray, level: float
+) -> float:
+    """Σ s max(0, margin - level)², without the rows at the positions `known`."""
+    is_above = margins > level
+    is_above[known] = False
+    above = np.flatnonzero(is_above)
+    return float(weights[above] @ (margins[above] - level) ** 2)
+
+
+def scan_block(block: Block, margins: np.ndarray, query: Query) -> Scan:
+    """Answer the query from the margins of a block whose rows are over slots."""
+    rows, weights, start = block.rows, block.weights, block.start
     known = query.known[(query.known >= start) & (query.known < start + len(rows))] - start
-    own, margins[known] = margins[known], np.nan
-    above = np.flatnonzero(margins > query.level)
-    loss = weights[above] @ (margins[above] - query.level) ** 2
-    margins[known] = own
 
     def top() -> Mined:
         unknown = margins.copy() if weights.all() else margins * (weights > 0)
         unknown[known] = 0.0
         found = highest(unknown, query.size)
-        return Mined(found + start, rows.take(found).to_csr(), weights[found], margins[found])
+        return Mined(rows, found, found + start, weights[found], margins[found])
 
-    return Scan(float(loss), top, margins)
+    return Scan(outside_loss(margins, weights, known, query.level), top, margins)
 
 
 _Part = list[tuple[float, Mined]]
 
 
 def _visit(block: Block, scorer: LinearScorer, queries: list[Query]) -> _Part:
-    rows = block.rows.select(scorer.whitener.columns)
-    scans = (
-        _scan_block(rows, block.weights, block.start, margins, query)
-        for margins, query in zip(scorer.each_margins(rows), queries, strict=True)
-    )
-    return [(scan.loss, scan.top()) for scan in scans]
+    block = replace(block, rows=block.rows.select(scorer.whitener.columns))
+    scans = map(partial(scan_block, block), scorer.each_margins(block.rows), queries)
+    return [(scan.loss, scan.top().copied()) for scan in scans]
 
 
 def _merge(first: _Part, second: _Part, sizes: list[int]) -> _Part:
@@ -123,13 +137,6 @@ def _merge(first: _Part, second: _Part, sizes: list[int]) -> _Part:
         both = top.joined(more)
         merged.append((loss + more_loss, both.take(highest(both.margins, size))))
     return merged
-
-
-def scan_memory(
-    rows: Matrix, weights: np.ndarray, margins: Iterable[np.ndarray], queries: list[Query]
-) -> list[Scan]:
-    """Answer each query from its margins on rows that are over slots."""
-    return list(starmap(partial(_scan_block, rows, weights, 0), zip(margins, queries, strict=True)))
 
 
 def scan_source(source: Source, scorer: LinearScorer, queries: list[Query]) -> list[Scan]:

@@ -24,6 +24,8 @@ from fastmoc.training.trainer import Label, LabelFit, Reference, Trainer
 
 # The range of the hard negatives' level. The negatives' mean is at 0, the positives' margin at 1.
 _LEVELS = (0.03, 0.7)
+# The top rows that an index finds for calibration: so many for each positive, and at least so many.
+_SHORTLIST_PER_POSITIVE, _MIN_SHORTLIST = 8, 200
 
 
 def fit_moment_labels(
@@ -42,7 +44,15 @@ def fit_moment_labels(
     fits = solve_positives(trainer, params, labels, warm)
     if params.hard_negatives or trainer.data.false_alarms is not None:
         fits = solve_against_negatives(trainer, params, fits, trainer.margins(fits))
-    return zip(fits, trainer.margins(fits), strict=True)
+    fits = [replace(fit, solution=trainer.compacted(fit.solution, 0.0)) for fit in fits]
+    if trainer.index is None or params.hard_negatives:
+        yield from zip(fits, trainer.margins(fits), strict=True)
+        return
+    for fit in fits:
+        positives = trainer.data.targets.members[fit.label.number]
+        size = max(_SHORTLIST_PER_POSITIVE * len(positives), _MIN_SHORTLIST)
+        shortlist, margins = trainer.index.checked_search(fit.solution, positives, size)
+        yield replace(fit, shortlist=shortlist), margins
 
 
 def solve_positives(
@@ -61,6 +71,7 @@ def solve_positives(
             l1=params.l1 if C is None else params.l1 / 2,
             n_nonzero=params.n_nonzero,
             stopping=params.stopping,
+            projected=trainer.projections(label.numbers),
         )
         if start is not None and (
             (len(start.dual), len(start.factor_coef)) != (len(label.rows), whitener.rank)
@@ -133,6 +144,7 @@ def solve_against_negatives(
             loss=hinge,
             negatives=tuple(negatives),
             first_stage=fit.problem,
+            projected=None,
             l1=fit.problem.l1 / (first.rho if params.C is None else 1),
         )
         dual = np.pad(first.dual, (0, len(problem.rows) - len(label.rows)))

@@ -25,7 +25,7 @@ from fastmoc.training.data import TrainingSet
 from fastmoc.training.fit import fit_linear
 from fastmoc.training.moment import solve_against_negatives, solve_positives
 from fastmoc.training.params import FitParams, MomentParams, SvcParams
-from fastmoc.training.svc import SvcTrainer, effective_width, settings
+from fastmoc.training.svc import SvcTrainer, automatic_cost
 from fastmoc.training.trainer import LabelFit, Trainer
 
 # Candidates need only be ranked, which a rough solve does as well as a precise one.
@@ -300,8 +300,7 @@ def search_svc(
     gains = np.nan_to_num(means, nan=-1e3).round(12) - np.outer(
         caution + 1e-12, abs(np.log2(C_FACTORS))
     )
-    dimension = effective_width(data.background)
-    costs = np.outer([settings(params, n / dimension)[0] for n in n_positives], C_FACTORS)
+    costs = np.outer([automatic_cost(data.background, n) for n in n_positives], C_FACTORS)
     results = {"C": costs, "mean_test_score": means}
     if data.targets.labels.kind == "binary":
         results = {name: values[0] for name, values in results.items()}

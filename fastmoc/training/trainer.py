@@ -14,8 +14,10 @@ from fastmoc.parallel import map_in_order
 from fastmoc.sampling import is_drawn, row_keys
 from fastmoc.solvers.problem import LabelProblem
 from fastmoc.solvers.solution import Solution
+from fastmoc.solvers.whitened import project_rows
 from fastmoc.training.data import TrainingSet
 from fastmoc.training.folds import unit_weight
+from fastmoc.training.index import RowIndex, Shortlist
 from fastmoc.training.params import FitParams
 
 Result = TypeVar("Result")
@@ -25,6 +27,12 @@ Params = TypeVar("Params", bound=FitParams)
 _MAX_REFERENCE_ROWS = 2**20
 _MAX_REFERENCE_SCORES = 2**28
 _MIN_REFERENCE_ROWS = 2**14
+# From this many labels on, weights are kept to single precision and an index repays its cost.
+MANY_LABELS = 200
+_FEW_LABELS = 3
+# Half the last digit of a float32, in the bits of a float64.
+_HALF_DIGIT = 2**28
+_ENTRIES_PER_BATCH = 2**20
 
 _no_rows = partial(np.zeros, 0, np.int64)
 
@@ -33,11 +41,13 @@ _no_rows = partial(np.zeros, 0, np.int64)
 class Label:
     """One label's distinct positives over slots, in an order that ignores how they came.
 
-    `members` are the rows of the reference that are positives of this label. `unit` is the weight
+    `numbers` says which rows of the data they are. `members` are the rows of the reference that
+    are positives of this label. `unit` is the weight
     of a row that is given once: one, unless the weights are too small to be counts.
     """
 
     number: int
+    numbers: np.ndarray
     rows: CsrRows
     weights: np.ndarray
     members: np.ndarray
@@ -49,7 +59,7 @@ class LabelFit:
     """A label's problem and its solution. `C` and `level` are what is reported for it.
 
     The rows `mined` of the reference are in the problem, as its rows `places`. `start` is where
-    a later fit may begin.
+    a later fit may begin. A `shortlist` takes the place of the reference for this label.
     """
 
     label: Label
@@ -58,6 +68,7 @@ class LabelFit:
     C: float
     level: float | None = None
     start: Solution | None = None
+    shortlist: Shortlist | None = None
     mined: np.ndarray = field(default_factory=_no_rows)
     places: np.ndarray = field(default_factory=_no_rows)
 
@@ -131,6 +142,46 @@ class Trainer(Generic[Params]):
             n_threads=params.n_threads if is_one_batch else 1,
         )
 
+    @cached_property
+    def _projected(self) -> np.ndarray | None:
+        """`project_rows` of all the data, if the labels will together visit most of its rows."""
+        data, whitener = self.data, self.whitener
+        is_plain = data.source is None and data.false_alarms is None and whitener.shift is None
+        n_visits = sum(self._visits(len(rows)) for rows in data.targets.members if len(rows))
+        is_worth = (
+            data.targets.n_used > _FEW_LABELS and n_visits > len(data.rows) > _MIN_REFERENCE_ROWS
+        )
+        if not (is_plain and is_worth and isinstance(data.rows, CsrRows)):
+            return None
+        projected = np.empty((len(data.rows), whitener.rank + 2))
+        for start, stop in data.rows.split(data.rows.nnz // _ENTRIES_PER_BATCH):
+            projected[start:stop] = project_rows(
+                whitener, data.rows.slice(start, stop).select(whitener.columns)
+            )
+        return projected
+
+    def _visits(self, n_positives: int) -> int:
+        """About how many rows the fit of such a label reads."""
+        return n_positives + (500 if self._is_crowded else 0)
+
+    @property
+    def _is_crowded(self) -> bool:
+        """Whether labels are too many for each to score all the rows."""
+        n_labels = self.data.targets.n_used
+        return n_labels >= MANY_LABELS and n_labels * len(self.data.rows) > _MAX_REFERENCE_SCORES
+
+    def projections(self, numbers: np.ndarray) -> np.ndarray | None:
+        """`project_rows` of those rows of the data, if it is at hand."""
+        return None if self._projected is None else self._projected.take(numbers, axis=0)
+
+    @cached_property
+    def index(self) -> RowIndex | None:
+        if self._projected is None or not self._is_crowded:
+            return None
+        data, whitener = self.data, self.whitener
+        rows = data.rows.select(whitener.columns).to_csr()
+        return RowIndex(rows, data.weights, self._projected, whitener, self.params.random_state)
+
     @property
     def batch_size(self) -> int:
         """How many labels are fitted together."""
@@ -154,7 +205,8 @@ class Trainer(Generic[Params]):
             known = sample.copies_of(hashes)
         rows = rows.take(firsts).select(self.whitener.columns).to_csr()
         weights = data.positive_weights(number)
-        return Label(number, rows, np.bincount(places, weights), known, unit_weight(weights))
+        merged = np.bincount(places, weights)
+        return Label(number, members[firsts], rows, merged, known, unit_weight(weights))
 
     @cached_property
     def alarm_copies(self) -> tuple[np.ndarray, np.ndarray]:
@@ -175,21 +227,29 @@ class Trainer(Generic[Params]):
         return diagonal
 
     def compacted(self, solution: Solution, share: float) -> Solution:
-        """The solution without its smallest weights, up to that share of w'Sw."""
-        if not share or len(solution.slots) == 0:
-            return solution
+        """The solution as a large model keeps it: its weights rounded, and the least dropped.
+
+        Those that are dropped make up no more than that share of w'Sw.
+        """
         whitener, slots, values = self.whitener, solution.slots, solution.values
-        scaled = values / whitener.scale[slots]
+        if len(slots) == 0 or not (share or self.data.targets.n_used >= MANY_LABELS):
+            return solution
+        scaled, offset = values / whitener.scale[slots], solution.offset
         squares = scaled * scaled * self._diagonal[slots]
-        rising = np.sort(squares)
-        count = rising.cumsum()[:-1].searchsorted(share * solution.variance, "right")
-        is_kept = squares >= rising[count]
-        # The background's mean keeps a margin of zero.
-        scaled[is_kept] = 0.0
-        offset = solution.offset - scaled @ whitener.mean[slots]
-        if whitener.shift is not None:
-            offset -= (scaled * whitener.scale[slots]) @ whitener.shift[slots]
-        return replace(solution, slots=slots[is_kept], values=values[is_kept], offset=offset)
+        if share:
+            rising = np.sort(squares)
+            count = rising.cumsum()[:-1].searchsorted(share * solution.variance, "right")
+            kept = np.flatnonzero(squares >= rising[count])
+            # The background's mean keeps a margin of zero.
+            scaled[kept] = 0.0
+            offset -= scaled @ whitener.mean[slots]
+            if whitener.shift is not None:
+                offset -= (scaled * whitener.scale[slots]) @ whitener.shift[slots]
+            slots, values = slots[kept], values[kept]
+        # Rounding is harmless unless the low-rank part or a shift cancels most of the sparse part.
+        if whitener.shift is None and squares.sum() < 1e4 * solution.variance:
+            values = ((values.view(np.int64) + _HALF_DIGIT) & -2 * _HALF_DIGIT).view(np.float64)
+        return replace(solution, slots=slots, values=values, offset=offset)
 
     def score(self, solutions: list[Solution]) -> list[np.ndarray]:
         """Each solution's margins on the reference."""
@@ -198,7 +258,9 @@ class Trainer(Generic[Params]):
             return [np.zeros(0)] * len(solutions)
         if reference.sample is not None:
             return [_sample_margins(reference.sample, solution) for solution in solutions]
-        return list(LinearScorer.of(self.whitener, solutions).each_margins(reference.rows))
+        return list(
+            LinearScorer.of(self.whitener, solutions).each_margins(reference.rows, self.n_threads)
+        )
 
     def margins(self, fits: list[LabelFit]) -> list[np.ndarray]:
         """Each fit's margins on the reference, with NaN for its label's own members."""

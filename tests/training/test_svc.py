@@ -176,11 +176,15 @@ def test_it_ranks_as_well_as_a_tuned_linear_svm():
     assert precision(RareSVC()) > max(peer - 0.01, precision(MomentClassifier()))
 
 
-def test_the_automatic_settings_follow_the_positives_for_each_column():
+def test_the_automatic_c_follows_the_positives_for_each_column():
     X, y = np.random.default_rng(0).choice([-1.0, 1.0], (3000, 400)), np.arange(3000)
     few, many = RareSVC().fit(X, y < 4), RareSVC().fit(X[:, :10], y < 300)
-    assert (few.C_, few.level_) == pytest.approx((0.303, 0.2 * 0.01**0.2), rel=1e-3)
-    assert (many.C_, many.level_) == (1.5, 0.16)
+    assert pytest.approx((0.303, 1.0), rel=1e-3) == (few.C_, many.C_)
+
+
+def test_the_automatic_level_falls_as_the_negatives_push_less():
+    levels = [RareSVC().fit(*table(2000, 5, 100, distance)).level_ for distance in (0.5, 3.0, 12.0)]
+    assert levels == sorted(levels, reverse=True)
 
 
 def test_pruning_drops_the_stated_share_and_keeps_the_mean_at_zero():
