@@ -151,6 +151,7 @@ class Trainer(Generic[Params]):
         is_worth = (
             data.targets.n_used > _FEW_LABELS and n_visits > len(data.rows) > _MIN_REFERENCE_ROWS
         )
+        is_worth |= self._is_crowded
         if not (is_plain and is_worth and isinstance(data.rows, CsrRows)):
             return None
         projected = np.empty((len(data.rows), whitener.rank + 2))
@@ -162,7 +163,7 @@ class Trainer(Generic[Params]):
 
     def _visits(self, n_positives: int) -> int:
         """About how many rows the fit of such a label reads."""
-        return n_positives + (500 if self._is_crowded else 0)
+        return n_positives
 
     @property
     def _is_crowded(self) -> bool:

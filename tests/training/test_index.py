@@ -63,6 +63,6 @@ def test_the_model_is_nearly_that_of_full_passes_on_any_threads(monkeypatch, kin
 
 
 def test_a_tight_tolerance_scores_every_row(monkeypatch):
-    full = RareSVC(tol=1e-9).fit(X, Y)
+    full = RareSVC(level=0.1, tol=1e-9).fit(X, Y)
     crowd(monkeypatch)
-    assert_same(RareSVC(tol=1e-9).fit(X, Y).coef_, full.coef_, 1e-4)
+    assert_same(RareSVC(level=0.1, tol=1e-9).fit(X, Y).coef_, full.coef_, 1e-4)
