@@ -11,12 +11,13 @@ from fastmoc.background.background import Background
 from fastmoc.checks import as_rows, check_flag, check_number, column_names
 from fastmoc.compiled import read_only
 from fastmoc.decision.recall import RecallTest
-from fastmoc.errors import name_some
+from fastmoc.errors import name_some, warn
 from fastmoc.estimators.svc import RareSVC
 from fastmoc.io.fields import Array, Field, Indices, Rows, Table, Width, require
 from fastmoc.io.model_file import read_object, write_object
 from fastmoc.matrix import CsrRows, DenseRows, Matrix, stack
 from fastmoc.training.params import SvcParams
+from fastmoc.training.ridge import warn_if_inflated
 from fastmoc.training.svc import svc_problem
 
 # These needed the least reading to reach 95% recall; docs/review.md says on what. A ridge that
@@ -141,10 +142,11 @@ class Review:
     def __init__(self, X: Any, *, query: Any = None) -> None:
         self._begin(as_rows(X), column_names(X), query)
 
-    def _begin(self, pool: Matrix, names: np.ndarray | None, query: Any) -> None:
+    def _begin(self, pool: Matrix, names: Any, query: Any) -> None:
         self._pool = pool
         self._background = Background.from_data(_as_plain(pool), feature_names=names)
         self._whitener = self._background.whitener(_RIDGE_PER_ROW * len(pool))
+        warn_if_inflated(self._background, names, self._whitener.ridge, warn)
         self._query = None if query is None else self._checked_query(query)
         if self._query is not None:
             self._whitener = self._whitener.including(self._query.used_columns)

@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -69,7 +70,9 @@ def test_the_model_solves_the_stated_problem():
     Z, labels, w = TABLE[review.rows] - background.mean, review.labels, cp.Variable(6)
     assert (model.C, model.level, model.ridge) == (3, 0, 9)
     loss = cp.sum_squares(cp.pos(1 - Z[labels] @ w))
-    loss += 0.15 * labels.sum() / (~labels).sum() * cp.sum_squares(cp.pos(Z[~labels] @ w - model.level))
+    loss += (
+        0.15 * labels.sum() / (~labels).sum() * cp.sum_squares(cp.pos(Z[~labels] @ w - model.level))
+    )
     cp.Problem(cp.Minimize(cp.quad_form(w, T) / 2 + model.C * loss)).solve()
     np.testing.assert_allclose(model.coef_[0], w.value, atol=0.05 * np.abs(w.value).max())
 
@@ -130,6 +133,19 @@ def test_it_resumes_where_it_was(query, tmp_path):
         np.testing.assert_array_equal(resumed.next(50), review.next(50))
         assert resumed.p_value(0.2) == review.p_value(0.2) < 1
     assert b"fastmoc." not in pickle.dumps(review)
+
+
+def test_a_file_of_the_first_release_with_reviews_opens_whole():
+    pool = np.arange(24.0).reshape(8, 3) % 7
+    review = Review.load(Path(__file__).parent / "io/fixtures/screening.review", pool)
+    assert (review.rows.tolist(), review.labels.tolist()) == ([5, 0, 2], [False, True, False])
+    assert review.p_value() == pytest.approx(5 / 6)  # Row 5 was known, so it is not a draw.
+    assert review.model.class_weight == {False: 0.15}  # The query is a second positive.
+
+
+def test_a_column_that_swamps_the_others_is_named():
+    with pytest.warns(UserWarning, match="Column 2 .* scale the columns"):
+        Review(TABLE * [1, 1, 1e4, 1, 1, 1])
 
 
 def test_another_pool_or_file_is_refused(tmp_path):

@@ -17,6 +17,7 @@ from fastmoc.solvers.solution import Outcome
 from fastmoc.training.data import TrainingSet
 from fastmoc.training.fit import OUTCOME_WARNINGS, warn_of_outcomes
 from fastmoc.training.params import MomentParams
+from fastmoc.training.ridge import warn_if_inflated
 
 _EXACT_FORM_RANK = 16
 _WARNINGS = OUTCOME_WARNINGS | {
@@ -64,6 +65,7 @@ def fit_kernel(data: TrainingSet, params: KernelParams) -> FittedModel[KernelSco
     background, labels = data.background, data.targets.labels
     sample = None if params.background is None else background.sampled
     whitener, gamma, seed = background.whitener(params.ridge), params.gamma, params.random_state
+    warn_if_inflated(background, data.feature_names, params.ridge, warn)
     distinct = KernelData.of(data.rows, data.weights, data.targets, sample, whitener, seed)
     if isinstance(gamma, str):
         gamma = 1 / (2 * effective_dimension(whitener) or 1.0)

@@ -81,7 +81,7 @@ def fit_linear(
     """
     whitener = data.background.whitener(params.ridge) if beside is None else beside.scorer.whitener
     if beside is None:
-        warn_if_inflated(data, whitener.ridge, warn)
+        warn_if_inflated(data.background, data.feature_names, whitener.ridge, warn)
     members, labels = data.targets.members, data.targets.labels
     trainer: Trainer[Any]
     fit_labels: Callable[[list[int]], Iterable[tuple[LabelFit, np.ndarray]]]

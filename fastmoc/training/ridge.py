@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fastmoc.background.background import Background
 from fastmoc.errors import ParameterWarning, Warn, name_some
-from fastmoc.training.data import TrainingSet
 
 # Up to this many columns swamp the rest if they hold that share of the variance, and average
 # that multiple of the next column's.
@@ -25,8 +25,11 @@ def _swamping_slots(variance: np.ndarray, ridge_share: float) -> np.ndarray:
     return np.zeros(0, np.int64)
 
 
-def warn_if_inflated(data: TrainingSet, ridge: float, warn: Warn) -> None:
-    moments = data.background.moments
+def warn_if_inflated(
+    background: Background, names: np.ndarray | None, ridge: float, warn: Warn
+) -> None:
+    """`names` are those of X's columns, where the background may have none."""
+    moments = background.moments
     if moments.total < 1 + 1e-6 and ridge >= 1 and moments.variance.any():
         message = (
             f"The weights of the background's rows sum to {moments.total:.3g}. Weights count rows, "
@@ -35,8 +38,8 @@ def warn_if_inflated(data: TrainingSet, ridge: float, warn: Warn) -> None:
         )
         warn(ParameterWarning(message, "sample_weight"))
     elif len(slots := _swamping_slots(moments.variance, ridge / moments.total)):
-        ids, names = moments.columns.ids[slots], data.feature_names
-        names = data.background.feature_names if names is None else names
+        ids = moments.columns.ids[slots]
+        names = background.feature_names if names is None else names
         share = moments.variance[slots].sum() / moments.variance.sum()
         message = (
             f"Column {name_some(ids if names is None else names[ids])} holds {share:.1%} of the "
