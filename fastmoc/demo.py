@@ -2,34 +2,43 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from statistics import median
 from time import perf_counter
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
 
+from fastmoc.background.background import Background
 from fastmoc.checks import check_number
 from fastmoc.datasets import make_corpus
 from fastmoc.estimators.moment import MomentClassifier
+from fastmoc.estimators.svc import RareSVC
 
-_COSTS = (0.001, 0.01, 0.1, 1.0)
-_METRICS = (roc_auc_score, average_precision_score)
+Say = Callable[[str], Any]
+
+_COSTS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
+_FIRST_COST = 0.1
+_METRICS = (average_precision_score, roc_auc_score)
 _PRIOR = 0.005
 _FEWEST_POSITIVES = 80
 # A quicker fit is repeated for this many seconds, and its median time is taken.
 _TIMING_SECONDS = 0.5
-_COLUMNS = "{:<44}{:>11}{:>9}{:>7}{:>7}"
+_COLUMNS = "{:<48}{:>11}{:>10}{:>7}{:>7}"
 _NOTES = """\
-AUC and AP (average precision) are on the test rows. Speed-ups are over the table's
-fastest LinearSVC. A time is a whole fit from the CSR matrix, input checks included:
-for LinearSVC its copy of the data, and for fastmoc the background and calibration.
-A new label reuses that background and is given only its positive rows.
-LinearSVC has balanced class weights and the faster of its primal and dual solvers.
-Its C is chosen on held-out training rows, and that search is not in its time."""
+AP (average precision) judges the top of the ranking, and AUC the whole of it. Both
+are on the test rows, and higher is better. Speed-ups are over the faster LinearSVC.
+
+Each time is a whole fit from the sparse matrix, input checks included. fastmoc has
+its defaults, and also calibrates its probabilities. The new label is the same one,
+learnt from its positive rows and a Background: a summary of the unlabelled corpus.
+
+LinearSVC is scikit-learn's LIBLINEAR, with the faster of its two solvers. Its C was
+tuned on validation rows, for AP without class weights and for AUC with them.
+"""
 
 
 @dataclass(frozen=True)
@@ -52,86 +61,112 @@ def _timed_fit(name: str, model: Any, *data: Any) -> _Result:
     return _Result(name, median(times), model)
 
 
-def _liblinear(C: float, dual: bool) -> LinearSVC:
-    # These are LIBLINEAR's own tolerances. scikit-learn's tighter default would slow it down.
-    tol = 0.1 if dual else 0.01
-    return LinearSVC(C=C, dual=dual, tol=tol, class_weight="balanced", random_state=0)
+def _best_cost(score: Callable[[float], float]) -> float:
+    """Walk uphill from the first cost, to one that neither of its neighbours beats."""
+    score, best = cache(score), _COSTS.index(_FIRST_COST)
+    for step in (1, -1):
+        while 0 <= best + step < len(_COSTS) and score(_COSTS[best + step]) > score(_COSTS[best]):
+            best += step
+    return _COSTS[best]
 
 
-def _choose_costs(X: Any, y: np.ndarray) -> list[float]:
-    """The best C by each metric, on the last quarter of the rows."""
+def _tuned_peer(X: Any, y: np.ndarray, is_weighted: bool, progress: Say) -> _Result:
+    """LIBLINEAR at the C that is best on the last quarter of the rows, with its faster solver."""
+    metric = roc_auc_score if is_weighted else average_precision_score
+    weight = "balanced" if is_weighted else None
     n = len(y) * 3 // 4
     X_fit, X_held = X[:n], X[n:]
-    scores = [_liblinear(C, True).fit(X_fit, y[:n]).decision_function(X_held) for C in _COSTS]
-    return [_COSTS[np.argmax([metric(y[n:], s) for s in scores])] for metric in _METRICS]
 
+    def name(C: float) -> str:
+        return f"LinearSVC(C={C:g}" + (', class_weight="balanced")' if is_weighted else ")")
 
-def _fastest_peer(C: float, chosen_for: str, X: Any, y: np.ndarray) -> _Result:
-    results = [
-        _timed_fit(f"LinearSVC(C={C:g}), {form}, best {chosen_for}", _liblinear(C, dual), X, y)
-        for form, dual in (("dual", True), ("primal", False))
-    ]
+    def liblinear(C: float, dual: bool) -> LinearSVC:
+        # These are LIBLINEAR's own tolerances. scikit-learn's tighter default would slow it down.
+        tol = 0.1 if dual else 0.01
+        return LinearSVC(C=C, dual=dual, tol=tol, class_weight=weight, random_state=0)
+
+    def validate(C: float) -> float:
+        progress(f"Tuning {name(C)}")
+        return metric(y[n:], liblinear(C, True).fit(X_fit, y[:n]).decision_function(X_held))
+
+    C, results = _best_cost(validate), []
+    for solver in ("dual", "primal"):
+        progress(f"Timing {name(C)}, {solver} solver")
+        results.append(_timed_fit(name(C), liblinear(C, solver == "dual"), X, y))
     return min(results, key=lambda result: result.seconds)
 
 
-def _table(title: str, peers: list[_Result], ours: list[_Result], X: Any, y: Any) -> list[str]:
-    baseline = min(peer.seconds for peer in peers)
-    lines = ["", _COLUMNS.format(title, "time", "speed-up", "AUC", "AP")]
-    for result in peers + ours:
-        scores = result.model.decision_function(X)
-        time, speed_up = f"{1000 * result.seconds:,.1f} ms", f"{baseline / result.seconds:,.1f}x"
-        quality = (f"{metric(y, scores):.3f}" for metric in _METRICS)
-        lines.append(_COLUMNS.format(f"  {result.name}", time, speed_up, *quality))
-    return lines
+def _row(result: _Result, baseline: float, X: Any, y: np.ndarray) -> str:
+    scores = result.model.decision_function(X)
+    time, speed_up = f"{1000 * result.seconds:,.1f} ms", f"{baseline / result.seconds:,.1f}x"
+    quality = (f"{metric(y, scores):.3f}" for metric in _METRICS)
+    return _COLUMNS.format(f"  {result.name}", time, speed_up, *quality)
 
 
 def run_demo(
-    n_rows: int = 200_000, n_features: int = 50_000, echo: Callable[[str], Any] = print
+    n_rows: int = 200_000,
+    n_features: int = 50_000,
+    echo: Say = print,
+    progress: Say = lambda step: None,
 ) -> None:
-    """Time fastmoc and cost-sensitive LIBLINEAR on a generated corpus, one thread each.
+    """Time fastmoc and tuned LIBLINEAR on a generated corpus, one thread each.
 
     Parameters
     ----------
-    n_rows : int
+    n_rows : int, default=200_000
         Training rows, at least 200. A quarter as many again are generated for testing.
-    n_features : int
-        At least 100.
-    echo : callable
+    n_features : int, default=50_000
+        The size of the vocabulary, at least 100.
+    echo : callable, default=print
         Prints one line.
+    progress : callable, optional
+        Shows the step in hand, in place of the last one. An empty string clears it.
     """
     check_number("n_rows", n_rows, 200, whole=True)
     check_number("n_features", n_features, 100, whole=True)
+    echo(f"Finding a rare topic in synthetic text: {n_rows:,} rows by {n_features:,} words.")
+    progress("Generating the corpus")
     prior = max(_PRIOR, _FEWEST_POSITIVES / n_rows)
-    echo(f"Generating synthetic text: {n_rows:,} training rows x {n_features:,} features.")
-    X, labels = make_corpus(n_rows + n_rows // 4, n_features, n_labels=2, prior=prior)
-    X, X_test = X[:n_rows], X[n_rows:]
-    (y, y_new), (y_test, y_new_test) = np.split(
-        sparse.csr_array(labels).toarray().T, [n_rows], axis=1
-    )
-    X_new = X[y_new == 1]
-    echo(f"{X.nnz / n_rows:.0f} words a row, {y.sum():,} positives, {len(y_test):,} test rows.")
+    X, y = make_corpus(n_rows + n_rows // 4, n_features, prior=prior)
+    X, X_test, y, y_test = X[:n_rows], X[n_rows:], y[:n_rows], y[n_rows:]
+    positives = X[y == 1]
+    progress("")
+    echo(f"{y.sum():,} of those rows are positive, and {len(y_test):,} more rows are for testing.")
 
     with threadpool_limits(1):
-        echo("Fitting fastmoc on one thread. The first run on a machine compiles it.")
-        first_fit = _seconds(MomentClassifier().fit, X, y)
-        plain = _timed_fit("MomentClassifier()", MomentClassifier(), X, y)
-        mined = MomentClassifier(hard_negatives=3)
-        on_background = MomentClassifier(background=plain.model.background_)
-        ours = [plain, _timed_fit("MomentClassifier(hard_negatives=3)", mined.fit(X, y), X, y)]
-        new = _timed_fit("MomentClassifier(background=...)", on_background.fit(X_new), X_new)
+        progress("Loading fastmoc's compiled loops. The first run on a machine compiles them")
+        start = perf_counter()
+        svc, moment = RareSVC().fit(X, y), MomentClassifier().fit(X, y)
+        first_fits = perf_counter() - start
+        background = Background.from_data(X)
+        new = MomentClassifier(background=background).fit(positives)
 
-        echo("Tuning and fitting scikit-learn's LIBLINEAR (LinearSVC) on one thread.")
-        for_auc, for_precision = _choose_costs(X, y)
-        aims = {for_auc: "AUC", for_precision: "AUC and AP" if for_auc == for_precision else "AP"}
-        peers = [_fastest_peer(C, aim, X, y) for C, aim in aims.items()]
-        new_peer = _fastest_peer(for_auc, "AUC above", X, y_new)
+        progress("Timing fastmoc")
+        svc_result = _timed_fit("RareSVC()", svc, X, y)
+        moment_result = _timed_fit("MomentClassifier()", moment, X, y)
+        new_result = _timed_fit("MomentClassifier(background=background)", new, positives)
+        background_seconds = _seconds(Background.from_data, X)
+        peers = [_tuned_peer(X, y, is_weighted, progress) for is_weighted in (False, True)]
+    progress("")
 
+    baseline = min(peer.seconds for peer in peers)
+    sections = {
+        "From the labelled rows": [svc_result, *peers],
+        "With the negatives only summarised": [moment_result],
+        "A new label, from its positives alone": [new_result],
+    }
+    echo("")
+    echo(_COLUMNS.format("Synthetic data, one thread", "time", "speed-up", "AP", "AUC"))
+    for title, results in sections.items():
+        echo(title)
+        for result in results:
+            echo(_row(result, baseline, X_test, y_test))
     for line in (
-        *_table("From the raw matrix (synthetic)", peers, ours, X_test, y_test),
-        *_table("A new label (synthetic)", [new_peer], [new], X_test, y_new_test),
         "",
         *_NOTES.splitlines(),
-        f"Compilation is left out: fastmoc's first fit took {first_fit:.2f} s, with compiling its",
-        "loops or loading them from the cache on disk.",
+        "",
+        f"The times leave out that tuning, the Background ({background_seconds:.2f} s, once for "
+        "all labels) and",
+        f"fastmoc's first two fits ({first_fits:.1f} s), which compile its loops or load them.",
     ):
         echo(line)

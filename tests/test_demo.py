@@ -1,8 +1,11 @@
+import math
 import re
 
 import pytest
+from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.svm import LinearSVC
 
-from fastmoc import MomentClassifier, demo
+from fastmoc import RareSVC, demo
 from fastmoc.datasets import make_corpus
 
 ROW = re.compile(r"  (.+?) +([\d,.]+) ms +([\d,.]+)x +([\d.]+) +([\d.]+)")
@@ -18,31 +21,42 @@ def run(monkeypatch, n_rows, n_features):
 
 def test_the_table_reports_quality_on_the_test_rows(monkeypatch):
     lines, rows = run(monkeypatch, 4000, 3000)
-    X, labels = make_corpus(5000, 3000, n_labels=2, prior=0.02)
-    y = labels.toarray()[:, 0]
-    scores = MomentClassifier().fit(X[:4000], y[:4000]).decision_function(X[4000:])
-    expected = [metric(y[4000:], scores) for metric in demo._METRICS]
-    assert rows["MomentClassifier()"][2:] == pytest.approx(expected, abs=6e-4)
-    assert all(auc > 0.8 for _, _, auc, _ in rows.values())
+    X, y = make_corpus(5000, 3000, prior=0.02)
+    scores = RareSVC().fit(X[:4000], y[:4000]).decision_function(X[4000:])
+    expected = [metric(y[4000:], scores) for metric in (average_precision_score, roc_auc_score)]
+    assert rows["RareSVC()"][2:] == pytest.approx(expected, abs=6e-4)
+    models = [name.split("(")[0] for name in rows]
+    assert models == ["RareSVC", *["LinearSVC"] * 2, *["MomentClassifier"] * 2]
+    assert all(auc > 0.8 for *_, auc in rows.values())
     assert all(len(line) <= 88 and "\n" not in line for line in lines)
-    for words in ("synthetic", "one thread", "Compilation", "A new label"):
+    for words in ("synthetic", "one thread", "compile", "A new label"):
         assert words in "\n".join(lines)
 
 
 def test_speed_ups_are_over_the_fastest_peer(monkeypatch):
     def seconds(fit, *data):
         model = fit(*data)
-        if isinstance(model, MomentClassifier):
-            return 0.002 if model.background else 0.1
-        return 3.0 if model.dual else 2.0
+        if isinstance(model, LinearSVC):
+            return (3.0 if model.dual else 2.0) * (2 if model.class_weight else 1)
+        return 0.002 if getattr(model, "background", None) else 0.1
 
     monkeypatch.setattr(demo, "_seconds", seconds)
     _, rows = run(monkeypatch, 200, 100)
-    assert rows["MomentClassifier()"][:2] == [100, 20]
-    assert rows["MomentClassifier(background=...)"][:2] == [2, 1000]
-    peers = {name: row[:2] for name, row in rows.items() if name.startswith("LinearSVC")}
-    assert len(peers) >= 2
-    assert all("primal" in name and row == [2000, 1] for name, row in peers.items())
+    expected = [[100, 20], [2000, 1], [4000, 0.5], [100, 20], [2, 1000]]
+    assert [row[:2] for row in rows.values()] == expected
+
+
+@pytest.mark.parametrize("peak", demo._COSTS)
+def test_the_peer_gets_its_best_cost(peak):
+    assert demo._best_cost(lambda C: -abs(math.log(C / peak))) == peak
+
+
+def test_progress_is_cleared_before_each_line(monkeypatch):
+    monkeypatch.setattr(demo, "_TIMING_SECONDS", 1e-9)
+    shown, steps = [""], []
+    demo.run_demo(200, 100, lambda line: steps.append(shown[-1]), shown.append)
+    assert set(steps) == {""}
+    assert any(step.startswith("Tuning LinearSVC") for step in shown)
 
 
 @pytest.mark.parametrize(("size", "name"), [((199, 100), "n_rows"), ((200, 99), "n_features")])

@@ -6,7 +6,7 @@ import click
 from click import argument, option
 
 from fastmoc.cli import options
-from fastmoc.cli.console import Command
+from fastmoc.cli.console import Command, status
 from fastmoc.cli.options import DATA, INPUT, OUTPUT, check_output, given, refuse
 from fastmoc.errors import warn
 
@@ -164,4 +164,4 @@ def demo(rows: int, features: int) -> None:
     """Show the library at work on a synthetic corpus."""
     from fastmoc.demo import run_demo
 
-    run_demo(rows, features, click.echo)
+    run_demo(rows, features, click.echo, status)
