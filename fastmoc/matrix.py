@@ -425,20 +425,32 @@ def find_distinct(rows: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class WeightedRows:
-    """Rows, and how many observations each of them counts for."""
+    """Rows, and how many observations each of them counts for.
+
+    A sample drawn by weight also has `own_weights`, which leave out the rows that each stands for.
+    """
 
     rows: Matrix
     weights: np.ndarray
+    own_weights: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def take(self, chosen: np.ndarray) -> "WeightedRows":
-        return WeightedRows(self.rows.take(chosen), self.weights[chosen])
+        own = None if self.own_weights is None else self.own_weights[chosen]
+        return WeightedRows(self.rows.take(chosen), self.weights[chosen], own)
 
     def joined(self, other: "WeightedRows") -> "WeightedRows":
-        weights = np.concatenate([self.weights, other.weights])
-        return WeightedRows(stack([self.rows, other.rows]), weights)
+        weights, own = np.concatenate([self.weights, other.weights]), None
+        if self.own_weights is not None or other.own_weights is not None:
+            own = np.concatenate(
+                [
+                    np.zeros(len(x)) if x.own_weights is None else x.own_weights
+                    for x in (self, other)
+                ]
+            )
+        return WeightedRows(stack([self.rows, other.rows]), weights, own)
 
     @cached_property
     def _hashes(self) -> tuple[np.ndarray, np.ndarray]:

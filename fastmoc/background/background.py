@@ -346,7 +346,9 @@ class Background(Picklable):
         # A loaded model brings a whitener of its own, which need not be the one built here.
         if self.sampled is not None and factors is not whitener.factors:
             rows = self.sampled.rows.select(self.moments.columns)
-            projected = ProjectedRows.of(rows, whitener)
+            own = self.sampled.own_weights
+            shares = None if own is None else own / self.n_samples
+            projected = ProjectedRows.of(rows, whitener, shares)
             self._remember(key, (whitener.factors, projected))
         return projected
 

@@ -101,7 +101,9 @@ class Draw:
         if n_rows <= size.rows or _is_even(n_rows, self.concentration):
             even = self.even(size)
             return _smallest(even.rows, even.keys, size.rows, total)
-        return _by_weight(self.rows, self.keys, size.rows, total)
+        return _by_weight(
+            replace(self.rows, own_weights=self.rows.weights), self.keys, size.rows, total
+        )
 
 
 def _smallest(sample: WeightedRows, keys: np.ndarray, size: int, total: float) -> WeightedRows:
@@ -110,14 +112,14 @@ def _smallest(sample: WeightedRows, keys: np.ndarray, size: int, total: float) -
     # Rows in order of length are scored faster, since the processor predicts where each ends.
     lengths = np.minimum(sample.rows.lengths[kept], 2**16 - 1)
     sample = sample.take(kept[lengths.astype(np.uint16).argsort(kind="stable")])
-    return WeightedRows(sample.rows, sample.weights * (total / sample.weights.sum()))
+    return replace(sample, weights=sample.weights * (total / sample.weights.sum()))
 
 
 def _by_weight(sample: WeightedRows, keys: np.ndarray, size: int, total: float) -> WeightedRows:
     """Draw in proportion to weight. A row stands for total / size, or for itself if heavier."""
     places = _places(keys, sample.weights, total)
     count = min(max(int(np.count_nonzero(places < size)), 1), size)
-    levelled = WeightedRows(sample.rows, np.maximum(sample.weights, total / size))
+    levelled = replace(sample, weights=np.maximum(sample.weights, total / size))
     return _smallest(levelled, places, count, total)
 
 

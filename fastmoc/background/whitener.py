@@ -20,6 +20,9 @@ from fastmoc.matrix import CsrRows, Matrix
 # this keeps, so half of a float's digits go to each.
 _FLOOR = 1e-8
 _FAR_FROM_ZERO = 1e3
+# A refit would offset part of a row's leverage. With this share of it, max_fpr=0.01 gave 0.005 to
+# 0.011 on three corpora under three kinds of skewed counts; with none, up to 0.031.
+_LEVERAGE_SHARE = 0.95
 
 
 @dataclass(frozen=True)
@@ -175,9 +178,34 @@ class ProjectedRows:
     along_mean: np.ndarray
 
     @classmethod
-    def of(cls, rows: Matrix, whitener: Whitener) -> "ProjectedRows":
-        (used, local), projection = rows.compact(), whitener.project(rows.to_csr())
+    def of(
+        cls, rows: Matrix, whitener: Whitener, shares: np.ndarray | None = None
+    ) -> "ProjectedRows":
+        """Rows with their `shares` of the background's weight score as if it had not seen them."""
+        scored, own_mean = (rows, 0.0) if shares is None else _left_out(rows, whitener, shares)
+        (used, local), projection = scored.compact(), whitener.project(scored.to_csr())
         place = np.full(rows.width + 1, len(used), np.int32)
         place[used] = np.arange(len(used))
         along_factors = np.asfortranarray(projection.along_factors)
-        return cls(rows, local, place, along_factors, projection.along_mean)
+        return cls(rows, local, place, along_factors, projection.along_mean - own_mean)
+
+
+def _left_out(rows: Matrix, whitener: Whitener, shares: np.ndarray) -> tuple[CsrRows, np.ndarray]:
+    """Undo, to first order, what each row did to the background's diagonal and mean.
+
+    A heavy row can supply most of a rare column's variance. That shrinks the column's weight, so
+    the row scores lower than a new one would. If it supplies a share h, then without it the weight
+    would be 1 / (1 - h) times as large, and the entry is stretched by as much. Returns the
+    stretched rows, and each one's own part of its m'x.
+    """
+    rows = rows.to_csr()
+    slots, owners = rows.indices, np.repeat(np.arange(len(rows)), rows.lengths)
+    shifted = rows.data if whitener.shift is None else rows.data - whitener.shift[slots]
+    centred = shifted * whitener.scale[slots] - whitener.mean[slots]
+    variance = np.ones(len(whitener.scale))
+    variance[whitener.loaded] += np.einsum("ij,ij->i", whitener.factors, whitener.factors)
+    # One division gives the row's share of the variance, and the other the diagonal's share of it.
+    leverage = _LEVERAGE_SHARE * np.minimum(shares[owners] * (centred / variance[slots]) ** 2, 1)
+    stretch = leverage / (1 - leverage)
+    data = rows.data + centred * stretch / whitener.scale[slots]
+    return replace(rows, data=data), np.bincount(owners, stretch, len(rows))

@@ -358,13 +358,16 @@ class Weighted:
     columns: str
 
     def write(self, value: WeightedRows, context: Context) -> Record:
-        return Rows(None, self.columns).write(value.rows, context) | {"weights": value.weights}
+        record = Rows(None, self.columns).write(value.rows, context) | {"weights": value.weights}
+        return record if value.own_weights is None else record | {"own_weights": value.own_weights}
 
     def read(self, node: Any, context: Context) -> WeightedRows:
         rows: Matrix = Rows(None, self.columns).read(node, context)
         weights = read_field(node, "weights", Floats(None, low=POSITIVE), context)
         require(len(weights) == len(rows), "does not have a weight for each row")
-        return WeightedRows(rows, weights)
+        own = read_field(node, "own_weights", Floats(None, low=0.0), context, optional=True)
+        require(own is None or len(own) == len(rows), "does not have an own weight for each row")
+        return WeightedRows(rows, weights, own)
 
 
 class Value:

@@ -1,8 +1,12 @@
 """A background's sample stands for its rows, whatever their weights and however they are cut."""
 
+import pickle
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 from fastmoc import Background, MomentClassifier
 from tests.builders import table
@@ -68,3 +72,26 @@ def test_a_weighted_background_keeps_the_false_positive_rate():
     weights = background.sampled.weights
     assert weights.sum() ** 2 / (weights @ weights) > 600  # An even draw's is about 90.
     assert 0.003 < model.predict(test).mean() < 0.016
+
+
+def rates_under_heavy_rows(seed):
+    """The false-positive rate of a background, of its pickle, and of it without own weights."""
+    rng, n_rows, width = np.random.default_rng(seed), 40_400, 30_000
+    words = (width * rng.random((n_rows, 12)) ** 4).astype(int)
+    words[:400, :2] = rng.integers(100, 400, (400, 2))
+    entries = np.ones(words.size), (np.repeat(np.arange(n_rows), 12), words.ravel())
+    X = sparse.csr_array(entries, (n_rows, width))
+    positives, train, test = X[:400], X[400:20_400], X[20_400:]
+    weights = np.where(rng.random(20_000) < 0.1, 1000.0, 1.0)
+    background = Background.from_data(train, sample_weight=weights)
+    stored = pickle.loads(pickle.dumps(background))
+    uncorrected = background.replace(sampled=replace(background.sampled, own_weights=None))
+    return [
+        MomentClassifier(background=each, max_fpr=0.01).fit(positives).predict(test).mean()
+        for each in (background, stored, uncorrected)
+    ]
+
+
+def test_heavy_rows_do_not_flatter_the_rate_through_their_own_rare_words():
+    rate, stored, uncorrected = np.mean(list(map(rates_under_heavy_rows, range(6))), axis=0)
+    assert 0.005 < rate == stored < 0.012 < uncorrected
