@@ -13,6 +13,8 @@ from fastmoc.decision.sigmoid import bend, unbend
 from fastmoc.errors import ParameterError, ParameterWarning, Warn, name_some
 
 _NAMED = ("f1", "margin")
+# False alarms added to every cut's count, so that a few lucky rows at the top prove no precision.
+_IMAGINED = 2
 
 
 @dataclass(frozen=True)
@@ -94,8 +96,7 @@ def _shares_above(calibration: Calibration) -> tuple[np.ndarray, np.ndarray]:
 def _cut_at_precision(calibration: Calibration, precision: float) -> tuple[float, bool]:
     """The lowest cut with that precision, or else the most precise one, and which it is."""
     false_alarms, hits = _shares_above(calibration)
-    # One more false alarm is imagined, so that a few lucky rows at the top prove nothing.
-    imagined = calibration.negative_resolution / calibration.bins[:, NEGATIVES].sum()
+    imagined = _IMAGINED * calibration.negative_resolution / calibration.bins[:, NEGATIVES].sum()
     precisions = hits / (hits + false_alarms + imagined * (1 - calibration.prior) + 1e-300)
     enough = precisions >= precision
     is_reached = bool(enough.any())

@@ -26,12 +26,10 @@ class Observations:
     """A label's distinct positives, grouped so that copies and near-copies count once.
 
     `groups` numbers them from zero, and is `NEVER_HELD_OUT` for rows that recur by chance, as
-    those of discrete data do. `count` is the effective number of observations, and `resolution`
-    the weight of one.
+    those of discrete data do. `resolution` is the weight of one effective observation.
     """
 
     groups: np.ndarray
-    count: float
     resolution: float
     is_discrete: bool
 
@@ -42,13 +40,23 @@ class Observations:
         if total > 1.25 * unit * n_rows and _is_discrete(
             whitened.rows.slice(0, n_rows), total / unit
         ):
-            groups, once = np.full(n_rows, NEVER_HELD_OUT), np.flatnonzero(weights < 2 * unit)
-            groups[once] = group_near_copies(whitened, once, largest=1)
-            return cls(groups, total / unit, unit, True)
+            groups = _number_singles(whitened, np.arange(n_rows), weights < 2 * unit)
+            return cls(groups, unit, True)
         groups = group_near_copies(whitened, np.arange(n_rows))
         shares = np.bincount(groups, weights) / total
-        count = 1 / float(shares @ shares)
-        return cls(groups, count, total / count, False)
+        return cls(groups, total * float(shares @ shares), False)
+
+    def group(self, whitened: Whitened, chosen: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Number other rows of the same data as `groups` does. `weights` are those of all rows."""
+        if self.is_discrete:
+            return _number_singles(whitened, chosen, weights[chosen] < 2 * self.resolution)
+        return group_near_copies(whitened, chosen)
+
+
+def _number_singles(whitened: Whitened, chosen: np.ndarray, is_single: np.ndarray) -> np.ndarray:
+    groups = np.full(len(chosen), NEVER_HELD_OUT)
+    groups[is_single] = group_near_copies(whitened, chosen[is_single], largest=1)
+    return groups
 
 
 def unit_weight(weights: np.ndarray) -> float:

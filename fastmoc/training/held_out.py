@@ -15,7 +15,7 @@ from fastmoc.decision.calibration import Calibration, Scored, assumed_negatives,
 from fastmoc.solvers.losses import NuHinge, SquaredHinge
 from fastmoc.solvers.problem import LabelProblem
 from fastmoc.solvers.solution import Outcome, Solution
-from fastmoc.training.folds import Observations, group_near_copies
+from fastmoc.training.folds import Observations
 from fastmoc.training.trainer import LabelFit, Reference, Trainer
 
 _N_FOLDS = 5
@@ -37,8 +37,9 @@ def calibrate_label(
     observed = Observations.of(fit.problem.whitened, label.weights, label.unit)
     is_sample, n_refits = not trainer.data.targets.has_negatives, _N_FOLDS
     if fit.problem.negatives and not (is_sample or observed.is_discrete):
-        n_refits = min(math.ceil(_N_FOLDS * _ENOUGH / observed.count), _N_FOLDS)
-    unseen = held_out_margins(fit.problem, solution, observed.groups, n_refits)
+        count = label.weights.sum() / observed.resolution
+        n_refits = min(math.ceil(_N_FOLDS * _ENOUGH / count - 1e-9), _N_FOLDS)
+    unseen = held_out_margins(fit.problem, solution, observed, n_refits)
     positives = Scored(unseen[:n_positives], label.weights, observed.resolution)
     if reference is None or (is_sample and len(label.members) == len(margins)):
         negatives = assumed_negatives(solution.variance, trainer.data.background.n_samples)
@@ -49,7 +50,7 @@ def calibrate_label(
         margins[fit.mined] += (unseen - solution.margins)[fit.places]
     weights = reference.weights
     if is_sample and len(label.members):
-        weights = _restore_chance_copies(reference, fit, positives, observed.is_discrete, margins)
+        weights = _restore_chance_copies(reference, fit, observed.is_discrete, margins)
     negatives = Scored(margins, weights)
     if fit.shortlist is not None:
         negatives = Scored(margins, fit.shortlist.weights, fit.shortlist.resolution)
@@ -72,11 +73,11 @@ def _standing_in(scored: Scored, rows: np.ndarray) -> tuple[Scored, float]:
 
 
 def _restore_chance_copies(
-    sample: Reference, fit: LabelFit, positives: Scored, is_discrete: bool, margins: np.ndarray
+    sample: Reference, fit: LabelFit, is_discrete: bool, margins: np.ndarray
 ) -> np.ndarray:
     """Give margins to the sample's copies of positives, where most are other rows that look alike.
 
-    Returns the sample's weights, less each positive's own.
+    Returns the sample's weights, less each positive's own if the background may hold the positives.
     """
     label, copied = fit.label, sample.weights[fit.label.members]
     total, typical = label.weights.sum(), copied.mean()
@@ -85,21 +86,30 @@ def _restore_chance_copies(
     hashes = label.rows.fingerprints()[0]
     order, wanted = hashes.argsort(), sample.rows.take(label.members).fingerprints()[0]
     original = order[hashes[order[:-1]].searchsorted(wanted)]
-    own_share = label.weights[original] / np.bincount(original, copied)[original]
-    weights = sample.weights.copy()
-    weights[label.members] *= np.maximum(1 - own_share, 0.0)
-    margins[label.members] = positives.margins[original]
+    margins[label.members] = fit.solution.margins[original]
+    # If the background held the positives, even the clearest of them would have enough copies.
+    found = np.bincount(original, copied, len(hashes))
+    clearest = np.argsort(-fit.solution.margins[: len(hashes)])
+    due = label.weights[clearest].cumsum()
+    spare = found[clearest].cumsum() - due
+    if (spare < -3 * np.sqrt(due * typical)).any():
+        return sample.weights
+    # Where the sample drew fewer copies than are due, the next clearest rows make up for them.
+    weights, others = sample.weights.copy(), np.empty(len(found))
+    others[clearest] = np.diff(np.maximum.accumulate(np.append(0.0, spare)))
+    weights[label.members] *= others[original] / found[original]
     return weights
 
 
 def held_out_margins(
-    problem: LabelProblem, solution: Solution, groups: np.ndarray, n_refits: int = _N_FOLDS
+    problem: LabelProblem, solution: Solution, observed: Observations, n_refits: int = _N_FOLDS
 ) -> np.ndarray:
-    """Each row's margin had it been left out, with the positives in those `groups`.
+    """Each row's margin had it been left out, along with its copies.
 
     It is NaN for the rows of any fold past the first `n_refits`.
     """
-    n_positives, margins = len(groups), solution.margins.copy()
+    groups, margins = observed.groups, solution.margins.copy()
+    n_positives = len(groups)
     if solution.outcome is Outcome.CONSTANT:
         return margins
     # A negative that does not push would have the same margin if it were left out.
@@ -111,7 +121,9 @@ def held_out_margins(
         margins[:n_positives] /= 2
     if len(margins) > n_positives:
         pushing = n_positives + solution.dual[n_positives:].nonzero()[0]
-        folds[pushing] = group_near_copies(problem.whitened, pushing) % _N_FOLDS
+        folds[pushing] = np.fmod(
+            observed.group(problem.whitened, pushing, problem.weights), _N_FOLDS
+        )
     if n_refits < _N_FOLDS:
         margins[folds >= n_refits] = np.nan
         folds[folds >= n_refits] = NEVER_HELD_OUT
@@ -158,3 +170,7 @@ def _refit_dense(
         parts, np.empty((2, len(folds))), np.empty_like(folds), margins,
     )  # fmt: skip
     margins /= rho
+    if not rescales:
+        # Leaving out a negative can only raise it. A fall is due to the positives in its fold.
+        negatives = slice(problem.n_positives, None)
+        np.maximum(margins[negatives], solution.margins[negatives], out=margins[negatives])

@@ -29,7 +29,7 @@ def test_a_held_out_margin_is_that_of_the_optimum_without_its_fold(loss, form):
         loss=loss,
         stopping=Stopping(1e-10, 10**5, 0),
     )
-    found = held_out_margins(problem, problem.solve(), groups)
+    found = held_out_margins(problem, problem.solve(), Observations(groups, 1.0, False))
     whole = Problem.of(background, positives, weights)
     variance = whole.variance(whole.optimum(**form)[1])
     for fold in (0, 4):
@@ -57,4 +57,4 @@ def test_reposts_join_their_originals_and_strangers_stay_apart(n_rows):
 @pytest.mark.parametrize("width", [2, 8])
 def test_neighbours_in_few_dimensions_are_not_taken_for_copies(width):
     X = table(400, width, 0)[0]
-    assert Observations.of(whitened(X, X), np.ones(400)).count > 300
+    assert Observations.of(whitened(X, X), np.ones(400)).resolution < 1.3
