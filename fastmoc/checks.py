@@ -123,7 +123,8 @@ def refuse_dask(X: Any, name: str = "X") -> None:
     if is_dask(X):
         raise ValueError(
             f"{name} is a Dask collection, and this call needs it in memory: pass "
-            f"{name}.compute(). Background.from_data and MomentClassifier work on Dask."
+            f"{name}.compute(). Background.from_data, RareSVC and MomentClassifier work on "
+            "Dask."
         )
 
 

@@ -225,21 +225,17 @@ class CsrRows:
         _for_spans(multiply, self, n_threads)
         return out
 
-    def panel_tiles(self, panel: np.ndarray, start: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield start + X panel a few rows at a time, each in one buffer, with its first row."""
-        (data, indices, indptr), panel, start = self.arrays, read_only(panel), read_only(start)
-        buffer = panels.new_panel(min(len(self), _ROWS_PER_TILE), panel.dtype.type)
-        for first in range(0, len(self), _ROWS_PER_TILE):
-            tile = buffer[: len(self) - first]
-            panels.multiply_panel(data, indices, indptr[first:], panel, start, tile)
-            yield first, tile
-
     def times_panel(self, panel: np.ndarray, start: np.ndarray, out: np.ndarray) -> None:
         """out = start + X panel, in as many columns as `out` has.
 
         A float64 panel gives each column exactly as `times` would. A float32 one is faster.
         """
-        for first, tile in self.panel_tiles(panel, start):
+        (data, indices, indptr), panel, start = self.arrays, read_only(panel), read_only(start)
+        # The loop fills a small buffer, so that it is compiled once for any type and order of out.
+        buffer = panels.new_panel(min(len(self), _ROWS_PER_TILE), panel.dtype.type)
+        for first in range(0, len(self), _ROWS_PER_TILE):
+            tile = buffer[: len(self) - first]
+            panels.multiply_panel(data, indices, indptr[first:], panel, start, tile)
             out[first : first + len(tile)] = tile[:, : out.shape[1]]
 
 
@@ -380,15 +376,11 @@ class DenseRows:
         _for_spans(multiply, self, n_threads)
         return out
 
-    def panel_tiles(self, panel: np.ndarray, start: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        for span, batch in self.batches():
-            yield span.start, self._checked(batch) @ panel + start
-
     def times_panel(self, panel: np.ndarray, start: np.ndarray, out: np.ndarray) -> None:
         lanes = out.shape[1]
         if panel.dtype == np.float32:
-            for first, tile in self.panel_tiles(panel, start):
-                out[first : first + len(tile)] = tile[:, :lanes]
+            for span, batch in self.batches():
+                out[span] = (self._checked(batch) @ panel + start)[:, :lanes]
         else:
             for span, products in self._products(panel.T[:lanes]):
                 np.add(products, start[:, :lanes], out=out[span])

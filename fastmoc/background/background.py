@@ -155,7 +155,8 @@ class Background(Picklable):
         sample_weight : array of shape (n_samples,), default=None
             Counts: a weight of 3 is the row three times.
         sample_size : int, default=4096
-            How many raw rows to keep, for thresholds and probabilities. 0 keeps none.
+            The most raw rows to keep, for thresholds and probabilities. They are drawn in
+            proportion to their weight, unless the weights are nearly equal. 0 keeps none.
         feature_names : sequence of str, default=None
             By default a data frame's columns. Data with other names is then refused.
         index_base : {0, 1}, default=None
@@ -169,6 +170,12 @@ class Background(Picklable):
         -------
         Background
             The summary of X.
+
+        Examples
+        --------
+        >>> from fastmoc import Background
+        >>> Background.from_data([[0.0, 1.0], [4.0, 1.0]], sample_weight=[3, 1]).mean
+        array([1., 1.])
         """
         check_number("rank", rank, 0, whole=True)
         check_number("sample_size", sample_size, 0, whole=True)
@@ -200,14 +207,15 @@ class Background(Picklable):
 
         Parameters
         ----------
-        blocks : sequence of matrices, or callable
+        blocks : sequence of matrices or data frames, or callable
             The rows in order. A function must return them afresh for each of two to five passes.
         rank : int, default=16
             The number of factors.
         sample_weight : array of shape (n_samples,), default=None
             A count for each row of all the blocks.
         sample_size : int, default=4096
-            How many raw rows to keep, for thresholds and probabilities. 0 keeps none.
+            The most raw rows to keep, for thresholds and probabilities. They are drawn in
+            proportion to their weight, unless the weights are nearly equal. 0 keeps none.
         feature_names : sequence of str, default=None
             By default the columns of data frames. Data with other names is then refused.
         index_base : {0, 1}, default=None
@@ -221,6 +229,13 @@ class Background(Picklable):
         -------
         Background
             What `from_data` gives for the stacked blocks.
+
+        Examples
+        --------
+        >>> from fastmoc import Background, datasets
+        >>> X, y = datasets.make_corpus(2000, 500, prior=0.05)
+        >>> Background.from_blocks([X[:1200], X[1200:]], rank=4)
+        <Background of 2,000 rows x 500 features, rank 4>
         """
         if isinstance(blocks, Iterator) or hasattr(blocks, "shape"):
             raise ValueError(
@@ -256,6 +271,13 @@ class Background(Picklable):
         -------
         Background
             The background of both sets of rows.
+
+        Examples
+        --------
+        >>> from fastmoc import Background
+        >>> first, second = Background.from_data([[0.0], [2.0]]), Background.from_data([[4.0]])
+        >>> first.merge(second).mean
+        array([2.])
         """
         if not isinstance(other, Background):
             raise TypeError(f"merge takes a Background, not {type(other).__name__}.")

@@ -24,9 +24,18 @@ class CenteredSVD(Picklable):
     Attributes
     ----------
     singular_values : array of shape (n_components,)
+        The singular values, largest first.
     components : array of shape (n_components, n_features)
         Orthonormal rows, each with its largest entry positive.
     mean : array of shape (n_features,)
+        The mean of the rows.
+
+    Examples
+    --------
+    >>> from fastmoc import centered_svd
+    >>> result = centered_svd([[0.0, 1.0], [2.0, 1.0]], 1)
+    >>> result.mean
+    array([1., 1.])
     """
 
     singular_values: np.ndarray
@@ -61,16 +70,33 @@ def centered_svd(
 
     Parameters
     ----------
-    X : sparse matrix, array or Dask array of shape (n_samples, n_features)
+    X : sparse matrix, array, data frame or Dask array of shape (n_samples, n_features)
+        The rows.
     n_components : int
-    sample_weight : array of shape (n_samples,), optional
+        The number of singular values and vectors.
+    sample_weight : array of shape (n_samples,), default=None
         Counts: a weight of 3 is the row three times.
-    tol : float
+    tol : float, default=0.05
         Passes over X stop when one adds less than this share to a component's variance, on
         average, or after 100.
-    n_jobs : int, optional
-        Threads. The result does not depend on it.
-    random_state : int, generator or None
+    n_jobs : int, default=None
+        The number of threads. The result does not depend on it.
+    random_state : int, generator or None, default=0
+        Seeds the randomized search.
+
+    Returns
+    -------
+    CenteredSVD
+        The singular values, the components and the mean.
+
+    Examples
+    --------
+    >>> from fastmoc import centered_svd, datasets
+    >>> X, y = datasets.make_corpus(2000, 500, prior=0.05)
+    >>> result = centered_svd(X, 3)
+    >>> scores = X @ result.components.T - result.mean @ result.components.T
+    >>> scores.shape
+    (2000, 3)
     """
     check_number("n_components", n_components, 1, whole=True)
     check_number("tol", tol, 0, 1)
