@@ -24,7 +24,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Plot:
-    """How to draw a table as docs/images/`name`.png. The other strings are column titles.
+    """How to draw a table as docs/images/`name`.png. `x` to `panel` are column titles.
 
     There is a panel for each value of `panel`, and in it a line for each value of `series`.
     With `named_points`, the lines are named where they lie, and not in a legend.
@@ -39,6 +39,7 @@ class Plot:
     log_y: bool = False
     named_points: bool = False
     replaces_table: bool = False
+    title: str = ""
 
 
 @dataclass(frozen=True)

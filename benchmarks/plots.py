@@ -21,8 +21,8 @@ def _distinct(rows: list[Row], title: str | None) -> list[str | None]:
 
 
 def _short(value: float, _position: int) -> str:
-    size, suffix = (1e6, "M") if value >= 1e6 else (1e3, "k") if value >= 1e3 else (1, "")
-    return f"{value / size:g}{suffix}"
+    size, suffix = (1e6, "M") if value >= 1e6 else (1e3, "k") if value >= 1e4 else (1, "")
+    return f"{value / size:,g}{suffix}"
 
 
 def _label_decades(axis: Axis) -> None:
@@ -33,15 +33,15 @@ def _label_decades(axis: Axis) -> None:
 
 
 def _name_points(axes: Axes, name: str, points: list[tuple[float, float]], colour: str) -> None:
-    """Write a line's name above its only point, or else below and right of its first."""
+    """Write a line's name below its only point, or below and to the right of its first."""
     is_alone = len(points) == 1
     axes.annotate(
         name,
-        points[-1] if is_alone else points[0],
-        xytext=(0, 9) if is_alone else (8, -3),
+        points[0],
+        xytext=(0, -8) if is_alone else (8, -3),
         textcoords="offset points",
         ha="center" if is_alone else "left",
-        va="bottom" if is_alone else "top",
+        va="top",
         color=colour,
     )
 
@@ -61,9 +61,9 @@ def draw(plot: Plot, rows: list[Row], path: Path) -> None:
             if plot.named_points:
                 _name_points(axes, name, list(zip(xs, ys, strict=True)), colour)
         axes.set(xscale="log" if plot.log_x else "linear", yscale="log" if plot.log_y else "linear")
-        axes.set(xlabel=plot.x, ylabel=plot.y, title=panel)
+        axes.set(xlabel=plot.x, ylabel=plot.y, title=panel or plot.title)
         if plot.named_points:
-            axes.margins(0.15)
+            axes.margins(0.18, 0.12)
         axes.label_outer()
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import sys
 from types import ModuleType
 
@@ -31,6 +32,21 @@ def file(tmp_path_factory):
 
 def invoke(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_suites_run_on_a_file_and_their_pages_link_up(file, tmp_path):
+    done = invoke("--quick", "--data", file, "--results", tmp_path, "one_label")
+    assert done.exit_code == 0, done.output
+    record = json.loads((tmp_path / "one_label.json").read_text("utf-8"))
+    ratio = record["tables"][0]["rows"][0]["Times as fast"]
+    findings = " ".join((tmp_path / "benchmarks.md").read_text("utf-8").split())
+    assert f"{ratio:g} times as fast" in findings
+    links = [
+        page.parent / link
+        for page in tmp_path.rglob("*.md")
+        for link in re.findall(r"\]\(([^#)]+)\)", page.read_text("utf-8"))
+    ]
+    assert [link.name for link in links if not link.is_file()] == ["quality.md"]
 
 
 def add_suite(monkeypatch, name, **contents):

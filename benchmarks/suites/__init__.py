@@ -12,6 +12,6 @@ A suite defines:
 # The order of running and of reporting. Untimed neighbours run side by side.
 ORDER = (
     *("one_label", "many_labels", "command_line", "scaling"),
-    *("quality", "talk", "promises", "review", "memory", "anomalies"),
-    *("kernels", "evidence", "ablation"),
+    *("quality", "talk", "memory", "promises", "anomalies"),
+    *("review", "kernels", "evidence", "ablation"),
 )

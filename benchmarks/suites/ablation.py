@@ -17,6 +17,7 @@ from sklearn.preprocessing import normalize
 
 from benchmarks.data import Corpus, corpora
 from benchmarks.measure import AP, AUC, Options, Row, Table, rounded, timed
+from benchmarks.suites.quality import f1_score
 from fastmoc import MomentClassifier, MomentClassifierCV, RareSVC
 from fastmoc.decision import thresholds
 
@@ -28,7 +29,7 @@ LOSS, F1, RECALL = "Log-loss", "F1", "Recall"
 MEASURES: dict[str, Callable[..., float]] = {
     AP: lambda y, scores, _: average_precision_score(y, scores),
     AUC: lambda y, scores, _: roc_auc_score(y, scores),
-    F1: lambda y, scores, _: 2 * y[scores > 0].sum() / (y.sum() + (scores > 0).sum()),
+    F1: lambda y, scores, _: f1_score(y, scores > 0),
     RECALL: lambda y, scores, _: y[scores > 0].sum() / y.sum(),
     LOSS: lambda y, _, p: -np.log(np.where(y, p, 1 - p).clip(1e-15)).mean(),
 }

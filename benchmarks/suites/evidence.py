@@ -57,6 +57,7 @@ def one_class_speed(quick: bool) -> Table:
     blobs += 3 * rng.normal(size=(5, 20))[rng.integers(5, size=len(blobs))]
     is_wide = rng.random(len(blobs)) < 0.02
     blobs[is_wide] += rng.normal(size=(is_wide.sum(), 20))
+    EvidenceOneClassSVM().fit(blobs[:50])  # Loads the compiled code.
     shuttle = load_table("ad_shuttle")
     rows = []
     for name, X, y in (("ad_shuttle", shuttle["X"], shuttle["y"]), ("synthetic", blobs, is_wide)):

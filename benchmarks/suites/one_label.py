@@ -143,7 +143,12 @@ def time_and_quality(corpus: Corpus) -> Table:
         "converting them. `SGDClassifier` has the modified Huber loss. Neither has class weights, "
         "and each point has its regularisation tuned for average precision on validation rows."
     )
-    plot = Plot("time_and_quality", "Time (ms)", AP, "Method", log_x=True, named_points=True)
+    title = "Fitting one label of {} ({:,} x {:,}) on one thread".format(
+        corpus.name, *corpus.X.shape
+    )
+    plot = Plot(
+        "time_and_quality", "Time (ms)", AP, "Method", log_x=True, named_points=True, title=title
+    )
     return Table("Time against quality", method, rows, plot)
 
 
@@ -297,8 +302,8 @@ def findings(tables: Tables) -> str:
 
 ![Time against average precision](images/time_and_quality.png)
 
-The picture is for one label of {tables[SVC][0]["Corpus"]}, and better is up and
-to the left. Against LIBLINEAR, [`RareSVC`](benchmarks/one_label.md) is {speed_up(tables[SVC])},
+In the picture, better is up and to the left.
+Against LIBLINEAR, [`RareSVC`](benchmarks/one_label.md) is {speed_up(tables[SVC])},
 from the raw matrix to a calibrated model. Its average precision differs by {gap(SVC, AP)}. Against
 a search over five values of LIBLINEAR's C, `RareSVC(C="cv")` is {speed_up(searches)}. A ratio below
 1 means that fastmoc is the slower.

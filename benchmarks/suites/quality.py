@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score, log_loss, precision_recall_curve
+from sklearn.metrics import log_loss, precision_recall_curve
 
 from benchmarks import peer
 from benchmarks.cache import remembered
@@ -63,6 +63,11 @@ def ranking_rows(groups: dict[str, list[Corpus]], metric: str) -> list[Row]:
     }
     models = next(iter(means.values()))
     return [{"Model": model} | {name: means[name][model] for name in means} for model in models]
+
+
+def f1_score(truth: np.ndarray, flagged: np.ndarray) -> float:
+    """As scikit-learn's, whose checks would take longer than the fits."""
+    return 2 * np.count_nonzero(truth[flagged]) / max(np.count_nonzero(truth) + flagged.sum(), 1)
 
 
 @remembered
