@@ -22,6 +22,9 @@ from fastmoc.pickling import Picklable
 from fastmoc.sources import as_source
 from fastmoc.sources.blocks import Source, StreamSource, checked_blocks
 
+DEFAULT_RANK = 16
+# On data this large and sparse, factors cost `RareSVC` a fifth of its time and add no precision.
+_MANY_ENTRIES, _VERY_SPARSE = 2**20, 0.005
 _CACHE_SIZE = 8
 # The rest of the package uses these. They are not public, so `dir` leaves them out.
 _INTERNAL = {
@@ -439,11 +442,18 @@ class Background(Picklable):
 
 
 def summarise(
-    source: Source, rank: int, seed: int, sample_size: int, options: SvdOptions
+    source: Source, rank: int | None, seed: int, sample_size: int, options: SvdOptions
 ) -> Background:
-    """Read the source once for its moments, and as often as `options` ask for its factors."""
+    """Read the source once for its moments, and as often as `options` ask for its factors.
+
+    A `rank` of None is the default, or no factors if the data is large and very sparse.
+    """
     size = SampleSize(options.pilot_entries, sample_size)
     moments, draw = first_pass(source, size, seed)
+    if rank is None:
+        n_rows, nnz, _ = draw.totals
+        is_sparse = nnz < _VERY_SPARSE * n_rows * np.count_nonzero(moments.variance)
+        rank = 0 if is_sparse and nnz > _MANY_ENTRIES else DEFAULT_RANK
     factors = find_factors(source, moments, draw, rank, options, seed)
     return Background.from_parts(
         moments,

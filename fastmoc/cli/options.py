@@ -113,7 +113,11 @@ multilabel = option(
 )
 
 summary = _together(
-    option("--rank", type=int, help="The background's number of factors.  [default: 16]"),
+    option(
+        "--rank",
+        type=int,
+        help="The background's number of factors.  [default: 16, or auto for svc]",
+    ),
     option(
         "--sample-size",
         type=int,

@@ -32,8 +32,9 @@ class RareSVC(LinearRareClassifier):
         chooses it for each label, usually from 0.05 to 0.2, by how hard its negatives push back.
     ridge : float, default=200.0
         Adds ``ridge * trace / n_samples`` to the diagonal of the negatives' covariance.
-    rank : int, default=16
-        The number of factors in that covariance, where `fit` builds the background.
+    rank : int or "auto", default="auto"
+        The number of factors in that covariance, where `fit` builds the background. "auto" is 16,
+        but 0 for two classes in large, very sparse data, where factors add time and no precision.
     background : Background, default=None
         A summary of the negatives to use as it is. `fit` then needs only positives, and any
         negatives that it is given are the ones met one by one.
@@ -65,7 +66,7 @@ class RareSVC(LinearRareClassifier):
     sample_size : int, default=4096
         How many raw rows the background keeps, to calibrate labels that are added later. With 0,
         no row of the data is in any pickle or file of the model.
-    tol : float, default=0.01
+    tol : float, default=0.05
         Stop at this duality gap over all rows, relative to the objective.
     max_iter : int, default=10000
         The most passes in one solve, over the positives and the negatives that resemble them.
@@ -112,7 +113,7 @@ class RareSVC(LinearRareClassifier):
         C: float | str = "auto",
         level: float | str = "auto",
         ridge: float = 200.0,
-        rank: int = 16,
+        rank: int | str = "auto",
         background: Background | None = None,
         prune: float | str = "auto",
         threshold: str | float | None = None,
@@ -125,7 +126,7 @@ class RareSVC(LinearRareClassifier):
         scoring: str | Callable[..., float] = "average_precision",
         cv: Any = 3,
         sample_size: int = 4096,
-        tol: float = 1e-2,
+        tol: float = 0.05,
         max_iter: int = 10_000,
         n_jobs: int | None = None,
         random_state: Any = 0,

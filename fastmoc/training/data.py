@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmoc.background.background import Background, summarise
+from fastmoc.background.background import DEFAULT_RANK, Background, summarise
 from fastmoc.background.factors import SvdOptions
 from fastmoc.checks import as_rows, as_weights, column_names
 from fastmoc.errors import warn
@@ -75,7 +75,7 @@ class TrainingSet:
             self,
             weights=weights,
             targets=replace(self.targets, members=members),
-            background=params.background or _summarise(source, params),
+            background=params.background or _summarise(source, params, len(members) == 1),
             source=None,
             numbers=None,
         )
@@ -92,7 +92,7 @@ def prepare(
         params.rule.check_applies(targets.labels.kind, params.prior)
         targets, weights = with_class_weight(targets, source.weights, params.class_weight)
         background = params.background or _summarise(
-            source.reweighted(targets.background_weights(weights)), params
+            source.reweighted(targets.background_weights(weights)), params, len(targets.labels) == 1
         )
         data = TrainingSet(
             rows=source.rows,  # Asked for last, since the summary checks them on its way.
@@ -142,11 +142,12 @@ def _checked_alarms(false_alarms: Any, background: Background) -> CsrRows | None
     return alarms.to_csr() if len(alarms) else None
 
 
-def _summarise(source: Source, params: FitParams) -> Background:
+def _summarise(source: Source, params: FitParams, is_one_label: bool) -> Background:
+    # Many labels share the cost of the factors, so they always get them.
+    rank = (None if is_one_label else DEFAULT_RANK) if isinstance(params.rank, str) else params.rank
     # Rough factors classify as well as exact ones, and save passes over X.
     options = SvdOptions(trust_pilot=True)
-    size = params.sample_size
-    return summarise(source, params.rank, params.random_state, size, options)
+    return summarise(source, rank, params.random_state, params.sample_size, options)
 
 
 def _groups(block: Block) -> np.ndarray:
@@ -316,7 +317,7 @@ def _subsample_negatives(source: Source, params: FitParams) -> TrainingSet:
     subsampling = _Subsampling.of(counts, params)
     if background is None:
         background_rows = _BackgroundRows(source, subsampling, counts)
-        background = _summarise(background_rows, params)
+        background = _summarise(background_rows, params, subsampling.rare is not None)
         kept, numbers = _stacked(background_rows.kept)
     else:
         kept, numbers = _stacked(source.fold(subsampling.keep, iadd))

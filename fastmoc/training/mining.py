@@ -114,9 +114,12 @@ def scan_block(block: Block, margins: np.ndarray, query: Query) -> Scan:
     known = query.known[(query.known >= start) & (query.known < start + len(rows))] - start
 
     def top() -> Mined:
-        unknown = margins.copy() if weights.all() else margins * (weights > 0)
-        unknown[known] = 0.0
-        found = highest(unknown, query.size)
+        # Enough are found for the known rows to be dropped, which spares a copy of all margins.
+        found = highest(margins, query.size + len(known))
+        if not weights[found].all():
+            found = highest(margins * (weights > 0), query.size + len(known))
+        found = found[~np.isin(found, known)]
+        found = found[highest(margins[found], query.size)]
         return Mined(rows, found, found + start, weights[found], margins[found])
 
     return Scan(outside_loss(margins, weights, known, query.level), top, margins)

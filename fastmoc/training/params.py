@@ -32,7 +32,7 @@ class FitParams:
     """What every model has. `random_state` becomes one integer, so that all stages agree."""
 
     ridge: float
-    rank: int = 16
+    rank: Any = 16
     background: Background | None = None
     sample_size: int = DEFAULT_SAMPLE_SIZE
     threshold: str | float | None = None
@@ -49,7 +49,8 @@ class FitParams:
 
     def __post_init__(self) -> None:
         check_number("ridge", self.ridge, 0)
-        check_number("rank", self.rank, 0, whole=True)
+        if not (isinstance(self, SvcParams) and isinstance(self.rank, str) and self.rank == "auto"):
+            check_number("rank", self.rank, 0, whole=True)
         check_number("sample_size", self.sample_size, 0, whole=True)
         check_number("tol", self.tol, 0, 1)
         check_number("max_iter", self.max_iter, 1, whole=True)
@@ -99,8 +100,9 @@ class SvcParams(FitParams):
     C: float | str = "auto"
     level: float | str = "auto"
     ridge: float = 200.0
+    rank: int | str = "auto"
     prune: float | str = "auto"
-    tol: float = 1e-2
+    tol: float = 0.05
 
     def __post_init__(self) -> None:
         if not (isinstance(self.C, str) and self.C in ("auto", "cv")):

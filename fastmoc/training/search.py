@@ -279,7 +279,7 @@ def search_svc(
                 totals[:, place] += fold.score(model, scoring)
             counts += 1
         elif judged:
-            rough = replace(params, tol=min(max(params.tol, 1e-2) * _SEARCH_TOL_FACTOR, 0.999))
+            rough = replace(params, tol=min(max(params.tol, 0.05) * _SEARCH_TOL_FACTOR, 0.999))
             trainer = SvcTrainer.of(train, train.background.whitener(params.ridge), rough)
             solve = partial(trainer.solve_paths, factors=C_FACTORS.tolist(), mines=mines)
             size = LinearScorer.batch_size(trainer.whitener)

@@ -28,22 +28,19 @@ from fastmoc.training.mining import Mined, Query, Scan, outside_loss, scan_block
 from fastmoc.training.params import SvcParams
 from fastmoc.training.trainer import MANY_LABELS, Label, LabelFit, Trainer, locate
 
-# The first pass mines this many negatives for each positive, and no fewer than the second number.
-_MINED_PER_POSITIVE, _MIN_MINED = 30, 500
+# A pass mines this many negatives for each positive, and no fewer than the second number. An index
+# finds fewer, since it serves fits in which each label's time counts most.
+_MINED_PER_POSITIVE, _MIN_MINED, _MIN_SEARCHED = 12, 500, 300
 # Past about this many entries, they would cost more than another pass over the rows.
 _MAX_MINED_ENTRIES = 2**21
-# An index finds fewer, since it serves fits in which each label's time counts most.
-_SEARCHED_PER_POSITIVE, _MIN_SEARCHED = 12, 300
-# The first solve takes only the top of them, by weight. Others join if they then near the level.
-_FIRST_PER_POSITIVE, _MIN_FIRST, _NEAR_LEVEL = 8, 500, 0.6
+# After the first round, a row belongs in the working set only above this share of the level.
+_NEAR_LEVEL = 0.6
 # A solve that only guides the mining or the level needs no smaller gap than this.
 _ROUGH_TOL = 0.1
 # The automatic level starts here, and moves by one step towards that balance.
 _FIRST_LEVEL, _BALANCE, _BALANCE_SLOPE = 0.11, 0.68, 0.8
 # Only labels of a few positives would go lower, where it doubles their work.
 _MIN_LEVEL = 0.065
-# A sample's estimate of the gap is noisy, so it must pass this multiple of `tol` to be heeded.
-_DOUBT = 5
 # The working set doubles while it must, so only a solve that `max_iter` cuts short gets this far.
 _MAX_ROUNDS = 50
 # Reading a stream is slow, so one pass serves this many labels.
@@ -88,8 +85,8 @@ def svc_problem(
         weights=weights,
         loss=SquaredHinge(cost, 1.0, is_positive=True),
         negatives=((negatives, n_negatives),) if n_negatives else (),
-        # The other half of the tolerance is left for the rows outside the working set.
-        stopping=replace(params.stopping, tol=params.tol / 2),
+        # Most of the tolerance is left for the rows outside, since another round costs far more.
+        stopping=replace(params.stopping, tol=params.tol / 10),
     )
 
 
@@ -150,7 +147,7 @@ class SvcTrainer(Trainer[SvcParams]):
         return _PRUNE if has_many and isinstance(self.data.rows, CsrRows) else 0.0
 
     def _visits(self, n_positives: int) -> int:
-        return max(2 * _FIRST_PER_POSITIVE * n_positives, _MIN_FIRST)
+        return max(2 * _MINED_PER_POSITIVE * n_positives, _MIN_MINED)
 
     def _problem(
         self, label: Label, rows: CsrRows, weights: np.ndarray, C: float, level: float, rough: bool
@@ -199,7 +196,8 @@ class SvcTrainer(Trainer[SvcParams]):
         data, n_positives = self.data, len(working.label.rows)
         # A mined row also costs its low-rank part, which is about 32 entries' worth.
         affordable = int(_MAX_MINED_ENTRIES / (data.rows.nnz / len(data.rows) + 32))
-        size = min(_MINED_PER_POSITIVE * n_positives, max(affordable, 3 * n_positives))
+        wanted = _MINED_PER_POSITIVE * max(n_positives, working.label.weights.sum())
+        size = int(min(wanted, max(affordable, 3 * n_positives)))
         n_support = int(np.count_nonzero(working.solution.dual[working.places]))
         known = np.concatenate([data.positive_numbers(working.label.number), working.mined.numbers])
         return Query(known, working.level, max(size, _MIN_MINED, 2 * n_support))
@@ -221,7 +219,7 @@ class SvcTrainer(Trainer[SvcParams]):
     def _scan_shortlist(self, index: RowIndex, working: _WorkingSet, solution: Solution) -> Scan:
         positives, mined = self.data.targets.members[working.label.number], working.mined.numbers
         if working.shortlist is None:
-            size = max(_SEARCHED_PER_POSITIVE * len(working.label.rows), _MIN_SEARCHED)
+            size = max(_MINED_PER_POSITIVE * len(working.label.rows), _MIN_SEARCHED)
             working.shortlist, scores = index.search(solution, positives, size)
             top = working.shortlist.numbers[working.shortlist.is_top]
             found = Mined(index.rows, top, top, index.weights[top], scores[top])
@@ -236,7 +234,7 @@ class SvcTrainer(Trainer[SvcParams]):
         margins[unknown] = index.margins(solution, shortlist.numbers[unknown])
         # Only the top can be mined, so it is found anew if the sample shows much beyond it.
         beyond = outside_loss(margins, shortlist.weights * ~shortlist.is_top, known, working.level)
-        if working.share_of_objective(beyond) > _DOUBT * self.params.tol and shortlist.misses(
+        if working.share_of_objective(beyond) > self.params.tol and shortlist.misses(
             margins, working.level
         ):
             shortlist, margins = index.search_all(
@@ -277,25 +275,23 @@ class SvcTrainer(Trainer[SvcParams]):
         return working.solved(problem, dual, mined=mined, places=n_fixed + places)
 
     def _first_round(self, working: _WorkingSet, scan: Scan) -> _WorkingSet:
-        """Solve on the very top of the scan, settle the level, and solve on all that is near it."""
-        mined, label = scan.top(), working.label
-        # Counting by weight, and keeping ties together, treats a weight as so many copies.
-        order = np.argsort(-mined.margins)
-        wanted = max(_FIRST_PER_POSITIVE * label.weights.sum(), _MIN_FIRST)
-        count = mined.weights[order].cumsum().searchsorted(wanted)
-        is_all = count == len(order) or self.index is not None
-        is_first = mined.margins >= (0.0 if is_all else mined.margins[order[count]])
+        """Solve on the top of the scan, and if the level is automatic, move it and solve again."""
+        mined, label, is_automatic = scan.top(), working.label, self.params.level == "auto"
+        if len(mined) and mined.weights.max() > 1:
+            # Counting by weight mines the same rows as if a weight were so many copies.
+            wanted = max(_MINED_PER_POSITIVE * label.weights.sum(), _MIN_MINED)
+            order = np.argsort(-mined.margins)
+            mined = mined.take(order[: mined.weights[order].cumsum().searchsorted(wanted) + 1])
         if len(mined):
-            working = self._extend(working, mined.take(np.flatnonzero(is_first)), rough=True)
-        if self.params.level == "auto":
-            working.level = automatic_level(working.solution.dual, len(label.rows))
-        if not is_first.all():
-            solution = working.solution
-            margins = mined.rows().times(solution.weights(self.whitener), solution.offset)
-            near = np.flatnonzero(~is_first & (margins > _NEAR_LEVEL * working.level))
-            if len(near):
-                return self._extend(working, mined.take(near))
-        return self._solved_again(working, working.C, working.level)
+            working = self._extend(working, mined, rough=is_automatic)
+            if not is_automatic:
+                return working
+        level = (
+            automatic_level(working.solution.dual, len(label.rows))
+            if is_automatic
+            else working.level
+        )
+        return self._solved_again(working, working.C, level)
 
     def _next_round(self, working: _WorkingSet, scan: Scan) -> _WorkingSet:
         mined = scan.top()

@@ -258,7 +258,12 @@ def _class_targets(
 ) -> Targets:
     if len(classes) == 2:
         codes = codes.astype(bool, copy=False)
-        totals = np.array([np.sum(weights, where=~codes), np.sum(weights, where=codes)])
+        # Gathering the few rows of one class is several times faster than a masked sum.
+        is_low_few = 2 * np.count_nonzero(codes) > len(codes)
+        few = weights[np.flatnonzero(~codes if is_low_few else codes)]
+        n_others = np.count_nonzero(weights > 0) - np.count_nonzero(few)
+        rest = max(weights.sum() - few.sum(), np.finfo(float).tiny) if n_others else 0.0
+        totals = np.array([few.sum(), rest] if is_low_few else [rest, few.sum()])
     else:
         totals = np.bincount(codes, weights)
     present, counted = np.flatnonzero(totals), weights > 0
@@ -275,7 +280,7 @@ def _class_targets(
         message = f"The labels have only one class{among}, {only!r}, so there are no {remedy}"
         raise ParameterError(message, "background")
     if len(classes) == 2:
-        is_high = (codes == present[1]) & counted
+        is_high = (codes if codes.dtype == bool else codes == present[1]) & counted
         n_high = np.count_nonzero(is_high)
         counts = np.array([np.count_nonzero(counted) - n_high, n_high])
         rare = choose_rare(classes, totals[present], counts, pos_label, background)

@@ -9,7 +9,7 @@ from sklearn.preprocessing import scale
 from sklearn.svm import LinearSVC
 
 from benchmarks.data import load_corpus
-from fastmoc import MomentClassifier, centered_svd
+from fastmoc import MomentClassifier, RareSVC, centered_svd
 from tests.builders import Problem
 
 
@@ -23,6 +23,17 @@ def reuters(real_data):
         corpus.X_test,
         corpus.Y_test[:, labels].toarray(),
     )
+
+
+def test_the_top_of_the_ranking_rivals_the_best_liblinear(reuters):
+    X, Y, X_test, Y_test = reuters
+    peers = [
+        np.column_stack([LinearSVC(C=C).fit(X, y).decision_function(X_test) for y in Y.T])
+        for C in (0.3, 1.0)
+    ]
+    best = max(average_precision_score(Y_test, scores) for scores in peers)
+    scores = RareSVC().fit(X, Y).decision_function(X_test)
+    assert average_precision_score(Y_test, scores) > best - 0.007
 
 
 def test_ranking_rivals_cost_sensitive_liblinear(reuters):

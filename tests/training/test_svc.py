@@ -11,6 +11,7 @@ from sklearn.model_selection import KFold
 from sklearn.svm import LinearSVC
 
 from fastmoc import Background, MomentClassifier, RareSVC
+from fastmoc.background import background as background_module
 from fastmoc.checks import as_rows
 from fastmoc.sources.blocks import Block, StreamSource
 from fastmoc.training import data as training_data
@@ -184,6 +185,14 @@ def test_the_automatic_c_follows_the_positives_for_each_column():
 def test_the_automatic_level_rises_with_the_distance_between_the_classes():
     levels = [RareSVC().fit(*table(2000, 5, 100, distance)).level_ for distance in (0.5, 3.0, 12.0)]
     assert levels == sorted(set(levels))
+
+
+def test_one_label_of_large_sparse_data_goes_without_factors(monkeypatch):
+    X, Y = corpus(2000, 20_000, 2)
+    assert RareSVC().fit(X, Y[:, 0]).background_.rank == 16
+    monkeypatch.setattr(background_module, "_MANY_ENTRIES", 10_000)
+    fits = [(X, Y[:, 0]), (stream(X, Y[:, 0]),), (X, Y), table(2000)]
+    assert [RareSVC().fit(*data).background_.rank for data in fits] == [0, 0, 16, 8]
 
 
 def test_pruning_drops_the_stated_share_and_keeps_the_mean_at_zero():
