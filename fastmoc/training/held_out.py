@@ -77,7 +77,7 @@ def _restore_chance_copies(
 ) -> np.ndarray:
     """Give margins to the sample's copies of positives, where most are other rows that look alike.
 
-    Returns the sample's weights, less each positive's own if the background may hold the positives.
+    Returns the sample's weights, less those of the positives themselves.
     """
     label, copied = fit.label, sample.weights[fit.label.members]
     total, typical = label.weights.sum(), copied.mean()
@@ -87,13 +87,12 @@ def _restore_chance_copies(
     order, wanted = hashes.argsort(), sample.rows.take(label.members).fingerprints()[0]
     original = order[hashes[order[:-1]].searchsorted(wanted)]
     margins[label.members] = fit.solution.margins[original]
-    # If the background held the positives, even the clearest of them would have enough copies.
+    # The background holds no larger a share of the positives than the clearest have copies for.
     found = np.bincount(original, copied, len(hashes))
     clearest = np.argsort(-fit.solution.margins[: len(hashes)])
-    due = label.weights[clearest].cumsum()
-    spare = found[clearest].cumsum() - due
-    if (spare < -3 * np.sqrt(due * typical)).any():
-        return sample.weights
+    seen, due = found[clearest].cumsum(), label.weights[clearest].cumsum()
+    quarter = due.searchsorted(total / 4)
+    spare = seen - due * min(seen[quarter] / due[quarter], 1.0)
     # Where the sample drew fewer copies than are due, the next clearest rows make up for them.
     weights, others = sample.weights.copy(), np.empty(len(found))
     others[clearest] = np.diff(np.maximum.accumulate(np.append(0.0, spare)))
@@ -155,13 +154,15 @@ def _refit_dense(
 ) -> None:
     """All the refits in one compiled call, since each takes less time than its Python would."""
     whitened, rho = problem.whitened, solution.rho
-    if solution.outcome is Outcome.MEAN_DIRECTION and isinstance(problem.loss, NuHinge):
-        terms = NuHinge(1.0).terms(problem.weights)
-    else:
-        terms = problem.terms(problem.weights)
+    loss, weights = problem.loss, problem.weights
+    # With squared hinges on both sides, w'Sw grows with the rows while the margins keep their
+    # scale. So a refit is not rescaled, and its rows make up for the weight that is held out.
+    rescales = not (problem.negatives and isinstance(loss, SquaredHinge))
+    if not rescales and (last := folds[: problem.n_positives].max()) > 0:
+        weights = weights * ((last + 1) / last)
+    is_mean = solution.outcome is Outcome.MEAN_DIRECTION and isinstance(loss, NuHinge)
+    terms = NuHinge(1.0).terms(weights) if is_mean else problem.terms(weights)
     parts = np.zeros((2, whitened.low_rank.shape[1] + len(whitened.slots)))
-    # Squared hinges on both sides fix the scale of the margins, however many rows there are.
-    rescales = not (problem.negatives and isinstance(problem.loss, SquaredHinge))
     margins *= rho
     refit_folds(
         *whitened.rows.arrays, whitened.low_rank, whitened.whitener.mean_square, whitened.squares,
@@ -170,7 +171,3 @@ def _refit_dense(
         parts, np.empty((2, len(folds))), np.empty_like(folds), margins,
     )  # fmt: skip
     margins /= rho
-    if not rescales:
-        # Leaving out a negative can only raise it. A fall is due to the positives in its fold.
-        negatives = slice(problem.n_positives, None)
-        np.maximum(margins[negatives], solution.margins[negatives], out=margins[negatives])

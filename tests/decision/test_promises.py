@@ -87,12 +87,13 @@ def test_a_large_label_keeps_its_rates_with_some_folds_left_unsolved():
 
 
 @KINDS
-def test_negatives_that_equal_a_positive_by_chance_still_count(kind):
+@pytest.mark.parametrize("holds_positives", [False, True])
+def test_negatives_that_equal_a_positive_by_chance_still_count(kind, holds_positives):
     rng = np.random.default_rng(0)
     y = rng.random(60_000) < 0.005
     X = (rng.random((len(y), 6)) < np.where(y[:, None], 0.7, 0.15)) * 1.0
-    model = kind(background=Background.from_data(X[~y][:30_000]), max_fpr=0.01)
-    model.fit(X[:30_000][y[:30_000]])
+    background = Background.from_data(X[~y | holds_positives][:30_000])
+    model = kind(background=background, max_fpr=0.01).fit(X[:30_000][y[:30_000]])
     assert model.predict(X[30_000:][~y[30_000:]]).mean() <= 0.012
     assert model.predict_proba(X[30_000:])[:, 1].mean() == pytest.approx(0.005, rel=0.3)
 
@@ -157,7 +158,7 @@ def test_a_column_or_a_cell_that_swamps_the_ridge_is_named(kind):
     X = X.tolil()
     X[y.argmin(), 17] = 1e9
     with pytest.warns(UserWarning, match="Column 17 holds .* wild values"):
-        kind().fit(X.tocsr(), y)
+        kind(C=1.0).fit(X.tocsr(), y)
 
 
 @pytest.mark.filterwarnings("error")
