@@ -79,6 +79,10 @@ JOBS = [
             *each("ridge", 50, 800),
             *each("prune", 0.02, 0.1),
             *each("tol", 1e-3, 0.1),
+            *each("training.svc._FIRST_LEVEL", 0.07, 0.16),
+            *each("training.svc._BALANCE", 0.4, 1.0),
+            *each("training.svc._BALANCE_SLOPE", 0.4),
+            *each("training.svc._ROUGH_TOL", 0.01),
             *each("training.svc._MINED_PER_POSITIVE", 10, 100),
             *each("training.svc._MIN_MINED", 50),
             *each("training.svc._MAX_MINED_ENTRIES", 2**16),
@@ -89,6 +93,7 @@ JOBS = [
         AUC,
         [
             *each("level", 0.05, 0.16),
+            *each("training.svc._BALANCE", 0.4, 1.0),
             *each("rank", 0),
             *each("background.factors._PILOT_COLUMNS", 512),
             *each("background.factors._PILOT_WORK", 10**9),
@@ -127,7 +132,8 @@ JOBS = [
         RECALL,
         [
             *each("training.held_out._N_FOLDS", 2, 10),
-            *each("training.held_out._TOL_FACTOR", 1),
+            *each("training.held_out._ENOUGH", 30, 10**6),
+            *each("training.held_out._MAX_TOL", 0.001),
             *each("training.held_out._MAX_PASSES", 1),
         ],
     ),
@@ -211,6 +217,7 @@ def run(options: Options) -> list[Table]:
         f"{' and '.join(fold.name for fold in folds)}, on validation rows, and the standard error "
         "is that of the paired differences. A change within two of them may be chance. Times are "
         "single runs, and so are rough. Constants that only guard against rounding, or that cap "
-        "the work on data far larger than this, are left out."
+        "the work on data far larger than this, are left out. So are those of the inverted index, "
+        "which serves thousands of labels: the [tagger](many_labels.md) measures its result."
     )
     return [Table("Method", method, []), *(table(job, folds) for job in JOBS)]
