@@ -76,15 +76,17 @@ def logistic_shares(pool: Corpus, C: float) -> list[float]:
 
 def run_review(X: sparse.csr_matrix, y: np.ndarray, seed: int) -> tuple[float, float, float]:
     """The share read to 95% recall, and the share read and the recall when it could stop."""
-    review, stop, reached = Review(X), None, None
+    review = Review(X)
     for read in rounds(y, seed, lambda _, size: review.next(size)):
         new = read[len(review.rows) :]
         review.record(new, y[new])
-        if stop is None and review.can_stop(recall=0.9, confidence=0.95):
-            stop = len(read) / len(y), y[read].sum() / y.sum()
-        if stop and (reached := share_to_recall(y, read)):
+        if reached := share_to_recall(y, read):
             break
-    return reached, *stop
+    while not review.can_stop(recall=0.9, confidence=0.95):
+        new = review.next(len(review.rows) // 2)
+        review.record(new, y[new])
+    stop = review.stopping_point(recall=0.9, confidence=0.95)
+    return reached, stop / len(y), review.labels[:stop].sum() / y.sum()
 
 
 def _mean(values: np.ndarray) -> float:
@@ -133,8 +135,9 @@ def screening_tables(pools: list[Corpus], quick: bool) -> list[Table]:
         ),
         Table(
             STOPPING,
-            "The same runs, at the first batch after which can_stop(recall=0.9, confidence=0.95) "
-            "was true. The recall is the true one.",
+            "The same runs, at the first row after which can_stop(recall=0.9, confidence=0.95) "
+            "was true. The recall is the true one. Past 95% recall, each batch is half as long "
+            "as the review so far.",
             stopping,
         ),
     ]
@@ -180,7 +183,7 @@ def run(options: Options) -> list[Table]:
 def findings(tables: Tables) -> str:
     mean, stops = tables[RANKING][-1], tables[STOPPING]
     peers = in_words(
-        f"{mean[title]:.0%} for {name}"
+        f"{mean[title]:.1%} for {name}"
         for title, name in (
             ("ASReview", "ASReview"),
             ("Logistic regression", "logistic regression"),
@@ -190,6 +193,6 @@ def findings(tables: Tables) -> str:
     n_runs, n_safe = (sum(column(stops, title)) for title in ("Runs", "With a recall of 0.9"))
     return f"""## Reviews
 
-To find 95% of the relevant rows, [`Review`](benchmarks/review.md) reads {mean["Review"]:.0%} of a
+To find 95% of the relevant rows, [`Review`](benchmarks/review.md) reads {mean["Review"]:.1%} of a
 pool on average, against {peers}. Asked for a recall of 0.9, its stopping test delivered that in
 {n_safe} of {n_runs} runs, after reading {span(column(stops, "Share read"), ".0%")} of the pool."""
