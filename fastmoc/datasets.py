@@ -1,6 +1,9 @@
-"""A synthetic corpus with rare labels, for trying the library without a download."""
+"""Two corpora with rare labels, one synthetic and one real, that need no download."""
 
+import re
 from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,7 +11,7 @@ from scipy import sparse
 
 from fastmoc.checks import as_seed, check_number
 
-__all__ = ["make_corpus"]
+__all__ = ["load_docstrings", "make_corpus"]
 
 _N_THEMES = 100
 _THEME_WORDS = 1000
@@ -208,3 +211,38 @@ def make_corpus(
     if n_labels == 1:
         return X, labels.toarray().ravel().astype(np.int64)
     return X, sparse.csr_matrix(labels)
+
+
+def load_docstrings() -> tuple[np.ndarray, np.ndarray]:
+    """Read the docstrings of the installed NumPy, SciPy and scikit-learn, as texts with topics.
+
+    The authors of those packages wrote the texts, and a topic is the subpackage that they filed
+    one under. There are several thousand, and they vary with the versions that are installed.
+
+    Returns
+    -------
+    texts : ndarray of str, of shape (n_texts,)
+        Distinct texts of 20 words or more, in the order of their files.
+    topics : ndarray of str, of shape (n_texts,)
+        Each one's subpackage, such as "scipy.signal".
+
+    Examples
+    --------
+    >>> from fastmoc.datasets import load_docstrings
+    >>> texts, topics = load_docstrings()
+    >>> print(0.01 < (topics == "scipy.signal").mean() < 0.1)
+    True
+    """
+    topics: dict[str, str] = {}
+    for package in ("numpy", "scipy", "sklearn"):
+        root = Path(str(files(package)))
+        for path in sorted(root.rglob("*.py")):
+            folders = path.relative_to(root).parts[:-1]
+            if "tests" in folders:
+                continue
+            for text in re.findall(r'"""(.*?)"""', path.read_text("utf-8"), re.DOTALL):
+                # Examples and dotted names would give the subpackage away.
+                text = re.sub(r"\b(numpy|scipy|sklearn)\.[\w.]+", "", text.split(">>>")[0])
+                if len(words := text.split()) >= 20:
+                    topics.setdefault(" ".join(words), ".".join([package, *folders[:1]]))
+    return np.array(list(topics), dtype=object), np.array(list(topics.values()))
