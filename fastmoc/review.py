@@ -133,7 +133,7 @@ class Review:
     >>> while not review.can_stop(recall=0.9):
     ...     rows = review.next(20)
     ...     review.record(rows, y[rows])
-    >>> print(review.labels.sum() >= 0.9 * y.sum(), len(review.rows) < 1000)
+    >>> print(review.labels.sum() >= 0.9 * y.sum(), len(review.rows) < review.n_rows)
     True True
     """
 

@@ -23,8 +23,24 @@ class MomentPath(Picklable):
 
     Attributes
     ----------
-    l1, intercept, dual_gap : arrays of shape (n_steps,)
+    l1 : array of shape (n_steps,)
+        The penalties.
     coef : sparse array of shape (n_steps, n_features)
+        The weights at each penalty.
+    intercept : array of shape (n_steps,)
+        The bias, with the threshold included.
+    dual_gap : array of shape (n_steps,)
+        The duality gap, relative to the objective.
+    n_nonzero : array of shape (n_steps,)
+        The number of features that each model uses.
+
+    Examples
+    --------
+    >>> from fastmoc import datasets, moment_path
+    >>> X, y = datasets.make_corpus(1000, 500, prior=0.05)
+    >>> path = moment_path(X, y, n_steps=3, ratio=0.3)
+    >>> path.coef.shape, int(path.n_nonzero[0])
+    ((3, 500), 0)
     """
 
     l1: np.ndarray
@@ -51,16 +67,27 @@ def moment_path(
 
     Parameters
     ----------
-    X, y, sample_weight
-        As in `MomentClassifier.fit`, for two classes or for positives alone.
-    l1 : array, optional
-        The penalties. By default `n_steps` of them fall geometrically from `l1_max_`, where
-        every weight is zero, to `ratio` times that.
-    n_steps : int
-    ratio : float
+    X : sparse matrix, array or data frame of shape (n_samples, n_features)
+        The rows.
+    y : array of shape (n_samples,), default=None
+        Two classes. With a `background` and no `y`, every row is a positive.
+    l1 : array, default=None
+        The penalties. By default they fall geometrically from `l1_max_`, where every weight is
+        zero.
+    n_steps : int, default=20
+        The number of penalties, where `l1` is not given.
+    ratio : float in (0, 1), default=0.01
+        The last of those penalties, as a share of the first.
+    sample_weight : array of shape (n_samples,), default=None
+        Counts: a weight of 3 is the row three times.
     **params
         Any other parameter of `MomentClassifier`. With `C` set, features enter one at a time;
         the ν form starts with as many as it takes to give a margin to 1 - ν of the positives.
+
+    Returns
+    -------
+    MomentPath
+        The model at each penalty.
     """
     check_number("n_steps", n_steps, 1, whole=True)
     check_number("ratio", ratio, 0, 1, "()")

@@ -122,7 +122,7 @@ def read_svmlight_blocks(
 
     Returns
     -------
-    blocks : callable
+    callable
         Takes no arguments and returns an iterator over the blocks.
 
     Examples
