@@ -1,4 +1,4 @@
-"""Draw the README's picture and those of plots.md. Run `uv run python docs/make_figures.py`."""
+"""Draw the guide's picture and those of plots.md. Run `uv run python docs/make_figures.py`."""
 
 import re
 from pathlib import Path
@@ -8,50 +8,44 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fastmoc import MomentClassifier
-from fastmoc.plotting import ScoreDisplay
+from fastmoc import MomentClassifier, RareSVC
 
 DOCS = Path(__file__).parent
 
 
-def draw_geometry(ax: Axes, model: MomentClassifier, X: np.ndarray, y: np.ndarray) -> None:
+def draw_model(ax: Axes, model: MomentClassifier | RareSVC, X: np.ndarray, y: np.ndarray) -> None:
+    """The negatives as an ellipse, the positives, and the model's threshold."""
     negatives, positives, w = X[y == 0], X[y == 1], model.coef_[0]
     mean, covariance = negatives.mean(axis=0), np.cov(negatives.T)
     turn = np.linspace(0, 2 * np.pi, 200)
     unit_ellipse = np.linalg.cholesky(covariance) @ [np.cos(turn), np.sin(turn)]
-    ax.plot(*negatives.T, ".", color="0.75", markersize=2, zorder=0)
+    ax.plot(*negatives.T, ".", color="0.7", markersize=2, zorder=0)
     for radius in (1, 2, 3):
-        ax.fill(*(mean[:, None] + radius * unit_ellipse), color="C0", alpha=0.2)
-    ax.plot(*mean, "k+", markersize=9)
+        ax.fill(*(mean[:, None] + radius * unit_ellipse), color="C0", alpha=0.15)
     ax.plot(*positives.T, "o", color="C1", markersize=4, markeredgewidth=0)
-    lines = [("threshold", -model.intercept_[0], "-"), ("margin", model.margin_threshold_, ":")]
-    for name, level, style in lines:
-        slope = -w[0] / w[1]
-        ax.axline((0, level / w[1]), slope=slope, color="k", linewidth=1, linestyle=style)
-        angle, height = np.degrees(np.arctan(slope)), level / w[1] - 5.2 * slope + 0.12
-        ax.text(-5.2, height, name, rotation=angle, rotation_mode="anchor")
-    ax.text(-5.2, 4.2, "Positives:\nkept as rows", color="C1", weight="bold")
-    note = "Negatives:\nonly their mean\nand covariance"
-    ax.text(5.3, -3.3, note, color="C0", weight="bold", horizontalalignment="right")
+    ax.axline((0, -model.intercept_[0] / w[1]), slope=-w[0] / w[1], color="k", linewidth=1)
+    ax.text(5.3, 4.7, "Positives", color="C1", weight="bold", horizontalalignment="right")
+    note = "Negatives, as a mean\nand a covariance"
+    ax.text(5.3, -3.4, note, color="C0", weight="bold", horizontalalignment="right")
     ax.set(xlim=(-5.5, 5.5), ylim=(-3.6, 5.3), aspect="equal", xticks=[], yticks=[])
+    ax.set_title(type(model).__name__)
 
 
 def overview() -> Figure:
     rng = np.random.default_rng(0)
+    bulk = rng.multivariate_normal([0, -0.3], [[2.0, 0.3], [0.3, 0.4]], 4000)
+    near_misses = rng.normal([-2.2, 2.6], 0.4, (50, 2))
+    positives = rng.normal([0.8, 3.0], [0.8, 0.5], (60, 2))
+    X, y = np.vstack([bulk, near_misses, positives]), np.repeat([0, 1], [4050, 60])
 
-    def sample(n_negative: int, n_positive: int) -> tuple[np.ndarray, np.ndarray]:
-        negatives = rng.multivariate_normal([0, 0], [[2.0, 0.8], [0.8, 0.8]], n_negative)
-        positives = rng.normal([0.3, 3.0], [0.9, 0.55], (n_positive, 2))
-        return np.vstack([negatives, positives]), np.repeat([0, 1], [n_negative, n_positive])
-
-    X, y = sample(4000, 60)
-    model = MomentClassifier().fit(X, y)
-    figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.9), layout="constrained")
-    draw_geometry(left, model, X, y)
-    ScoreDisplay.from_estimator(model, *sample(20_000, 300), ax=right)
-    right.legend(loc="lower left", fontsize="small", framealpha=0.95)
-    left.set_title("An SVM between the positives and one ellipse")
-    right.set_title("Scores of new rows (synthetic data)")
+    figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.9), layout="constrained")
+    draw_model(left, MomentClassifier(min_recall=0.95).fit(X, y), X, y)
+    # In two dimensions the automatic level would keep so many rows that they hid the ellipse.
+    svc = RareSVC(level=0.5, min_recall=0.95).fit(X, y)
+    draw_model(right, svc, X, y)
+    kept = X[(y == 0) & (X @ svc.coef_[0] - svc.margin_threshold_ + 1 > svc.level_)]
+    right.plot(*kept.T, "x", color="C3", markersize=4)
+    right.text(-5.3, 4.2, "Negatives that look\nlike positives", color="C3", weight="bold")
     return figure
 
 
