@@ -18,7 +18,7 @@ from fastmoc.io.model_file import read_object, write_object
 from fastmoc.matrix import CsrRows, DenseRows, Matrix, stack
 from fastmoc.training.params import SvcParams
 from fastmoc.training.ridge import warn_if_inflated
-from fastmoc.training.svc import svc_problem
+from fastmoc.training.working_set import svc_problem
 
 # These needed the least reading to reach 95% recall; docs/review.md says on what. A ridge that
 # grows with the pool whitens a large pool no harder than a small one.

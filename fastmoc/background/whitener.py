@@ -96,6 +96,18 @@ class Whitener:
         return float(self.mean @ self.mean)
 
     @cached_property
+    def deviation(self) -> np.ndarray:
+        """The root of the diagonal of S, unscaled."""
+        diagonal = np.ones(len(self.scale))
+        diagonal[self.loaded] += np.einsum("ij,ij->i", self.factors, self.factors)
+        return np.sqrt(diagonal) / self.scale
+
+    @cached_property
+    def plain_mean(self) -> np.ndarray:
+        """m, unscaled."""
+        return self.mean / self.scale + (0.0 if self.shift is None else self.shift)
+
+    @cached_property
     def arrays(self) -> tuple[np.ndarray, ...]:
         return tuple(map(read_only, (self.scale, self.mean, self.factor_row, self.factors)))
 

@@ -249,10 +249,13 @@ def evaluate(
         sparse_part[j] = 0.0
     for c in range(len(dense_part)):
         dense_part[c] = 0.0
+    is_zero = True
     for i in range(len(dual)):
+        margins[i] = 0.0
         if dual[i] != 0.0:
             _add_row(data, indices, indptr, low_rank, sparse_part, dense_part, i, dual[i])
-    for i in range(len(dual)):
+            is_zero = False
+    for i in range(0 if is_zero else len(dual)):
         margins[i] = _margin(
             data, indices, indptr, low_rank, mean_square, sparse_part, dense_part, i
         )

@@ -6,7 +6,6 @@ With `NuHinge` the solution is then divided by ρ, so that the positives' margin
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -53,13 +52,18 @@ class LabelProblem:
     def is_hard(self) -> bool:
         return isinstance(self.loss, NuHinge) and self.loss.nu == 0
 
-    @cached_property
+    @property
     def whitened(self) -> Whitened:
-        return Whitened.of(self.whitener, self.rows, projected=self.projected)
+        # Before Python 3.12, `cached_property` would let only one thread at a time do this.
+        if "_whitened" not in vars(self):
+            vars(self)["_whitened"] = Whitened.of(
+                self.whitener, self.rows, projected=self.projected
+            )
+        return vars(self)["_whitened"]
 
     def sharing_rows(self, other: "LabelProblem") -> "LabelProblem":
         """This problem, which takes the whitened rows of another with the same rows."""
-        vars(self)["whitened"] = other.whitened
+        vars(self)["_whitened"] = other.whitened
         return self
 
     def terms(self, weights: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What a solve returns, with the positives' margin scaled to one in every form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -9,6 +9,9 @@ from fastmoc.background.whitener import Whitener
 from fastmoc.matrix import CsrRows
 from fastmoc.solvers.dual import Optimum
 from fastmoc.solvers.whitened import Whitened
+
+# Half the last digit of a float32, in the bits of a float64.
+_HALF_DIGIT = 2**28
 
 
 class Outcome(Enum):
@@ -51,6 +54,25 @@ class Solution:
         """w on every slot."""
         return whitener.weights(self.slots, self.values, self.factor_coef, self.mean_coef)
 
+    def compacted(self, whitener: Whitener, share: float) -> "Solution":
+        """Without the smallest weights, up to that share of w'Sw, and with the rest rounded."""
+        slots, values, offset = self.slots, self.values, self.offset
+        if len(slots) == 0:
+            return self
+        squares = values * whitener.deviation.take(slots)
+        squares *= squares
+        if share:
+            rising = np.sort(squares)
+            count = rising.cumsum()[:-1].searchsorted(share * self.variance, "right")
+            is_kept = squares >= rising[count]
+            # The background's mean keeps a margin of zero.
+            offset -= (values * ~is_kept) @ whitener.plain_mean.take(slots)
+            slots, values = slots.compress(is_kept), values.compress(is_kept)
+        # Rounding is harmless unless the low-rank part or a shift cancels most of the sparse part.
+        if whitener.shift is None and squares.sum() < 1e4 * self.variance:
+            values = ((values.view(np.int64) + _HALF_DIGIT) & -2 * _HALF_DIGIT).view(np.float64)
+        return replace(self, slots=slots, values=values, offset=offset)
+
     @classmethod
     def constant(cls, whitener: Whitener, n_rows: int, n_iter: int = 0) -> "Solution":
         return cls(
@@ -68,8 +90,8 @@ class Solution:
         """w = S⁻¹v as it stands: the rows' own columns, less a part of rank k + 1."""
         whitener, rho = whitened.whitener, optimum.rho
         used = (optimum.sparse_part != 0).nonzero()[0]
-        slots = whitened.slots[used]
-        values = optimum.sparse_part[used] / rho * whitener.scale[slots]
+        slots = whitened.slots.take(used)
+        values = optimum.sparse_part.take(used) / rho * whitened.scale.take(used)
         factor_coef = whitener.inverse_root @ (optimum.factor_part / rho)
         mean_coef = optimum.centring / rho
         offset = optimum.along_mean / rho - whitener.mean_along_factors @ factor_coef

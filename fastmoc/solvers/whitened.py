@@ -21,12 +21,14 @@ def project_rows(whitener: Whitener, rows: CsrRows) -> np.ndarray:
 class Whitened:
     """Rows r_i = x_i - c_i m, where c_i is 1 for data and 0 for the rows of an L1 penalty.
 
-    `rows` holds the scaled x_i over `slots`, and `squares` each r_i'S⁻¹r_i. `low_rank` packs
-    each row's `factor_part`, `centring` and `along_mean` side by side, for the compiled loops.
+    `rows` holds the scaled x_i over `slots`, whose `scale` is the whitener's. `squares` has each
+    r_i'S⁻¹r_i. `low_rank` packs each row's `factor_part`, `centring` and `along_mean` side by
+    side, for the compiled loops.
     """
 
     whitener: Whitener
     slots: np.ndarray
+    scale: np.ndarray
     rows: CsrRows
     low_rank: np.ndarray
     squares: np.ndarray
@@ -58,18 +60,12 @@ class Whitened:
         )  # fmt: skip
         values, columns = np.empty(rows.nnz), np.empty(rows.nnz, np.uint32)
         places, slots = np.zeros(width, np.uint32), np.empty(min(rows.nnz, width) + 1, np.uint32)
+        scale = np.empty(len(slots))
         count = localise(
-            *rows.arrays[:2],
-            whitener.arrays[0],
-            places,
-            slots,
-            np.empty(len(slots)),
-            values,
-            columns,
+            *rows.arrays[:2], whitener.arrays[0], places, slots, scale, values, columns
         )
-        return cls(
-            whitener, slots[:count], CsrRows(values, columns, rows.indptr, count), low_rank, squares
-        )
+        local = CsrRows(values, columns, rows.indptr, count)
+        return cls(whitener, slots[:count], scale[:count], local, low_rank, squares)
 
     @property
     def factor_part(self) -> np.ndarray:

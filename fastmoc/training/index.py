@@ -16,7 +16,7 @@ from fastmoc.compiled import read_only
 from fastmoc.matrix import CsrRows
 from fastmoc.sampling import priority_sample, row_keys
 from fastmoc.solvers.solution import Solution
-from fastmoc.training.mining import highest
+from fastmoc.training.mining import Mined, highest
 
 _SAMPLE_ROWS = 512
 # The search reads this many entries of the index for each row that it must find.
@@ -80,6 +80,9 @@ class RowIndex:
             read_only(solution.values), coef, self._scratch.vector, out,
         )  # fmt: skip
         return out - solution.offset
+
+    def mined(self, numbers: np.ndarray, margins: np.ndarray) -> Mined:
+        return Mined(self.rows, numbers, numbers, self.weights[numbers], margins)
 
     def search(
         self, solution: Solution, positives: np.ndarray, size: int

@@ -25,8 +25,9 @@ from fastmoc.training.data import TrainingSet
 from fastmoc.training.fit import fit_linear
 from fastmoc.training.moment import solve_against_negatives, solve_positives
 from fastmoc.training.params import FitParams, MomentParams, SvcParams
-from fastmoc.training.svc import SvcTrainer, automatic_cost
+from fastmoc.training.svc import SvcTrainer
 from fastmoc.training.trainer import LabelFit, Trainer
+from fastmoc.training.working_set import automatic_cost
 
 # Candidates need only be ranked, which a rough solve does as well as a precise one.
 _SEARCH_TOL_FACTOR = 10

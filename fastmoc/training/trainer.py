@@ -1,7 +1,7 @@
 """`Trainer`: what all the labels of one fit share, and the stages that every model needs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
 
@@ -28,10 +28,8 @@ _MAX_REFERENCE_ROWS = 2**20
 _MAX_REFERENCE_SCORES = 2**28
 _MIN_REFERENCE_ROWS = 2**14
 # From this many labels on, weights are kept to single precision and an index repays its cost.
-MANY_LABELS = 200
+_MANY_LABELS = 200
 _FEW_LABELS = 3
-# Half the last digit of a float32, in the bits of a float64.
-_HALF_DIGIT = 2**28
 _ENTRIES_PER_BATCH = 2**20
 
 _no_rows = partial(np.zeros, 0, np.int64)
@@ -42,8 +40,8 @@ class Label:
     """One label's distinct positives over slots, in an order that ignores how they came.
 
     `numbers` says which rows of the data they are. `members` are the rows of the reference that
-    are positives of this label. `unit` is the weight
-    of a row that is given once: one, unless the weights are too small to be counts.
+    are positives of this label. `unit` is the weight of a row that is given once: one, unless the
+    weights are too small to be counts.
     """
 
     number: int
@@ -142,34 +140,35 @@ class Trainer(Generic[Params]):
             n_threads=params.n_threads if is_one_batch else 1,
         )
 
-    @cached_property
-    def _projected(self) -> np.ndarray | None:
-        """`project_rows` of all the data, if the labels will together visit most of its rows."""
-        data, whitener = self.data, self.whitener
-        is_plain = data.source is None and data.false_alarms is None and whitener.shift is None
-        n_visits = sum(self._visits(len(rows)) for rows in data.targets.members if len(rows))
-        is_worth = (
-            data.targets.n_used > _FEW_LABELS and n_visits > len(data.rows) > _MIN_REFERENCE_ROWS
-        )
-        is_worth |= self._is_crowded
-        if not (is_plain and is_worth and isinstance(data.rows, CsrRows)):
-            return None
-        projected = np.empty((len(data.rows), whitener.rank + 2))
-        for start, stop in data.rows.split(data.rows.nnz // _ENTRIES_PER_BATCH):
-            projected[start:stop] = project_rows(
-                whitener, data.rows.slice(start, stop).select(whitener.columns)
-            )
-        return projected
-
-    def _visits(self, n_positives: int) -> int:
-        """About how many rows the fit of such a label reads."""
-        return n_positives
+    @property
+    def has_many_labels(self) -> bool:
+        return self.data.targets.n_used >= _MANY_LABELS
 
     @property
-    def _is_crowded(self) -> bool:
+    def _needs_index(self) -> bool:
         """Whether labels are too many for each to score all the rows."""
-        n_labels = self.data.targets.n_used
-        return n_labels >= MANY_LABELS and n_labels * len(self.data.rows) > _MAX_REFERENCE_SCORES
+        n_scores = self.data.targets.n_used * len(self.data.rows)
+        return self.has_many_labels and n_scores > _MAX_REFERENCE_SCORES
+
+    def _rows_read(self, n_positives: int) -> int:
+        """About how many rows the solver reads for such a label."""
+        return n_positives
+
+    @cached_property
+    def _projected(self) -> np.ndarray | None:
+        """`project_rows` of all the data, if the labels will together read most of it."""
+        data, rows, whitener = self.data, self.data.rows, self.whitener
+        is_plain = data.source is None and data.false_alarms is None and whitener.shift is None
+        if not (is_plain and isinstance(rows, CsrRows) and data.targets.n_used > _FEW_LABELS):
+            return None
+        n_read = sum(self._rows_read(len(each)) for each in data.targets.members if len(each))
+        if not (self._needs_index or n_read > len(rows) > _MIN_REFERENCE_ROWS):
+            return None
+        projected = np.empty((len(rows), whitener.rank + 2))
+        for start, stop in rows.split(rows.nnz // _ENTRIES_PER_BATCH):
+            batch = rows.slice(start, stop).select(whitener.columns)
+            projected[start:stop] = project_rows(whitener, batch)
+        return projected
 
     def projections(self, numbers: np.ndarray) -> np.ndarray | None:
         """`project_rows` of those rows of the data, if it is at hand."""
@@ -177,7 +176,7 @@ class Trainer(Generic[Params]):
 
     @cached_property
     def index(self) -> RowIndex | None:
-        if self._projected is None or not self._is_crowded:
+        if self._projected is None or not self._needs_index:
             return None
         data, whitener = self.data, self.whitener
         rows = data.rows.select(whitener.columns).to_csr()
@@ -220,37 +219,10 @@ class Trainer(Generic[Params]):
         copies = np.flatnonzero(alarms[nearest] == hashes)
         return copies, nearest[copies]
 
-    @cached_property
-    def _diagonal(self) -> np.ndarray:
-        """That of the scaled S."""
-        diagonal, factors = np.ones(len(self.whitener.scale)), self.whitener.factors
-        diagonal[self.whitener.loaded] += np.einsum("ij,ij->i", factors, factors)
-        return diagonal
-
     def compacted(self, solution: Solution, share: float) -> Solution:
-        """The solution as a large model keeps it: its weights rounded, and the least dropped.
-
-        Those that are dropped make up no more than that share of w'Sw.
-        """
-        whitener, slots, values = self.whitener, solution.slots, solution.values
-        if len(slots) == 0 or not (share or self.data.targets.n_used >= MANY_LABELS):
-            return solution
-        scaled, offset = values / whitener.scale[slots], solution.offset
-        squares = scaled * scaled * self._diagonal[slots]
-        if share:
-            rising = np.sort(squares)
-            count = rising.cumsum()[:-1].searchsorted(share * solution.variance, "right")
-            kept = np.flatnonzero(squares >= rising[count])
-            # The background's mean keeps a margin of zero.
-            scaled[kept] = 0.0
-            offset -= scaled @ whitener.mean[slots]
-            if whitener.shift is not None:
-                offset -= (scaled * whitener.scale[slots]) @ whitener.shift[slots]
-            slots, values = slots[kept], values[kept]
-        # Rounding is harmless unless the low-rank part or a shift cancels most of the sparse part.
-        if whitener.shift is None and squares.sum() < 1e4 * solution.variance:
-            values = ((values.view(np.int64) + _HALF_DIGIT) & -2 * _HALF_DIGIT).view(np.float64)
-        return replace(solution, slots=slots, values=values, offset=offset)
+        """The solution as the model keeps it, which is as it is unless the model is large."""
+        is_large = share or self.has_many_labels
+        return solution.compacted(self.whitener, share) if is_large else solution
 
     def score(self, solutions: list[Solution]) -> list[np.ndarray]:
         """Each solution's margins on the reference."""

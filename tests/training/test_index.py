@@ -16,7 +16,7 @@ X, Y = corpus(6000, 3000, 8, share=0.01, signal=0.2)
 def crowd(monkeypatch):
     """Makes these few labels count as many."""
     for name, value in [
-        ("MANY_LABELS", 4),
+        ("_MANY_LABELS", 4),
         ("_MIN_REFERENCE_ROWS", 1000),
         ("_MAX_REFERENCE_SCORES", 1),
     ]:
@@ -63,6 +63,6 @@ def test_the_model_is_nearly_that_of_full_passes_on_any_threads(monkeypatch, kin
 
 
 def test_a_tight_tolerance_scores_every_row(monkeypatch):
-    full = RareSVC(level=0.1, tol=1e-9).fit(X, Y)
+    full = RareSVC(level=0.1, prune=0, tol=1e-9).fit(X, Y)
     crowd(monkeypatch)
-    assert_same(RareSVC(level=0.1, tol=1e-9).fit(X, Y).coef_, full.coef_, 1e-4)
+    assert_same(RareSVC(level=0.1, prune=0, tol=1e-9).fit(X, Y).coef_, full.coef_, 1e-4)
