@@ -32,7 +32,8 @@ FOLLOWS_DATA = True
 
 # With more labels than this, or class weights on a large corpus, LIBLINEAR is timed on a few.
 MOST_PEER_LABELS = 200
-TEST_ROWS = 10_000
+# The label trees take about ten milliseconds to tag a row.
+TEST_ROWS = 3000
 TIMED_ROWS = 500
 LABEL_TREES = {"omikuji": "Omikuji", "napkinxc": "napkinXC's PLT"}
 
