@@ -13,8 +13,8 @@ from fastmoc.decision.sigmoid import bend, unbend
 from fastmoc.errors import ParameterError, ParameterWarning, Warn, name_some
 
 _NAMED = ("f1", "margin")
-# False alarms added to every cut's count, so that a few lucky rows at the top prove no precision.
-_IMAGINED = 2
+# A cut's weight falls by a factor of e for each this many standard errors of F1 below the best.
+_F1_SMOOTHING = 0.25
 
 
 @dataclass(frozen=True)
@@ -96,11 +96,14 @@ def _shares_above(calibration: Calibration) -> tuple[np.ndarray, np.ndarray]:
 def _cut_at_precision(calibration: Calibration, precision: float) -> tuple[float, bool]:
     """The lowest cut with that precision, or else the most precise one, and which it is."""
     false_alarms, hits = _shares_above(calibration)
-    imagined = _IMAGINED * calibration.negative_resolution / calibration.bins[:, NEGATIVES].sum()
-    precisions = hits / (hits + false_alarms + imagined * (1 - calibration.prior) + 1e-300)
-    enough = precisions >= precision
-    is_reached = bool(enough.any())
-    return _cut_below(calibration, int((enough if is_reached else precisions).argmax())), is_reached
+    one = calibration.negative_resolution / calibration.bins[:, NEGATIVES].sum()
+    one = one * (1 - calibration.prior) + 1e-300
+    # A new false alarm is counted in, as for the other rates. A precision that would not survive a
+    # second one rests on a few lucky rows, and is not taken as reached.
+    precisions, cautious = (hits / (hits + false_alarms + count * one) for count in (1, 2))
+    is_reached = bool(cautious.max() >= precision)
+    best = (precisions >= precision if is_reached else cautious).argmax()
+    return _cut_below(calibration, int(best)), is_reached
 
 
 def _best_f1(calibration: Calibration) -> float:
@@ -115,7 +118,9 @@ def _best_f1(calibration: Calibration) -> float:
     error = math.sqrt((f1.max() * (1 - f1.max()) + 1e-3) / calibration.n_positives)
     low, high = bins[:-1, HIGHEST], bins[1:, LOWEST]
     # The cuts between two bins' middles all give about the upper bin's F1.
-    weights = np.exp((f1[1:] - f1.max()) / error) * np.diff(bins[:, :2].mean(axis=1))
+    weights = np.exp((f1[1:] - f1.max()) / (_F1_SMOOTHING * error)) * np.diff(
+        bins[:, :2].mean(axis=1)
+    )
     if f1.argmax() == 0 or not weights.any():
         return best
     return float(np.average((low + high) / 2, weights=weights))
