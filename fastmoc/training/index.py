@@ -95,7 +95,7 @@ class RowIndex:
             *self.postings.arrays, slots, values, _ENTRIES_PER_ROW * size, scores
         )
         scores[positives] = scores[self.unweighted] = 0.0
-        return self._shortlist(highest(scores, size), positives), scores
+        return self.shortlist(highest(scores, size), positives), scores
 
     def checked_search(
         self, solution: Solution, positives: np.ndarray, size: int
@@ -106,20 +106,14 @@ class RowIndex:
         top = np.sort(margins[shortlist.is_top])
         bar = max(top[-int(_TOP_SHARE * len(top)) - 1] if len(top) else 0.0, _LEAST_TOP)
         if shortlist.misses(margins, bar):
-            return self.search_all(solution, positives, positives[:0], size)
+            margins = self.rows.times(solution.weights(self.whitener), solution.offset)
+            margins[positives] = margins[self.unweighted] = 0.0
+            shortlist = self.shortlist(highest(margins, size), positives)
+            margins = margins[shortlist.numbers]
         return shortlist, margins
 
-    def search_all(
-        self, solution: Solution, positives: np.ndarray, kept: np.ndarray, size: int
-    ) -> tuple[Shortlist, np.ndarray]:
-        """The same from every row's margin, with the rows `kept` among the top as well."""
-        margins = self.rows.times(solution.weights(self.whitener), solution.offset)
-        others = margins.copy()
-        others[positives] = others[kept] = others[self.unweighted] = 0.0
-        shortlist = self._shortlist(np.append(kept, highest(others, size)), positives)
-        return shortlist, margins[shortlist.numbers]
-
-    def _shortlist(self, top: np.ndarray, positives: np.ndarray) -> Shortlist:
+    def shortlist(self, top: np.ndarray, positives: np.ndarray) -> Shortlist:
+        """Those top rows, with the sample's other negatives."""
         is_free = np.ones(len(self.rows), bool)
         is_free[top] = is_free[positives] = False
         is_sampled, own = is_free[self.sample], self.weights[top]

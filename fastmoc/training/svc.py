@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from fastmoc.background.whitener import Whitener
+from fastmoc.compiled.panels import LANES
 from fastmoc.matrix import CsrRows
 from fastmoc.model.linear import LinearScorer
 from fastmoc.solvers.solution import Solution
@@ -28,8 +29,8 @@ from fastmoc.training.working_set import WorkingSet
 _MINED_PER_POSITIVE, _MIN_MINED, _MIN_SEARCHED = 12, 500, 300
 # Past about this many entries, they would cost more than another pass over the rows.
 _MAX_MINED_ENTRIES = 2**21
-# The working set doubles while it must, so only a solve that `max_iter` cuts short gets this far.
-_MAX_ROUNDS = 50
+# An index fails about one label in ten, and this many have enough such labels to share a pass.
+_LABELS_PER_JOB = 128
 # Reading a stream is slow, so one pass serves this many labels.
 _LABELS_PER_PASS = 64
 # With many labels, `prune="auto"` drops this share of each one's w'Sw.
@@ -52,6 +53,8 @@ class SvcTrainer(Trainer[SvcParams]):
 
     @property
     def batch_size(self) -> int:
+        if self.index is not None:
+            return _LABELS_PER_JOB
         return max(super().batch_size, _LABELS_PER_PASS if self.data.source else 0)
 
     @property
@@ -73,21 +76,52 @@ class SvcTrainer(Trainer[SvcParams]):
     ) -> Iterator[tuple[LabelFit, np.ndarray]]:
         """Yield each label's fit as it converges, with its margins on the reference."""
         multiples = [1.0] * len(numbers) if factors is None else factors[numbers].tolist()
+        if self.index is not None:
+            yield from self._fit_through_index(self.index, numbers, multiples)
+            return
         pending = self._first_round(numbers, multiples, self.data.targets.has_negatives)
-        for rounds_left in reversed(range(_MAX_ROUNDS)):
+        while pending:
             solutions = [self.compacted(each.solution, self._prune) for each in pending]
             scans, unfinished = self._scan(pending, solutions), []
             for working, solution, scan in zip(pending, solutions, scans, strict=True):
-                # More rows cannot help a solve that `max_iter` has left with a larger gap.
-                enough = max(self.params.tol - solution.gap, solution.gap)
-                if rounds_left and working.share_of_objective(scan.loss) > enough:
-                    unfinished.append((working, scan.top()))
-                else:
+                if working.is_done(scan.loss):
                     yield self._finish(working, solution, scan)
-            if not unfinished:
-                return
+                else:
+                    unfinished.append((working, scan))
             pending = [working for working, _ in unfinished]
-            self.map(WorkingSet.next_round, *zip(*unfinished, strict=True))
+            self.map(WorkingSet.next_round, pending, [scan.top() for _, scan in unfinished])
+
+    def _fit_through_index(
+        self, index: RowIndex, numbers: list[int], factors: list[float]
+    ) -> Iterator[tuple[LabelFit, np.ndarray]]:
+        """One label at a time, so that its rows stay in cache.
+
+        Labels that the index fails wait for one another, and then share a pass over all rows.
+        """
+        new = (self._first_round([n], [f], True)[0] for n, f in zip(numbers, factors, strict=True))
+        ready: list[WorkingSet] = []
+        waiting: list[WorkingSet] = []
+        while (working := ready.pop() if ready else next(new, None)) or waiting:
+            if working is not None:
+                solution = self.compacted(working.solution, self._prune)
+                if (scan := self._scan_shortlist(index, working, solution)) is None:
+                    waiting.append(working)
+                elif working.is_done(scan.loss):
+                    yield self._finish(working, solution, scan)
+                else:
+                    working.next_round(scan.top())
+                    ready.append(working)
+            if working is None or len(waiting) == LANES:
+                scorer = LinearScorer.of(self.whitener, [each.solution for each in waiting])
+                for each, margins in zip(waiting, scorer.each_margins(index.rows), strict=True):
+                    query = self._query(each)
+                    found = scan_block(Block(index.rows, index.weights, 0), margins, query).top()
+                    top = np.append(each.mined.numbers, found.numbers)
+                    each.shortlist = index.shortlist(
+                        top, self.data.targets.members[each.label.number]
+                    )
+                    each.next_round(found)
+                ready, waiting = ready + waiting, []
 
     def solve_paths(self, numbers: list[int], factors: list[float], mines: bool) -> list[Solution]:
         """The labels' solutions at one multiple of C after another, from one round of mining."""
@@ -139,7 +173,7 @@ class SvcTrainer(Trainer[SvcParams]):
         if reference is None or not (mines and data.targets.has_negatives):
             return [Scan(0.0, partial(Mined.none, data.rows))] * len(sets)
         if self.index is not None:
-            return list(map(partial(self._scan_shortlist, self.index), sets, solutions))
+            return list(map(partial(self._search, self.index), sets))
         queries = list(map(self._query, sets))
         if data.source is None and reference.chosen is None:
             scan = partial(scan_block, Block(reference.rows, reference.weights, 0))
@@ -147,27 +181,28 @@ class SvcTrainer(Trainer[SvcParams]):
         source = data.source or MemorySource(data.rows, data.weights, self.n_threads)
         return scan_source(source, LinearScorer.of(self.whitener, solutions), queries)
 
-    def _scan_shortlist(self, index: RowIndex, working: WorkingSet, solution: Solution) -> Scan:
-        """Score only the rows that the index finds, and a sample of the others."""
-        positives, mined = self.data.targets.members[working.label.number], working.mined.numbers
-        shortlist, level = working.shortlist, working.level
-        if shortlist is None:
-            size = max(_MINED_PER_POSITIVE * len(working.label.rows), _MIN_SEARCHED)
-            working.shortlist, scores = index.search(solution, positives, size)
-            top = working.shortlist.numbers[working.shortlist.is_top]
-            return Scan(np.inf, partial(index.mined, top, scores[top]))
+    def _search(self, index: RowIndex, working: WorkingSet) -> Scan:
+        """Give the label its shortlist."""
+        positives = self.data.targets.members[working.label.number]
+        size = max(_MINED_PER_POSITIVE * len(working.label.rows), _MIN_SEARCHED)
+        working.shortlist, scores = index.search(working.solution, positives, size)
+        top = working.shortlist.numbers[working.shortlist.is_top]
+        return Scan(np.inf, partial(index.mined, top, scores[top]))
+
+    def _scan_shortlist(
+        self, index: RowIndex, working: WorkingSet, solution: Solution
+    ) -> Scan | None:
+        """Score the shortlist alone. None says that its sample shows much loss beyond its top."""
+        shortlist, mined, level = working.shortlist, working.mined.numbers, working.level
+        assert shortlist is not None
         margins = np.full(len(shortlist.numbers), np.nan)
         known = shortlist.numbers.searchsorted(mined)
         margins[known] = solution.margins[working.places]
         is_unknown = np.isnan(margins)
         margins[is_unknown] = index.margins(solution, shortlist.numbers[is_unknown])
-        # Only the top can be mined, so it is found anew if the sample shows much beyond it.
         beyond = outside_loss(margins, shortlist.weights * ~shortlist.is_top, known, level)
-        is_large = working.share_of_objective(beyond) > self.params.tol
-        if is_large and shortlist.misses(margins, level):
-            size = self._query(working).size
-            shortlist, margins = index.search_all(solution, positives, mined, size)
-            working.shortlist, known = shortlist, shortlist.numbers.searchsorted(mined)
+        if not working.is_done(beyond) and shortlist.misses(margins, level):
+            return None
         loss = outside_loss(margins, shortlist.weights * shortlist.is_top, known, level)
         new = np.delete(np.arange(len(margins)), known)
         new = new[shortlist.is_top[new]]

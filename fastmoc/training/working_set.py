@@ -33,6 +33,8 @@ _ROUGH_TOL = 0.1
 _FIRST_LEVEL, _BALANCE, _BALANCE_SLOPE = 0.11, 0.68, 0.8
 # Only labels of a few positives would go lower, where it doubles their work.
 _MIN_LEVEL = 0.065
+# The working set doubles while it must, so only a solve that `max_iter` cuts short gets this far.
+_MAX_ROUNDS = 50
 
 
 def automatic_cost(background: Background, n_positives: float) -> float:
@@ -100,6 +102,7 @@ class WorkingSet:
         self.level = _FIRST_LEVEL if isinstance(level, str) else float(level)
         self.mined, self.places = Mined.none(rows), np.zeros(0, np.int64)
         self.shortlist: Shortlist | None = None
+        self._n_rounds = 0
         if (alarms := data.false_alarms) is not None:
             rows = CsrRows.stack([rows, alarms.select(trainer.whitener.columns)])
             weights = np.append(weights, np.full(len(alarms), data.targets.negative_factor))
@@ -159,6 +162,7 @@ class WorkingSet:
         kept = np.flatnonzero((solution.margins[old] > near) | (dual != 0))
         found = found.take(np.flatnonzero(found.margins > near))
         mined = self.mined.take(kept).joined(found) if len(kept) else found
+        self._n_rounds += 1
         self._solve_with(mined, np.append(dual[kept], np.zeros(len(found))))
 
     def at_cost(self, C: float) -> Self:
@@ -167,6 +171,12 @@ class WorkingSet:
         other.C = C
         other._solve_same_rows()
         return other
+
+    def is_done(self, loss: float) -> bool:
+        """Whether that loss of the rows outside leaves the duality gap small enough."""
+        # More rows cannot help a solve that `max_iter` has left with a larger gap than theirs.
+        enough = max(self.trainer.params.tol - self.solution.gap, self.solution.gap)
+        return self.share_of_objective(loss) <= enough or self._n_rounds >= _MAX_ROUNDS
 
     def share_of_objective(self, loss: float) -> float:
         """What a loss of rows outside the problem adds to its relative duality gap."""

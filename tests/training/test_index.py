@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fastmoc import MomentClassifier, RareSVC
+from fastmoc.training import index as index_module
 from fastmoc.training import trainer
 from fastmoc.training.data import prepare
 from fastmoc.training.moment import solve_positives
@@ -60,6 +61,14 @@ def test_the_model_is_nearly_that_of_full_passes_on_any_threads(monkeypatch, kin
     assert_same(model.coef_, full.coef_, 1e-6 if kind is MomentClassifier else 0.1)
     assert model.predict(X).mean() == pytest.approx(full.predict(X).mean(), rel=0.15)
     assert np.abs(model.predict_proba(X) - full.predict_proba(X)).mean() < 0.002
+
+
+def test_labels_that_the_index_fails_are_mined_in_full(monkeypatch):
+    full = RareSVC(level=0.1, prune=0).fit(X, Y)
+    crowd(monkeypatch)
+    monkeypatch.setattr(index_module, "_SAMPLE_ROWS", 3000)
+    monkeypatch.setattr(index_module.loops, "score_by_postings", lambda *arrays: None)
+    assert_same(RareSVC(level=0.1, prune=0).fit(X, Y).coef_, full.coef_, 0.05)
 
 
 def test_a_tight_tolerance_scores_every_row(monkeypatch):
