@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 
-from fastmoc import Background, MomentClassifier, RareSVC, load
+from fastmoc import Background, MomentClassifier, RareSVC, Review, load
 from fastmoc.io.model_file import KINDS, VERSION
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -39,6 +39,18 @@ def test_a_fixture_scores_as_it_did(path):
     if isinstance(loaded, MomentClassifier | RareSVC):
         assert 9 in loaded.add_label(X, 9).classes_
         assert np.isfinite(loaded.decision_function(X)).all()
+
+
+def test_a_review_resumes():
+    pool = np.arange(24.0).reshape(8, 3) % 7
+    again = Review(pool, query=[[1.0, 0.0, 2.0]])
+    again.record([5], [True], known=True)
+    again.record([2, 7], [False, True])
+    pickled = pickle.loads((FIXTURES / "review.pkl").read_bytes())
+    for review in (Review.load(FIXTURES / "review.fastmoc", pool), pickled):
+        assert (review.rows.tolist(), review.labels.tolist()) == ([5, 2, 7], [True, False, True])
+        assert_array_equal(review.next(5), again.next(5))
+        assert review.p_value() == again.p_value()
 
 
 def test_each_kind_and_each_version_has_a_fixture():
