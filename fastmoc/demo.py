@@ -71,10 +71,10 @@ def _best_cost(score: Callable[[float], float]) -> float:
 
 
 def _tuned_peer(X: Any, y: np.ndarray, is_weighted: bool, progress: Say) -> _Result:
-    """LIBLINEAR at the C that is best on the last quarter of the rows, with its faster solver."""
+    """LIBLINEAR with its best C and its faster solver, as tried on one half of the rows."""
     metric = roc_auc_score if is_weighted else average_precision_score
     weight = "balanced" if is_weighted else None
-    n = len(y) * 3 // 4
+    n = len(y) // 2
     X_fit, X_held = X[:n], X[n:]
 
     def name(C: float) -> str:
@@ -85,15 +85,16 @@ def _tuned_peer(X: Any, y: np.ndarray, is_weighted: bool, progress: Say) -> _Res
         tol = 0.1 if dual else 0.01
         return LinearSVC(C=C, dual=dual, tol=tol, class_weight=weight, random_state=0)
 
-    def validate(C: float) -> float:
-        progress(f"Tuning {name(C)}")
-        return metric(y[n:], liblinear(C, True).fit(X_fit, y[:n]).decision_function(X_held))
+    @cache
+    def trial(C: float, dual: bool) -> _Result:
+        progress(f"Tuning {name(C)}, {'dual' if dual else 'primal'} solver")
+        model = liblinear(C, dual)
+        return _Result(name(C), _seconds(model.fit, X_fit, y[:n]), model)
 
-    C, results = _best_cost(validate), []
-    for solver in ("dual", "primal"):
-        progress(f"Timing {name(C)}, {solver} solver")
-        results.append(_timed_fit(name(C), liblinear(C, solver == "dual"), X, y))
-    return min(results, key=lambda result: result.seconds)
+    C = _best_cost(lambda C: metric(y[n:], trial(C, True).model.decision_function(X_held)))
+    dual = trial(C, True).seconds < trial(C, False).seconds
+    progress(f"Timing {name(C)}")
+    return _timed_fit(name(C), liblinear(C, dual), X, y)
 
 
 def _row(result: _Result, baseline: float, X: Any, y: np.ndarray) -> str:
