@@ -89,7 +89,7 @@ def _margins(node: _Graph, model: LinearModel, X: str) -> str:
 
 
 def _log_odds(node: _Graph, model: LinearModel, margins: str) -> str:
-    """As `decision.sigmoid.log_odds`. ONNX Runtime has no asinh in float64."""
+    """As in `FittedModel`. ONNX Runtime has no asinh in float64."""
     slopes, midpoints, knees = np.array(
         [[c.slope, c.midpoint, c.knee] for c in model.calibrations]
     ).T

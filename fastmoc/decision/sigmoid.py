@@ -27,14 +27,6 @@ def bend(margins: Any, knee: float | np.ndarray) -> Any:
     return knee * np.arcsinh(margins / knee)
 
 
-def log_odds(
-    margins: np.ndarray, slopes: np.ndarray, midpoints: np.ndarray, knees: np.ndarray
-) -> np.ndarray:
-    if np.isinf(knees).all():
-        return (margins - midpoints) * slopes
-    return (bend(margins, knees) - bend(midpoints, knees)) * slopes
-
-
 def unbend(bent: float, knee: float) -> float:
     return (
         bent

@@ -169,7 +169,7 @@ def _bins(state: Parts) -> list[np.ndarray]:
 
 def _bin_field(key: str, column: int, kind: Floats) -> Field:
     def get(state: Parts) -> np.ndarray:
-        return np.concatenate([bins[:, column] for bins in _bins(state)])
+        return np.concatenate([bins[:, column] for bins in _bins(state) if len(bins)] or [[]])
 
     return Field(key, f"bins.{column}", kind, get=get)
 
@@ -196,7 +196,14 @@ def _calibrations(starts: np.ndarray, bins: Parts, **columns: Any) -> list[Calib
     table = np.column_stack([bins[str(column)] for column in range(len(bins))])
     parts = split(table, starts, "labels/bin_starts")
     require(len(parts) == len(columns["slope"]), "lacks a label", "labels/bin_starts")
-    return _each(Calibration, columns | {"bins": parts})
+    # Labels without positives can far outnumber the others, and neighbours then share one object.
+    is_new = np.diff(starts) > 0
+    is_new[1:] |= is_new[:-1] | np.any([each[1:] != each[:-1] for each in columns.values()], axis=0)
+    is_new[0] = True
+    firsts = np.flatnonzero(is_new)
+    columns = {name: each[firsts] for name, each in columns.items()}
+    made = _each(Calibration, columns | {"bins": [parts[first] for first in firsts.tolist()]})
+    return [made[place] for place in (is_new.cumsum() - 1).tolist()]
 
 
 _MODEL = (

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from fastmoc.background.background import Background
 from fastmoc.decision.calibration import Calibration
-from fastmoc.decision.sigmoid import log_odds
+from fastmoc.decision.sigmoid import bend
 from fastmoc.decision.thresholds import Rule, find_cuts
 from fastmoc.errors import Warn
 from fastmoc.matrix import Matrix
@@ -84,7 +84,16 @@ class FittedModel(Generic[S]):
 
     @cached_property
     def _sigmoids(self) -> np.ndarray:
-        return np.array([[each.slope, each.midpoint, each.knee] for each in self.calibrations]).T
+        """Each label's slope, bent midpoint and knee."""
+        parts = [[each.slope, each.midpoint, each.knee] for each in self.calibrations]
+        slopes, midpoints, knees = np.array(parts).T
+        return np.array([slopes, bend(midpoints, knees), knees])
+
+    def _log_odds(self, margins: np.ndarray) -> np.ndarray:
+        slopes, midpoints, knees = self._sigmoids
+        if self.labels.kind != "multiclass":  # Its knees are infinite.
+            margins = bend(margins, knees)
+        return (margins - midpoints) * slopes
 
     @cached_property
     def _unlearnt(self) -> np.ndarray:
@@ -116,7 +125,7 @@ class FittedModel(Generic[S]):
     def _probabilities(self, margins: np.ndarray) -> np.ndarray:
         from scipy.special import expit, log_expit, softmax  # Slow to import.
 
-        odds = log_odds(margins, *self._sigmoids)
+        odds = self._log_odds(margins)
         if self.labels.kind == "multiclass":
             return softmax(log_expit(odds), axis=1)
         if self.labels.kind == "binary":
@@ -153,10 +162,7 @@ class FittedModel(Generic[S]):
         is_multilabel = self.labels.kind == "multilabel"
 
         def best(margins: np.ndarray) -> np.ndarray:
-            if is_multilabel:
-                scores = log_odds(margins, *self._sigmoids)
-            else:
-                scores = self._probabilities(margins)
+            scores = (self._log_odds if is_multilabel else self._probabilities)(margins)
             scores[:, self._unlearnt] = -np.inf
             top = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:], axis=1)
             scores = np.take_along_axis(scores, top, axis=1)
@@ -226,7 +232,7 @@ class FittedModel(Generic[S]):
             self,
             scorer=self.scorer.take(chosen),
             labels=labels,
-            calibrations=[self.calibrations[label] for label in chosen],
+            calibrations=[self.calibrations[label] for label in chosen.tolist()],
             cuts=self.cuts[chosen],
             reports=self.reports.take(chosen),
             warm_starts=None,

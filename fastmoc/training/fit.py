@@ -93,9 +93,10 @@ def fit_linear(
         fit_labels = partial(fit_moment_labels, trainer, starts=starts)
 
     # Labels without positives all have the same model, so the first of them stands for the rest.
-    first_empty = next((number for number, rows in enumerate(members) if not len(rows)), 0)
-    stand_ins = [number if len(rows) else first_empty for number, rows in enumerate(members)]
-    numbers, size = sorted(set(stand_ins)), trainer.batch_size
+    is_empty = np.array([len(rows) == 0 for rows in members])
+    stand_ins = np.where(is_empty, is_empty.argmax(), np.arange(len(members)))
+    distinct = np.flatnonzero(stand_ins == np.arange(len(members)))
+    numbers, size = distinct.tolist(), trainer.batch_size
     _ = trainer.index  # Built now, so that the threads share one.
     keeps_problem = len(members) == 1 and isinstance(params, MomentParams)
 
@@ -110,7 +111,7 @@ def fit_linear(
     fitted: dict[int, _Kept] = {}
     for batch in map_in_order(fit_batch, range(0, len(numbers), size), params.n_threads):
         fitted |= batch
-    kept = [fitted[number] for number in stand_ins]
+    kept = [fitted[number] for number in numbers]
     solutions, calibrations = [each.solution for each in kept], [each.calibration for each in kept]
     if labels.kind == "multiclass":
         calibrations = [each.straightened() for each in calibrations]
@@ -118,7 +119,7 @@ def fit_linear(
         scorer=LinearScorer.of(trainer.whitener, solutions),
         labels=labels,
         calibrations=calibrations,
-        cuts=find_cuts(calibrations, params.rule, labels.names, warn),
+        cuts=find_cuts(calibrations, params.rule, labels.names[distinct], warn),
         reports=Reports(
             dual_gap=np.array([each.gap for each in solutions]),
             n_iter=np.array([max(each.n_iter, 1) for each in solutions]),
@@ -131,6 +132,11 @@ def fit_linear(
         l1_max=kept[0].problem,
     )
     outcomes, messages = [each.outcome for each in solutions], OUTCOME_WARNINGS
+    if len(numbers) < len(members):
+        places = distinct.searchsorted(stand_ins)
+        starts = model.warm_starts and [model.warm_starts[place] for place in places.tolist()]
+        model = replace(model.select(places, labels), warm_starts=starts)
+        outcomes = [outcomes[place] for place in places.tolist()]
     if isinstance(params, MomentParams) and params.l1 and Outcome.CONSTANT in outcomes:
         limit = "" if kept[0].problem is None else f"={l1_max(kept[0].problem):.6g}"
         messages = messages | {

@@ -38,7 +38,7 @@ def fit_moment_labels(
     if params.hard_negatives and trainer.reference is None:
         raise ParameterError(
             "hard_negatives needs rows to search, and this background kept none. Pass negatives "
-            "in X and y, or as false_alarms, or build the background with a sample.",
+            "in X and y, or build the background with a sample.",
             "hard_negatives",
         )
     fits = solve_positives(trainer, params, labels, warm)
