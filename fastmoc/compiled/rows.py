@@ -5,7 +5,7 @@ processor's own prefetcher stops at each page, so loops over all of X fetch thei
 """
 
 import numpy as np
-from numba import int64, uint32, uint64
+from numba import uint32, uint64
 
 from fastmoc.compiled.jit import jit, jit_strict
 from fastmoc.compiled.vectors import add_scaled, loader, pair, prefetch, store
@@ -38,7 +38,7 @@ def inspect_indices(
         p = uint64(indptr[i])
         if uint64(indptr[i - _ONE]) < p < stop:
             descents = uint32(descents - uint32(indices[p] <= indices[p - _ONE]))
-    return int64(largest), int64(descents)
+    return int(largest), int(descents)
 
 
 @jit
