@@ -111,8 +111,12 @@ def test_probabilities_keep_a_weak_ranking(kind, seed):
 
 @KINDS
 def test_min_precision_holds_and_gives_up_no_more_recall_than_it_must(kind):
-    X, Y, X_new, Y_new = words(0)
-    predicted = kind(min_precision=0.8).fit(X, Y).predict(X_new)
+    # The promise is of a mean, and that of eight labels varies by about 0.02.
+    splits = [words(seed) for seed in range(3)]
+    predicted = np.hstack(
+        [kind(min_precision=0.8).fit(X, Y).predict(new) for X, Y, new, _ in splits]
+    )
+    Y_new = np.hstack([split[3] for split in splits])
     assert 0.75 <= precision_score(Y_new, predicted, average="macro") <= 0.87
     assert recall_score(Y_new, predicted, average="macro") > 0.4
 
