@@ -67,7 +67,8 @@ class RareSVC(LinearRareClassifier):
         How many raw rows the background keeps, to calibrate labels that are added later. With 0,
         no row of the data is in any pickle or file of the model.
     tol : float, default=0.05
-        Stop at this duality gap over all rows, relative to the objective.
+        Stop at this duality gap over all rows, relative to the objective. With thousands of labels
+        an index chooses the rows that count, unless `tol` is below its default.
     max_iter : int, default=10000
         The most passes in one solve, over the positives and the negatives that resemble them.
     n_jobs : int, default=None

@@ -54,20 +54,19 @@ class Solution:
         """w on every slot."""
         return whitener.weights(self.slots, self.values, self.factor_coef, self.mean_coef)
 
-    def compacted(self, whitener: Whitener, share: float) -> "Solution":
+    def pruned(self, whitener: Whitener, share: float) -> "Solution":
         """Without the smallest weights, up to that share of w'Sw, and with the rest rounded."""
         slots, values, offset = self.slots, self.values, self.offset
-        if len(slots) == 0:
+        if len(slots) == 0 or share == 0:
             return self
         squares = values * whitener.deviation.take(slots)
         squares *= squares
-        if share:
-            rising = np.sort(squares)
-            count = rising.cumsum()[:-1].searchsorted(share * self.variance, "right")
-            is_kept = squares >= rising[count]
-            # The background's mean keeps a margin of zero.
-            offset -= (values * ~is_kept) @ whitener.plain_mean.take(slots)
-            slots, values = slots.compress(is_kept), values.compress(is_kept)
+        rising = np.sort(squares)
+        count = rising.cumsum()[:-1].searchsorted(share * self.variance, "right")
+        is_kept = squares >= rising[count]
+        # The background's mean keeps a margin of zero.
+        offset -= (values * ~is_kept) @ whitener.plain_mean.take(slots)
+        slots, values = slots.compress(is_kept), values.compress(is_kept)
         # Rounding is harmless unless the low-rank part or a shift cancels most of the sparse part.
         if whitener.shift is None and squares.sum() < 1e4 * self.variance:
             values = ((values.view(np.int64) + _HALF_DIGIT) & -2 * _HALF_DIGIT).view(np.float64)

@@ -44,7 +44,6 @@ def fit_moment_labels(
     fits = solve_positives(trainer, params, labels, warm)
     if params.hard_negatives or trainer.data.false_alarms is not None:
         fits = solve_against_negatives(trainer, params, fits, trainer.margins(fits))
-    fits = [replace(fit, solution=trainer.compacted(fit.solution, 0.0)) for fit in fits]
     if trainer.index is None or params.hard_negatives:
         yield from zip(fits, trainer.margins(fits), strict=True)
         return

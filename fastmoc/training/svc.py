@@ -81,7 +81,7 @@ class SvcTrainer(Trainer[SvcParams]):
             return
         pending = self._first_round(numbers, multiples, self.data.targets.has_negatives)
         while pending:
-            solutions = [self.compacted(each.solution, self._prune) for each in pending]
+            solutions = [each.solution.pruned(self.whitener, self._prune) for each in pending]
             scans, unfinished = self._scan(pending, solutions), []
             for working, solution, scan in zip(pending, solutions, scans, strict=True):
                 if working.is_done(scan.loss):
@@ -103,7 +103,7 @@ class SvcTrainer(Trainer[SvcParams]):
         waiting: list[WorkingSet] = []
         while (working := ready.pop() if ready else next(new, None)) or waiting:
             if working is not None:
-                solution = self.compacted(working.solution, self._prune)
+                solution = working.solution.pruned(self.whitener, self._prune)
                 if (scan := self._scan_shortlist(index, working, solution)) is None:
                     waiting.append(working)
                 elif working.is_done(scan.loss):

@@ -27,7 +27,7 @@ Params = TypeVar("Params", bound=FitParams)
 _MAX_REFERENCE_ROWS = 2**20
 _MAX_REFERENCE_SCORES = 2**28
 _MIN_REFERENCE_ROWS = 2**14
-# From this many labels on, weights are kept to single precision and an index repays its cost.
+# From this many labels on, an index can repay its cost, and `RareSVC` prunes its weights.
 _MANY_LABELS = 200
 _FEW_LABELS = 3
 _ENTRIES_PER_BATCH = 2**20
@@ -218,11 +218,6 @@ class Trainer(Generic[Params]):
         nearest = order[alarms[order[:-1]].searchsorted(hashes)]
         copies = np.flatnonzero(alarms[nearest] == hashes)
         return copies, nearest[copies]
-
-    def compacted(self, solution: Solution, share: float) -> Solution:
-        """The solution as the model keeps it, which is as it is unless the model is large."""
-        is_large = share or self.has_many_labels
-        return solution.compacted(self.whitener, share) if is_large else solution
 
     def score(self, solutions: list[Solution]) -> list[np.ndarray]:
         """Each solution's margins on the reference."""
