@@ -23,7 +23,8 @@ from fastmoc.training.working_set import svc_problem
 # These needed the least reading to reach 95% recall; docs/review.md says on what. A ridge that
 # grows with the pool whitens a large pool no harder than a small one.
 _C, _LEVEL, _RIDGE_PER_ROW, _NEGATIVES_SHARE = 3.0, 0.0, 0.006, 0.15
-_TOL = 1e-3
+# `next` and `model` solve by different paths, and agree on close rows only at a tight tolerance.
+_TOL = 1e-5
 # Checksums that differ by less than this share of the largest one differ only by rounding.
 _CHECKSUM_TOL = 1e-6
 
