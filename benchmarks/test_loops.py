@@ -84,7 +84,9 @@ def test_sweep(benchmark, X, rows, panel):
 
 
 def test_multiply_panel(benchmark, X, rows, panel):
-    start, out = panels.new_panel(1, np.float32), np.empty((X.shape[0], panel.shape[1]))
+    single, panel = panel, panels.new_panel(len(panel), np.float64)
+    panel[:] = single
+    start, out = panels.new_panel(1, np.float64), np.empty((X.shape[0], panel.shape[1]))
     measure(benchmark, "panel", X, rows.times_panel, panel, start, out)
     np.testing.assert_allclose(out, X @ panel, atol=1e-4)
 

@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
@@ -128,7 +129,8 @@ def run_demo(
     echo(f"Finding a rare topic in synthetic text: {n_rows:,} rows by {n_features:,} words.")
     progress("Generating the corpus")
     prior = max(_PRIOR, _FEWEST_POSITIVES / n_rows)
-    X, y = make_corpus(n_rows + n_rows // 4, n_features, prior=prior)
+    X, labels = make_corpus(n_rows + n_rows // 4, n_features, n_labels=2, prior=prior)
+    y = sparse.csr_array(labels).toarray()[:, 0]
     X, X_test, y, y_test = X[:n_rows], X[n_rows:], y[:n_rows], y[n_rows:]
     positives = X[y == 1]
     progress("")

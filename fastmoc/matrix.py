@@ -228,7 +228,7 @@ class CsrRows:
     def times_panel(self, panel: np.ndarray, start: np.ndarray, out: np.ndarray) -> None:
         """out = start + X panel, in as many columns as `out` has.
 
-        A float64 panel gives each column exactly as `times` would. A float32 one is faster.
+        Each column is exactly what `times` would give.
         """
         (data, indices, indptr), panel, start = self.arrays, read_only(panel), read_only(start)
         # The loop fills a small buffer, so that it is compiled once for any type and order of out.
@@ -378,12 +378,8 @@ class DenseRows:
 
     def times_panel(self, panel: np.ndarray, start: np.ndarray, out: np.ndarray) -> None:
         lanes = out.shape[1]
-        if panel.dtype == np.float32:
-            for span, batch in self.batches():
-                out[span] = (self._checked(batch) @ panel + start)[:, :lanes]
-        else:
-            for span, products in self._products(panel.T[:lanes]):
-                np.add(products, start[:, :lanes], out=out[span])
+        for span, products in self._products(panel.T[:lanes]):
+            np.add(products, start[:, :lanes], out=out[span])
 
 
 Matrix: TypeAlias = CsrRows | DenseRows

@@ -45,14 +45,6 @@ def test_a_label_scores_the_same_alone_and_in_a_panel(X, form):
         assert_array_equal(rows.slice(1, 90).times(vector, -start[0, lane]), out[1:, lane])
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_a_single_precision_panel(form):
-    X, out = text(2500, 60)[0].toarray(), np.empty((2500, 5), order="F")
-    panel, start = filled_panel(60, np.float32), filled_panel(1, np.float32)
-    as_rows(form(X)).times_panel(panel, start, out)
-    assert_same(out, (X @ panel + start)[:, :5], 1e-5)
-
-
 @given(arrays(), st.sampled_from(FORMS), st.integers(1, 40))
 def test_power_sums(X, form, run):
     weights = np.arange(len(X)) // run % 3 * 1.5

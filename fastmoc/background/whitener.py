@@ -20,8 +20,8 @@ from fastmoc.matrix import CsrRows, Matrix
 # this keeps, so half of a float's digits go to each.
 _FLOOR = 1e-8
 _FAR_FROM_ZERO = 1e3
-# A refit would offset part of a row's leverage. With this share of it, max_fpr=0.01 gave 0.005 to
-# 0.011 on three corpora under three kinds of skewed counts; with none, up to 0.031.
+# A refit would offset part of a row's leverage. On validation rows of gcide and tibsid under skewed
+# counts, max_fpr=0.01 gave 0.0085 to 0.011 with this share of it, and up to 0.035 with none.
 _LEVERAGE_SHARE = 0.95
 
 
@@ -214,8 +214,7 @@ def _left_out(rows: Matrix, whitener: Whitener, shares: np.ndarray) -> tuple[Csr
     slots, owners = rows.indices, np.repeat(np.arange(len(rows)), rows.lengths)
     shifted = rows.data if whitener.shift is None else rows.data - whitener.shift[slots]
     centred = shifted * whitener.scale[slots] - whitener.mean[slots]
-    variance = np.ones(len(whitener.scale))
-    variance[whitener.loaded] += np.einsum("ij,ij->i", whitener.factors, whitener.factors)
+    variance = (whitener.deviation * whitener.scale) ** 2
     # One division gives the row's share of the variance, and the other the diagonal's share of it.
     leverage = _LEVERAGE_SHARE * np.minimum(shares[owners] * (centred / variance[slots]) ** 2, 1)
     stretch = leverage / (1 - leverage)

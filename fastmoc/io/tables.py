@@ -169,7 +169,8 @@ def _bins(state: Parts) -> list[np.ndarray]:
 
 def _bin_field(key: str, column: int, kind: Floats) -> Field:
     def get(state: Parts) -> np.ndarray:
-        return np.concatenate([bins[:, column] for bins in _bins(state) if len(bins)] or [[]])
+        parts = [bins[:, column] for bins in _bins(state) if len(bins)]
+        return np.concatenate([np.zeros(0), *parts])
 
     return Field(key, f"bins.{column}", kind, get=get)
 

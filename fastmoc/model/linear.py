@@ -160,11 +160,13 @@ class LinearScorer:
         """Each label's margins on rows over slots, to rounding, holding a few labels' at a time."""
         whitener, size = self.whitener, self.batch_size(self.whitener)
         for first in range(0, len(self), size):
-            labels = np.arange(first, min(first + size, len(self)))
+            labels = range(first, min(first + size, len(self)))
             if len(labels) <= _FEW_LABELS:
                 yield from (rows.times(self.weights(i), self.offsets[i], n_threads) for i in labels)
             elif size > LANES:
-                yield from replace(self.take(labels), factored=None).slot_margins(rows, "F").T
+                yield from (
+                    replace(self.take(np.array(labels)), factored=None).slot_margins(rows, "F").T
+                )
             else:
                 # One matrix product gives all their weights, several times faster than one each.
                 panel, start = new_panel(len(whitener.scale), np.float64), new_panel(1, np.float64)

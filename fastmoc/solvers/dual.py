@@ -26,6 +26,8 @@ _LOG = logging.getLogger("fastmoc")
 _WORK_PER_CALL = 50_000_000
 _PASSES_PER_CALL = 32
 _PASSES_BEFORE_SETTLING = 100
+# A row is wild if its square is this many times the median.
+_WILD = 1e6
 
 
 @dataclass(frozen=True)
@@ -96,10 +98,18 @@ def minimise(
     margins = np.empty(n_rows)
     arrays = (*whitened.rows.arrays, whitened.low_rank, whitened.whitener.mean_square)
 
-    typical = whitened.squares.sum() / n_rows or 1.0
+    squares = whitened.squares
+    if (
+        n_shared
+        and squares.max() > _WILD * (middle := np.partition(squares, n_rows // 2)[n_rows // 2]) > 0
+    ):
+        # One wild cell must not set the scales by which the other rows are judged.
+        is_wild = squares > _WILD * middle
+        dual[is_wild], squares = 0.0, np.where(is_wild, middle, squares)
+    typical = squares.sum() / n_rows or 1.0
     np.maximum(whitened.squares + terms[:, SOFTNESS], 1e-30 * typical, out=terms[:, CURVATURE])
     # Of the powers of n from 1 to 2, this one took the fewest passes on both text and tables.
-    stiffness = whitened.squares[:n_shared].sum() / n_shared**1.5 if n_shared else 0.0
+    stiffness = squares[:n_shared].sum() / n_shared**1.5 if n_shared else 0.0
     steps_per_call = int(_WORK_PER_CALL / (whitened.rows.nnz / n_rows + len(dense_part) + 20))
     steps, multiplier, settle_at = 0, None, _PASSES_BEFORE_SETTLING
     while True:

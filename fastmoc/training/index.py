@@ -41,7 +41,7 @@ class Shortlist:
 
     def misses(self, margins: np.ndarray, bar: float) -> bool:
         """Whether the sample shows that many rows above that margin are not in the top."""
-        return np.count_nonzero((margins > bar) & ~self.is_top) >= _MISSES
+        return int(np.count_nonzero((margins > bar) & ~self.is_top)) >= _MISSES
 
 
 class RowIndex:

@@ -34,9 +34,9 @@ def warn_if_inflated(
         message = (
             f"The weights of the background's rows sum to {moments.total:.3g}. Weights count rows, "
             "so the model is regularised as if it had seen one row at most, and ranks less well. "
-            "Multiply sample_weight by the number of rows."
+            "Multiply sample_weight, or class_weight, by the number of rows."
         )
-        warn(ParameterWarning(message, "sample_weight"))
+        warn(ParameterWarning(message, "sample_weight", "class_weight"))
     elif len(slots := _swamping_slots(moments.variance, ridge / moments.total)):
         ids = moments.columns.ids[slots]
         names = background.feature_names if names is None else names

@@ -133,13 +133,17 @@ class WorkingSet:
         fixed = slice(self._n_fixed)
         projected = self.trainer.projections(np.concatenate([self.label.numbers, mined.numbers]))
         rows, places = mined.rows(), np.arange(len(mined))
+        # The old problem's rows are let go first, so that memory never holds two.
+        self.problem = self._problem(
+            self.problem.rows.take(np.arange(self._n_fixed)), self.problem.weights[fixed]
+        )
         # Copies slow the solver a little. Among many labels, finding them would cost more.
         if projected is None:
             firsts, places, _ = find_distinct(rows)
             rows = rows.take(firsts)
         self.mined, self.places = mined, self._n_fixed + places
-        rows = CsrRows.stack([self.problem.rows.slice(0, self._n_fixed), rows.to_csr()])
-        weights = np.concatenate([self.problem.weights[fixed], np.bincount(places, mined.weights)])
+        rows = CsrRows.stack([self.problem.rows, rows.to_csr()])
+        weights = np.concatenate([self.problem.weights, np.bincount(places, mined.weights)])
         dual = np.concatenate([self.solution.dual[fixed], np.bincount(places, mined_dual)])
         self._solve(self._problem(rows, weights, projected), dual)
 

@@ -172,6 +172,17 @@ def test_scale_of_single_precision_data(kind, factor):
     assert_same(scaled.decision_function(rows), plain.decision_function(X), 1e-3)
 
 
+@LINEAR
+@pytest.mark.parametrize("value", [1e4, 1e9])
+def test_one_wild_cell_among_the_positives_changes_little(kind, value):
+    X, y = text(2000, signal=0.15)
+    wild = X.tolil()
+    wild[np.flatnonzero(y)[0], 200] = value
+    plain, model = (kind(threshold="f1").fit(rows, y) for rows in (X, wild))
+    assert np.corrcoef(model.decision_function(X), plain.decision_function(X))[0, 1] > 0.98
+    assert (model.predict(X) != plain.predict(X)).mean() < 0.02
+
+
 def test_the_ridge_treats_columns_alike():
     X, y = table(distance=6.0)
     shrunk = X * np.r_[1e-4, np.ones(7)]
