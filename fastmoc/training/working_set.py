@@ -27,7 +27,7 @@ from fastmoc.training.trainer import Label, Trainer
 
 # After the first round, a row belongs in the working set only above this share of the level.
 _NEAR_LEVEL = 0.6
-# A solve that only guides the mining or the level needs no smaller gap than this.
+# A solve that only guides the mining or the level needs no smaller gap than this, or twice `tol`.
 _ROUGH_TOL = 0.1
 # The automatic level starts here, and moves by one step towards that balance.
 _FIRST_LEVEL, _BALANCE, _BALANCE_SLOPE = 0.11, 0.68, 0.8
@@ -71,7 +71,7 @@ def svc_problem(
     cost, n_negatives = C * whitener.ridge / n_samples, len(rows) - n_positives
     negatives = SquaredHinge(cost, level, is_positive=False)
     # Most of the tolerance is left for the rows outside, since another round costs far more.
-    tol = _ROUGH_TOL if is_rough else params.tol / 10
+    tol = min(_ROUGH_TOL, 2 * params.tol) if is_rough else params.tol / 10
     return LabelProblem(
         whitener=whitener,
         rows=rows,

@@ -134,7 +134,7 @@ def test_a_second_process_compiles_nothing():
     exercise()
     script = """
         from numba.core import event
-        from tests.core.test_processes import exercise
+        from tests.estimators.test_processes import exercise
 
         with event.install_recorder("numba:compile") as recorder:
             exercise()

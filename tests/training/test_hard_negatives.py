@@ -95,5 +95,5 @@ def test_no_false_alarms_change_nothing():
 def test_mining_needs_rows():
     X, y = text()
     model = MomentClassifier(background=Background.from_data(X, sample_size=0), hard_negatives=1)
-    with pytest.raises(ValueError, match=r"hard_negatives needs rows.*false_alarms"):
+    with pytest.raises(ValueError, match=r"hard_negatives needs rows.*with a sample"):
         model.fit(X[y == 1])
