@@ -21,7 +21,8 @@ def run(monkeypatch, n_rows, n_features):
 
 def test_the_table_reports_quality_on_the_test_rows(monkeypatch):
     lines, rows = run(monkeypatch, 4000, 3000)
-    X, y = make_corpus(5000, 3000, prior=0.02)
+    X, labels = make_corpus(5000, 3000, n_labels=2, prior=0.02)
+    y = labels.toarray()[:, 0]
     scores = RareSVC().fit(X[:4000], y[:4000]).decision_function(X[4000:])
     expected = [metric(y[4000:], scores) for metric in (average_precision_score, roc_auc_score)]
     assert rows["RareSVC()"][2:] == pytest.approx(expected, abs=6e-4)
