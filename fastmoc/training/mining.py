@@ -118,7 +118,9 @@ def scan_block(block: Block, margins: np.ndarray, query: Query) -> Scan:
         found = highest(margins, query.size + len(known))
         if not weights[found].all():
             found = highest(margins * (weights > 0), query.size + len(known))
-        found = found[~np.isin(found, known)]
+        is_known = np.zeros(len(rows), bool)
+        is_known[known] = True
+        found = found[~is_known[found]]
         found = found[highest(margins[found], query.size)]
         return Mined(rows, found, found + start, weights[found], margins[found])
 

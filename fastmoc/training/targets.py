@@ -105,12 +105,12 @@ def find_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ends = np.array([y.min(), y.max()])
         if not np.isfinite(ends).all():
             raise ValueError("y contains NaN or infinity. Drop the rows that have no label.")
-        if y.dtype.kind == "f" and (y % 1).any():
-            raise ValueError("Unknown label type: continuous. Classes are integers or strings.")
         is_high = y == ends[1]
-        if ends[0] != ends[1] and (is_high | (y == ends[0])).all():
-            return ends, is_high
-        return np.unique(y, return_inverse=True)
+        is_pair = ends[0] != ends[1] and (is_high | (y == ends[0])).all()
+        classes, codes = (ends, is_high) if is_pair else np.unique(y, return_inverse=True)
+        if y.dtype.kind == "f" and (classes % 1).any():
+            raise ValueError("Unknown label type: continuous. Classes are integers or strings.")
+        return classes, codes
     from sklearn.utils.multiclass import check_classification_targets  # Slow to import.
 
     try:

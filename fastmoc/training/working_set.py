@@ -35,6 +35,8 @@ _FIRST_LEVEL, _BALANCE, _BALANCE_SLOPE = 0.11, 0.68, 0.8
 _MIN_LEVEL = 0.065
 # The working set doubles while it must, so only a solve that `max_iter` cuts short gets this far.
 _MAX_ROUNDS = 50
+# Among more rows than this, copies are merged only if they are over that share of them.
+_FEW_ROWS, _FEW_COPIES = 500, 0.1
 
 
 def automatic_cost(background: Background, n_positives: float) -> float:
@@ -129,7 +131,7 @@ class WorkingSet:
         problem = self._problem(self.problem.rows, self.problem.weights)
         self._solve(problem.sharing_rows(self.problem), self.solution.dual)
 
-    def _solve_with(self, mined: Mined, mined_dual: np.ndarray) -> None:
+    def _solve_with(self, mined: Mined, mined_dual: np.ndarray, may_repeat: bool = True) -> None:
         fixed = slice(self._n_fixed)
         projected = self.trainer.projections(np.concatenate([self.label.numbers, mined.numbers]))
         rows, places = mined.rows(), np.arange(len(mined))
@@ -138,7 +140,7 @@ class WorkingSet:
             self.problem.rows.take(np.arange(self._n_fixed)), self.problem.weights[fixed]
         )
         # Copies slow the solver a little. Among many labels, finding them would cost more.
-        if projected is None:
+        if may_repeat and projected is None:
             firsts, places, _ = find_distinct(rows)
             rows = rows.take(firsts)
         self.mined, self.places = mined, self._n_fixed + places
@@ -152,7 +154,12 @@ class WorkingSet:
         is_automatic = self.trainer.params.level == "auto"
         if len(mined):
             self._is_rough = is_automatic
-            self._solve_with(mined, np.zeros(len(mined)))
+            may_repeat = True
+            if len(mined) > _FEW_ROWS:
+                # Copies have equal margins, which are quicker to compare than the rows.
+                mined = mined.take(mined.margins.argsort())
+                may_repeat = bool(np.mean(np.diff(mined.margins) == 0) > _FEW_COPIES)
+            self._solve_with(mined, np.zeros(len(mined)), may_repeat)
         if self._is_rough:
             if is_automatic:
                 self.level = automatic_level(self.solution.dual, len(self.label.rows))
