@@ -34,7 +34,7 @@ _SEARCH_TOL_FACTOR = 10
 # The multiples of `RareSVC`'s automatic C that are tried.
 C_FACTORS = np.array([0.5, 1.0, 2.0, 4.0])
 # A few positives give noisy scores. So each doubling or halving of C must gain this much, divided
-# by the root of their number. Without that, the choice was worse than no search at all.
+# by the root of their number.
 _LEAST_GAIN = 0.1
 
 Metric = Callable[["Ranking"], float]
