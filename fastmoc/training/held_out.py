@@ -123,11 +123,16 @@ def held_out_margins(
         folds[pushing] = np.fmod(
             observed.group(problem.whitened, pushing, problem.weights), _N_FOLDS
         )
+    # Each refit leaves out one of all the folds, however few of them are solved.
+    n_folds = int(folds[:n_positives].max()) + 1
     if n_refits < _N_FOLDS:
         margins[folds >= n_refits] = np.nan
         folds[folds >= n_refits] = NEVER_HELD_OUT
-    refit = _refit_sparse if problem.l1 or problem.n_nonzero else _refit_dense
-    refit(problem, solution, folds, min(_TOL_FACTOR * problem.stopping.tol, _MAX_TOL), margins)
+    tol = min(_TOL_FACTOR * problem.stopping.tol, _MAX_TOL)
+    if problem.l1 or problem.n_nonzero:
+        _refit_sparse(problem, solution, folds, tol, margins)
+    else:
+        _refit_dense(problem, solution, folds, n_folds, tol, margins)
     return margins
 
 
@@ -150,7 +155,12 @@ def _refit_sparse(
 
 
 def _refit_dense(
-    problem: LabelProblem, solution: Solution, folds: np.ndarray, tol: float, margins: np.ndarray
+    problem: LabelProblem,
+    solution: Solution,
+    folds: np.ndarray,
+    n_folds: int,
+    tol: float,
+    margins: np.ndarray,
 ) -> None:
     """All the refits in one compiled call, since each takes less time than its Python would."""
     whitened, rho = problem.whitened, solution.rho
@@ -158,8 +168,8 @@ def _refit_dense(
     # With squared hinges on both sides, w'Sw grows with the rows while the margins keep their
     # scale. So a refit is not rescaled, and its rows make up for the weight that is held out.
     rescales = not (problem.negatives and isinstance(loss, SquaredHinge))
-    if not rescales and (last := folds[: problem.n_positives].max()) > 0:
-        weights = weights * ((last + 1) / last)
+    if not rescales and n_folds > 1:
+        weights = weights * (n_folds / (n_folds - 1))
     is_mean = solution.outcome is Outcome.MEAN_DIRECTION and isinstance(loss, NuHinge)
     terms = NuHinge(1.0).terms(weights) if is_mean else problem.terms(weights)
     parts = np.zeros((2, whitened.low_rank.shape[1] + len(whitened.slots)))
