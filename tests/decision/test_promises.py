@@ -147,7 +147,9 @@ def test_the_effective_number_of_rows_sets_what_can_be_resolved(weights, rule):
 @KINDS
 def test_weights_that_sum_to_one_still_predict_and_are_reported(kind):
     X, y = text(2000)
-    with pytest.warns(UserWarning, match="Multiply sample_weight, or class_weight, by the number of rows"):
+    with pytest.warns(
+        UserWarning, match="Multiply sample_weight, or class_weight, by the number of rows"
+    ):
         model = kind().fit(X[:1000], y[:1000], np.full(1000, 1e-3))
     assert recall_score(y[1000:], model.predict(X[1000:])) > 0.8
     assert model.predict_proba(X[1000:])[:, 1].mean() == pytest.approx(y.mean(), rel=0.2)
