@@ -38,6 +38,7 @@ def test_suites_run_on_a_file_and_their_pages_link_up(file, tmp_path):
     done = invoke("--quick", "--data", file, "--results", tmp_path, "one_label")
     assert done.exit_code == 0, done.output
     record = json.loads((tmp_path / "one_label.json").read_text("utf-8"))
+    assert record["hardware"]["Cores"] >= 1
     ratio = record["tables"][0]["rows"][0]["Times as fast"]
     findings = " ".join((tmp_path / "benchmarks.md").read_text("utf-8").split())
     assert f"{ratio:g} times as fast" in findings
@@ -46,6 +47,7 @@ def test_suites_run_on_a_file_and_their_pages_link_up(file, tmp_path):
         for page in tmp_path.rglob("*.md")
         for link in re.findall(r"\]\(([^#)]+)\)", page.read_text("utf-8"))
     ]
+    assert any(link.suffix == ".png" for link in links)
     assert [link.name for link in links if not link.is_file()] == ["quality.md"]
 
 
@@ -71,6 +73,8 @@ def test_a_failing_suite_loses_no_other_and_findings_follow_the_results(tmp_path
     assert "These suites failed: broken." in done.output
     record = json.loads((tmp_path / "sound.json").read_text("utf-8"))
     assert record["tables"][0]["rows"] == rows
+    assert not (tmp_path / "broken.json").exists()
+    assert invoke("--results", tmp_path, "report").exit_code == 0
     assert record["versions"]["numpy"] == np.__version__
     assert "It was 3 to 12." in (tmp_path / "benchmarks.md").read_text("utf-8")
     assert (tmp_path / "images" / "picture.png").is_file()

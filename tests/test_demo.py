@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.svm import LinearSVC
 
-from fastmoc import RareSVC, demo
+from fastmoc import MomentClassifier, RareSVC, demo
 from fastmoc.datasets import make_corpus
 
 ROW = re.compile(r"  (.+?) +([\d,.]+) ms +([\d,.]+)x +([\d.]+) +([\d.]+)")
@@ -23,9 +23,10 @@ def test_the_table_reports_quality_on_the_test_rows(monkeypatch):
     lines, rows = run(monkeypatch, 4000, 3000)
     X, labels = make_corpus(5000, 3000, n_labels=2, prior=0.02)
     y = labels.toarray()[:, 0]
-    scores = RareSVC().fit(X[:4000], y[:4000]).decision_function(X[4000:])
-    expected = [metric(y[4000:], scores) for metric in (average_precision_score, roc_auc_score)]
-    assert rows["RareSVC()"][2:] == pytest.approx(expected, abs=6e-4)
+    for model in (RareSVC(), MomentClassifier()):
+        scores = model.fit(X[:4000], y[:4000]).decision_function(X[4000:])
+        expected = [metric(y[4000:], scores) for metric in (average_precision_score, roc_auc_score)]
+        assert rows[repr(model)][2:] == pytest.approx(expected, abs=6e-4)
     models = [name.split("(")[0] for name in rows]
     assert models == ["RareSVC", *["LinearSVC"] * 2, *["MomentClassifier"] * 2]
     assert all(auc > 0.8 for *_, auc in rows.values())

@@ -94,8 +94,12 @@ def test_an_error_is_one_line_and_changes_no_file(cli, data, line, status, words
 @pytest.mark.filterwarnings("default")
 def test_a_warning_is_one_line(cli, data):
     (line,) = cli("train binary model --max-fpr 1e-9").err.splitlines()
-    assert line.startswith("fastmoc: warning: ")
+    assert line.startswith("fastmoc: warning: There are too few negatives to resolve max_fpr")
     assert "See --max-fpr" in line
+
+
+def test_help_lists_the_options(cli):
+    assert "--hard-negatives" in cli("train --help").out
 
 
 def test_a_message_is_kept_whole_and_gains_only_its_own_flags():
