@@ -27,7 +27,7 @@ _CELLS_PER_BATCH = 2**17
 _CELLS_PER_STREAM = 2**21
 _ROWS_PER_TILE = 2048
 # With fewer entries, a thread takes longer to start than to finish.
-_ENTRIES_PER_THREAD = 2**18
+ENTRIES_PER_THREAD = 2**18
 # A block has its own sums to clear and merge, so it needs enough entries to repay that.
 _ENTRIES_PER_BLOCK = 2**20
 _ENTRIES_PER_COLUMN = 16
@@ -51,7 +51,7 @@ def block_spans(rows: "Matrix") -> list[tuple[int, int]]:
 
 def thread_spans(rows: "Matrix", n_threads: int) -> list[tuple[int, int]]:
     """Row ranges to share out. There are spare ones, since a thread may start late."""
-    n_parts = min(4 * n_threads, rows.nnz // _ENTRIES_PER_THREAD)
+    n_parts = min(4 * n_threads, rows.nnz // ENTRIES_PER_THREAD)
     return rows.split(n_parts) if n_threads > 1 and n_parts > 1 else [(0, len(rows))]
 
 

@@ -56,7 +56,7 @@ def test_power_sums(X, form, run):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    for name in ("_ENTRIES_PER_BLOCK", "_ENTRIES_PER_THREAD", "_CELLS_PER_BATCH"):
+    for name in ("_ENTRIES_PER_BLOCK", "ENTRIES_PER_THREAD", "_CELLS_PER_BATCH"):
         monkeypatch.setattr(matrix, name, 2**10)
     monkeypatch.setattr(checks, "_LARGE", 2**8)
 

@@ -13,7 +13,7 @@ from fastmoc.decision.calibration import Calibration
 from fastmoc.decision.sigmoid import bend
 from fastmoc.decision.thresholds import Rule, find_cuts
 from fastmoc.errors import Warn
-from fastmoc.matrix import Matrix
+from fastmoc.matrix import ENTRIES_PER_THREAD, Matrix
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
 from fastmoc.parallel import map_in_order
@@ -22,7 +22,6 @@ from fastmoc.solvers.solution import Solution
 from fastmoc.sources.blocks import stack_arrays
 
 _SCORES_PER_BATCH = 2**21
-_ENTRIES_PER_THREAD = 2**18
 # Past these log-odds a probability would round to exactly one.
 _MAX_LOG_ODDS = 36.0
 
@@ -109,7 +108,7 @@ class FittedModel(Generic[S]):
     def _score(self, rows: Matrix, finish: Callable[[np.ndarray], Any], n_threads: int) -> Any:
         """Apply `finish` to the margins of a batch of rows at a time, and stack the results."""
         n_batches = -(-len(rows) * len(self.cuts) // _SCORES_PER_BATCH)
-        size = -(-len(rows) // max(n_batches, min(n_threads, rows.nnz // _ENTRIES_PER_THREAD)))
+        size = -(-len(rows) // max(n_batches, min(n_threads, rows.nnz // ENTRIES_PER_THREAD)))
 
         def score_batch(start: int) -> Any:
             return finish(self.scorer.margins(rows.slice(start, start + size)))
