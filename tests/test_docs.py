@@ -30,15 +30,20 @@ def parameters(function):
     return [(each.name, each.kind, each.default) for each in every if each.name != "self"]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def run_examples(page):
+    """Run a page's examples as one program, and say whether it used this package."""
     matplotlib.use("agg")
-    monkeypatch.chdir(tmp_path)
     namespace = {}
     for number, example in enumerate(examples(page), 1):
         exec(compile(example, f"{page.name}, example {number}", "exec"), namespace)
     modules = {getattr(value, "__module__", None) or "" for value in namespace.values()}
-    assert any(module.startswith("fastmoc") for module in modules) or "fastmoc" in namespace
+    return any(module.startswith("fastmoc") for module in modules) or "fastmoc" in namespace
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_examples(page)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

@@ -12,6 +12,8 @@ from scipy import sparse
 
 FIXTURES = Path(__file__).parent / "fixtures"
 N_TEST = 60
+# Each release's folder of fixtures.
+RELEASES = {"e1bc336": FIXTURES, "718d77f": FIXTURES / "718d77f"}
 
 
 class Data(NamedTuple):
@@ -93,3 +95,11 @@ def table(n_rows=600, width=10, prior=0.1):
     X = (X + Y @ rng.randn(3, width)) * rng.uniform(0.5, 2, width)
     X[:, 0] += 100
     return _split(_rounded(X), Y)
+
+
+def converted(data, convert):
+    return lambda: data()._replace(X=convert(data().X), test=convert(data().test))
+
+
+def single(X):
+    return X.astype(np.float32)

@@ -7,15 +7,9 @@ import click
 
 import fastmoc
 from fastmoc.cli.commands import fastmoc as command_group
+from tests.public import INTERNAL
 
-IN_MODULES = (
-    "datasets.make_corpus",
-    "evidence.sample_one_class",
-    "evidence.sample_two_class",
-    "plotting.EvidenceDisplay",
-    "plotting.PathDisplay",
-    "plotting.ScoreDisplay",
-)
+MODULES = ("datasets", "evidence", "plotting")
 
 
 def parameters(function):
@@ -29,7 +23,8 @@ def parameters(function):
 def signatures():
     """The parameters of each public function, class and method. A property has None."""
     found = {}
-    for name in (*fastmoc.__all__, *IN_MODULES):
+    in_modules = [f"{m}.{name}" for m in MODULES for name in getattr(fastmoc, m).__all__]
+    for name in (*fastmoc.__all__, *in_modules):
         obj = attrgetter(name)(fastmoc)
         found[name] = parameters(obj)
         for base in reversed(getattr(obj, "__mro__", ())):
@@ -37,6 +32,8 @@ def signatures():
                 continue
             for member in vars(base):
                 if member.startswith("_") or member.endswith("_request"):
+                    continue
+                if member == "model_" or f"{name}.{member}" in INTERNAL:
                     continue
                 if callable(value := getattr(obj, member)) or isinstance(value, property):
                     found[f"{name}.{member}"] = parameters(value) if callable(value) else None

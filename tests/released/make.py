@@ -1,64 +1,61 @@
-"""Made the fixtures in this folder, from the first release (commit e1bc336). Never remake them.
+"""Made the fixtures in the folder 718d77f. Never remake a release's fixtures.
 
-With that commit unpacked in RELEASE, it ran there as
+With that commit unpacked in RELEASE, it ran as
 
-    PYTHONPATH=RELEASE:CHECKOUT python -m tests.released.make margins calibrated pickles interface
+    PYTHONPATH=RELEASE python tests/released/make.py
 
-The one exception is `calibrated`, which a deliberate correction of the calibration makes anew.
+from a copy of this folder in RELEASE's tests. Those of e1bc336 are made from `pickles.PICKLES`.
 """
 
 import json
 import pickle
-import sys
+import re
+from pathlib import Path
 
-import joblib
 import numpy as np
 
-from tests.released import golden, interface, pickles
-from tests.released.data import FIXTURES
+import fastmoc
+from tests.released import interface, quality, stored
+from tests.released.data import RELEASES
+from tests.released.pickles import observe
+
+FOLDER = RELEASES["718d77f"]
 
 
-def write_values(name, cases):
-    values = {
-        f"{case}.{key}": np.asarray(value, np.float32)
-        for case, compute in cases.items()
-        for key, value in compute().items()
-    }
-    np.savez_compressed(FIXTURES / f"{name}.npz", **values)
+def write_json(name, values):
+    lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in values.items()]
+    (FOLDER / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def write_pickles():
-    pickles.FOLDER.mkdir()
-    observed, l1_max = {}, {}
-    for i, (name, (data, make)) in enumerate(pickles.PICKLES.items()):
-        obj, path = make(data()), pickles.FOLDER / name
-        if name != "svd.pkl":  # Use fills the caches, which a pickle then holds.
-            pickles.observe(obj, data().test)
-        if name.endswith(".joblib"):
-            joblib.dump(obj, path, compress=3)
-        else:
-            path.write_bytes(pickle.dumps(obj, protocol=5 - i % 4))
-        observed |= {f"{name}.{k}": v for k, v in pickles.observe(obj, data().test).items()}
-        if hasattr(obj, "l1_max_"):
-            l1_max[name] = obj.l1_max_
-    (pickles.FOLDER / "unfitted.pkl").write_bytes(pickle.dumps(pickles.unfitted()))
-    np.savez_compressed(FIXTURES / "pickled.npz", **observed)
-    np.savez_compressed(FIXTURES / "l1_max.npz", **l1_max)
+def write_examples():
+    (FOLDER / "manual").mkdir()
+    root = Path(fastmoc.__file__).parents[1]
+    for page in [root / "README.md", *(root / "docs").glob("*.md")]:
+        blocks = re.findall(r"^```\w+\n.*?^```\n", page.read_text("utf-8"), re.S | re.M)
+        if page.stem != "command-line":
+            blocks = [block for block in blocks if block.startswith("```python\n")]
+        if blocks:
+            (FOLDER / "manual" / page.name).write_text("\n".join(blocks), "utf-8")
 
 
-def write_interface():
-    for describe in (interface.signatures, interface.commands):
-        lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in describe().items()]
-        (FIXTURES / f"{describe.__name__}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+def write_stored():
+    stored.FOLDER.mkdir()
+    observed = {}
+    for name, (data, make) in stored.STORED.items():
+        obj = make(data())
+        (stored.FOLDER / f"{name}.pkl").write_bytes(pickle.dumps(obj))
+        if name not in stored.ONLY_PICKLED:
+            fastmoc.save(obj, stored.FOLDER / f"{name}.fastmoc")
+        observed |= {f"{name}.{key}": value for key, value in observe(obj, data().test).items()}
+    np.savez_compressed(stored.FOLDER / "observed.npz", **observed)
+    (stored.FOLDER / "review.pkl").write_bytes(pickle.dumps(stored.review()))
+    stored.review().save(stored.FOLDER / "review.fastmoc")
 
-
-MAKERS = {
-    "pickles": write_pickles,
-    "interface": write_interface,
-    "margins": lambda: write_values("margins", golden.MARGINS),
-    "calibrated": lambda: write_values("calibrated", golden.CALIBRATED),
-}
 
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
-        MAKERS[name]()
+    FOLDER.mkdir()
+    write_json("signatures", interface.signatures())
+    write_json("commands", interface.commands())
+    write_json("quality", {name: quality.measure(name) for name in quality.FITS})
+    write_examples()
+    write_stored()

@@ -20,8 +20,8 @@ from fastmoc import (
     MomentClassifier,
     MomentClassifierCV,
 )
-from tests.released.data import FIXTURES, corpus, hashed, table
-from tests.released.golden import converted, mean_difference, single
+from tests.released.data import FIXTURES, converted, corpus, hashed, single, table
+from tests.released.golden import mean_difference
 
 FOLDER = FIXTURES / "pickles"
 ESTIMATORS = (
@@ -36,7 +36,7 @@ _ATTRIBUTES = (
     *("classes_", "n_features_in_", "feature_names_in_", "intercept_", "margin_threshold_", "C_"),
     *("dual_gap_", "n_iter_", "fpr_bound_", "fpr_bound_source_", "gamma_", "best_score_"),
     *("log_evidence_", "n_samples", "rank", "index_base", "feature_names", "singular_values"),
-    *("intercept", "dual_gap", "note"),
+    *("intercept", "dual_gap", "note", "level_", "label_names_"),
 )
 _WEIGHTS = ("coef_", "coef", "components", "mean", "variance", "diag", "sample")
 

@@ -1,4 +1,4 @@
-"""A program written against the first release keeps working: its interface can only grow."""
+"""A program written against any release keeps working: its interface can only grow."""
 
 import json
 from operator import attrgetter
@@ -7,10 +7,12 @@ import pytest
 
 import fastmoc
 from tests.released import interface
-from tests.released.data import FIXTURES
+from tests.released.data import RELEASES
 
-SIGNATURES = json.loads((FIXTURES / "signatures.json").read_text())
-COMMANDS = json.loads((FIXTURES / "commands.json").read_text())
+
+@pytest.fixture(params=RELEASES)
+def pinned(request):
+    return lambda name: json.loads((RELEASES[request.param] / f"{name}.json").read_text())
 
 
 def breaks(old, new):
@@ -22,9 +24,9 @@ def breaks(old, new):
     return sorted({p[0] for p in moved + changed + required})
 
 
-def test_signatures_only_grow():
+def test_signatures_only_grow(pinned):
     faults = {}
-    for name, old in SIGNATURES.items():
+    for name, old in pinned("signatures").items():
         if old is None:  # A property may become an attribute that each instance sets.
             owner, _, member = name.rpartition(".")
             kind = attrgetter(owner)(fastmoc)
@@ -34,8 +36,8 @@ def test_signatures_only_grow():
     assert not faults
 
 
-def test_star_import_gives_every_released_name():
-    assert {name for name in SIGNATURES if "." not in name} <= set(fastmoc.__all__)
+def test_star_import_gives_every_released_name(pinned):
+    assert {name for name in pinned("signatures") if "." not in name} <= set(fastmoc.__all__)
 
 
 @pytest.mark.parametrize(
@@ -54,9 +56,12 @@ def test_the_comparison_allows_additions_and_nothing_else(new, faults):
     assert breaks(old, interface.parameters(new)) == faults
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_commands_only_grow(name):
-    old, new = COMMANDS[name], interface.commands()[name]
+def test_commands_only_grow(pinned):
+    for name, old in pinned("commands").items():
+        assert_grew(old, interface.commands()[name])
+
+
+def assert_grew(old, new):
     assert {flag: new["options"].get(flag) for flag in old["options"]} == old["options"]
     added = [usage for flag, usage in new["options"].items() if flag not in old["options"]]
     assert not any(usage["required"] for usage in added)
