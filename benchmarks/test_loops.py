@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from fastmoc import Background, MomentClassifier
-from fastmoc.checks import as_rows
 from fastmoc.compiled import panels
+from fastmoc.data.checks import as_rows
 from fastmoc.datasets import make_corpus
 
 

@@ -3,51 +3,51 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fastmoc import _old_pickles
+from fastmoc.records import old_pickles
 
 if TYPE_CHECKING:
     from fastmoc.background.background import Background as Background
     from fastmoc.background.svd import CenteredSVD as CenteredSVD
     from fastmoc.background.svd import centered_svd as centered_svd
-    from fastmoc.estimators.evidence_one_class import EvidenceOneClassSVM as EvidenceOneClassSVM
-    from fastmoc.estimators.evidence_svc import EvidenceSVC as EvidenceSVC
+    from fastmoc.estimators.evidence import EvidenceOneClassSVM as EvidenceOneClassSVM
+    from fastmoc.estimators.evidence import EvidenceSVC as EvidenceSVC
     from fastmoc.estimators.kernel import KernelMomentClassifier as KernelMomentClassifier
     from fastmoc.estimators.moment import MomentClassifier as MomentClassifier
-    from fastmoc.estimators.moment_cv import MomentClassifierCV as MomentClassifierCV
+    from fastmoc.estimators.moment import MomentClassifierCV as MomentClassifierCV
     from fastmoc.estimators.path import MomentPath as MomentPath
     from fastmoc.estimators.path import moment_path as moment_path
+    from fastmoc.estimators.review import Review as Review
     from fastmoc.estimators.svc import RareSVC as RareSVC
     from fastmoc.io.liblinear import export_liblinear as export_liblinear
     from fastmoc.io.model_file import load as load
     from fastmoc.io.model_file import save as save
-    from fastmoc.review import Review as Review
-    from fastmoc.svmlight.reader import read_svmlight as read_svmlight
-    from fastmoc.svmlight.reader import read_svmlight_blocks as read_svmlight_blocks
+    from fastmoc.io.svmlight import read_svmlight as read_svmlight
+    from fastmoc.io.svmlight import read_svmlight_blocks as read_svmlight_blocks
 
 # Names are imported on first use, so that `fastmoc --help` loads neither Numba nor scikit-learn.
 _HOMES = {
     "Background": "background.background",
     "CenteredSVD": "background.svd",
-    "EvidenceOneClassSVM": "estimators.evidence_one_class",
-    "EvidenceSVC": "estimators.evidence_svc",
+    "EvidenceOneClassSVM": "estimators.evidence",
+    "EvidenceSVC": "estimators.evidence",
     "KernelMomentClassifier": "estimators.kernel",
     "MomentClassifier": "estimators.moment",
-    "MomentClassifierCV": "estimators.moment_cv",
+    "MomentClassifierCV": "estimators.moment",
     "MomentPath": "estimators.path",
     "RareSVC": "estimators.svc",
-    "Review": "review",
+    "Review": "estimators.review",
     "centered_svd": "background.svd",
     "export_liblinear": "io.liblinear",
     "load": "io.model_file",
     "moment_path": "estimators.path",
-    "read_svmlight": "svmlight.reader",
-    "read_svmlight_blocks": "svmlight.reader",
+    "read_svmlight": "io.svmlight",
+    "read_svmlight_blocks": "io.svmlight",
     "save": "io.model_file",
 }
 _PUBLIC_MODULES = ("datasets", "evidence", "plotting")
 __all__ = list(_HOMES)
 
-_old_pickles.install()
+old_pickles.install()
 
 
 def __getattr__(name: str) -> Any:

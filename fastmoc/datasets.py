@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastmoc.checks import as_seed, check_number
+from fastmoc.data.checks import as_seed, check_number
 
 __all__ = ["load_docstrings", "make_corpus"]
 

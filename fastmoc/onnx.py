@@ -17,9 +17,8 @@ try:
 except ImportError as error:
     raise ImportError('fastmoc.onnx needs skl2onnx: pip install "fastmoc[onnx]".') from error
 
-from fastmoc.errors import name_some, warn
-from fastmoc.estimators.moment import MomentClassifier
-from fastmoc.estimators.moment_cv import MomentClassifierCV
+from fastmoc.data.errors import name_some, warn
+from fastmoc.estimators.moment import MomentClassifier, MomentClassifierCV
 from fastmoc.estimators.svc import RareSVC
 from fastmoc.model.fitted import LinearModel
 

@@ -10,12 +10,11 @@ from sklearn.base import BaseEstimator, is_outlier_detector
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
-from fastmoc.checks import as_rows, canonical_csr, check_number
+from fastmoc.data.checks import as_rows, canonical_csr, check_number, column_names
 from fastmoc.estimators.base import RareClassifier
 from fastmoc.estimators.path import MomentPath
-from fastmoc.frames import column_names
+from fastmoc.estimators.review import Review
 from fastmoc.model.labels import LabelEncoding
-from fastmoc.review import Review
 
 __all__ = ["EvidenceDisplay", "PathDisplay", "ReviewDisplay", "ScoreDisplay"]
 

@@ -1,3 +1,8 @@
+import os
+
+# The tests run in a process for each core, so further threads would only get in each other's way.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import pytest
 from hypothesis import settings
 

@@ -5,7 +5,8 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.svm import LinearSVC
 
-from fastmoc import MomentClassifier, RareSVC, demo
+from fastmoc import MomentClassifier, RareSVC
+from fastmoc.cli import demo
 from fastmoc.datasets import make_corpus
 
 ROW = re.compile(r"  (.+?) +([\d,.]+) ms +([\d,.]+)x +([\d.]+) +([\d.]+)")

@@ -13,8 +13,8 @@ from fastmoc import (
     MomentClassifier,
     MomentClassifierCV,
 )
-from fastmoc.checks import as_rows, column_names
-from fastmoc.matrix import CsrRows
+from fastmoc.data.checks import as_rows, column_names
+from fastmoc.data.matrix import CsrRows
 from tests.builders import assert_same, table
 
 X, y = table(120, 3, 20)

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fastmoc import Background, MomentClassifier, checks, matrix
-from fastmoc.checks import UncheckedRows, as_rows
+from fastmoc import Background, MomentClassifier
 from fastmoc.compiled.panels import new_panel
-from fastmoc.matrix import CsrRows, find_distinct
+from fastmoc.data import checks, matrix
+from fastmoc.data.checks import UncheckedRows, as_rows
+from fastmoc.data.matrix import CsrRows, find_distinct
 from tests.builders import assert_same, table, text
 
 FORMS = [sparse.csr_array, np.asarray, np.asfortranarray]

@@ -19,7 +19,7 @@ from benchmarks.data import Corpus, corpora
 from benchmarks.measure import AP, AUC, Options, Row, Table, rounded, timed
 from benchmarks.suites.quality import f1_score
 from fastmoc import MomentClassifier, MomentClassifierCV, RareSVC
-from fastmoc.decision import thresholds
+from fastmoc.model import thresholds
 
 FOLLOWS_DATA = True
 
@@ -118,15 +118,15 @@ JOBS = [
         MomentClassifier(n_nonzero=30),
         AP,
         [
-            *each("solvers.subset._FIRST_MULTIPLE", 1, 16),
-            *each("solvers.subset._LEAST_SHARED", 1e-6, 1),
-            *each("solvers.subset._ROUGH_TOL_FACTOR", 1),
-            *each("solvers.subset._worth", weight_size),
+            *each("solver.sparse._FIRST_MULTIPLE", 1, 16),
+            *each("solver.sparse._LEAST_SHARED", 1e-6, 1),
+            *each("solver.sparse._ROUGH_TOL_FACTOR", 1),
+            *each("solver.sparse._worth", weight_size),
         ],
     ),
-    Job(RareSVC(), LOSS, each("decision.calibration.KNEE", 1.0, 1000.0)),
-    Job(MomentClassifier(), LOSS, each("decision.calibration.KNEE", 1.0, 1000.0)),
-    Job(RareSVC(threshold="f1"), F1, each("decision.thresholds._best_f1", highest_f1)),
+    Job(RareSVC(), LOSS, each("model.calibration.KNEE", 1.0, 1000.0)),
+    Job(MomentClassifier(), LOSS, each("model.calibration.KNEE", 1.0, 1000.0)),
+    Job(RareSVC(threshold="f1"), F1, each("model.thresholds._best_f1", highest_f1)),
     Job(
         RareSVC(min_recall=0.9),
         RECALL,

@@ -27,8 +27,8 @@ from benchmarks.measure import (
     timed,
 )
 from fastmoc import Background, MomentClassifier, RareSVC, centered_svd
+from fastmoc.data.sources import StreamSource, checked_blocks
 from fastmoc.datasets import make_corpus
-from fastmoc.sources.blocks import StreamSource, checked_blocks
 
 FOLLOWS_DATA = True
 

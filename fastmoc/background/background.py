@@ -8,19 +8,36 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fastmoc.background.factors import Factors, SvdOptions, find_factors
-from fastmoc.background.moments import Moments, first_pass
-from fastmoc.background.sample import DEFAULT_SAMPLE_SIZE, SampleSize, merge_samples
+from fastmoc.background.moments import (
+    DEFAULT_SAMPLE_SIZE,
+    Moments,
+    SampleSize,
+    first_pass,
+    merge_samples,
+)
 from fastmoc.background.whitener import ProjectedRows, Whitener
-from fastmoc.checks import as_seed, check_number
-from fastmoc.columns import Columns
 from fastmoc.compiled import read_only
-from fastmoc.errors import ParameterError
-from fastmoc.frames import check_names
-from fastmoc.matrix import WeightedRows
-from fastmoc.parallel import count_threads
-from fastmoc.pickling import Picklable
-from fastmoc.sources import as_source
-from fastmoc.sources.blocks import Source, StreamSource, checked_blocks
+from fastmoc.data.blocks import Source
+from fastmoc.data.checks import as_seed, check_names, check_number
+from fastmoc.data.columns import Columns
+from fastmoc.data.errors import ParameterError
+from fastmoc.data.matrix import WeightedRows
+from fastmoc.data.sources import StreamSource, as_source, checked_blocks
+from fastmoc.data.threads import count_threads
+from fastmoc.records.fields import (
+    POSITIVE,
+    Choice,
+    Field,
+    Floats,
+    Names,
+    Number,
+    Parts,
+    Subset,
+    Table,
+    Weighted,
+    Width,
+)
+from fastmoc.records.pickling import Picklable
 
 DEFAULT_RANK = 16
 # On data this large and sparse, factors cost `RareSVC` a fifth of its time and add no precision.
@@ -31,6 +48,29 @@ _INTERNAL = {
     "moments", "residual", "low_rank", "sampled",
     "from_parts", "replace", "check_matches", "whitener", "projected_sample", "effective_rank",
 }  # fmt: skip
+
+
+def _background(width: int, moments: Parts, low_rank: Parts, **rest: Any) -> "Background":
+    return Background.from_parts(moments=Moments(**moments), low_rank=Factors(**low_rank), **rest)
+
+
+BACKGROUND_FIELDS = Table(
+    _background,
+    [
+        Field("n_features", "width", Width(), get=lambda state: state["moments"].columns.width),
+        Field("n_samples", "moments.total", Number(POSITIVE)),
+        Field("feature_names", "feature_names", Names("features"), optional=True),
+        Field("index_base", "index_base", Choice(0, 1), optional=True),
+        Field("columns", "moments.columns", Subset("features", "slots")),
+        Field("unit", "moments.unit", Number(POSITIVE)),
+        Field("mean", "moments.mean", Floats("slots")),
+        Field("variance", "moments.variance", Floats("slots", low=0.0)),
+        Field("diag", "residual", Floats("slots", low=0.0)),
+        Field("factor_slots", "low_rank.loaded", Subset("slots", "rows")),
+        Field("factors", "low_rank.loadings", Floats("rows", None)),
+        Field("sample", "sampled", Weighted("features"), optional=True),
+    ],
+)
 
 
 class Background(Picklable):
@@ -71,6 +111,7 @@ class Background(Picklable):
     feature_names: np.ndarray | None
     index_base: int | None
     _cache: dict[Any, Any]
+    _fields = Table(lambda **parts: vars(_background(**parts)), BACKGROUND_FIELDS.fields)
 
     def __init__(
         self,

@@ -12,12 +12,11 @@ from operator import iadd
 import numpy as np
 from scipy import sparse
 
-from fastmoc.background.moments import FAR_FROM_ZERO, Moments, explicit_shift
-from fastmoc.background.sample import Draw, SampleSize
-from fastmoc.columns import Columns
+from fastmoc.background.moments import FAR_FROM_ZERO, Draw, Moments, SampleSize, explicit_shift
 from fastmoc.compiled.panels import LANES, new_panel
-from fastmoc.matrix import Matrix, WeightedRows
-from fastmoc.sources.blocks import Block, Source
+from fastmoc.data.blocks import Block, Source
+from fastmoc.data.columns import Columns
+from fastmoc.data.matrix import Matrix, WeightedRows
 
 _EXACT_SIZE = 256
 _PILOT_COLUMNS = 4096
@@ -101,7 +100,7 @@ def _block_covariance(block: Block, coords: _Coordinates, total: float) -> np.nd
 
 
 def _from_covariance(source: Source, coords: _Coordinates, total: float, rank: int) -> np.ndarray:
-    second = source.fold(partial(_block_covariance, coords=coords, total=total), iadd)
+    second = source.reduce(partial(_block_covariance, coords=coords, total=total), iadd)
     values, vectors = _descending_eigen(second - np.outer(coords.mean, coords.mean), 1e-15)
     return vectors[:, :rank] * np.sqrt(values[:rank])
 
@@ -243,7 +242,7 @@ def _randomized(
         loaded = Columns.of(len(coords.mean), coords.loaded.ids.searchsorted(slots))
         for _ in range(options.max_passes):
             panels = _PanelBasis.of(coords, basis, loaded, dtype)
-            sums = source.fold(partial(panels.sweep_block, total=moments.total), _add_each)
+            sums = source.reduce(partial(panels.sweep_block, total=moments.total), _add_each)
             product = panels.product(sums)
             core = basis.T @ product[loaded.selector]
             (basis, values, captured), loaded = (

@@ -8,13 +8,32 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmoc.background.factors import SvdOptions, find_factors
-from fastmoc.background.moments import first_pass
-from fastmoc.background.sample import SampleSize
-from fastmoc.checks import as_seed, check_number
-from fastmoc.columns import Columns
-from fastmoc.parallel import count_threads
-from fastmoc.pickling import Picklable
-from fastmoc.sources import as_source
+from fastmoc.background.moments import SampleSize, first_pass
+from fastmoc.data.checks import as_seed, check_number
+from fastmoc.data.columns import Columns
+from fastmoc.data.sources import as_source
+from fastmoc.data.threads import count_threads
+from fastmoc.records.fields import (
+    Field,
+    Floats,
+    Indices,
+    Parts,
+    Table,
+    Width,
+)
+from fastmoc.records.pickling import Picklable
+
+_SVD = [
+    Field("n_features", "used_columns.width", Width()),
+    Field("columns", "used_columns.index", Indices("features"), optional=True),
+    Field("singular_values", "singular_values", Floats("components")),
+    Field("vectors", "used_vectors", Floats("slots", "components")),
+    Field("mean", "used_mean", Floats("slots")),
+]
+
+
+def _svd(used_columns: Parts, **rest: Any) -> Parts:
+    return {"used_columns": Columns(**used_columns), **rest}
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +61,7 @@ class CenteredSVD(Picklable):
     used_columns: Columns
     used_vectors: np.ndarray
     used_mean: np.ndarray
+    _fields = Table(_svd, _SVD)
 
     @cached_property
     def components(self) -> np.ndarray:

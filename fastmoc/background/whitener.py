@@ -11,10 +11,10 @@ import numpy as np
 
 from fastmoc.background.factors import Factors
 from fastmoc.background.moments import Moments, explicit_shift
-from fastmoc.columns import Columns
 from fastmoc.compiled import read_only
 from fastmoc.compiled.descent import project
-from fastmoc.matrix import CsrRows, Matrix
+from fastmoc.data.columns import Columns
+from fastmoc.data.matrix import CsrRows, Matrix
 
 # The least E, as a share of the column's variance. Woodbury's subtraction loses the digits that
 # this keeps, so half of a float's digits go to each.

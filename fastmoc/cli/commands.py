@@ -8,7 +8,7 @@ from click import argument, option
 from fastmoc.cli import options
 from fastmoc.cli.console import Command, status
 from fastmoc.cli.options import DATA, INPUT, OUTPUT, check_output, given, refuse
-from fastmoc.errors import warn
+from fastmoc.data.errors import warn
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -162,6 +162,6 @@ def export(model: str, output: str) -> None:
 @option("--features", type=click.IntRange(1), default=50_000, show_default=True, help="Columns.")
 def demo(rows: int, features: int) -> None:
     """Show the library at work on a synthetic corpus."""
-    from fastmoc.demo import run_demo
+    from fastmoc.cli.demo import run_demo
 
     run_demo(rows, features, click.echo, status)

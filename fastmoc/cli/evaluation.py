@@ -13,10 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.cli.console import status
-from fastmoc.cli.predictor import Predictor, open_model, spell
-from fastmoc.errors import warn
-from fastmoc.sources.files import should_stream
-from fastmoc.training.search import Ranking
+from fastmoc.cli.inputs import should_stream
+from fastmoc.cli.prediction import Predictor, open_model, spell
+from fastmoc.data.errors import warn
+from fastmoc.model.ranking import Ranking
 
 _FIGURES = ("auc", "average_precision", "precision", "recall", "f1", "fpr")
 

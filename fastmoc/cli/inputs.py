@@ -1,19 +1,171 @@
-"""The commands' data: files whose columns line up with a saved file's, and where they are read."""
+"""The commands' data: svmlight files in memory, streamed, or read by the workers of a cluster."""
 
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from fastmoc.cli.console import reading, status
-from fastmoc.sources.files import FileData, read_files, share_files, should_stream, stream_files
-from fastmoc.svmlight.reader import SvmlightReader
-from fastmoc.svmlight.scan import ReadOptions, Remedies
+import numpy as np
+from scipy import sparse
 
+from fastmoc.cli.console import reading, status
+from fastmoc.data.blocks import Block, Part, Source
+from fastmoc.data.checks import as_rows
+from fastmoc.data.errors import warn
+from fastmoc.data.sources import MemorySource, StreamSource
+from fastmoc.io.chunks import Span, SvmlightError
+from fastmoc.io.layout import FileScan, Layout, ReadOptions, Remedies
+from fastmoc.io.svmlight import SvmlightReader, read_span, scan_span
+
+# Files with more text than this are streamed. Their matrix would take up to three times as much.
+LARGE_TEXT = 2**28
+BYTES_PER_SPAN = 2**25
+_USUAL_COMPRESSION = 4
+# Up to here, a label number that no row uses keeps its column.
+MAX_UNUSED_LABELS = 2**12
 _FLAGS = Remedies("--zero-based", "--one-based", "--multilabel", "--no-multilabel", "--like")
 _SECONDS_TO_CONNECT = 10
+
+
+def should_stream(reader: SvmlightReader) -> bool:
+    sizes = (span.size * (_USUAL_COMPRESSION if span.is_compressed else 1) for span in reader.spans)
+    return reader.is_rereadable and sum(sizes) > LARGE_TEXT
+
+
+@dataclass(frozen=True)
+class FileData:
+    """The rows of some files. `y` is None if the blocks carry it, or if no row has a label.
+
+    `label_numbers` has the label of each column of `y`, if the unused ones were dropped.
+    """
+
+    source: Source
+    y: Any
+    layout: Layout
+    label_numbers: np.ndarray | None = None
+
+
+def read_files(reader: SvmlightReader, n_threads: int) -> FileData:
+    """Read all rows into memory."""
+    X, y = reader.read()
+    layout, numbers = _checked_layout(reader), None
+    source = MemorySource(as_rows(X), np.ones(layout.n_rows), n_threads)
+    source.index_base = int(not layout.zero_based)
+    if isinstance(y, sparse.csr_matrix) and _drops_unused(used := np.unique(y.indices), layout):
+        y, numbers = _keep_labels(y, used), used
+    return FileData(source, None if layout.n_labels == 0 else y, layout, numbers)
+
+
+def stream_files(reader: SvmlightReader, n_threads: int) -> FileData:
+    """Read the files again for each pass."""
+    reader.check_rereadable()
+    layout = _checked_layout(reader)
+
+    def blocks() -> Iterator[Block]:
+        start = 0
+        for X, y in reader.blocks(with_labels=layout.n_labels != 0):
+            yield Block(as_rows(X), np.ones(X.shape[0]), start, y)
+            start += X.shape[0]
+
+    return _out_of_core(StreamSource(blocks, n_threads), reader)
+
+
+def share_files(reader: SvmlightReader) -> FileData:
+    """Let Dask's workers read the files, which they must find at the same paths."""
+    import dask  # Dask is optional.
+    from dask.delayed import delayed
+
+    from fastmoc.data.dask import DaskSource
+
+    reader.check_rereadable()
+    files = [span.split(BYTES_PER_SPAN) for span in reader.spans]
+    # Dask would take a dataclass apart if it were an argument, so each goes in a partial.
+    tasks = [[delayed(partial(scan_span, s, reader.options))() for s in file] for file in files]
+    try:
+        reader.adopt_scans(scans := list(dask.compute(*tasks)))
+        layout = _checked_layout(reader)
+    except SvmlightError:
+        # Only a read from the top can name the line.
+        _checked_layout(SvmlightReader(reader.names, reader.options))
+        raise
+    blocks, start = [], 0
+    for spans, their_scans in zip(files, scans, strict=True):
+        for span, scan in zip(spans, their_scans, strict=True):
+            if n_rows := scan.count_rows(layout.multilabel):
+                read = partial(_read_block, span, reader.options, layout, scan, start)
+                blocks.append(delayed(read)())
+            start += n_rows
+    return _out_of_core(DaskSource(blocks), reader)
+
+
+def _read_block(
+    span: Span, options: ReadOptions, layout: Layout, scan: FileScan, start: int
+) -> Block:
+    X, y = read_span(span, options, layout, scan)
+    return Block(as_rows(X), np.ones(X.shape[0]), start, None if layout.n_labels == 0 else y)
+
+
+def _checked_layout(reader: SvmlightReader) -> Layout:
+    scan = reader.scan
+    if not reader.options.skip_labels:
+        scan.check_labels(reader.options)
+    layout = reader.layout
+    scan.check_has_features(reader.names[0])
+    if scan.non_integer_label:
+        raise SvmlightError(f"{scan.non_integer_label} is not a class; number them with integers")
+    return layout
+
+
+def _drops_unused(used: np.ndarray, layout: Layout) -> bool:
+    """Whether so many label numbers are unused that they get no column. If so, it warns."""
+    n_unused = (layout.n_labels or 0) - len(used)
+    if not len(used) or n_unused <= max(MAX_UNUSED_LABELS, len(used)):
+        return False
+    message = (
+        f"No row has {n_unused:,} of the label numbers, so the model holds only the {len(used):,} "
+        "in use. Its columns of scores are in their order, which predict --header shows."
+    )
+    warn(UserWarning(message))
+    return True
+
+
+def _keep_labels(Y: sparse.csr_matrix, used: np.ndarray) -> sparse.csr_matrix:
+    # SciPy's own selection of columns allocates for every one of them.
+    parts = Y.data, used.searchsorted(Y.indices), Y.indptr
+    return sparse.csr_matrix(parts, shape=(Y.shape[0], len(used)))
+
+
+def _used_labels(block: Block) -> np.ndarray:
+    return np.unique(block.y.indices)
+
+
+def _visit_renumbered(function: Callable[[Block], Part], used: np.ndarray, block: Block) -> Part:
+    return function(replace(block, y=_keep_labels(block.y, used)))
+
+
+class _UsedLabels(Source):
+    """A source whose `y` has a column only for each label in use."""
+
+    def __init__(self, source: Source, used: np.ndarray) -> None:
+        self.source, self.used = source, used
+
+    def reduce(
+        self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]
+    ) -> Part:
+        return self.source.reduce(partial(_visit_renumbered, function, self.used), merge)
+
+
+def _out_of_core(source: Source, reader: SvmlightReader) -> FileData:
+    layout, numbers = reader.layout, None
+    if not reader.options.skip_labels and (layout.n_labels or 0) > MAX_UNUSED_LABELS:
+        used = source.reduce(_used_labels, np.union1d)
+        if _drops_unused(used, layout):
+            source, numbers = _UsedLabels(source, used), used
+    source.index_base = int(not layout.zero_based)
+    return FileData(source, None, layout, numbers)
 
 
 @dataclass(frozen=True)

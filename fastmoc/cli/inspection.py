@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import click
 
 from fastmoc.background.background import Background
-from fastmoc.cli.predictor import EvidenceModel, Predictor, name_labels, read_estimator, spell
-from fastmoc.decision.thresholds import false_positive_bound
+from fastmoc.cli.prediction import EvidenceModel, Predictor, name_labels, read_estimator, spell
 from fastmoc.io.liblinear import write_liblinear
 from fastmoc.io.model_file import SavedModel, read_model
 from fastmoc.model.fitted import FittedModel, LinearModel
 from fastmoc.model.linear import LinearScorer
+from fastmoc.model.thresholds import false_positive_bound
 
 
 def _kind(saved: SavedModel | Background) -> str:

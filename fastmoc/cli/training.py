@@ -1,26 +1,32 @@
-"""`fastmoc train` and `fastmoc background`."""
+"""`fastmoc train`, with its cross-validation, and `fastmoc background`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
+from pkgutil import resolve_name
 from typing import Any
 
 import click
+import numpy as np
+from scipy import sparse
 
-import fastmoc
 from fastmoc.background.background import Background
 from fastmoc.cli.console import is_quiet, status
-from fastmoc.cli.inputs import SavedColumns, load_data, open_data
-from fastmoc.io.archive import is_archive
-from fastmoc.io.atomic import find_descriptor
+from fastmoc.cli.evaluation import Scored, measure, score_rows
+from fastmoc.cli.inputs import FileData, SavedColumns, load_data, open_data
+from fastmoc.cli.prediction import Predictor
+from fastmoc.data.errors import ParameterError
+from fastmoc.data.sources import MemorySource
+from fastmoc.data.threads import count_threads
+from fastmoc.io.layout import Layout
 from fastmoc.io.model_file import SavedModel, read_model, save, write_model
 from fastmoc.model.fitted import LinearModel
-from fastmoc.parallel import count_threads
-from fastmoc.sources.files import FileData
-from fastmoc.svmlight.scan import Layout
+from fastmoc.records.archive import is_archive
+from fastmoc.records.atomic import find_descriptor
 from fastmoc.training.data import prepare
 from fastmoc.training.fit import fit_linear
-from fastmoc.training.params import MomentParams, SvcParams
+from fastmoc.training.params import FitParams, MomentParams, SvcParams
+from fastmoc.training.targets import read_targets
 
 # The estimators' parameters that a plain fit has no use for. A file lists them all the same.
 _OTHER_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -56,7 +62,7 @@ def _fit(kind: str, given: dict[str, Any], data: FileData) -> tuple[LinearModel,
     """Only a search goes through the estimator, which imports scikit-learn."""
     params = _params(kind, given)
     if kind == "MomentClassifierCV" or params.C == "cv":
-        search = getattr(fastmoc, kind)(**given).fit(data.source, data.y)
+        search = resolve_name(f"fastmoc:{kind}")(**given).fit(data.source, data.y)
         model, parameters = search.model_, search.get_params(deep=False)
         found = {name: value for name, value in vars(search).items() if name.endswith("_")}
     else:
@@ -124,7 +130,6 @@ def train(
 def _cross_validate(
     kind: str, given: dict[str, Any], data: FileData, n_folds: int, as_json: bool
 ) -> None:
-    from fastmoc.cli.cross_validation import cross_validate
     from fastmoc.cli.evaluation import print_figures
 
     def fit(part: FileData, pos_label: Any) -> LinearModel:
@@ -171,3 +176,49 @@ def _report(output: str, what: str, layout: Layout, note: str = "") -> None:
             # A model sent to standard output must stay whole.
             err=not os.path.isfile(output) or find_descriptor(output) is not None,
         )
+
+
+def _assign_folds(y: Any, n_folds: int, seed: int) -> np.ndarray:
+    """Each row's fold. Rows are shuffled, and each class is dealt out in turn."""
+    if n_folds > y.shape[0]:
+        raise ParameterError(f"folds must be at most the {y.shape[0]} rows.", "folds")
+    order = np.random.default_rng(seed).permutation(y.shape[0])
+    if not sparse.issparse(y):
+        classes, counts = np.unique(y, return_counts=True)
+        if counts.min() < 2:
+            raise ValueError(
+                f"Cross-validation needs two rows of each class, and {classes[counts.argmin()]} "
+                "has one. Add a row, or drop that class."
+            )
+        order = order[y[order].argsort(kind="stable")]
+    return order.argsort() % n_folds
+
+
+def cross_validate(
+    fit: Callable[[FileData, Any], LinearModel], data: FileData, params: FitParams, n_folds: int
+) -> dict[str, Any]:
+    """The figures of all folds together. `fit` takes some of the rows, and the rare class."""
+    assert isinstance(data.source, MemorySource)
+    rows, y = data.source.rows, data.y
+    targets = read_targets(y, np.ones(len(rows)), params.pos_label, params.background)
+    if not targets.has_negatives:
+        raise ValueError("Cross-validation needs negatives, and every row is a positive.")
+    # The folds must agree on the rare class.
+    rare = targets.labels.names.item() if targets.labels.kind == "binary" else None
+    fold_of = _assign_folds(y, n_folds, params.random_state)
+    models: list[LinearModel] = []
+    for fold in range(n_folds):
+        status(f"Fitting fold {fold + 1} of {n_folds}")
+        kept = np.flatnonzero(fold_of != fold)
+        source = MemorySource(rows.take(kept), np.ones(len(kept)), params.n_threads)
+        part = replace(data, source=source, y=y[kept], label_numbers=None)
+        models.append(fit(part, rare).without_sample())
+
+    def batches() -> Iterator[Scored]:
+        for fold, model in enumerate(models):
+            held_out = np.flatnonzero(fold_of == fold)
+            X = rows.take(held_out).to_csr().to_scipy()
+            yield from score_rows(Predictor("", model, params.n_threads), X, y[held_out])
+
+    names = targets.labels.names if data.label_numbers is None else data.label_numbers
+    return measure(batches, list(map(str, names)))

@@ -1,7 +1,6 @@
 """What the classifiers share: a `FittedModel` behind scikit-learn's methods."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
@@ -14,14 +13,21 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from fastmoc.background.background import Background
-from fastmoc.checks import UncheckedRows, check_number, is_dask, refuse_dask
-from fastmoc.decision.thresholds import Rule, false_positive_bound
-from fastmoc.errors import warn
-from fastmoc.frames import as_table, column_names
-from fastmoc.matrix import Matrix
+from fastmoc.data.checks import (
+    UncheckedRows,
+    as_table,
+    check_number,
+    column_names,
+    is_dask,
+    refuse_dask,
+)
+from fastmoc.data.errors import warn
+from fastmoc.data.matrix import Matrix
+from fastmoc.data.threads import count_threads
 from fastmoc.model.fitted import FittedModel, S
-from fastmoc.parallel import count_threads
-from fastmoc.pickling import Picklable
+from fastmoc.model.saved import without_raw_rows
+from fastmoc.model.thresholds import Rule, false_positive_bound
+from fastmoc.records.pickling import Picklable
 from fastmoc.training.params import FitParams, warn_if_reweighted
 
 Params = TypeVar("Params", bound=FitParams)
@@ -45,6 +51,10 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)
+
+    def _state(self) -> Any:
+        state = super()._state()
+        return without_raw_rows(state) if state.get("sample_size") == 0 else state
 
     def __dir__(self) -> list[str]:
         # scikit-learn's `dir` and HTML repr read every attribute, and two are costly to build.
@@ -102,19 +112,6 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
     def background_(self) -> Background:
         """The background that was given or built."""
         return self.model_.background
-
-    @background_.setter
-    def background_(self, background: Background) -> None:
-        own = self.model_.background
-        if not all(
-            np.array_equal(vars(own.moments)[name], vars(background.moments)[name])
-            for name in ("total", "mean", "variance")
-        ):
-            raise ValueError(
-                "The weights rest on the fitted background, so only its sample can change, as by "
-                "background_.without_sample(). For other rows, set background and fit again."
-            )
-        self.model_ = replace(self.model_, background=background)
 
     @property
     def dual_gap_(self) -> Any:
@@ -204,7 +201,7 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
     def _score(self, X: Any, method: Callable[[Matrix, int], Any]) -> Any:
         """Apply one of the model's methods to X, lazily if it is a Dask array."""
         if is_dask(X):
-            from fastmoc.sources.dask import map_rows  # Dask is optional.
+            from fastmoc.data.dask import map_rows  # Dask is optional.
 
             return map_rows(partial(self._score, method=method), X, self.n_features_in_)
         scores = method(self._matching_rows(X).for_scoring(), count_threads(self.n_jobs))

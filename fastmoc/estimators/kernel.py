@@ -6,10 +6,10 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from fastmoc.background.background import Background
-from fastmoc.checks import refuse_dask
+from fastmoc.data.checks import refuse_dask
 from fastmoc.estimators.base import RareClassifier
-from fastmoc.kernels.basis import KernelScorer
 from fastmoc.kernels.fit import KernelParams, fit_kernel
+from fastmoc.kernels.scorer import KERNEL_FIELDS, KernelScorer
 from fastmoc.training.data import prepare
 
 
@@ -94,6 +94,8 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
     >>> KernelMomentClassifier(n_landmarks=100).fit(X, y).predict([[0.0, 0.0], [1.0, 0.0]])
     array([1, 0])
     """
+
+    _fields = KERNEL_FIELDS
 
     def __init__(
         self,

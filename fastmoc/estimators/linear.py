@@ -1,63 +1,30 @@
 """What the linear classifiers share: weights, explanations, and labels that come and go."""
 
 import dataclasses
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.metrics import check_scoring
 
-from fastmoc.checks import check_number
 from fastmoc.compiled import read_only
+from fastmoc.data.checks import check_names, check_number, column_names, is_frame
+from fastmoc.data.errors import ParameterError, ParameterWarning, warn
+from fastmoc.data.matrix import Matrix
 from fastmoc.estimators.base import RareClassifier
-from fastmoc.frames import check_names, column_names, is_frame
+from fastmoc.model.fitted import LinearModel
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
 from fastmoc.training.data import prepare_label
 from fastmoc.training.fit import fit_linear
 from fastmoc.training.params import MomentParams, SvcParams
+from fastmoc.training.search import METRICS, ModelScorer
 
 _MAX_COEF_SIZE = 2**30
-_READ_ONLY = (
-    "coef_ and intercept_ are read-only, since they are built from the fitted model. Move the "
-    "threshold with set_threshold, or edit a copy and score with X @ coef.T + intercept."
-)
-
-
-class _Derived(np.ndarray):
-    """A read-only array that says why. Copies and results are ordinary arrays."""
-
-    @classmethod
-    def of(cls, values: np.ndarray) -> np.ndarray:
-        return read_only(values).view(cls)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if not self.flags.writeable:
-            raise ValueError(_READ_ONLY)
-        super().__setitem__(key, value)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        def plain(values: Any) -> tuple:
-            return tuple(
-                np.asarray(each) if isinstance(each, _Derived) else each for each in values
-            )
-
-        if "out" in options:
-            if any(
-                isinstance(each, _Derived) and not each.flags.writeable for each in options["out"]
-            ):
-                raise ValueError(_READ_ONLY)
-            options["out"] = plain(options["out"])
-        return getattr(ufunc, method)(*plain(inputs), **options)
-
-    def copy(self, order: Any = "C") -> Any:
-        return np.array(self, order=order)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return np.array(self).__reduce_ex__(protocol)
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self))
 
 
 class LinearRareClassifier(RareClassifier[LinearScorer]):
@@ -78,20 +45,12 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         coef = np.zeros(shape)
         for label, row in enumerate(coef):
             row[columns.selector] = model.weights(label)
-        return _Derived.of(coef)
-
-    @coef_.setter
-    def coef_(self, value: Any) -> None:
-        raise AttributeError(_READ_ONLY)
+        return read_only(coef)
 
     @property
     def intercept_(self) -> np.ndarray:
         """Each label's bias, with its threshold included."""
-        return _Derived.of(self.model_.intercepts())
-
-    @intercept_.setter
-    def intercept_(self, value: Any) -> None:
-        raise AttributeError(_READ_ONLY)
+        return read_only(self.model_.intercepts())
 
     @property
     def C_(self) -> Any:
@@ -225,3 +184,41 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         if len(row) != 1:
             raise ValueError(f"explain takes one row, not {len(row)}. Pass X[[i]].")
         return self.model_.explain(row, n, label, feature_names)
+
+
+def _takes(function: Callable[..., Any], name: str) -> bool:
+    parameters = inspect.signature(function).parameters
+    return name in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+
+def as_model_scorer(scoring: Any, kind: type[LinearRareClassifier]) -> str | ModelScorer:
+    """The name of a metric that needs only a ranking, or else a judge of whole models."""
+    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+        raise ParameterError(f"scoring must be one scorer or its name, not {scoring!r}.", "scoring")
+    if isinstance(scoring, str) and scoring in METRICS:
+        return scoring
+    scorer = check_scoring(kind(), scoring)
+    # A scorer from `make_scorer` shows its metric and keywords only under these names.
+    metric, keywords = getattr(scorer, "_score_func", scorer), getattr(scorer, "_kwargs", {})
+    judges_one = metric is not scorer and "pos_label" in inspect.signature(metric).parameters
+    judges_one &= keywords.get("pos_label") is None and "labels" not in keywords
+
+    def score(model: LinearModel, rows: Matrix, y: Any, weights: np.ndarray) -> float:
+        labels, y = model.labels, y.toarray() if sparse.issparse(y) else y
+        if labels.kind == "binary" and judges_one:
+            # Left to itself it would judge class 1, so the rare class is given that name.
+            y, labels = (y == labels.names[0]) * 1, replace(labels, classes=np.arange(2), rare=1)
+        elif labels.kind == "multilabel" and len(labels) == 2:
+            # Two numbers would pass for two classes, and lose a column of the probabilities.
+            labels = replace(labels, classes=np.eye(2, dtype=int))
+        estimator = kind()
+        estimator.model_ = replace(model, labels=labels, feature_names=None)
+        if not np.ptp(weights):
+            return scorer(estimator, rows.to_matrix(), y)
+        if _takes(metric, "sample_weight"):
+            return scorer(estimator, rows.to_matrix(), y, sample_weight=weights)
+        message = "scoring takes no sample_weight, so all rows count alike. Let it take one."
+        warn(ParameterWarning(message, "scoring"))
+        return scorer(estimator, rows.to_matrix(), y)
+
+    return score

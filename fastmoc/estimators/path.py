@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from fastmoc.checks import check_number
-from fastmoc.errors import warn
-from fastmoc.pickling import Picklable
-from fastmoc.solvers.problem import LabelProblem
+from fastmoc.data.checks import check_number
+from fastmoc.data.errors import warn
+from fastmoc.records.pickling import Picklable
+from fastmoc.solver.problem import LabelProblem
 from fastmoc.training.data import prepare
 from fastmoc.training.fit import fit_linear
-from fastmoc.training.moment import l1_max
 from fastmoc.training.params import MomentParams
 
 
@@ -99,7 +98,7 @@ def moment_path(
     model, limit = fit_linear(data, checked), np.inf
     if l1 is None:
         assert isinstance(model.l1_max, LabelProblem)
-        if not 0 < (limit := l1_max(model.l1_max)) < np.inf:
+        if not 0 < (limit := model.l1_max.l1_max()) < np.inf:
             raise ValueError(f"l1_max_ is {limit} here. Set a finite C, or pass l1 yourself.")
         l1 = limit * np.geomspace(1, ratio, n_steps)
     penalties = np.sort(np.asarray(l1, float).ravel())[::-1]

@@ -6,8 +6,8 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from fastmoc.background.background import Background
-from fastmoc.estimators.linear import LinearRareClassifier
-from fastmoc.estimators.scoring import as_model_scorer
+from fastmoc.estimators.linear import LinearRareClassifier, as_model_scorer
+from fastmoc.model.saved import SVC_FIELDS
 from fastmoc.training.data import prepare
 from fastmoc.training.fit import fit_linear
 from fastmoc.training.params import SvcParams
@@ -107,6 +107,8 @@ class RareSVC(LinearRareClassifier):
     >>> model.predict_proba(X[3000:]).shape
     (1000, 2)
     """
+
+    _fields = SVC_FIELDS
 
     def __init__(
         self,

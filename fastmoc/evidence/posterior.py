@@ -24,7 +24,7 @@ from scipy.special import erfcx, log_expit, log_ndtr
 from sklearn.exceptions import ConvergenceWarning
 
 from fastmoc.compiled.box_qp import ascend
-from fastmoc.errors import warn
+from fastmoc.data.errors import warn
 
 _MIN_VARIANCE = 1e-30
 _MAX_ROUNDS = 2000

@@ -14,9 +14,9 @@ from sklearn.utils import gen_batches
 from sklearn.utils.extmath import safe_sparse_dot
 
 from fastmoc.background.moments import explicit_shift
-from fastmoc.columns import Columns
-from fastmoc.matrix import CsrRows, DenseRows, find_distinct
-from fastmoc.sampling import priority_sample
+from fastmoc.data.blocks import priority_sample
+from fastmoc.data.columns import Columns
+from fastmoc.data.matrix import CsrRows, DenseRows, find_distinct
 
 Array: TypeAlias = np.ndarray | sparse.csr_array
 

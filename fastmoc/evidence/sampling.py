@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, softmax
 from sklearn.utils import check_array
 
-from fastmoc.checks import as_seed, check_number
+from fastmoc.data.checks import as_seed, check_number
 from fastmoc.evidence.posterior import hinge, label_log_odds, log_labelled, prior_factor
 from fastmoc.evidence.rbf import rbf, squared_distances
 

@@ -5,9 +5,9 @@ from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
-from fastmoc.errors import warn
-from fastmoc.io.atomic import atomic_write
+from fastmoc.data.errors import warn
 from fastmoc.model.fitted import LinearModel
+from fastmoc.records.atomic import atomic_write
 
 if TYPE_CHECKING:
     from fastmoc.estimators.linear import LinearRareClassifier

@@ -4,21 +4,23 @@ docs/model-files.md defines the format.
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-import fastmoc
-from fastmoc.background.background import Background
-from fastmoc.errors import warn
-from fastmoc.io import tables
-from fastmoc.io.archive import Archive, is_archive, write_archive
-from fastmoc.io.atomic import atomic_write
-from fastmoc.io.fields import (
+from fastmoc.background.background import BACKGROUND_FIELDS, Background
+from fastmoc.data.errors import warn
+from fastmoc.model.fitted import FittedModel
+from fastmoc.model.saved import MOMENT_FIELDS, SEARCH_FIELDS, SHARED, SVC_FIELDS, without_raw_rows
+from fastmoc.records.archive import (
+    Path,
+    opened,
+    too_new,
+    write_object,
+    write_record,
+)
+from fastmoc.records.fields import (
     Context,
-    Damaged,
-    Integer,
     Record,
     Table,
     Value,
@@ -26,14 +28,38 @@ from fastmoc.io.fields import (
     read_field,
     require,
 )
-from fastmoc.io.tables import BACKGROUND, ESTIMATORS, SHARED, VERSION
-from fastmoc.model.fitted import FittedModel
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
-Path = str | os.PathLike[str]
-KINDS = ("Background", *ESTIMATORS)
+_LINEAR_FIELDS = {
+    "MomentClassifier": MOMENT_FIELDS,
+    "MomentClassifierCV": SEARCH_FIELDS,
+    "RareSVC": SVC_FIELDS,
+}
+KINDS = (
+    "Background",
+    *_LINEAR_FIELDS,
+    "KernelMomentClassifier",
+    "EvidenceSVC",
+    "EvidenceOneClassSVM",
+)
+# The first release refuses a file with a parameter that it lacks, so these are left out of a file
+# while they have these values.
+ADDED_PARAMETERS = {"class_weight": None, "min_precision": None, "sample_size": 4096}
+
+
+def _fields_of(kind: str) -> Table:
+    """Only the modules that this kind of estimator needs are imported."""
+    if kind in _LINEAR_FIELDS:
+        return _LINEAR_FIELDS[kind]
+    if kind == "KernelMomentClassifier":
+        from fastmoc.kernels.scorer import KERNEL_FIELDS
+
+        return KERNEL_FIELDS
+    from fastmoc.evidence.saved import ONE_CLASS_FIELDS, TWO_CLASS_FIELDS
+
+    return TWO_CLASS_FIELDS if kind == "EvidenceSVC" else ONE_CLASS_FIELDS
 
 
 @dataclass(frozen=True)
@@ -55,9 +81,9 @@ class SavedModel:
 
     def to_estimator(self, name: str = "The file") -> "BaseEstimator":
         """Build the estimator, which imports scikit-learn. `name` is for the error message."""
-        estimator = getattr(fastmoc, self.kind)()
+        estimator = resolve_name(f"fastmoc:{self.kind}")()
         if unknown := self.parameters.keys() - estimator.get_params(deep=False):
-            raise _newer(name, f"the parameter {min(unknown)!r}, which this release lacks")
+            raise too_new(name, f"the parameter {min(unknown)!r}, which this release lacks")
         vars(estimator).update(self.parameters | self.attributes)
         return estimator
 
@@ -86,7 +112,7 @@ def save(obj: Any, path: Path, *, sample: bool = True) -> None:
     >>> save(MomentClassifier().fit(X, y), "model.fastmoc")
     """
     kind = type(obj).__name__
-    if kind not in KINDS or type(obj) is not getattr(fastmoc, kind):
+    if kind not in KINDS or type(obj) is not resolve_name(f"fastmoc:{kind}"):
         raise TypeError(
             f"save(obj, path) takes a {', '.join(KINDS[:-1])} or {KINDS[-1]}, not a {kind}. "
             "For a pipeline or a subclass, use pickle, joblib or skops."
@@ -94,7 +120,7 @@ def save(obj: Any, path: Path, *, sample: bool = True) -> None:
     if sample not in (True, False):
         raise ValueError(f"sample must be True or False, not {sample!r}.")
     if kind == "Background":
-        write_object(vars(obj if sample else obj.without_sample()), path, kind, BACKGROUND)
+        write_object(vars(obj if sample else obj.without_sample()), path, kind, BACKGROUND_FIELDS)
     elif obj.__sklearn_is_fitted__():
         write_model(SavedModel(kind, obj.get_params(deep=False), vars(obj)), path, sample=sample)
     else:
@@ -138,25 +164,25 @@ def load(path: Path) -> Any:
 def write_model(saved: SavedModel, path: Path, *, sample: bool = True) -> None:
     state, context = saved.attributes | saved.parameters, Context("file")
     if not sample or state.get("sample_size") == 0:
-        state = tables.without_raw_rows(state)
+        state = without_raw_rows(state)
     record: Record = {"background": None, "parameters": {}}
     for name in saved.parameters:
         value = state[name]
         if isinstance(value, Background):
             is_shared = value is state["model_"].background
             record["given_background"] = (
-                SHARED if is_shared else BACKGROUND.write(vars(value), context)
+                SHARED if is_shared else BACKGROUND_FIELDS.write(vars(value), context)
             )
         elif not _is_added_default(name, value):
             record["parameters"] |= _parameter(name, value, context)
-    table = ESTIMATORS[saved.kind]
-    _write(record | table.write(state, context), path, saved.kind, table, context)
+    table = _fields_of(saved.kind)
+    write_record(record | table.write(state, context), path, saved.kind, table, context)
 
 
 def _is_added_default(name: str, value: Any) -> bool:
-    if name not in tables.ADDED_PARAMETERS:
+    if name not in ADDED_PARAMETERS:
         return False
-    default = tables.ADDED_PARAMETERS[name]
+    default = ADDED_PARAMETERS[name]
     return type(value) is type(default) and value == default
 
 
@@ -174,70 +200,20 @@ def _parameter(name: str, value: Any, context: Context) -> Record:
 
 def read_model(path: Path) -> SavedModel | Background:
     context = Context("file")
-    with _opened(path) as (kind, record):
+    with opened(path) as (kind, record):
         if kind == "Background":
-            return BACKGROUND.read(record, context)
+            return BACKGROUND_FIELDS.read(record, context)
         if kind == "Review":
             raise ValueError(f"{path} is a review. Open it with Review.load(path, X).")
-        if kind not in ESTIMATORS:
-            raise _newer(path, f"a {kind!r}, which this release lacks")
-        attributes = ESTIMATORS[kind].read(record, context)
+        if kind not in KINDS:
+            raise too_new(path, f"a {kind!r}, which this release lacks")
+        attributes = _fields_of(kind).read(record, context)
         parameters = read_field(record, "parameters", Values(), context)
         if isinstance(given := record.get("given_background"), str):
             require(given == SHARED and "model_" in attributes, "is unknown", "given_background")
             parameters["background"] = attributes["model_"].background
         elif given is not None:
-            parameters["background"] = read_field(record, "given_background", BACKGROUND, context)
-        return SavedModel(kind, parameters, attributes)
-
-
-def write_object(obj: Any, path: Path, kind: str, table: Table) -> None:
-    """Write any object by its table."""
-    context = Context("file")
-    _write(table.write(obj, context), path, kind, table, context)
-
-
-def read_object(path: Path, kind: str, table: Table) -> Any:
-    with _opened(path) as (found, record):
-        if found != kind:
-            raise ValueError(f"{path} holds a {found}, not a {kind}. Open it with fastmoc.load.")
-        return table.read(record, Context("file"))
-
-
-def _write(record: Record, path: Path, kind: str, table: Table, context: Context) -> None:
-    try:  # It is better to hear of a fault now than when the file is all that is left.
-        table.read(record, context)
-    except Damaged as error:
-        raise ValueError(f"This {kind} cannot be saved: {error}. Fit it again.") from None
-    with atomic_write(path) as file:
-        write_archive(file, {"version": max(context.versions), "kind": kind, **record})
-
-
-def _newer(path: Path, novelty: str) -> ValueError:
-    return ValueError(f"{path} comes from a newer fastmoc: it has {novelty}. Upgrade fastmoc.")
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[str, Record]]:
-    """A file's kind and record. A fault that the block finds in them is reported as the file's."""
-    with open(os.fspath(path), "rb") as file:
-        if not file.seekable():
-            raise ValueError(f"{path} is a pipe, and load needs to seek. Copy it to a file first.")
-        if not is_archive(file):
-            raise ValueError(
-                f"{path} is {'not a fastmoc file' if file.tell() else 'empty'}. Give the path of "
-                "a model or background that fastmoc saved."
+            parameters["background"] = read_field(
+                record, "given_background", BACKGROUND_FIELDS, context
             )
-        try:
-            archive = Archive(file)
-            manifest = archive.manifest()
-            require(isinstance(manifest, dict), "is not a record", "its manifest")
-            if (version := read_field(manifest, "version", Integer(1), Context("file"))) > VERSION:
-                novelty = f"format version {version}, and this release reads up to {VERSION}"
-                raise _newer(path, novelty)
-            require(isinstance(manifest.get("kind"), str), "is not a name", "kind")
-            record = archive.with_arrays(manifest)
-            require(isinstance(record, dict), "is not a record", "its manifest")
-            yield manifest["kind"], record
-        except (Damaged, RecursionError) as error:
-            raise ValueError(f"{path} is damaged: {error}. Copy or save it again.") from None
+        return SavedModel(kind, parameters, attributes)

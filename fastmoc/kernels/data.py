@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastmoc.background.sample import DEFAULT_SAMPLE_SIZE
+from fastmoc.background.moments import DEFAULT_SAMPLE_SIZE
 from fastmoc.background.whitener import Whitener
-from fastmoc.decision.calibration import Calibration, Scored, make_calibration
-from fastmoc.matrix import Matrix, WeightedRows, find_distinct, stack
-from fastmoc.sampling import priority_sample
-from fastmoc.solvers.whitened import Whitened
+from fastmoc.data.blocks import priority_sample
+from fastmoc.data.matrix import Matrix, WeightedRows, find_distinct, stack
+from fastmoc.model.calibration import Calibration, Scored, make_calibration
+from fastmoc.solver.whitened import Whitened
 from fastmoc.training.folds import NEVER_HELD_OUT, Observations, unit_weight
 from fastmoc.training.targets import Targets
 

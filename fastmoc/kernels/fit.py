@@ -1,24 +1,31 @@
-"""`fit_kernel`: from a training set to a fitted model, in either form."""
+"""`fit_kernel`: from a training set to a fitted model, on landmarks or in the exact form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 
-from fastmoc.checks import check_number
-from fastmoc.decision.thresholds import find_cuts
-from fastmoc.errors import name_some, warn
+from fastmoc.background.background import Background
+from fastmoc.data.checks import check_number
+from fastmoc.data.errors import name_some, warn
+from fastmoc.data.threads import map_in_order
 from fastmoc.evidence.moment import effective_dimension
-from fastmoc.kernels.basis import KERNELS, Kernel, KernelScorer
-from fastmoc.kernels.data import KernelData
-from fastmoc.kernels.exact import fit_exactly
-from fastmoc.kernels.landmarks import MAX_LANDMARKS, fit_on_landmarks
+from fastmoc.evidence.one_class import run_libsvm
+from fastmoc.kernels.data import N_FOLDS, KernelData, RowSet
+from fastmoc.kernels.landmarks import MAX_LANDMARKS, KernelFit, fit_on_landmarks
+from fastmoc.kernels.scorer import KERNELS, Basis, Kernel, KernelScorer
+from fastmoc.model.calibration import Calibration, Scored
 from fastmoc.model.fitted import FittedModel, Reports
-from fastmoc.solvers.solution import Outcome
+from fastmoc.model.thresholds import find_cuts
+from fastmoc.solver.solution import Outcome
 from fastmoc.training.data import TrainingSet
 from fastmoc.training.fit import OUTCOME_WARNINGS, warn_of_outcomes
+from fastmoc.training.folds import Observations
 from fastmoc.training.params import MomentParams
 from fastmoc.training.ridge import warn_if_inflated
 
+MAX_POSITIVES = 10_000
+_N_SIMULATED = 1024
 _EXACT_FORM_RANK = 16
 _WARNINGS = OUTCOME_WARNINGS | {
     Outcome.MEAN_DIRECTION: (
@@ -30,6 +37,103 @@ _WARNINGS = OUTCOME_WARNINGS | {
         "constant. Check the labels and gamma."
     ),
 }
+
+
+def _solve(
+    gram: np.ndarray, weights: np.ndarray, params: MomentParams
+) -> tuple[np.ndarray, float, int]:
+    """Return a, libsvm's offset, and its steps counted in passes over the positives."""
+    # libsvm's tolerance is absolute, so it shrinks where the dual variables sum to less than one.
+    tol = max(params.tol, 1e-12) * min(params.nu * weights.sum(), 1.0)
+    max_steps = min(params.max_iter * len(weights), 2**31 - 1)
+    dual, offset, steps = run_libsvm(gram, weights, params.nu, tol=tol, max_steps=max_steps)
+    return dual, offset, max(-(-steps // len(weights)), 1)
+
+
+def _fit_label(
+    data: KernelData, basis: Basis, label: RowSet, params: MomentParams
+) -> tuple[np.ndarray, float, int, np.ndarray]:
+    """As `_solve`, and each positive's margin from a fit without its fold."""
+    if len(label) == 0:
+        return np.zeros(0), 0.0, 1, np.zeros(0)
+    rows, folds = data.rows(label.members), data.folds[label.members]
+    gram = replace(basis, rows=rows).values(rows)
+    # libsvm keeps float32 of all but the diagonal, whose last bits would then break its ties.
+    np.positive(gram, out=gram, dtype=np.float32)
+    dual, offset, n_iter = _solve(gram, label.weights, params)
+    sums = gram @ dual
+    offset = min(offset, label.highest_cut(sums, params.nu))
+    for fold in range(N_FOLDS):
+        seen = folds != fold
+        if seen.any() and not seen.all():
+            part = _solve(gram[np.ix_(seen, seen)], label.weights[seen], params)[0]
+            sums[~seen] = gram[np.ix_(~seen, seen)] @ part * (dual.sum() / part.sum())
+    return dual, offset - 1, n_iter, sums - (offset - 1)
+
+
+def _simulated_negatives(model: KernelScorer, background: Background, seed: int) -> Scored:
+    """The margins of a round normal cloud with the whitened variance, for want of negative rows.
+
+    A draw needs coordinates only in the span of the basis. The rest adds to g(x, x) alone.
+    """
+    basis, rng = model.basis, np.random.default_rng(seed)
+    products, squares = basis.products(basis.rows)
+    root, pivots, rank, _ = dpstrf(products, lower=True, overwrite_a=True)
+    coordinates = np.tril(root[:, :rank])[pivots.argsort()]
+    dimension = max(np.count_nonzero(background.moments.variance), rank, 1)
+    variance = effective_dimension(basis.whitener) / dimension
+    draws = rng.normal(scale=np.sqrt(variance), size=(_N_SIMULATED, rank))
+    outside = rng.gamma((dimension - rank) / 2, 2 * variance, _N_SIMULATED)
+    values = basis.kernel.apply(draws @ coordinates.T, (draws**2).sum(axis=1) + outside, squares)
+    weights = np.full(_N_SIMULATED, background.moments.total / _N_SIMULATED)
+    return Scored(values @ model.coef[:, 0] - model.offsets[0], weights, 0.0)
+
+
+def fit_exactly(
+    data: KernelData, background: Background, kernel: Kernel, params: MomentParams
+) -> KernelFit:
+    """Fit a one-class SVM to each label."""
+    positives = data.positives()
+    if len(positives) > MAX_POSITIVES:
+        raise ValueError(
+            f"n_landmarks=None takes at most {MAX_POSITIVES:,} distinct positives over all "
+            f"labels, and there are {len(positives):,}. Give n_landmarks a number, such as 500."
+        )
+    basis = Basis.of(background.whitener(params.ridge), kernel, data.rows(positives))
+    duals, offsets, n_iters, held_out = zip(
+        *map_in_order(
+            lambda label: _fit_label(data, basis, label, params), data.labels, params.n_threads
+        ),
+        strict=True,
+    )
+    coef = np.zeros((len(positives), len(duals)))
+    for column, label, dual in zip(coef.T, data.labels, duals, strict=True):
+        column[positives.searchsorted(label.members)] = dual
+    support = np.flatnonzero(coef.any(axis=1))
+    basis = replace(basis, rows=basis.rows.take(support))
+    model = KernelScorer(basis, coef[support], np.array(offsets))
+
+    reference = data.scored_reference()
+    margins = np.ascontiguousarray(model.margins(data.rows(reference.members)).T)
+
+    def calibration(
+        label: RowSet, observed: Observations, own: np.ndarray, scores: np.ndarray
+    ) -> Calibration:
+        if len(label) == 0:
+            return Calibration.unlearnt(always=False)
+        if len(reference):
+            negatives = data.negatives(label, reference, scores)
+        else:
+            negatives = _simulated_negatives(model, background, params.random_state)
+        return data.calibration(observed, Scored(own, label.weights), negatives, params.prior)
+
+    return KernelFit(
+        model,
+        list(map(calibration, data.labels, data.observed, held_out, margins)),
+        [Outcome.SOLVED if len(label) else Outcome.NO_POSITIVES for label in data.labels],
+        np.full(len(duals), np.nan),
+        np.array(n_iters),
+    )
 
 
 @dataclass(kw_only=True)

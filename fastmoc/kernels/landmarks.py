@@ -19,15 +19,15 @@ from scipy import linalg
 from fastmoc.background.factors import Factors
 from fastmoc.background.moments import Moments
 from fastmoc.background.whitener import Whitener
-from fastmoc.columns import Columns
-from fastmoc.decision.calibration import Calibration, Scored
-from fastmoc.kernels.basis import Basis, Kernel, KernelScorer
+from fastmoc.data.columns import Columns
+from fastmoc.data.matrix import DenseRows, Matrix
+from fastmoc.data.threads import map_in_order
 from fastmoc.kernels.data import MAX_ROWS, N_FOLDS, KernelData, RowSet
-from fastmoc.matrix import DenseRows, Matrix
-from fastmoc.parallel import map_in_order
-from fastmoc.solvers.losses import NuHinge
-from fastmoc.solvers.problem import LabelProblem
-from fastmoc.solvers.solution import Outcome, Solution
+from fastmoc.kernels.scorer import Basis, Kernel, KernelScorer
+from fastmoc.model.calibration import Calibration, Scored
+from fastmoc.solver.losses import NuHinge
+from fastmoc.solver.problem import LabelProblem
+from fastmoc.solver.solution import Outcome, Solution
 from fastmoc.training.folds import NEVER_HELD_OUT
 from fastmoc.training.params import MomentParams
 

@@ -9,17 +9,16 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.background.background import Background
-from fastmoc.decision.calibration import Calibration
-from fastmoc.decision.sigmoid import bend
-from fastmoc.decision.thresholds import Rule, find_cuts
-from fastmoc.errors import Warn
-from fastmoc.matrix import ENTRIES_PER_THREAD, Matrix
+from fastmoc.data.blocks import stack_arrays
+from fastmoc.data.errors import Warn
+from fastmoc.data.matrix import ENTRIES_PER_THREAD, Matrix
+from fastmoc.data.threads import map_in_order
+from fastmoc.model.calibration import Calibration, bend
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
-from fastmoc.parallel import map_in_order
-from fastmoc.solvers.problem import LabelProblem
-from fastmoc.solvers.solution import Solution
-from fastmoc.sources.blocks import stack_arrays
+from fastmoc.model.thresholds import Rule, find_cuts
+from fastmoc.solver.problem import LabelProblem
+from fastmoc.solver.solution import Solution
 
 _SCORES_PER_BATCH = 2**21
 # Past these log-odds a probability would round to exactly one.

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastmoc.errors import name_some
+from fastmoc.data.errors import name_some
 
 Kind = Literal["binary", "multiclass", "multilabel"]
 

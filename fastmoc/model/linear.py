@@ -11,8 +11,8 @@ from fastmoc.background.whitener import Whitener
 from fastmoc.compiled import read_only
 from fastmoc.compiled.labels import factored_margins
 from fastmoc.compiled.panels import LANES, new_panel
-from fastmoc.matrix import CsrRows, Matrix
-from fastmoc.solvers.solution import Solution
+from fastmoc.data.matrix import CsrRows, Matrix
+from fastmoc.solver.solution import Solution
 
 # Dense weights score fastest, and are cached when they fit in this many numbers.
 _DENSE_LIMIT = 2**23

@@ -15,14 +15,12 @@ import numpy as np
 
 from fastmoc.background.background import DEFAULT_RANK, Background, summarise
 from fastmoc.background.factors import SvdOptions
-from fastmoc.checks import as_rows, as_weights, column_names
-from fastmoc.errors import warn
-from fastmoc.frames import check_names
-from fastmoc.matrix import CsrRows, Matrix, stack
+from fastmoc.data.blocks import Block, Part, Source, Totals, is_drawn, row_keys, stack_arrays
+from fastmoc.data.checks import as_rows, as_weights, check_names, column_names
+from fastmoc.data.errors import warn
+from fastmoc.data.matrix import CsrRows, Matrix, stack
+from fastmoc.data.sources import MemorySource, as_source
 from fastmoc.model.labels import LabelEncoding
-from fastmoc.sampling import is_drawn, row_keys
-from fastmoc.sources import as_source
-from fastmoc.sources.blocks import Block, MemorySource, Part, Source, Totals, stack_arrays
 from fastmoc.training.params import FitParams, warn_if_reweighted
 from fastmoc.training.targets import (
     Targets,
@@ -271,8 +269,10 @@ class _ClassWeighted(Source):
     def __init__(self, source: Source, subsampling: _Subsampling) -> None:
         self.source, self.subsampling = source, subsampling
 
-    def fold(self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]) -> Part:
-        return self.source.fold(partial(self.subsampling.weighted, function=function), merge)
+    def reduce(
+        self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]
+    ) -> Part:
+        return self.source.reduce(partial(self.subsampling.weighted, function=function), merge)
 
 
 def _merge_pairs(first: tuple, second: tuple, merge: Callable[[Any, Any], Any]) -> tuple:
@@ -290,8 +290,10 @@ class _BackgroundRows(Source):
         self.feature_names, self.index_base = source.feature_names, source.index_base
         self.kept: list[tuple[Block, np.ndarray]] = []
 
-    def fold(self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]) -> Part:
-        result, kept = self.source.fold(
+    def reduce(
+        self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]
+    ) -> Part:
+        result, kept = self.source.reduce(
             partial(self.subsampling.visit, function=function, keeps=not self.kept),
             partial(_merge_pairs, merge=merge),
         )
@@ -311,7 +313,7 @@ def _stacked(kept: list[tuple[Block, np.ndarray]]) -> tuple[Block, np.ndarray]:
 
 def _subsample_negatives(source: Source, params: FitParams) -> TrainingSet:
     """Read the source twice or more: to count its classes, and then to keep and summarise."""
-    counts, background = source.fold(_ClassCounts.of, _ClassCounts.merge), params.background
+    counts, background = source.reduce(_ClassCounts.of, _ClassCounts.merge), params.background
     if background is None and not counts.is_labelled:
         read_targets(None, np.zeros(0), params.pos_label, None)  # Raises, saying what is missing.
     subsampling = _Subsampling.of(counts, params)
@@ -320,7 +322,7 @@ def _subsample_negatives(source: Source, params: FitParams) -> TrainingSet:
         background = _summarise(background_rows, params, subsampling.rare is not None)
         kept, numbers = _stacked(background_rows.kept)
     else:
-        kept, numbers = _stacked(source.fold(subsampling.keep, iadd))
+        kept, numbers = _stacked(source.reduce(subsampling.keep, iadd))
     if subsampling.rate < 1.0:
         is_common = subsampling.is_common(kept)
         thinning = counts.totals[subsampling.common] / kept.weights[is_common].sum()

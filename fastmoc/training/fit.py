@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from fastmoc import errors
-from fastmoc.decision.calibration import Calibration
-from fastmoc.decision.thresholds import find_cuts
-from fastmoc.errors import ParameterWarning, Warn, name_some
+from fastmoc.data import errors
+from fastmoc.data.errors import ParameterWarning, Warn, name_some
+from fastmoc.data.threads import map_in_order
+from fastmoc.model.calibration import Calibration
 from fastmoc.model.fitted import FittedModel, LinearModel, Reports
 from fastmoc.model.linear import LinearScorer
-from fastmoc.parallel import map_in_order
-from fastmoc.solvers.problem import LabelProblem
-from fastmoc.solvers.solution import Outcome, Solution
+from fastmoc.model.thresholds import find_cuts
+from fastmoc.solver.problem import LabelProblem
+from fastmoc.solver.solution import Outcome, Solution
 from fastmoc.training.data import TrainingSet
 from fastmoc.training.held_out import calibrate_label
-from fastmoc.training.moment import fit_moment_labels, l1_max
+from fastmoc.training.moment import fit_moment_labels
 from fastmoc.training.params import FitParams, MomentParams, SvcParams
 from fastmoc.training.ridge import warn_if_inflated
 from fastmoc.training.svc import SvcTrainer
@@ -138,7 +138,7 @@ def fit_linear(
         model = replace(model.select(places, labels), warm_starts=starts)
         outcomes = [outcomes[place] for place in places.tolist()]
     if isinstance(params, MomentParams) and params.l1 and Outcome.CONSTANT in outcomes:
-        limit = "" if kept[0].problem is None else f"={l1_max(kept[0].problem):.6g}"
+        limit = "" if kept[0].problem is None else f"={kept[0].problem.l1_max():.6g}"
         messages = messages | {
             Outcome.CONSTANT: f"l1={params.l1:g} zeroes every weight of label {{}}, so its score "
             f"is constant. Use an l1 below l1_max_{limit}."

@@ -7,8 +7,8 @@ import numpy as np
 
 from fastmoc.compiled import folds as loops
 from fastmoc.compiled.folds import NEVER_HELD_OUT
-from fastmoc.matrix import CsrRows
-from fastmoc.solvers.whitened import Whitened
+from fastmoc.data.matrix import CsrRows
+from fastmoc.solver.whitened import Whitened
 
 # Near-copies have a cosine above 0.75 about their label's mean. Dropping a fifth of the words
 # from a text leaves about 0.9.

@@ -11,10 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from fastmoc.compiled.folds import IDLE, NEVER_HELD_OUT, refit_folds
-from fastmoc.decision.calibration import Calibration, Scored, assumed_negatives, make_calibration
-from fastmoc.solvers.losses import NuHinge, SquaredHinge
-from fastmoc.solvers.problem import LabelProblem
-from fastmoc.solvers.solution import Outcome, Solution
+from fastmoc.model.calibration import Calibration, Scored, assumed_negatives, make_calibration
+from fastmoc.solver.losses import NuHinge, SquaredHinge
+from fastmoc.solver.problem import LabelProblem
+from fastmoc.solver.solution import Outcome, Solution
 from fastmoc.training.folds import Observations
 from fastmoc.training.trainer import LabelFit, Reference, Trainer
 

@@ -13,9 +13,9 @@ import numpy as np
 from fastmoc.background.whitener import Whitener
 from fastmoc.compiled import labels as loops
 from fastmoc.compiled import read_only
-from fastmoc.matrix import CsrRows
-from fastmoc.sampling import priority_sample, row_keys
-from fastmoc.solvers.solution import Solution
+from fastmoc.data.blocks import priority_sample, row_keys
+from fastmoc.data.matrix import CsrRows
+from fastmoc.solver.solution import Solution
 from fastmoc.training.mining import Mined, highest
 
 _SAMPLE_ROWS = 512

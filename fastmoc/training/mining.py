@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from fastmoc.matrix import Matrix, stack
+from fastmoc.data.blocks import Block, Source
+from fastmoc.data.matrix import Matrix, stack
 from fastmoc.model.linear import LinearScorer
-from fastmoc.sources.blocks import Block, Source
 
 # Every so many margins give a first guess at where the top begins.
 _STRIDE = 16
@@ -146,7 +146,7 @@ def _merge(first: _Part, second: _Part, sizes: list[int]) -> _Part:
 
 def scan_source(source: Source, scorer: LinearScorer, queries: list[Query]) -> list[Scan]:
     """Answer a query for each of the scorer's labels, in one pass."""
-    parts = source.fold(
+    parts = source.reduce(
         partial(_visit, scorer=scorer, queries=queries),
         partial(_merge, sizes=[query.size for query in queries]),
     )

@@ -13,12 +13,12 @@ from dataclasses import replace
 import numpy as np
 
 from fastmoc.background.whitener import Whitener
-from fastmoc.errors import ParameterError
-from fastmoc.matrix import CsrRows, find_distinct
-from fastmoc.solvers.losses import Hinge, Loss, NuHinge, SquaredHinge
-from fastmoc.solvers.problem import LabelProblem
-from fastmoc.solvers.solution import Outcome, Solution
-from fastmoc.solvers.whitened import Whitened
+from fastmoc.data.errors import ParameterError
+from fastmoc.data.matrix import CsrRows, find_distinct
+from fastmoc.solver.losses import Hinge, Loss, NuHinge, SquaredHinge
+from fastmoc.solver.problem import LabelProblem
+from fastmoc.solver.solution import Outcome, Solution
+from fastmoc.solver.whitened import Whitened
 from fastmoc.training.params import MomentParams
 from fastmoc.training.trainer import Label, LabelFit, Reference, Trainer
 
@@ -84,11 +84,6 @@ def solve_positives(
         return LabelFit(label=label, problem=problem, solution=solution, C=float(C), start=solution)
 
     return trainer.map(solve, labels, starts)
-
-
-def l1_max(problem: LabelProblem) -> float:
-    """The least `l1` that zeroes every weight. The problem holds half of the C form."""
-    return problem.l1_max() * (1 if isinstance(problem.loss, NuHinge) else 2)
 
 
 def _cost_by_evidence(whitener: Whitener, label: Label) -> float | None:

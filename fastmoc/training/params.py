@@ -5,12 +5,12 @@ from functools import cached_property
 from typing import Any
 
 from fastmoc.background.background import Background
-from fastmoc.background.sample import DEFAULT_SAMPLE_SIZE
-from fastmoc.checks import as_seed, check_number
-from fastmoc.decision.thresholds import Rule
-from fastmoc.errors import ParameterError, ParameterWarning, warn
-from fastmoc.parallel import count_threads
-from fastmoc.solvers.dual import Stopping
+from fastmoc.background.moments import DEFAULT_SAMPLE_SIZE
+from fastmoc.data.checks import as_seed, check_number
+from fastmoc.data.errors import ParameterError, ParameterWarning, warn
+from fastmoc.data.threads import count_threads
+from fastmoc.model.thresholds import Rule
+from fastmoc.solver.dual import Stopping
 
 
 def warn_if_reweighted(rule: Rule, class_weight: Any, prior: float | None) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastmoc.background.background import Background
-from fastmoc.errors import ParameterWarning, Warn, name_some
+from fastmoc.data.errors import ParameterWarning, Warn, name_some
 
 # Up to this many columns swamp the rest if they hold that share of the variance, and average
 # that multiple of the next column's.

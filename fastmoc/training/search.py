@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 
 from fastmoc.background.whitener import Whitener
-from fastmoc.errors import ParameterError, ParameterWarning, ignore, warn
-from fastmoc.matrix import Matrix, WeightedRows
+from fastmoc.data.errors import ParameterError, ParameterWarning, ignore, warn
+from fastmoc.data.matrix import Matrix, WeightedRows
+from fastmoc.data.threads import map_in_order
 from fastmoc.model.fitted import LinearModel
 from fastmoc.model.linear import LinearScorer
-from fastmoc.parallel import map_in_order
-from fastmoc.solvers.solution import Solution
+from fastmoc.model.ranking import Ranking
+from fastmoc.solver.solution import Solution
 from fastmoc.training.data import TrainingSet
 from fastmoc.training.fit import fit_linear
 from fastmoc.training.moment import solve_against_negatives, solve_positives
@@ -37,7 +38,7 @@ C_FACTORS = np.array([0.5, 1.0, 2.0, 4.0])
 # by the root of their number.
 _LEAST_GAIN = 0.1
 
-Metric = Callable[["Ranking"], float]
+Metric = Callable[[Ranking], float]
 # Judges a whole model on rows, their y and their weights.
 ModelScorer = Callable[[LinearModel, Matrix, Any, np.ndarray], float]
 
@@ -56,41 +57,6 @@ class Grid:
             {"nu": nu, "ridge": ridge, "hard_negatives": multiple}
             for ridge, multiple, nu in product(self.ridge, self.hard_negatives, self.nu)
         ]
-
-
-def _weight_above(scores: np.ndarray, weights: np.ndarray, cuts: np.ndarray) -> np.ndarray:
-    """The weight at or above each cut, and the weight strictly above it."""
-    if weights.min() == weights.max():  # Sorting values alone is several times faster.
-        scores = np.sort(scores.compress(scores >= cuts.min()))
-        places = np.array([scores.searchsorted(cuts, side) for side in ("left", "right")])
-        return (len(scores) - places) * weights[0]
-    order = scores.argsort()
-    scores, tail = scores[order], np.append(weights[order][::-1].cumsum()[::-1], 0.0)
-    return tail[np.array([scores.searchsorted(cuts, side) for side in ("left", "right")])]
-
-
-@dataclass(frozen=True)
-class Ranking:
-    """For each positive, the weight of all rows and of positives from its score up."""
-
-    weights: np.ndarray
-    rows_above: np.ndarray
-    positives_above: np.ndarray
-    total: float
-
-    @classmethod
-    def of(cls, scores: np.ndarray, weights: np.ndarray, members: np.ndarray) -> "Ranking":
-        cuts, own = scores[members], weights[members]
-        return cls(
-            own, _weight_above(scores, weights, cuts), _weight_above(cuts, own, cuts), weights.sum()
-        )
-
-    def roc_auc(self) -> float:
-        outranking = (self.rows_above - self.positives_above).mean(axis=0)
-        return 1 - np.average(outranking, weights=self.weights) / (self.total - self.weights.sum())
-
-    def average_precision(self) -> float:
-        return np.average(self.positives_above[0] / self.rows_above[0], weights=self.weights)
 
 
 METRICS: dict[str, Metric] = {

@@ -13,10 +13,11 @@ import numpy as np
 
 from fastmoc.background.whitener import Whitener
 from fastmoc.compiled.panels import LANES
-from fastmoc.matrix import CsrRows
+from fastmoc.data.blocks import Block
+from fastmoc.data.matrix import CsrRows
+from fastmoc.data.sources import MemorySource
 from fastmoc.model.linear import LinearScorer
-from fastmoc.solvers.solution import Solution
-from fastmoc.sources.blocks import Block, MemorySource
+from fastmoc.solver.solution import Solution
 from fastmoc.training.data import TrainingSet
 from fastmoc.training.index import RowIndex
 from fastmoc.training.mining import Mined, Query, Scan, outside_loss, scan_block, scan_source
@@ -48,7 +49,7 @@ class SvcTrainer(Trainer[SvcParams]):
         # A mined row pushes on all of its columns, which a given background need not have seen.
         if params.background and data.targets.has_negatives and whitener.columns.index is not None:
             source = data.source or MemorySource(data.rows, data.weights)
-            whitener = whitener.including(source.fold(_used_columns, np.union1d))
+            whitener = whitener.including(source.reduce(_used_columns, np.union1d))
         return super().of(data, whitener, params)
 
     @property

@@ -8,12 +8,15 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.background.background import Background
-from fastmoc.checks import as_rows, check_number
-from fastmoc.errors import ParameterError, ParameterWarning, name_some, warn
+from fastmoc.data.checks import as_rows, check_number
+from fastmoc.data.errors import ParameterError, ParameterWarning, name_some, warn
 from fastmoc.model.labels import LabelEncoding
+from fastmoc.records.old_pickles import OldObject
 
 # Each label without positives still takes room in the model, and a column in every score.
 MAX_UNUSED_LABELS = 2**18
+# The pickles of release e1bc336 look for this class here.
+Scheme = OldObject
 
 
 @dataclass(frozen=True)

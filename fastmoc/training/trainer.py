@@ -8,13 +8,13 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 
 from fastmoc.background.whitener import ProjectedRows, Whitener
-from fastmoc.matrix import CsrRows, Matrix, find_distinct
+from fastmoc.data.blocks import is_drawn, row_keys
+from fastmoc.data.matrix import CsrRows, Matrix, find_distinct
+from fastmoc.data.threads import map_in_order
 from fastmoc.model.linear import LinearScorer
-from fastmoc.parallel import map_in_order
-from fastmoc.sampling import is_drawn, row_keys
-from fastmoc.solvers.problem import LabelProblem
-from fastmoc.solvers.solution import Solution
-from fastmoc.solvers.whitened import project_rows
+from fastmoc.solver.problem import LabelProblem
+from fastmoc.solver.solution import Solution
+from fastmoc.solver.whitened import project_rows
 from fastmoc.training.data import TrainingSet
 from fastmoc.training.folds import unit_weight
 from fastmoc.training.index import RowIndex, Shortlist

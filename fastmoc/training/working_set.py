@@ -15,11 +15,11 @@ import numpy as np
 
 from fastmoc.background.background import Background
 from fastmoc.background.whitener import Whitener
-from fastmoc.matrix import CsrRows, find_distinct
-from fastmoc.solvers.dual import Stopping
-from fastmoc.solvers.losses import SquaredHinge
-from fastmoc.solvers.problem import LabelProblem
-from fastmoc.solvers.solution import Solution
+from fastmoc.data.matrix import CsrRows, find_distinct
+from fastmoc.solver.dual import Stopping
+from fastmoc.solver.losses import SquaredHinge
+from fastmoc.solver.problem import LabelProblem
+from fastmoc.solver.solution import Solution
 from fastmoc.training.index import Shortlist
 from fastmoc.training.mining import Mined
 from fastmoc.training.params import SvcParams

@@ -8,7 +8,7 @@ import pytest
 
 from fastmoc.cli.commands import train
 from fastmoc.cli.console import with_flags
-from fastmoc.errors import ParameterError
+from fastmoc.data.errors import ParameterError
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastmoc.decision.recall import RecallTest
+from fastmoc.estimators.review import RecallTest
 
 
 def all_drawn(labels, n_rows, recall=0.9):

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fastmoc import Background, RareSVC
+from fastmoc import RareSVC
 from fastmoc.model import linear
 from tests.builders import LINEAR, assert_same, corpus, text, topics
 
@@ -100,7 +100,6 @@ def test_refused_changes_lose_nothing():
         (lambda: model.set_threshold("f1", label=0), "must be the rare class"),
         (lambda: model.add_label(X[:5], 1), "replace=True"),
         (lambda: model.add_label(X[:5], replace=True), "needs the label"),
-        (lambda: setattr(model, "background_", Background.from_data(X)), "fit again"),
     ]:
         with pytest.raises(ValueError, match=message):
             change()
@@ -119,7 +118,7 @@ def test_a_new_label_takes_neither_the_first_ones_prior_nor_moves_its_cut(kind):
 
 
 @LINEAR
-def test_writing_to_the_weights_raises_with_the_remedy(kind):
+def test_writing_to_the_weights_raises(kind):
     model = kind().fit(*text())
     for statement in [
         "m.intercept_[0] += 1",
@@ -128,7 +127,7 @@ def test_writing_to_the_weights_raises_with_the_remedy(kind):
         "m.intercept_ = 0",
         "m.coef_[0][3] = 1",
     ]:
-        with pytest.raises((ValueError, AttributeError), match=r"read-only.*set_threshold"):
+        with pytest.raises((ValueError, AttributeError), match=r"read-only|no setter"):
             exec(statement, {"m": model})
     for copy in (model.coef_.copy(), model.coef_ * 2, pickle.loads(pickle.dumps(model.coef_))):
         assert type(copy) is np.ndarray

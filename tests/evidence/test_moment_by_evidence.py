@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from fastmoc import Background, MomentClassifier
-from fastmoc.checks import as_rows
+from fastmoc.data.checks import as_rows
 from fastmoc.evidence.moment import MAX_POSITIVES, choose_moment_cost, effective_dimension
-from fastmoc.solvers.whitened import Whitened
+from fastmoc.solver.whitened import Whitened
 
 
 def covariances(background, ridge):

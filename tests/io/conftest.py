@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 import fastmoc
-from fastmoc.io import archive
+from fastmoc.records import archive
 
 
 @pytest.fixture(scope="session")

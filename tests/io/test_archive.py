@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from fastmoc.io import archive
-from fastmoc.io.archive import Archive, write_archive
-from fastmoc.io.fields import Damaged
+from fastmoc.records import archive
+from fastmoc.records.archive import Archive, write_archive
+from fastmoc.records.fields import Damaged
 
 LONG = 2**14
 

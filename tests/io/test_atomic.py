@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from fastmoc.io.atomic import atomic_write
+from fastmoc.records.atomic import atomic_write
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes, links and pipes")
 

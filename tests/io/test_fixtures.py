@@ -11,7 +11,8 @@ from scipy import sparse
 from sklearn.base import clone
 
 from fastmoc import Background, MomentClassifier, RareSVC, Review, load
-from fastmoc.io.model_file import KINDS, VERSION
+from fastmoc.io.model_file import KINDS
+from fastmoc.records.fields import VERSION
 
 FIXTURES = Path(__file__).with_name("fixtures")
 FILES, PICKLES = sorted(FIXTURES.glob("*/*.fastmoc")), sorted(FIXTURES.glob("*/*.pkl"))

@@ -29,7 +29,7 @@ from fastmoc import (
     save,
 )
 from fastmoc.background import whitener
-from fastmoc.io.tables import ADDED_PARAMETERS
+from fastmoc.io.model_file import ADDED_PARAMETERS
 from fastmoc.model import linear
 from tests.released.data import FIXTURES
 
@@ -358,12 +358,13 @@ def test_only_what_a_file_holds_is_imported(small, tmp_path):
         from fastmoc import export_liblinear, load, save
 
         def imported(*parts):
-            return [name for name in sys.modules if any(part in name for part in parts)]
+            real = [name for name, module in sys.modules.items() if hasattr(module, "__file__")]
+            return [name for name in real if any(part in name for part in parts)]
 
         save(load(sys.argv[1]), sys.argv[1])
         assert not imported("sklearn", "fastmoc.estimators")
         load(sys.argv[2])
-        assert not imported("fastmoc.evidence", "fastmoc.kernels", "moment_cv", "evidence_svc")
+        assert not imported("fastmoc.evidence", "fastmoc.kernels", "estimators.svc")
     """
     paths = [tmp_path / "background", tmp_path / "model"]
     assert subprocess.run([sys.executable, "-c", script, *paths]).returncode == 0

@@ -11,10 +11,10 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import OneClassSVM
 
 from fastmoc import Background, KernelMomentClassifier
-from fastmoc.checks import as_rows
-from fastmoc.kernels import basis as basis_module
-from fastmoc.kernels.basis import Basis, Kernel
+from fastmoc.data.checks import as_rows
+from fastmoc.kernels import scorer as basis_module
 from fastmoc.kernels.data import RowSet
+from fastmoc.kernels.scorer import Basis, Kernel
 
 KERNELS = [
     {"kernel": "rbf", "gamma": 0.1},

@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from fastmoc import Background, KernelMomentClassifier, MomentClassifier
 from fastmoc.kernels import data, landmarks
-from fastmoc.kernels.exact import MAX_POSITIVES
+from fastmoc.kernels.fit import MAX_POSITIVES
 
 both_forms = pytest.mark.parametrize("n_landmarks", [60, None])
 

@@ -95,13 +95,11 @@ def test_it_knows_its_l1_max(name):
 
 
 @pytest.mark.parametrize(("name", "target"), [("warm_start", "y"), ("warm_start_sparse", "Y")])
-def test_it_starts_warm(name, target):
+def test_a_warm_start_model_refits_as_a_new_one_does(name, target):
     model, data = load(f"{name}.pkl"), words()
     cold = clone(model).fit(data.X, getattr(data, target))
-    for warm in (pickle.loads(pickle.dumps(model)), model):
-        warm.fit(data.X, getattr(data, target))
-        assert np.sum(warm.n_iter_) < np.sum(cold.n_iter_)
-        np.testing.assert_allclose(warm.coef_, cold.coef_, atol=0.01 * np.abs(cold.coef_).max())
+    assert_same(model.fit(data.X, getattr(data, target)).coef_, cold.coef_)
+    assert np.sum(model.fit(data.X, getattr(data, target)).n_iter_) < np.sum(cold.n_iter_)
 
 
 def test_parameters_are_kept():

@@ -24,7 +24,6 @@ da = pytest.importorskip("dask.array")
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*(reduced hull|large graph)"),
-    pytest.mark.xdist_group("dask"),
 ]
 
 # Uneven blocks, an empty one, one of a single row, and three without positives.
@@ -144,14 +143,14 @@ print(fastmoc.Background.from_data(X, 0).mean.tolist())
 
 
 def test_merges_leave_their_inputs_for_a_second_run():
-    from fastmoc.sources.dask import _merge
+    from fastmoc.data.dask import _merge
 
     first, second = np.ones(2), np.ones(2)
     assert [_merge(iadd, first, second).sum() for _ in range(2)] == [4, 4]
 
 
 def test_arrays_reach_the_workers_aligned():
-    from fastmoc.sources.dask import _SharedFunction
+    from fastmoc.data.dask import _SharedFunction
 
     panels = [np.full((n, 16), n, np.float32) for n in range(1, 9)]
     received = pickle.loads(pickle.dumps(_SharedFunction(lambda: panels))).function()
@@ -184,7 +183,7 @@ def test_other_estimators_refuse_dask(name):
 @pytest.mark.parametrize("kind", ["binary", "header"])
 def test_the_command_on_a_scheduler(cluster, corpus, tmp_path, monkeypatch, kind):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("fastmoc.sources.files.BYTES_PER_SPAN", 400_001)
+    monkeypatch.setattr("fastmoc.cli.inputs.BYTES_PER_SPAN", 400_001)
     X, Y = sparse.csr_matrix(corpus[0][1500:4000].toarray()), corpus[1][1500:4000].astype(int)
     dump_svmlight_file(X, Y if kind == "header" else Y[:, 0], "a", multilabel=kind == "header")
     text = b"# A comment\n2500 700 3\n" * (kind == "header") + (tmp_path / "a").read_bytes()
@@ -201,7 +200,7 @@ def test_the_command_on_a_scheduler(cluster, corpus, tmp_path, monkeypatch, kind
 
 
 def test_a_workers_error_names_the_line(cluster, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("fastmoc.sources.files.BYTES_PER_SPAN", 4)
+    monkeypatch.setattr("fastmoc.cli.inputs.BYTES_PER_SPAN", 4)
     (tmp_path / "a").write_text("1 1:1\n-1 2:x\n")
     paths = [str(tmp_path / name) for name in ("a", "model")]
     assert run(command, ["train", *paths, "--scheduler", cluster.scheduler_address]) == 1

@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from fastmoc import Background, MomentClassifier
-from fastmoc.checks import as_rows
-from fastmoc.sources.blocks import Block, StreamSource
+from fastmoc.data.blocks import Block
+from fastmoc.data.checks import as_rows
+from fastmoc.data.sources import StreamSource
 from fastmoc.training import data as training_data
 from fastmoc.training.params import MomentParams
 

@@ -14,9 +14,9 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from fastmoc import read_svmlight, read_svmlight_blocks
-from fastmoc.svmlight.reader import SvmlightReader
-from fastmoc.svmlight.scan import ReadOptions
-from fastmoc.svmlight.text import SvmlightError
+from fastmoc.io.chunks import SvmlightError
+from fastmoc.io.layout import ReadOptions
+from fastmoc.io.svmlight import SvmlightReader
 
 PLAIN = "1 1:2 3:4\n-1 2:5\n"
 
@@ -264,7 +264,7 @@ def test_a_single_pass_never_drops_a_row_silently(write):
 
 
 def test_line_limit(write, monkeypatch):
-    monkeypatch.setattr("fastmoc.svmlight.text.MAX_LINE_LENGTH", 9)
+    monkeypatch.setattr("fastmoc.io.chunks.MAX_LINE_LENGTH", 9)
     assert len(list(read_svmlight_blocks(write(PLAIN), block_size=4)())) == 2
     with pytest.raises(ValueError, match="line 3: the line is over the limit"):
         list(read_svmlight_blocks(write(PLAIN + "1 1:2 3:45\n"), block_size=4)())

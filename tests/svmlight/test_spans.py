@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fastmoc.svmlight.reader import SvmlightReader, read_span, scan_span
-from fastmoc.svmlight.scan import ReadOptions
+from fastmoc.io.layout import ReadOptions
+from fastmoc.io.svmlight import SvmlightReader, read_span, scan_span
 
 TEXTS = [
     "\ufeff# note\r\n1 1:2 3:4\r\n\r\n \n-1 2:5 # é\r\n1\n-1 7:1",

@@ -5,11 +5,11 @@ import pytest
 from scipy import sparse
 
 from fastmoc import Background
-from fastmoc.checks import as_rows
-from fastmoc.solvers.dual import Stopping
-from fastmoc.solvers.losses import Hinge, NuHinge
-from fastmoc.solvers.problem import LabelProblem
-from fastmoc.solvers.whitened import Whitened
+from fastmoc.data.checks import as_rows
+from fastmoc.solver.dual import Stopping
+from fastmoc.solver.losses import Hinge, NuHinge
+from fastmoc.solver.problem import LabelProblem
+from fastmoc.solver.whitened import Whitened
 from fastmoc.training.folds import Observations, group_near_copies
 from fastmoc.training.held_out import held_out_margins
 from tests.builders import Problem, assert_same, table, text

@@ -12,8 +12,9 @@ from sklearn.svm import LinearSVC
 
 from fastmoc import Background, MomentClassifier, RareSVC
 from fastmoc.background import background as background_module
-from fastmoc.checks import as_rows
-from fastmoc.sources.blocks import Block, StreamSource
+from fastmoc.data.blocks import Block
+from fastmoc.data.checks import as_rows
+from fastmoc.data.sources import StreamSource
 from fastmoc.training import data as training_data
 from fastmoc.training import svc, trainer
 from fastmoc.training.mining import highest

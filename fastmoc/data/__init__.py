@@ -1,0 +1,1 @@
+"""The forms in which rows travel, their validation, and passes over them."""

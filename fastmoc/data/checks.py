@@ -1,0 +1,384 @@
+"""Validation. Every array and data frame from a caller is checked once, and never written to."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastmoc.compiled import read_only
+from fastmoc.compiled.rows import inspect_indices, may_repeat_index
+from fastmoc.data.errors import ParameterError, name_some
+from fastmoc.data.matrix import CsrRows, DenseRows, Matrix, PowerSums, as_floats, thread_spans
+from fastmoc.data.threads import map_in_order
+
+MAX_WIDTH = 2**31
+# Below this many entries, a copy costs less than avoiding it.
+_LARGE = 2**18
+# Up to this many cells, an array is converted to floats once rather than in every pass.
+_CONVERTED_ONCE = 2**22
+
+
+def is_frame(X: Any) -> bool:
+    # Asking the class spares a lazy frame from working out its columns.
+    return hasattr(type(X), "columns")
+
+
+def _is_pandas(X: Any) -> bool:
+    """Narwhals refuses pandas' repeated names, and does not see that a frame is sparse."""
+    return hasattr(X, "iloc")
+
+
+def as_table(X: Any, name: str = "X") -> Any:
+    """X itself, but a table for a batch of Arrow records, which few libraries take for a frame."""
+    return _wrapped(X, name).to_native() if is_frame(X) and not _is_pandas(X) else X
+
+
+def _wrapped(X: Any, name: str) -> Any:
+    import narwhals.stable.v2 as nw
+
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        return frame
+    if isinstance(frame, nw.LazyFrame):
+        raise ValueError(f"{name} is a lazy frame. Collect its rows first, as by {name}.collect().")
+    if hasattr(X, "__arrow_c_stream__"):
+        return nw.from_arrow(X, backend="pyarrow")
+    raise ValueError(
+        f"{name} is a {type(X).__name__}. Convert it to an array, or to a pandas, Polars or Arrow "
+        "frame."
+    )
+
+
+def column_names(X: Any) -> np.ndarray | None:
+    """A data frame's column names, where they are all strings."""
+    if not is_frame(X):
+        return None
+    names = list(X.columns if _is_pandas(X) else _wrapped(X, "X").columns)
+    return np.array(names, dtype=object) if all(isinstance(each, str) for each in names) else None
+
+
+def check_names(name: str, names: Any, other: str, expected: Any) -> None:
+    """Refuse names that differ from as many expected ones. Where either is None, all is well."""
+    if names is None or expected is None:
+        return
+    for j in np.flatnonzero(np.asarray(names, object) != expected)[:1]:
+        raise ValueError(
+            f"{name} has other feature names than {other}: column {j} is {names[j]!r}, not "
+            f"{expected[j]!r}. Give both the same columns, in the same order."
+        )
+
+
+def _not_numbers(name: str, columns: list[Any]) -> ValueError:
+    return ValueError(
+        f"{name} has text or other values that are not real numbers in column "
+        f"{name_some(columns)}. Drop such columns, or encode them, as with OneHotEncoder or "
+        "TfidfVectorizer in a ColumnTransformer."
+    )
+
+
+def _holds_numbers(column: Any) -> bool:
+    try:
+        column.to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _pandas_values(X: Any, name: str) -> np.ndarray | sparse.coo_matrix:
+    dtypes = list(X.dtypes)
+    # NumPy would turn dates into numbers, and drop imaginary parts.
+    faulty = [j for j, dtype in enumerate(dtypes) if dtype.kind in "cmM"] or [
+        j for j, dtype in enumerate(dtypes) if dtype.kind not in "biuf"
+        and not _holds_numbers(X.iloc[:, j])
+    ]  # fmt: skip
+    if faulty:
+        raise _not_numbers(name, list(X.columns[faulty]))
+    if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
+        return X.sparse.to_coo()
+    if len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype) and dtypes[0].kind in "biuf":
+        return X.to_numpy()
+    has_objects = any(dtype.kind == "O" for dtype in dtypes)
+    return X.to_numpy(object if has_objects else np.float64, na_value=np.nan)
+
+
+def frame_values(X: Any, name: str) -> np.ndarray | sparse.coo_matrix:
+    """The frame's numbers, with NaN for missing ones. A sparse frame stays sparse."""
+    if _is_pandas(X):
+        return _pandas_values(X, name)
+    import narwhals.stable.v2 as nw
+
+    frame = _wrapped(X, name)
+    schema = frame.schema.items()
+    faulty = [column for column, dtype in schema if not (dtype.is_numeric() or dtype == nw.Boolean)]
+    if faulty:
+        raise _not_numbers(name, faulty)
+    return frame.to_numpy() if frame.columns else np.empty(frame.shape)
+
+
+def name_columns(X: Any, numbers: np.ndarray) -> str:
+    """Those columns of a frame or a matrix, for a message."""
+    names = column_names(X)
+    return name_some(numbers if names is None else names[numbers])
+
+
+def _malformed(name: str, fault: str) -> ValueError:
+    return ValueError(
+        f"{name} is a malformed sparse matrix: {fault}. Rebuild it from its (row, column, value) "
+        "triples, or correct the code that made its index arrays."
+    )
+
+
+def _checked_indptr(X: Any, n_major: int, name: str) -> np.ndarray:
+    if X.indptr.dtype.kind not in "iu" or X.indices.dtype.kind not in "iu":
+        raise _malformed(name, "indices and indptr must hold integers")
+    indptr = X.indptr.astype(np.int64)
+    if indptr.shape != (n_major + 1,) or indptr[0] != 0:
+        raise _malformed(name, f"indptr must start at 0 and have {n_major + 1} entries")
+    if (indptr[1:] < indptr[:-1]).any():
+        raise _malformed(name, "indptr decreases")
+    if X.indices.ndim != 1 or indptr[-1] > min(len(X.indices), len(X.data)):
+        raise _malformed(name, "indptr points past the end of indices or data")
+    return indptr
+
+
+def _check_range(indices: np.ndarray, size: int, name: str) -> None:
+    if len(indices) and not 0 <= indices.min() <= indices.max() < size:
+        raise _malformed(name, f"an index lies outside 0 to {size - 1}")
+
+
+def _to_csr(X: Any, name: str) -> Any:
+    """SciPy's conversions trust the index arrays, and crash on bad ones."""
+    if X.format in ("csc", "bsr"):
+        n_major, n_minor = X.shape[::-1] if X.format == "csc" else np.divide(X.shape, X.blocksize)
+        _check_range(X.indices[: _checked_indptr(X, int(n_major), name)[-1]], int(n_minor), name)
+    elif X.format == "coo":
+        for indices, size in zip(X.coords, X.shape, strict=True):
+            _check_range(indices, size, name)
+    return X.tocsr()
+
+
+def _sparse_rows(X: Any, name: str) -> CsrRows:
+    """The rows, with their entries as yet unchecked."""
+    if X.ndim != 2:
+        raise ValueError(f"{name} must be 2-D. Reshape your data with {name}.reshape(1, -1).")
+    n_rows, width = X.shape
+    if not 0 < width <= MAX_WIDTH:
+        raise ValueError(f"{name} has {width} columns; hash or select from 1 to 2**31 features.")
+    if X.dtype.kind not in "biuf":
+        raise ValueError(f"Complex data not supported: {name} must be real, not {X.dtype}.")
+    X = X if X.format == "csr" else _to_csr(X, name)
+    indptr = _checked_indptr(X, n_rows, name)
+    data, indices = X.data[: indptr[-1]], X.indices[: indptr[-1]]
+    if indices.dtype != np.int32:
+        _check_range(indices, width, name)
+    indices = np.ascontiguousarray(indices, np.int32).view(np.uint32)
+    return CsrRows(as_floats(data), indices, indptr, width)
+
+
+def _may_have_repeats(rows: CsrRows, n_threads: int) -> bool:
+    def look(span: tuple[int, int]) -> bool:
+        last_row = np.zeros(1 << min(rows.width - 1, 2**22).bit_length(), np.uint32)
+        return may_repeat_index(rows.arrays[1], rows.arrays[2][span[0] : span[1] + 1], last_row)
+
+    return any(list(map_in_order(look, thread_spans(rows, n_threads), n_threads)))
+
+
+def _is_finite(values: np.ndarray) -> bool:
+    # A sum is the fastest test, and errs only by overflowing.
+    return bool(np.isfinite(np.einsum("i->", values)) or np.isfinite(values).all())
+
+
+def _real_array(X: Any, name: str) -> np.ndarray:
+    """A 2-D array of real numbers. The messages have the words that scikit-learn's checks seek."""
+    try:
+        array = np.asarray(X)
+        array = array.astype(np.float64) if array.dtype.kind in "OSUT" else array
+    except ValueError as error:
+        raise ValueError(
+            f"{name} must be a matrix of numbers ({error}). Give all rows one length, and encode "
+            "any text, as with TfidfVectorizer."
+        ) from error
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must be real, not {array.dtype}.")
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} holds {array.dtype}. Convert it to numbers first.")
+    if array.ndim != 2:
+        raise ValueError(
+            f"Expected 2D array, got {array.ndim}D array instead. Reshape your data with "
+            f"{name}.reshape(1, -1) if it is one row, or {name}.reshape(-1, 1) if one feature."
+        )
+    if array.shape[1] == 0:
+        raise ValueError(
+            f"{name} has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
+        )
+    return array
+
+
+def is_dask(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__")
+
+
+def refuse_dask(X: Any, name: str = "X") -> None:
+    """NumPy would quietly compute the whole of it on this machine."""
+    if is_dask(X):
+        raise ValueError(
+            f"{name} is a Dask collection, and this call needs it in memory: pass "
+            f"{name}.compute(). Background.from_data, RareSVC and MomentClassifier work on "
+            "Dask."
+        )
+
+
+class UncheckedRows:
+    """The caller's matrix, with its shape and types checked but its entries not yet read.
+
+    Reading them costs about as much as a product with X, so a pass that is needed anyway can
+    do it instead.
+    """
+
+    def __init__(self, X: Any, name: str = "X", n_threads: int = 1, *, allow_empty: bool = False):
+        refuse_dask(X, name)
+        self._given, self._name, self._n_threads = X, name, n_threads
+        X = frame_values(X, name) if is_frame(X) else X
+        self._rows: Matrix = (
+            _sparse_rows(X, name) if sparse.issparse(X) else DenseRows(_real_array(X, name))
+        )
+        self._is_checked = False
+        self.width, self.nnz = self._rows.width, self._rows.nnz
+        if len(self) == 0 and not allow_empty:
+            shape = (0, self.width)
+            raise ValueError(f"{name} has 0 sample(s) (shape={shape}); pass at least one row.")
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def checked(self) -> Matrix:
+        """The rows, once every entry is known to be sound."""
+        rows = self._rows
+        if not self._is_checked and isinstance(rows, CsrRows):
+            self._inspect_sparse(rows)
+        elif not self._is_checked and isinstance(rows, DenseRows):
+            self._inspect_dense(rows)
+        if isinstance(rows, DenseRows) and rows.nnz <= _CONVERTED_ONCE:
+            self._rows = DenseRows(rows.data)
+        self._is_checked = True
+        return self._rows
+
+    def for_scoring(self) -> Matrix:
+        """The rows, of which dense ones check themselves as they are read."""
+        if isinstance(self._rows, DenseRows):
+            return DenseRows(self._rows.cells, self.checked)
+        return self.checked()
+
+    def power_sums(self, weights: np.ndarray, total: float, n_threads: int = 1) -> PowerSums:
+        """As for a `Matrix`. The same pass checks the entries."""
+        rows = self._rows
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = rows.power_sums(weights, total, n_threads)
+        if self._is_checked:
+            return sums
+        if not np.isfinite(sums.first).all():
+            self.checked()  # This raises, unless finite entries have overflowed.
+        elif isinstance(rows, CsrRows):
+            self._accept_indices(rows, sums.largest_index, sums.n_descents)
+        self._is_checked = True
+        is_merged = self._rows.nnz != rows.nnz
+        return self.power_sums(weights, total, n_threads) if is_merged else sums
+
+    def _refuse_columns(self, columns: np.ndarray) -> None:
+        raise ValueError(
+            f"{self._name} contains NaN or infinity in column "
+            f"{name_columns(self._given, columns)}. Impute those values, as with SimpleImputer, or "
+            "drop their rows."
+        )
+
+    def _inspect_dense(self, rows: DenseRows) -> None:
+        if rows.cells.dtype.kind == "f" and not all(
+            _is_finite(X.ravel()) for _, X in rows.batches()
+        ):
+            is_finite = np.all([np.isfinite(X).all(axis=0) for _, X in rows.batches()], axis=0)
+            self._refuse_columns(np.flatnonzero(~is_finite))
+
+    def _inspect_sparse(self, rows: CsrRows) -> None:
+        data, indices, indptr = rows.arrays
+
+        def inspect(span: tuple[int, int]) -> tuple[int, int, bool]:
+            first, last = map(np.uint64, span)
+            largest, descents = inspect_indices(indices, indptr, first, last)
+            return largest, descents, _is_finite(data[indptr[first] : indptr[last]])
+
+        spans = map_in_order(inspect, thread_spans(rows, self._n_threads), self._n_threads)
+        largest, descents, finite = zip(*spans, strict=True)
+        if not all(finite):
+            self._refuse_columns(np.unique(indices[~np.isfinite(data)]))
+        self._accept_indices(rows, max(largest), sum(descents))
+
+    def _accept_indices(self, rows: CsrRows, largest: int, n_descents: int) -> None:
+        if largest >= rows.width:
+            raise _malformed(self._name, f"an index lies outside 0 to {rows.width - 1}")
+        # Vectorisers leave indices unsorted. Only a repeated one forces a copy of a large matrix.
+        if n_descents and (rows.nnz <= _LARGE or _may_have_repeats(rows, self._n_threads)):
+            merged = rows.to_scipy().copy()
+            merged.sum_duplicates()
+            self._rows = rows = _sparse_rows(merged, self._name)
+            self._inspect_sparse(rows)  # A sum may have overflowed.
+
+
+def as_rows(X: Any, name: str = "X", n_threads: int = 1, *, allow_empty: bool = False) -> Matrix:
+    """Check anything that scikit-learn takes as a matrix, and view it as a `Matrix`."""
+    return UncheckedRows(X, name, n_threads, allow_empty=allow_empty).checked()
+
+
+def canonical_csr(X: Any, name: str = "X") -> sparse.csr_array:
+    """A checked CSR form of a sparse matrix, sorted and with repeated entries summed."""
+    matrix = as_rows(X, name, allow_empty=True).to_csr().to_scipy()
+    return matrix if matrix.has_sorted_indices else matrix.sorted_indices()
+
+
+def as_weights(sample_weight: Any, n_rows: int, *, allow_zero: bool = False) -> np.ndarray:
+    """Sample weights as float64 counts, one a row."""
+    if sample_weight is None:
+        return read_only(np.ones(n_rows))
+    weights = np.asarray(sample_weight, np.float64)
+    weights = np.full(n_rows, weights) if weights.ndim == 0 else np.ascontiguousarray(weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}; give one a row, ({n_rows},).")
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("Sample weights are counts: remove any that is negative, NaN or infinite.")
+    if not allow_zero and not weights.any():
+        raise ValueError("All sample weights are zero. Give at least one row a positive weight.")
+    return read_only(weights)
+
+
+def check_number(
+    name: str, value: Any, low: float, high: float = np.inf, ends: str = "[)", whole: bool = False
+) -> None:
+    """Require a number between `low` and `high`; `ends` says which of them are allowed."""
+    kind = (int, Integral) if whole else (float, int, Real)
+    if not (
+        isinstance(value, kind)
+        and not isinstance(value, bool)
+        and (low <= float(value) if ends[0] == "[" else low < float(value))
+        and (value <= high if ends[1] == "]" else value < high)
+    ):
+        noun = "an integer" if whole else "a number"
+        raise ParameterError(
+            f"{name} must be {noun} in {ends[0]}{low}, {high}{ends[1]}, not {value!r}.",
+            name.split()[0],
+        )
+
+
+def check_flag(name: str, value: Any) -> None:
+    """Refuse what is not a boolean: the string "False" would count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise ParameterError(f"{name} must be True or False, not {value!r}.", name)
+
+
+def as_seed(random_state: Any) -> int:
+    """One integer from any `random_state` that scikit-learn or NumPy accepts."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**31))
+    check_number("random_state", random_state, 0, 2**32, whole=True)
+    return int(random_state)

@@ -1,0 +1,453 @@
+"""The two validated forms in which data travels: `CsrRows` and `DenseRows`.
+
+Both have the operations that touch all of X: `power_sums`, `sweep`, `times` and `times_panel`.
+The solver works on a few rows at a time, and reads those as CSR.
+"""
+
+import builtins
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import pairwise
+from operator import iadd
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from fastmoc.compiled import dense, panels, read_only
+from fastmoc.compiled import rows as loops
+from fastmoc.data.columns import Columns, number_keys
+from fastmoc.data.threads import map_in_order
+
+_FLOATS = (np.float64, np.float32)
+# Dense rows are read in batches of this many cells, which stay in the processor's cache.
+_CELLS_PER_BATCH = 2**17
+# Rows that need no conversion and are read only once can come in fewer, larger batches.
+_CELLS_PER_STREAM = 2**21
+_ROWS_PER_TILE = 2048
+# With fewer entries, a thread takes longer to start than to finish.
+ENTRIES_PER_THREAD = 2**18
+# A block has its own sums to clear and merge, so it needs enough entries to repay that.
+_ENTRIES_PER_BLOCK = 2**20
+_ENTRIES_PER_COLUMN = 16
+
+
+class PowerSums(NamedTuple):
+    """Each column's Σ s x and Σ s x², and what was seen of the indices on the way."""
+
+    first: np.ndarray
+    second: np.ndarray
+    largest_index: int = 0
+    n_descents: int = 0
+
+
+def block_spans(rows: "Matrix") -> list[tuple[int, int]]:
+    """Row ranges to be summed apart. They ignore the number of threads, so that the sums do."""
+    per_block = max(_ENTRIES_PER_BLOCK, _ENTRIES_PER_COLUMN * min(rows.width, 2**20))
+    # A power of two shares out evenly over the usual numbers of threads.
+    return rows.split(1 << max((rows.nnz // per_block).bit_length() - 1, 0))
+
+
+def thread_spans(rows: "Matrix", n_threads: int) -> list[tuple[int, int]]:
+    """Row ranges to share out. There are spare ones, since a thread may start late."""
+    n_parts = min(4 * n_threads, rows.nnz // ENTRIES_PER_THREAD)
+    return rows.split(n_parts) if n_threads > 1 and n_parts > 1 else [(0, len(rows))]
+
+
+def _for_spans(function: Callable[[int, int], None], rows: "Matrix", n_threads: int) -> None:
+    if n_threads == 1:
+        function(0, len(rows))
+    else:
+        list(map_in_order(lambda span: function(*span), thread_spans(rows, n_threads), n_threads))
+
+
+@dataclass(frozen=True)
+class CsrRows:
+    """CSR arrays that compiled loops may trust: indices in range and distinct within a row.
+
+    `data` is float32 or float64, `indices` uint32 and `indptr` int64 from zero. SciPy's classes
+    take longer to construct than a label takes to solve, hence this one.
+    """
+
+    data: np.ndarray
+    indices: np.ndarray
+    indptr: np.ndarray
+    width: int
+
+    @classmethod
+    def from_scipy(cls, X: sparse.csr_array) -> Self:
+        """Wrap a matrix that this package made. The caller's goes through `checks.as_rows`."""
+        return cls(X.data, X.indices.astype(np.uint32), X.indptr.astype(np.int64), X.shape[1])
+
+    @classmethod
+    def stack(cls, parts: Sequence["CsrRows"]) -> "CsrRows":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            np.concatenate([part.data for part in parts]),
+            np.concatenate([part.indices for part in parts]),
+            np.concatenate([[0], *(part.lengths for part in parts)]).cumsum(),
+            max(part.width for part in parts),
+        )
+
+    def __len__(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def nnz(self) -> int:
+        return len(self.data)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The number of entries in each row."""
+        return self.indptr[1:] - self.indptr[:-1]
+
+    @property
+    def used_columns(self) -> np.ndarray:
+        """The columns with an entry, in any order and perhaps repeated."""
+        return self.indices
+
+    @cached_property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return read_only(self.data), read_only(self.indices), read_only(self.indptr)
+
+    def to_csr(self) -> "CsrRows":
+        return self
+
+    def to_scipy(self) -> sparse.csr_array:
+        indptr = self.indptr.astype(np.int32) if self.nnz < 2**31 else self.indptr
+        arrays = self.data, self.indices.view(np.int32), indptr
+        return sparse.csr_array(arrays, shape=(len(self), self.width))
+
+    def to_matrix(self) -> np.ndarray | sparse.csr_array:
+        """The float64 matrix whose products are fastest: an array if every cell is stored."""
+        matrix = self.to_scipy().astype(np.float64, copy=False)
+        return matrix.toarray() if self.nnz == len(self) * self.width else matrix
+
+    def transposed(self) -> "CsrRows":
+        return CsrRows.from_scipy(self.to_scipy().T.tocsr())
+
+    def slice(self, start: int, stop: int) -> "CsrRows":
+        if start == 0 and stop >= len(self):
+            return self
+        indptr = self.indptr[start : stop + 1]
+        entries = slice(indptr[0], indptr[-1])
+        return CsrRows(self.data[entries], self.indices[entries], indptr - indptr[0], self.width)
+
+    def split(self, n_parts: int) -> list[tuple[int, int]]:
+        """Row ranges with about equal numbers of entries."""
+        if n_parts <= 1:
+            return [(0, len(self))]
+        cuts = self.indptr.searchsorted(np.arange(1, n_parts) * self.nnz // n_parts)
+        return list(pairwise(sorted({0, *cuts.tolist(), len(self)})))
+
+    def take(self, chosen: np.ndarray) -> "CsrRows":
+        chosen = chosen.astype(np.int64, copy=False)
+        indptr = np.zeros(len(chosen) + 1, np.int64)
+        (self.indptr[chosen + 1] - self.indptr[chosen]).cumsum(out=indptr[1:])
+        data, indices = np.empty(indptr[-1], self.data.dtype), np.empty(indptr[-1], np.uint32)
+        loops.copy_rows(*self.arrays, read_only(chosen), data, indices)
+        return CsrRows(data, indices, indptr, self.width)
+
+    def select(self, columns: Columns) -> "CsrRows":
+        """The rows over the slots of those columns."""
+        if columns.index is None:
+            return self
+        return self.renumber(columns.find(self.indices), len(columns))
+
+    def renumber(self, slots: np.ndarray, width: int) -> "CsrRows":
+        """Move each entry to its column in `slots` (int32, overwritten), dropping those at -1."""
+        data, indptr = np.empty_like(self.data), np.empty_like(self.indptr)
+        loops.keep_entries(self.arrays[0], slots, self.arrays[2], data, indptr)
+        return CsrRows(data[: indptr[-1]], slots[: indptr[-1]].view(np.uint32), indptr, width)
+
+    def compact(self) -> tuple[np.ndarray, "CsrRows"]:
+        """Return the columns in use, and the rows over those columns alone."""
+        used, slots, _ = number_keys(self.indices, min(self.nnz, self.width))
+        return used, CsrRows(self.data, slots.view(np.uint32), self.indptr, len(used))
+
+    def divided(self, unit: float) -> "CsrRows":
+        if unit == 1.0:
+            return self
+        data = np.divide(self.data, unit, dtype=np.float64)
+        return CsrRows(data, self.indices, self.indptr, self.width)
+
+    def minus(self, shift: np.ndarray | None) -> "CsrRows":
+        """Subtract a vector that is non-zero only in nearly full columns."""
+        if shift is None:
+            return self
+        repeated = sparse.csr_array(np.ones((len(self), 1))) @ sparse.csr_array(shift[None])
+        return CsrRows.from_scipy(self.to_scipy() - repeated)
+
+    def fingerprints(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return a hash of each row, and a sort key whose order survives scaling."""
+        hashes, keys = np.empty(len(self), np.uint64), np.empty(len(self))
+        loops.fingerprint(*self.arrays, hashes, keys)
+        return hashes, keys
+
+    def power_sums(self, weights: np.ndarray, total: float, n_threads: int = 1) -> PowerSums:
+        """The sums for s = weights / total. The entries need not have been checked."""
+        (data, indices, indptr), weights = self.arrays, read_only(weights)
+
+        def of_block(span: tuple[int, int]) -> tuple[np.ndarray, int, int]:
+            (start, stop), sums = span, np.zeros(2 * self.width)
+            own = indptr[start : stop + 1], weights[start:stop]
+            largest, descents = loops.add_powers(data, indices, *own, total, sums)
+            return sums, largest, descents
+
+        blocks = map_in_order(of_block, block_spans(self), n_threads)
+        sums, largest, descents = next(blocks)
+        for more in blocks:
+            sums += more[0]
+            largest, descents = max(largest, more[1]), descents + more[2]
+        return PowerSums(sums[::2].copy(), sums[1::2].copy(), largest, descents)
+
+    def sweep(
+        self, weights: np.ndarray, scale: float, panel: np.ndarray, start: np.ndarray
+    ) -> np.ndarray:
+        """With t_i = s_i (start + scale x_i'panel), return Σ scale x_i t_i' above Σ t_i'."""
+        out = panels.new_panel(len(panel) + 1, panel.dtype.type)
+        panels.sweep(
+            *self.arrays, read_only(weights), scale, read_only(panel), read_only(start), out
+        )
+        return out
+
+    def times(self, vector: np.ndarray, offset: float = 0.0, n_threads: int = 1) -> np.ndarray:
+        """X vector - offset."""
+        (data, indices, indptr), out = self.arrays, np.empty(len(self))
+        vector, offset = read_only(vector), float(offset)
+
+        def multiply(start: int, stop: int) -> None:
+            own = indptr[start : stop + 1]
+            loops.multiply_vector(data, indices, own, vector, offset, out[start:stop])
+
+        _for_spans(multiply, self, n_threads)
+        return out
+
+    def times_panel(self, panel: np.ndarray, start: np.ndarray, out: np.ndarray) -> None:
+        """out = start + X panel, in as many columns as `out` has.
+
+        Each column is exactly what `times` would give.
+        """
+        (data, indices, indptr), panel, start = self.arrays, read_only(panel), read_only(start)
+        # The loop fills a small buffer, so that it is compiled once for any type and order of out.
+        buffer = panels.new_panel(min(len(self), _ROWS_PER_TILE), panel.dtype.type)
+        for first in range(0, len(self), _ROWS_PER_TILE):
+            tile = buffer[: len(self) - first]
+            panels.multiply_panel(data, indices, indptr[first:], panel, start, tile)
+            out[first : first + len(tile)] = tile[:, : out.shape[1]]
+
+
+def as_floats(cells: np.ndarray) -> np.ndarray:
+    """A C-ordered array of float32 or float64, which is a copy only if it must be."""
+    return np.ascontiguousarray(cells, cells.dtype if cells.dtype in _FLOATS else np.float64)
+
+
+@dataclass(frozen=True)
+class DenseRows:
+    """A finite array of real numbers, with the methods of `CsrRows`.
+
+    `cells` may have any type and order, and is converted a batch at a time. If `check` is given,
+    it need not be finite either: `check` is called, and should raise, where it seems not to be.
+    """
+
+    cells: np.ndarray
+    check: Callable[[], object] | None = None
+
+    def _checked(self, values: np.ndarray) -> np.ndarray:
+        """Takes cells or their products, which a NaN or an infinity in a row always reaches."""
+        if self.check is not None and not np.isfinite(values).all():
+            self.check()
+        return values
+
+    @property
+    def data(self) -> np.ndarray:
+        """All the cells as C-ordered floats."""
+        return self._checked(as_floats(self.cells))
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @property
+    def width(self) -> int:
+        return self.cells.shape[1]
+
+    @property
+    def nnz(self) -> int:
+        return self.cells.size
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.full(len(self), self.width)
+
+    @property
+    def used_columns(self) -> np.ndarray:
+        return np.arange(self.width, dtype=np.uint32)
+
+    def to_csr(self) -> CsrRows:
+        """This gives every cell an index, so it is for a few rows at a time."""
+        indices, indptr = np.tile(self.used_columns, len(self)), np.arange(len(self) + 1)
+        return CsrRows(self.data.ravel(), indices, indptr * self.width, self.width)
+
+    def to_matrix(self) -> np.ndarray:
+        return self.data.astype(np.float64, copy=False)
+
+    def batches(self, *, read_once: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield spans of the rows, with their cells as C-ordered floats that are not checked."""
+        is_ready = self.cells.dtype in _FLOATS and self.cells.flags.c_contiguous
+        n_cells = _CELLS_PER_STREAM if read_once and is_ready else _CELLS_PER_BATCH
+        size = max(n_cells // max(self.width, 1), 1)
+        for start in range(0, len(self), size):
+            yield slice(start, start + size), read_only(as_floats(self.cells[start : start + size]))
+
+    def slice(self, start: int, stop: int) -> "DenseRows":
+        return DenseRows(self.cells[start:stop], self.check)
+
+    def split(self, n_parts: int) -> list[tuple[int, int]]:
+        return list(pairwise(sorted({-(-i * len(self) // n_parts) for i in range(n_parts + 1)})))
+
+    def take(self, chosen: np.ndarray) -> "DenseRows":
+        return DenseRows(self._checked(as_floats(self.cells[chosen])))
+
+    def select(self, columns: Columns) -> "DenseRows":
+        return self if columns.index is None else DenseRows(self.data.take(columns.index, axis=1))
+
+    def compact(self) -> tuple[np.ndarray, "DenseRows"]:
+        return self.used_columns, self
+
+    def divided(self, unit: float) -> "DenseRows":
+        return self if unit == 1.0 else DenseRows(np.divide(self.data, unit, dtype=np.float64))
+
+    def minus(self, shift: np.ndarray | None) -> "DenseRows":
+        return self if shift is None else DenseRows(self.data - shift)
+
+    def fingerprints(self) -> tuple[np.ndarray, np.ndarray]:
+        hashes, keys = np.empty(len(self), np.uint64), np.empty(len(self))
+        for span, batch in self.batches():
+            hashes[span], keys[span] = DenseRows(batch, self.check).to_csr().fingerprints()
+        return hashes, keys
+
+    def power_sums(self, weights: np.ndarray, total: float, n_threads: int = 1) -> PowerSums:
+        def of_block(span: tuple[int, int]) -> np.ndarray:
+            sums, own = np.zeros((2, self.width)), read_only(weights[span[0] : span[1]])
+            for part, batch in self.slice(*span).batches(read_once=True):
+                dense.add_dense_powers(batch, own[part], total, *sums)
+            return sums
+
+        first, second = reduce(iadd, map_in_order(of_block, block_spans(self), n_threads))
+        return PowerSums(first, second)
+
+    def sweep(
+        self, weights: np.ndarray, scale: float, panel: np.ndarray, start: np.ndarray
+    ) -> np.ndarray:
+        out, dtype = panels.new_panel(len(panel) + 1, panel.dtype.type), panel.dtype
+        # Scaling the two thin factors spares a copy of X, unless they would leave their range.
+        scales_rows = self.cells.dtype != dtype or not 1e-10 < scale < 1e10
+        rest = dtype.type(1.0 if scales_rows else scale)
+        panel, shares = panel * rest, weights.astype(dtype)[:, None]
+        for span, X in self.batches():
+            ignored = weights[span] == 0
+            with np.errstate(over="ignore", invalid="ignore"):  # Ignored rows may be of any size.
+                if scales_rows:
+                    X = np.multiply(X, np.float64(scale), out=np.empty(X.shape, dtype))
+                    X[ignored] = 0.0
+                scores = (X @ panel + start) * shares[span]
+            scores[ignored] = 0.0
+            out[:-1] += X.T @ scores
+            out[-1] += np.ones(len(scores), dtype) @ scores
+        out[:-1] *= rest
+        return out
+
+    def _products(self, vectors: np.ndarray) -> Iterator[tuple[builtins.slice, np.ndarray]]:
+        vectors = read_only(np.ascontiguousarray(vectors, np.float64))
+        for span, batch in self.batches(read_once=len(vectors) == 1):
+            products = np.empty((len(vectors), len(batch)))
+            dense.multiply_dense(batch, vectors, products)
+            yield span, self._checked(products).T
+
+    def times(self, vector: np.ndarray, offset: float = 0.0, n_threads: int = 1) -> np.ndarray:
+        out = np.empty(len(self))
+
+        def multiply(start: int, stop: int) -> None:
+            for span, products in self.slice(start, stop)._products(vector[None]):
+                np.subtract(products[:, 0], offset, out=out[start:stop][span])
+
+        _for_spans(multiply, self, n_threads)
+        return out
+
+    def times_panel(self, panel: np.ndarray, start: np.ndarray, out: np.ndarray) -> None:
+        lanes = out.shape[1]
+        for span, products in self._products(panel.T[:lanes]):
+            np.add(products, start[:, :lanes], out=out[span])
+
+
+Matrix: TypeAlias = CsrRows | DenseRows
+
+
+def stack(parts: Sequence[Matrix]) -> Matrix:
+    """The parts one under the other: dense if all of them are."""
+    if len(parts) > 1 and all(isinstance(part, DenseRows) for part in parts):
+        return DenseRows(np.concatenate([part.data for part in parts]))
+    return parts[0] if len(parts) == 1 else CsrRows.stack([part.to_csr() for part in parts])
+
+
+def find_distinct(rows: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """List one copy of each distinct row, in an order that does not depend on how they came.
+
+    Returns the listed rows' numbers, each row's place in the list, and the listed rows' hashes.
+    """
+    hashes, keys = rows.fingerprints()
+    # Copies are found by their hashes alone: their keys can differ in the last bit.
+    by_hash = hashes.argsort(kind="stable")
+    is_first, sorted_hashes = np.ones(len(hashes), bool), hashes[by_hash]
+    np.not_equal(sorted_hashes[1:], sorted_hashes[:-1], out=is_first[1:])
+    firsts = by_hash[is_first]
+    order, places = keys[firsts].argsort(kind="stable"), np.empty_like(by_hash)
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    places[by_hash] = ranks[is_first.cumsum() - 1]
+    firsts = firsts[order]
+    return firsts, places, hashes[firsts]
+
+
+@dataclass(frozen=True)
+class WeightedRows:
+    """Rows, and how many observations each of them counts for.
+
+    A sample drawn by weight also has `own_weights`, which leave out the rows that each stands for.
+    """
+
+    rows: Matrix
+    weights: np.ndarray
+    own_weights: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def take(self, chosen: np.ndarray) -> "WeightedRows":
+        own = None if self.own_weights is None else self.own_weights[chosen]
+        return WeightedRows(self.rows.take(chosen), self.weights[chosen], own)
+
+    def joined(self, other: "WeightedRows") -> "WeightedRows":
+        weights, own = np.concatenate([self.weights, other.weights]), None
+        if self.own_weights is not None or other.own_weights is not None:
+            own = np.concatenate(
+                [
+                    np.zeros(len(x)) if x.own_weights is None else x.own_weights
+                    for x in (self, other)
+                ]
+            )
+        return WeightedRows(stack([self.rows, other.rows]), weights, own)
+
+    @cached_property
+    def _hashes(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.unique(self.rows.fingerprints()[0], return_inverse=True)
+
+    def copies_of(self, hashes: np.ndarray) -> np.ndarray:
+        """The numbers of the rows that have one of these hashes."""
+        known, of_row = self._hashes
+        places = known[:-1].searchsorted(hashes)
+        is_copied = np.zeros(len(known), bool)
+        is_copied[places[known[places] == hashes]] = True
+        return is_copied.take(of_row).nonzero()[0]

@@ -1,1 +1,0 @@
-"""From scores to decisions: calibration, thresholds and the false-positive bound."""

@@ -1,0 +1,307 @@
+"""The saved fields of a `FittedModel`. They drive `save`, `load` and pickling alike.
+
+To save another attribute, add a `Field` to its table and a line to docs/model-files.md. A key
+never changes, but the attribute beside it may. A table writes from an object's `vars`.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastmoc.background.background import BACKGROUND_FIELDS, Background
+from fastmoc.background.whitener import Whitener
+from fastmoc.compiled.scores import HIGHEST, LOWEST, NEGATIVES, POSITIVES
+from fastmoc.data.columns import Columns
+from fastmoc.data.matrix import WeightedRows
+from fastmoc.model.calibration import Calibration
+from fastmoc.model.fitted import FittedModel, Reports
+from fastmoc.model.labels import LabelEncoding
+from fastmoc.model.linear import LinearScorer
+from fastmoc.records.fields import (
+    POSITIVE,
+    Array,
+    Choice,
+    Context,
+    Field,
+    Floats,
+    Indices,
+    Names,
+    Number,
+    Parts,
+    Rows,
+    Subset,
+    Table,
+    Value,
+    Values,
+    Weighted,
+    Width,
+    read_field,
+    require,
+    split,
+    starts_of,
+    under,
+)
+from fastmoc.solver.dual import Stopping
+from fastmoc.solver.losses import NuHinge
+from fastmoc.solver.problem import LabelProblem
+
+# In place of a second copy of the fitted background, or of its feature names.
+SHARED = "shared"
+
+
+def _each(kind: Callable[..., Any], columns: Parts) -> list[Any]:
+    """An object for each label, from a column for each of its attributes."""
+    lists = [c.tolist() if getattr(c, "ndim", 0) == 1 else c for c in columns.values()]
+    return [kind(**dict(zip(columns, row, strict=True))) for row in zip(*lists, strict=True)]
+
+
+class _FittedBackground:
+    """A pickle holds the object itself, so that models which shared one still do."""
+
+    def write(self, value: Background, context: Context) -> Any:
+        return (
+            value if context.medium == "pickle" else BACKGROUND_FIELDS.write(vars(value), context)
+        )
+
+    def read(self, node: Any, context: Context) -> Background:
+        background = node if context.medium == "pickle" else BACKGROUND_FIELDS.read(node, context)
+        require(isinstance(background, Background), "is not a background")
+        context.match("features", background.n_features)
+        context.match("factors", background.rank)
+        return background
+
+
+class _FeatureNames(Names):
+    def write(self, value: np.ndarray, context: Context) -> Any:
+        is_shared = np.array_equal(value, context.values["background"].feature_names)
+        return SHARED if is_shared else super().write(value, context)
+
+    def read(self, node: Any, context: Context) -> np.ndarray:
+        if not (isinstance(node, str) and node == SHARED):
+            return super().read(node, context)
+        names = context.values["background"].feature_names
+        require(names is not None, "is missing")
+        return np.array(names)
+
+
+class _ExtraColumns(Subset):
+    """A whitener's columns, as those that come after the background's."""
+
+    def write(self, value: Columns, context: Context) -> np.ndarray | None:
+        n_first = len(context.values["background"].moments.columns)
+        return None if value.index is None else value.index[n_first:]
+
+    def read(self, node: Any, context: Context) -> Columns:
+        index = context.values["background"].moments.columns.index
+        if index is not None:
+            index = np.concatenate([index, Indices(self.among).read(node, context)])
+        return super().read(index, context)
+
+
+# These could be computed from the background, but by constants that a later release may change.
+WHITENER_FIELDS = (
+    Field("ridge", "ridge", Number(0.0)),
+    Field("extra_columns", "columns", _ExtraColumns("features", "slots")),
+    Field("scale", "scale", Floats("slots", low=POSITIVE)),
+    Field("unseen_scale", "unseen_scale", Number(POSITIVE)),
+    Field("scaled_mean", "mean", Floats("slots")),
+    Field("shift", "shift", Floats("slots"), optional=True),
+)
+
+
+def build_whitener(background: Background, parts: Parts) -> Whitener:
+    loaded, scale = background.low_rank.loaded.ids, parts["scale"]
+    factor_row = np.full(len(scale), -1, np.int32)
+    factor_row[loaded] = np.arange(len(loaded))
+    with np.errstate(over="ignore", invalid="ignore"):
+        in_unit = scale[loaded, None] * background.moments.unit
+        factors = np.multiply(background.low_rank.loadings, in_unit, order="C")
+    require(np.isfinite(factors).all(), "is too large for the factors", "scaling/scale")
+    return Whitener(factor_row=factor_row, factors=factors, **parts)
+
+
+# What the classifiers with a `FittedModel` share
+
+
+def _bins(state: Parts) -> list[np.ndarray]:
+    return [calibration.bins for calibration in state["model_"].calibrations]
+
+
+def _bin_field(key: str, column: int, kind: Floats) -> Field:
+    def get(state: Parts) -> np.ndarray:
+        parts = [bins[:, column] for bins in _bins(state) if len(bins)]
+        return np.concatenate([np.zeros(0), *parts])
+
+    return Field(key, f"bins.{column}", kind, get=get)
+
+
+_CALIBRATION = (
+    Field("slope", "slope", Floats("labels", low=POSITIVE)),
+    Field("even_odds", "midpoint", Floats("labels")),
+    Field("knee", "knee", Floats("labels", low=POSITIVE, high=np.inf)),
+    Field("prior", "prior", Floats("labels", low=0.0, high=1.0)),
+    Field("negative_mean", "mean", Floats("labels")),
+    Field("negative_variance", "variance", Floats("labels", low=0.0)),
+    Field("is_measured", "is_measured", Array(np.bool_, "labels")),
+    Field("negative_grain", "negative_resolution", Floats("labels", low=0.0)),
+    Field("positive_grain", "positive_resolution", Floats("labels", low=0.0)),
+    Field("bin_starts", "starts", Array(np.int64, None), get=lambda s: starts_of(_bins(s))),
+    _bin_field("bin_lowest", LOWEST, Floats("bins")),
+    _bin_field("bin_highest", HIGHEST, Floats("bins")),
+    _bin_field("bin_negatives", NEGATIVES, Floats("bins", low=0.0)),
+    _bin_field("bin_positives", POSITIVES, Floats("bins", low=0.0)),
+)
+
+
+def _calibrations(starts: np.ndarray, bins: Parts, **columns: Any) -> list[Calibration]:
+    table = np.column_stack([bins[str(column)] for column in range(len(bins))])
+    parts = split(table, starts, "labels/bin_starts")
+    require(len(parts) == len(columns["slope"]), "lacks a label", "labels/bin_starts")
+    # Labels without positives can far outnumber the others, and neighbours then share one object.
+    is_new = np.diff(starts) > 0
+    is_new[1:] |= is_new[:-1] | np.any([each[1:] != each[:-1] for each in columns.values()], axis=0)
+    is_new[0] = True
+    firsts = np.flatnonzero(is_new)
+    columns = {name: each[firsts] for name, each in columns.items()}
+    made = _each(Calibration, columns | {"bins": [parts[first] for first in firsts.tolist()]})
+    return [made[place] for place in (is_new.cumsum() - 1).tolist()]
+
+
+MODEL_FIELDS = (
+    Field("n_features", "n_features", Width()),
+    Field("background", "background", _FittedBackground()),
+    Field("feature_names", "feature_names", _FeatureNames("features"), optional=True),
+    Field("labels/task", "labels.kind", Choice("binary", "multiclass", "multilabel")),
+    Field("labels/classes", "labels.classes", Names(None)),
+    Field("labels/rare_class", "labels.rare", Choice(0, 1)),
+    Field("labels/predicts_sparse", "labels.is_sparse", Choice(False, True)),
+    # The cuts are kept, since a later release may place the same rule's cut a little differently.
+    Field("labels/cut", "cuts", Floats("labels")),
+    Field("labels/names", "labels.columns", Names("labels"), needs_version=1),
+    Field("labels/dual_gap", "reports.dual_gap", Array(np.float64, "labels")),
+    Field("labels/n_iter", "reports.n_iter", Array(np.int64, "labels")),
+    *under("labels/", "calibrations.", *_CALIBRATION),
+)
+
+
+def build_model(
+    n_features: int, labels: Parts, calibrations: Parts, reports: Parts, **rest: Any
+) -> FittedModel[Any]:
+    encoding, n_labels = LabelEncoding(**labels), len(rest["cuts"])
+    is_binary = encoding.kind == "binary"
+    fits = len(encoding) == n_labels and (not is_binary or len(encoding.classes) == 2)
+    require(fits, "does not match the other fields", "labels/classes")
+    is_named_rightly = encoding.columns is None or encoding.kind == "multilabel"
+    require(is_named_rightly, "is only for many labels", "labels/names")
+    require(is_binary or encoding.rare, "is not 1", "labels/rare_class")
+    is_straight = np.isinf(calibrations["knee"]).all()
+    require(is_straight or encoding.kind != "multiclass", "is not infinite", "labels/knee")
+    return FittedModel(
+        labels=encoding,
+        calibrations=_calibrations(**calibrations),
+        reports=Reports(**{"C": np.full(n_labels, np.nan)} | reports),
+        **rest,
+    )
+
+
+# Linear classifiers
+
+
+def _waiting_problem(model: FittedModel[Any]) -> LabelProblem | None:
+    """The problem whose `l1_max` takes a linear programme, which can cost thousands of fits."""
+    problem = model.l1_max
+    if not isinstance(problem, LabelProblem):
+        return None
+    return problem if isinstance(problem.loss, NuHinge) and not problem.is_hard else None
+
+
+def _known_l1_max(state: Parts) -> float | None:
+    value = state["model_"].l1_max
+    if not isinstance(value, LabelProblem):
+        return value
+    return None if _waiting_problem(state["model_"]) else value.l1_max()
+
+
+class _Positives(Weighted):
+    """What the ν form's `l1_max` is found from, as keywords of `LabelProblem`."""
+
+    def write(self, value: Any, context: Context) -> Any:
+        positives = super().write(WeightedRows(value.rows, value.weights), context)
+        return positives | {"nu": float(value.loss.nu)}
+
+    def read(self, node: Any, context: Context) -> Any:
+        positives = super().read(node, context)
+        loss = NuHinge(read_field(node, "nu", Number(POSITIVE, 1.0), context))
+        return {"rows": positives.rows.to_csr(), "weights": positives.weights, "loss": loss}
+
+
+_LINEAR = under(
+    "",
+    "model_.",
+    *MODEL_FIELDS,
+    *under("weights/scaling/", "scorer.whitener.", *WHITENER_FIELDS),
+    Field("weights/sparse", "scorer.sparse_part", Rows("labels", "slots")),
+    Field("weights/along_factors", "scorer.factor_coef", Floats("labels", "factors")),
+    Field("weights/offset", "scorer.offsets", Floats("labels")),
+    Field("weights/along_mean", "scorer.mean_coef", Floats("labels")),
+    Field("weights/factored", "scorer.factored", Array(np.bool_, "labels"), needs_version=1),
+    Field("C", "reports.C", Array(np.float64, "labels")),
+)
+_MOMENT = _LINEAR + under(
+    "",
+    "model_.",
+    Field("l1_max", "l1_max", Floats(low=0.0, high=np.inf), optional=True, get=_known_l1_max),
+    Field(
+        "positives",
+        "positives",
+        _Positives("slots"),
+        get=lambda state: _waiting_problem(state["model_"]),
+        optional=True,
+        only="pickle",
+    ),
+)
+_RARE_SVC = [
+    Field("level", "model_.reports.level", Floats("labels", low=0.0, high=1.0)),
+    Field("cv_results", "cv_results_", Value(), needs_version=1),
+]
+_SEARCH = [
+    Field("best_params", "best_params_", Values()),
+    Field("best_score", "best_score_", Array(np.float64)),
+    Field("cv_results", "cv_results_", Value()),
+]
+
+
+def _linear(model_: Parts, **rest: Any) -> Parts:
+    scorer = model_.pop("scorer")
+    whitener = scorer["whitener"] = build_whitener(model_["background"], scorer["whitener"])
+    scorer["sparse_part"] = scorer["sparse_part"].to_csr()
+    if positives := model_.pop("positives", None):
+        unused = Stopping(tol=0.0, max_iter=0, seed=0)
+        model_["l1_max"] = LabelProblem(whitener=whitener, stopping=unused, **positives)
+    return {"model_": build_model(scorer=LinearScorer(**scorer), **model_), **rest}
+
+
+def _search(**parts: Any) -> Parts:
+    for name in ("nu", "ridge", "hard_negatives"):
+        value = parts["best_params_"].get(name)
+        require(isinstance(value, int | float), "is not a number", f"best_params/{name}")
+    return _linear(**parts)
+
+
+def without_raw_rows(state: Parts) -> Parts:
+    """An estimator's `vars` with none of the rows of data that scoring can do without."""
+    model, given, state = state.get("model_"), state.get("background"), dict(state)
+    if isinstance(given, Background):
+        state["background"] = given.without_sample()
+    if model is not None:
+        state["model_"] = replace(model, l1_max=_known_l1_max(state)).without_sample()
+        if given is model.background:
+            state["background"] = state["model_"].background
+    return state
+
+
+MOMENT_FIELDS = Table(_linear, _MOMENT)
+SEARCH_FIELDS = Table(_search, _MOMENT + _SEARCH)
+SVC_FIELDS = Table(_linear, _LINEAR + _RARE_SVC)

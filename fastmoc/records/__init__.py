@@ -1,0 +1,1 @@
+"""How objects are stored in files and pickles. Each class lists its own fields."""

@@ -1,0 +1,1 @@
+"""One label's optimisation problem, and its solver."""

@@ -1,1 +1,0 @@
-"""Drivers that own stopping, around the compiled epochs."""
