@@ -86,6 +86,18 @@ def margins(model, X):
     return (dense(X) - model.background_.mean) @ model.coef_[0]
 
 
+def ridge_shape(background):
+    """The ridge's diagonal at ridge = n_samples: the capped trace, times what each was capped by."""
+    variance = background.variance
+    cap = variance.max()
+    if np.count_nonzero(variance) <= 50:
+        cap = variance[variance > 0].min()
+    else:
+        for _ in range(5000):
+            cap = np.minimum(variance, cap).sum() / 50
+    return np.minimum(variance, cap).sum() * np.maximum(variance / cap, 1)
+
+
 @dataclass(frozen=True)
 class Problem:
     """Centred positives Z with weights s, and S = diag(E) + FF'."""
@@ -98,7 +110,7 @@ class Problem:
     @classmethod
     def of(cls, background, positives, weights=None, ridge=15.0):
         F, Z = background.factors, dense(positives) - background.mean
-        shrinkage = ridge * (background.diag.sum() + (F**2).sum()) / background.n_samples
+        shrinkage = ridge * ridge_shape(background) / background.n_samples
         s = np.ones(len(Z)) if weights is None else weights
         return cls(Z, s, background.diag + shrinkage, F)
 

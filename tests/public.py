@@ -9,7 +9,8 @@ import fastmoc
 INTERNAL = {
     f"Background.{name}"
     for name in (
-        "check_matches", "effective_rank", "from_parts", "projected_sample", "replace", "whitener",
+        "check_matches", "from_parts", "cached", "replace", "whitener",
+        "effective_dimension",
     )
 }  # fmt: skip
 # Users receive these and never construct them.

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from fastmoc import Background, MomentClassifier
-from fastmoc.compiled.panels import new_panel
+from fastmoc.compiled.products import new_panel
 from fastmoc.data import checks, matrix
 from fastmoc.data.checks import UncheckedRows, as_rows
 from fastmoc.data.matrix import CsrRows, find_distinct

@@ -1,13 +1,14 @@
 """`Background`: what is kept of many rows, and how it is built and merged."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from fastmoc.background.factors import Factors, SvdOptions, find_factors
+from fastmoc.background.factors import Factors, SvdOptions, find_capped_factors
 from fastmoc.background.moments import (
     DEFAULT_SAMPLE_SIZE,
     Moments,
@@ -15,7 +16,7 @@ from fastmoc.background.moments import (
     first_pass,
     merge_samples,
 )
-from fastmoc.background.whitener import ProjectedRows, Whitener
+from fastmoc.background.whitener import Whitener
 from fastmoc.compiled import read_only
 from fastmoc.data.blocks import Source
 from fastmoc.data.checks import as_seed, check_names, check_number
@@ -40,13 +41,14 @@ from fastmoc.records.fields import (
 from fastmoc.records.pickling import Picklable
 
 DEFAULT_RANK = 16
-# On data this large and sparse, factors cost `RareSVC` a fifth of its time and add no precision.
-_MANY_ENTRIES, _VERY_SPARSE = 2**20, 0.005
+# In text, factors take longer than the rest of a fit of `RareSVC`, and add no precision. Text is
+# data with more columns than this, of which a row has under that share.
+_MANY_COLUMNS, _SPARSE = 256, 0.1
 _CACHE_SIZE = 8
 # The rest of the package uses these. They are not public, so `dir` leaves them out.
 _INTERNAL = {
     "moments", "residual", "low_rank", "sampled",
-    "from_parts", "replace", "check_matches", "whitener", "projected_sample", "effective_rank",
+    "from_parts", "replace", "check_matches", "whitener", "cached", "effective_dimension",
 }  # fmt: skip
 
 
@@ -339,7 +341,8 @@ class Background(Picklable):
                 np.sqrt(p * q) * (first - second),
             ]
         )
-        rotation = np.linalg.eigh(stacked.T @ stacked)[1][:, ::-1]
+        capped = stacked / np.sqrt(np.reshape(moments.excess_variance, (-1, 1)))
+        rotation = np.linalg.eigh(capped.T @ capped)[1][:, ::-1]
         factors = Factors(Columns(len(columns)), stacked @ rotation[:, :rank])
         return self.from_parts(
             moments,
@@ -381,42 +384,24 @@ class Background(Picklable):
                 "zero_based",
             )
 
-    def _remember(self, key: tuple[str, float], value: Any) -> Any:
-        if len(self._cache) >= _CACHE_SIZE:
-            self._cache.clear()
-        self._cache[key] = value
+    def cached(self, key: Any, make: Callable[[], Any]) -> Any:
+        """What `make` gave when this key was last asked for, if that was recently."""
+        if (value := self._cache.get(key)) is None:
+            if len(self._cache) >= _CACHE_SIZE:
+                self._cache.clear()
+            value = self._cache[key] = make()
         return value
 
     def whitener(self, ridge: float) -> Whitener:
         """The inverse of the covariance plus that ridge."""
-        key = ("whitener", ridge)
-        return self._cache.get(key) or self._remember(
-            key, Whitener.of(self.moments, self.residual, self.low_rank, ridge)
-        )
+        make = partial(Whitener.of, self.moments, self.residual, self.low_rank, ridge)
+        return self.cached(("whitener", ridge), make)
 
-    def effective_rank(self) -> float:
-        """trace(Σ)² / trace(Σ²): how many equal, independent columns would have that ratio."""
-        key, variance = ("effective rank", 0.0), self.moments.variance
-        if key not in self._cache and (trace := variance.sum()):
-            gram = self.low_rank.loadings.T @ self.low_rank.loadings / trace
-            shares, explained = variance / trace, (variance - self.residual) / trace
-            return self._remember(
-                key, 1 / (np.vdot(gram, gram) + shares @ shares - explained @ explained)
-            )
-        return self._cache.get(key, 1.0)
-
-    def projected_sample(self, whitener: Whitener) -> ProjectedRows | None:
-        """The sample, ready to be scored for any label."""
-        key = ("sample", whitener.ridge)
-        factors, projected = self._cache.get(key, (None, None))
-        # A loaded model brings a whitener of its own, which need not be the one built here.
-        if self.sampled is not None and factors is not whitener.factors:
-            rows = self.sampled.rows.select(self.moments.columns)
-            own = self.sampled.own_weights
-            shares = None if own is None else own / self.n_samples
-            projected = ProjectedRows.of(rows, whitener, shares)
-            self._remember(key, (whitener.factors, projected))
-        return projected
+    def effective_dimension(self, whitener: Whitener) -> float:
+        """trace(S⁻¹(D + FF')), which is the variance of the whitened background."""
+        diagonal = self.residual * (whitener.scale[: len(self.residual)] * self.moments.unit) ** 2
+        explained = np.square(whitener.factors @ whitener.inverse_root).sum(axis=1)
+        return float(diagonal.sum() + (1 - diagonal[whitener.loaded]) @ explained)
 
     def _expanded(self, values: np.ndarray, power: int) -> np.ndarray:
         for _ in range(power if self.moments.unit != 1.0 else 0):
@@ -487,15 +472,15 @@ def summarise(
 ) -> Background:
     """Read the source once for its moments, and as often as `options` ask for its factors.
 
-    A `rank` of None is the default, or no factors if the data is large and very sparse.
+    A `rank` of None is the default, or no factors if the data is wide and sparse.
     """
     size = SampleSize(options.pilot_entries, sample_size)
     moments, draw = first_pass(source, size, seed)
     if rank is None:
-        n_rows, nnz, _ = draw.totals
-        is_sparse = nnz < _VERY_SPARSE * n_rows * np.count_nonzero(moments.variance)
-        rank = 0 if is_sparse and nnz > _MANY_ENTRIES else DEFAULT_RANK
-    factors = find_factors(source, moments, draw, rank, options, seed)
+        some, n_varying = draw.rows.rows.slice(0, 256), np.count_nonzero(moments.variance > 0)
+        is_sparse = np.count_nonzero(some.data) < _SPARSE * len(some) * n_varying
+        rank = 0 if is_sparse and n_varying > _MANY_COLUMNS else DEFAULT_RANK
+    factors = find_capped_factors(source, moments, draw, rank, options, seed)
     return Background.from_parts(
         moments,
         *_split_variance(moments, factors, rank),

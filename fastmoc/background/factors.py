@@ -5,7 +5,7 @@ covariance with a Nyström step: first on a pilot sample over the columns of lar
 which fits in cache, then on all rows and columns.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import iadd
 
@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.background.moments import FAR_FROM_ZERO, Draw, Moments, SampleSize, explicit_shift
-from fastmoc.compiled.panels import LANES, new_panel
+from fastmoc.compiled.products import LANES, new_panel
 from fastmoc.data.blocks import Block, Source
 from fastmoc.data.columns import Columns
 from fastmoc.data.matrix import Matrix, WeightedRows
@@ -31,13 +31,15 @@ _SINGLE_PRECISION_RANGE = 1e-4
 class SvdOptions:
     """Passes over all rows stop once one adds less than `tol` to a factor's variance, on average.
 
-    With `trust_pilot`, weak factors of large data take no such pass at all.
+    With `trust_pilot`, weak factors of large data take no such pass at all. `divisors` scale
+    the rows, with an entry for each slot.
     """
 
     tol: float = 0.1
     max_passes: int = 4
     oversampling: int = 0
     trust_pilot: bool = False
+    divisors: np.ndarray | None = None
 
     @property
     def pilot_entries(self) -> int:
@@ -58,14 +60,14 @@ class _Coordinates:
     """The coordinates of a decomposition: some of the columns, with far means subtracted."""
 
     columns: Columns
-    unit: float
+    unit: float | np.ndarray
     shift: np.ndarray | None
     mean: np.ndarray
     trace: float
     loaded: Columns
 
     @classmethod
-    def of(cls, moments: Moments, slots: np.ndarray | None = None) -> "_Coordinates":
+    def of(cls, moments: Moments, options: SvdOptions, slots: np.ndarray | None) -> "_Coordinates":
         columns, mean, variance = moments.columns, moments.mean, moments.variance
         loaded = Columns(len(columns))
         if slots is not None and len(slots) < len(columns):
@@ -76,7 +78,10 @@ class _Coordinates:
             mean, variance = mean[slots], variance[slots]
         shift = explicit_shift(mean, variance, FAR_FROM_ZERO)
         rest = mean if shift is None else mean - shift
-        return cls(columns, moments.unit, shift, rest, float(variance.sum()), loaded)
+        unit = moments.unit * (
+            1.0 if options.divisors is None else options.divisors[loaded.selector]
+        )
+        return cls(columns, unit, shift, rest, float(variance.sum()), loaded)
 
     def place(self, rows: Matrix) -> Matrix:
         return rows.select(self.columns).divided(self.unit).minus(self.shift)
@@ -220,7 +225,7 @@ def _randomized(
     slots = _largest(moments.variance, min(max(_PILOT_COLUMNS, 8 * rank), len(moments.columns)))
     width = min(-(-(rank + options.oversampling) // LANES) * LANES, len(slots) // 2)
     coords, start = (
-        _Coordinates.of(moments, slots),
+        _Coordinates.of(moments, options, slots),
         _random_basis(moments.variance[slots], width, seed),
     )
     rows, shares = coords.place(pilot.rows), pilot.weights / pilot.weights.sum()
@@ -237,7 +242,7 @@ def _randomized(
         varying = np.flatnonzero(moments.variance)
         # Dropping columns copies each block, which pays only if most of them go.
         coords = _Coordinates.of(
-            moments, varying if 2 * len(varying) < len(moments.columns) else None
+            moments, options, varying if 2 * len(varying) < len(moments.columns) else None
         )
         loaded = Columns.of(len(coords.mean), coords.loaded.ids.searchsorted(slots))
         for _ in range(options.max_passes):
@@ -267,7 +272,23 @@ def find_factors(
     has_few_rows = len(draw.rows) == draw.totals.n_rows <= min(exact_size, n_varying)
     if not has_few_rows and n_varying > exact_size:
         return _randomized(source, moments, draw, rank, options, seed)
-    coords = _Coordinates.of(moments, np.flatnonzero(moments.variance))
+    coords = _Coordinates.of(moments, options, np.flatnonzero(moments.variance))
     if has_few_rows:
         return Factors(coords.loaded, _from_gram(draw.rows, coords, rank))
     return Factors(coords.loaded, _from_covariance(source, coords, moments.total, rank))
+
+
+def find_capped_factors(
+    source: Source, moments: Moments, draw: Draw, rank: int, options: SvdOptions, seed: int
+) -> Factors:
+    """The factors of the columns once their variances are capped, in the columns' own units.
+
+    Without the cap, each column in large units would take a factor for itself.
+    """
+    excess = moments.excess_variance
+    if rank == 0 or not isinstance(excess, np.ndarray):
+        return find_factors(source, moments, draw, rank, options, seed)
+    divisors = np.sqrt(excess)
+    capped = replace(moments, mean=moments.mean / divisors, variance=moments.variance / excess)
+    factors = find_factors(source, capped, draw, rank, replace(options, divisors=divisors), seed)
+    return replace(factors, loadings=factors.loadings * divisors[factors.loaded.selector, None])

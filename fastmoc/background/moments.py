@@ -6,7 +6,7 @@ every row that the whole will, however the rows are cut.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from operator import add
 
 import numpy as np
@@ -23,6 +23,8 @@ _PILOT_ROWS = 4096
 _EVEN_ENOUGH = 0.82
 # A mean this many standard deviations from zero costs a sum of squares three digits.
 FAR_FROM_ZERO = 30.0
+# No column counts for more than one part in this many of the total variance.
+_CAP_PARTS = 50
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,26 @@ class Moments:
             ratio = self.unit / unit
             mean, variance = mean * ratio, variance * ratio * ratio
         return Moments(columns, self.total, mean, variance, unit)
+
+    @cached_property
+    def excess_variance(self) -> np.ndarray | float:
+        """What each column's variance must be divided by, so that none swamps the others.
+
+        The cap c solves c = Σ min(variance, c) / 50. With 50 columns or fewer, it is the least of
+        their variances, which standardises them. Text is seldom touched, and gets a plain one.
+        """
+        variance = self.variance
+        if variance.max(initial=0.0) * _CAP_PARTS <= variance.sum():
+            return 1.0
+        varying = variance[variance > 0]
+        cap = varying.min()
+        if len(varying) > _CAP_PARTS:
+            varying.partition(-_CAP_PARTS)
+            top = np.sort(varying[-_CAP_PARTS:])
+            # The cap, if the columns above each of these are capped. The true one is the least.
+            below = varying[:-_CAP_PARTS].sum() + top.cumsum()
+            cap = (below / np.arange(1, _CAP_PARTS + 1)).min()
+        return np.maximum(variance / cap, 1.0)
 
     @property
     def _is_zero(self) -> bool:

@@ -1,6 +1,6 @@
-"""S⁻¹ for S = D + FF' + λI, through the Woodbury identity.
+"""S⁻¹ for S = D + FF' + Λ, through the Woodbury identity. Λ is the ridge.
 
-With E = D + λI, everything here is held in coordinates scaled by E^-½. There S = I + FF' and
+With E = D + Λ, everything here is held in coordinates scaled by E^-½. There S = I + FF' and
 S⁻¹ = I - GG' with G = F L⁻ᵀ and LL' = I + F'F, and no number depends on the scale of X.
 """
 
@@ -12,17 +12,14 @@ import numpy as np
 from fastmoc.background.factors import Factors
 from fastmoc.background.moments import Moments, explicit_shift
 from fastmoc.compiled import read_only
-from fastmoc.compiled.descent import project
+from fastmoc.compiled.products import add_factor_products
 from fastmoc.data.columns import Columns
-from fastmoc.data.matrix import CsrRows, Matrix
+from fastmoc.data.matrix import CsrRows
 
 # The least E, as a share of the column's variance. Woodbury's subtraction loses the digits that
 # this keeps, so half of a float's digits go to each.
 _FLOOR = 1e-8
 _FAR_FROM_ZERO = 1e3
-# A refit would offset part of a row's leverage. On validation rows of gcide and tibsid under skewed
-# counts, max_fpr=0.01 gave 0.0085 to 0.011 with this share of it, and up to 0.035 with none.
-_LEVERAGE_SHARE = 0.95
 
 
 @dataclass(frozen=True)
@@ -46,12 +43,14 @@ class Whitener:
     @classmethod
     def of(cls, moments: Moments, diag: np.ndarray, factors: Factors, ridge: float) -> "Whitener":
         mean, variance = moments.mean, moments.variance
-        trace = float(variance.sum())
+        excess = moments.excess_variance
+        trace = float((variance / excess).sum())
         # Without any spread, the mean is the only hint of the data's scale.
         typical = trace / np.count_nonzero(variance > 0) * _FLOOR if trace else float(mean @ mean)
         shrinkage = ridge * trace / moments.total
         unseen = max(shrinkage, typical) or 1.0
-        diagonal = np.maximum(diag + shrinkage, _FLOOR * variance)
+        # Scaling a column down to the cap is the same as giving it a larger ridge.
+        diagonal = np.maximum(diag + shrinkage * excess, _FLOOR * variance)
         diagonal[variance == 0] = unseen
         scale = 1 / np.sqrt(diagonal)
         shift = explicit_shift(mean, diagonal, _FAR_FROM_ZERO)
@@ -111,12 +110,35 @@ class Whitener:
     def arrays(self) -> tuple[np.ndarray, ...]:
         return tuple(map(read_only, (self.scale, self.mean, self.factor_row, self.factors)))
 
-    def project(self, rows: CsrRows) -> "Projection":
-        values, squares = np.empty(rows.nnz), np.empty(len(rows))
-        along_factors, along_mean = np.zeros((len(rows), self.rank)), np.empty(len(rows))
-        project(*rows.arrays, *self.arrays, values, along_factors, along_mean, squares)
-        scaled = CsrRows(values, rows.indices, rows.indptr, rows.width)
-        return Projection(scaled, along_factors, along_mean, squares)
+    @cached_property
+    def _root_parts(self) -> tuple[np.ndarray, np.ndarray]:
+        """A and B, with S^-½ = I - AB'."""
+        values, vectors = np.linalg.eigh(self.factors.T @ self.factors)
+        directions = np.zeros((len(self.scale), self.rank))
+        directions[self.loaded] = self.factors @ vectors
+        roots = np.sqrt(1 + np.maximum(values, 0.0))
+        return directions, directions / (roots * (1 + roots))
+
+    def whiten(self, scaled: np.ndarray) -> np.ndarray:
+        """Dense, scaled rows times S^-½. That loses half the digits that G would."""
+        first, second = self._root_parts
+        return scaled - (scaled @ first) @ second.T if self.rank else scaled
+
+    def along_factors(self, rows: CsrRows, chosen: np.ndarray | None = None) -> np.ndarray:
+        """F'x for each of the chosen rows, or of all."""
+        chosen = np.arange(len(rows)) if chosen is None else chosen
+        out, (scale, _, factor_row, factors) = np.zeros((len(chosen), self.rank)), self.arrays
+        if factors.size:
+            add_factor_products(*rows.arrays, read_only(chosen), scale, factor_row, factors, out)
+        return out
+
+    def low_rank(self, rows: CsrRows) -> np.ndarray:
+        """Each row's m'x and then its F'x, which all labels share."""
+        return np.column_stack([rows.times(self._mean_weights), self.along_factors(rows)])
+
+    @cached_property
+    def _mean_weights(self) -> np.ndarray:
+        return self.mean * self.scale
 
     def combine(self, factor_coef: np.ndarray, mean_coef: float) -> np.ndarray:
         """F factor_coef + m mean_coef, on every slot."""
@@ -163,60 +185,3 @@ class Whitener:
             np.where(is_loaded, is_loaded.cumsum() - 1, -1).astype(np.int32),
             self.factors[rows[is_loaded]],
         )
-
-
-@dataclass(frozen=True)
-class Projection:
-    """The scaled rows x, and each one's F'x, m'x and x'x."""
-
-    rows: CsrRows
-    along_factors: np.ndarray
-    along_mean: np.ndarray
-    squares: np.ndarray
-
-
-@dataclass(frozen=True)
-class ProjectedRows:
-    """Rows with the part of their scores that all labels share, so that none needs a dense w.
-
-    `local` is the rows over their own few columns, whose weights stay in cache. `place` gives each
-    slot's column there; its last entry, and any slot that the rows lack, names a spare one.
-    """
-
-    rows: Matrix
-    local: Matrix
-    place: np.ndarray
-    along_factors: np.ndarray
-    along_mean: np.ndarray
-
-    @classmethod
-    def of(
-        cls, rows: Matrix, whitener: Whitener, shares: np.ndarray | None = None
-    ) -> "ProjectedRows":
-        """Rows with their `shares` of the background's weight score as if it had not seen them."""
-        scored, own_mean = (rows, 0.0) if shares is None else _left_out(rows, whitener, shares)
-        (used, local), projection = scored.compact(), whitener.project(scored.to_csr())
-        place = np.full(rows.width + 1, len(used), np.int32)
-        place[used] = np.arange(len(used))
-        along_factors = np.asfortranarray(projection.along_factors)
-        return cls(rows, local, place, along_factors, projection.along_mean - own_mean)
-
-
-def _left_out(rows: Matrix, whitener: Whitener, shares: np.ndarray) -> tuple[CsrRows, np.ndarray]:
-    """Undo, to first order, what each row did to the background's diagonal and mean.
-
-    A heavy row can supply most of a rare column's variance. That shrinks the column's weight, so
-    the row scores lower than a new one would. If it supplies a share h, then without it the weight
-    would be 1 / (1 - h) times as large, and the entry is stretched by as much. Returns the
-    stretched rows, and each one's own part of its m'x.
-    """
-    rows = rows.to_csr()
-    slots, owners = rows.indices, np.repeat(np.arange(len(rows)), rows.lengths)
-    shifted = rows.data if whitener.shift is None else rows.data - whitener.shift[slots]
-    centred = shifted * whitener.scale[slots] - whitener.mean[slots]
-    variance = (whitener.deviation * whitener.scale) ** 2
-    # One division gives the row's share of the variance, and the other the diagonal's share of it.
-    leverage = _LEVERAGE_SHARE * np.minimum(shares[owners] * (centred / variance[slots]) ** 2, 1)
-    stretch = leverage / (1 - leverage)
-    data = rows.data + centred * stretch / whitener.scale[slots]
-    return replace(rows, data=data), np.bincount(owners, stretch, len(rows))

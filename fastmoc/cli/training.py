@@ -24,7 +24,7 @@ from fastmoc.model.fitted import LinearModel
 from fastmoc.records.archive import is_archive
 from fastmoc.records.atomic import find_descriptor
 from fastmoc.training.data import prepare
-from fastmoc.training.fit import fit_linear
+from fastmoc.training.loop import fit_linear
 from fastmoc.training.params import FitParams, MomentParams, SvcParams
 from fastmoc.training.targets import read_targets
 

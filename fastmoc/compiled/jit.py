@@ -77,7 +77,7 @@ def jit_strict(function: Callable[..., Any]) -> Any:
 
 def jit_inline(function: Callable[..., Any]) -> Any:
     """For a step of a strict loop. It holds no references, so that calling it counts none."""
-    return _compile(function, fastmath=False, forceinline=True, _nrt=False)
+    return _compile(function, fastmath=False, forceinline=True, no_cpython_wrapper=True, _nrt=False)
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Scalar loops over CSR rows.
+"""Loops that check, copy and sum rows.
 
 Positions are cast to unsigned integers, which spares Numba's test for a negative index. The
 processor's own prefetcher stops at each page, so loops over all of X fetch their entries ahead.
@@ -209,20 +209,19 @@ def multiply_vector(
         out[i] = total
 
 
-@jit
-def add_sparse_product(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    right_data: np.ndarray,
-    right_indices: np.ndarray,
-    right_indptr: np.ndarray,
-    out: np.ndarray,
+@jit_strict
+def add_dense_powers(
+    array: np.ndarray, weights: np.ndarray, total: float, first: np.ndarray, second: np.ndarray
 ) -> None:
-    """out += X W, for a sparse W."""
-    for i in range(len(out)):
-        row = out[i]
-        for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
-            j, value = indices[p], data[p]
-            for q in range(uint64(right_indptr[j]), uint64(right_indptr[j + 1])):
-                row[right_indices[q]] += value * right_data[q]
+    """With s = weights / total, add each column's Σ s x to `first` and its Σ s x² to `second`."""
+    step, last = (len(array) + 3) // 4, len(array) - 1
+    for a in range(step):
+        # Four distant rows share the sums' loads and stores, and are fetched side by side.
+        b, c, d = min(a + step, last), min(a + 2 * step, last), min(a + 3 * step, last)
+        s_a, s_b = weights[a] / total, weights[b] / total * (a + step <= last)
+        s_c = weights[c] / total * (a + 2 * step <= last)
+        s_d = weights[d] / total * (a + 3 * step <= last)
+        for j in range(array.shape[1]):
+            x_a, x_b, x_c, x_d = array[a, j], array[b, j], array[c, j], array[d, j]
+            first[j] += (s_a * x_a + s_b * x_b) + (s_c * x_c + s_d * x_d)
+            second[j] += (s_a * x_a * x_a + s_b * x_b * x_b) + (s_c * x_c * x_c + s_d * x_d * x_d)

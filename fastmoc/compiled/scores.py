@@ -21,17 +21,16 @@ _SLOPE_PRIOR = 0.5
 
 
 @jit
-def describe(scores: np.ndarray, weights: np.ndarray) -> tuple[float, float, float, float]:
-    """Return Σ s, Σ s², and the mean and variance of the scores that are not NaN."""
-    total, squares, first, second = 0.0, 0.0, 0.0, 0.0
+def describe(scores: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
+    """Return Σ s, and the mean and variance of the scores that are not NaN."""
+    total, first, second = 0.0, 0.0, 0.0
     for i in range(len(scores)):
         counts = (scores[i] == scores[i]) & (weights[i] > 0.0)
         weight, score = weights[i] if counts else 0.0, scores[i] if counts else 0.0
         total += weight
-        squares += weight * weight
         first += weight * score
         second += weight * score * score
-    return total, squares, first / total, max(second / total - (first / total) ** 2, 0.0)
+    return total, first / total, max(second / total - (first / total) ** 2, 0.0)
 
 
 @jit

@@ -4,11 +4,13 @@ LLVM splits a vector into whatever registers the processor has. Left to the auto
 short loops keep their sums in memory and run several times slower.
 """
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import models, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from fastmoc.compiled.jit import intrinsic
 
@@ -33,9 +35,46 @@ def _pointer(context: Any, builder: Any, array_type: Any, args: Any, vector: Any
     return builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
 
 
-def _shuffle(builder: Any, vector: Any, lanes: Any) -> Any:
-    mask = ir.Constant(ir.VectorType(_INT32, len(lanes)), list(lanes))
-    return builder.shuffle_vector(vector, vector, mask)
+def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: _Vector) -> Any:
+    """A scalar in every lane. A vector stays as it is."""
+    if isinstance(kind, _Vector):
+        return value
+    empty = ir.Constant(context.get_value_type(vector), None)
+    value = context.cast(builder, value, kind, vector.dtype)
+    first = builder.insert_element(empty, value, _INT32(0))
+    zeros = ir.Constant(ir.VectorType(_INT32, vector.lanes), None)
+    return builder.shuffle_vector(first, first, zeros)
+
+
+def _define(function: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
+    """Let a function of two arguments work lane by lane. One of them may be a scalar."""
+
+    def result(first: Any, second: Any) -> Any:
+        return next((kind for kind in (first, second) if isinstance(kind, _Vector)), None)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs, vector = zip(args, signature.args, strict=True), signature.return_type
+        return emit(builder, *(_spread(context, builder, *pair, vector) for pair in pairs))
+
+    type_callable(function)(lambda _context: result)
+    for kinds in ((_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)):
+        lower_builtin(function, *kinds)(generate)
+
+
+def maximum(first: Any, second: Any) -> Any:
+    """The larger in each lane, or `second` where either is NaN."""
+
+
+def minimum(first: Any, second: Any) -> Any:
+    """The smaller in each lane, or `second` where either is NaN."""
+
+
+_define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+_define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
+_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+_define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+_define(maximum, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+_define(minimum, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 
 
 def _multiply_add(builder: Any, first: Any, second: Any, total: Any) -> Any:
@@ -93,25 +132,57 @@ def add_scaled(_typing: Any, total: Any, scalar: Any, vector: Any) -> Any:
             builder, args[1], args[2], args[0]
         )
 
-    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        first = builder.insert_element(ir.Constant(args[0].type, None), args[1], _INT32(0))
-        spread = _shuffle(builder, first, [0] * total.lanes)
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        spread = _spread(context, builder, args[1], total.dtype, total)
         return _multiply_add(builder, spread, args[2], args[0])
 
     return total(total, total.dtype, vector), generate
 
 
 @intrinsic
-def dot(_typing: Any, first: Any, second: Any) -> Any:
-    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        sums, lanes = builder.fmul(*args), first.lanes
-        while lanes > 1:
-            low, high = range(lanes // 2), range(lanes // 2, lanes)
-            sums = builder.fadd(_shuffle(builder, sums, low), _shuffle(builder, sums, high))
-            lanes //= 2
-        return builder.extract_element(sums, _INT32(0))
+def zeros(_typing: Any, array: Any, lanes: Any) -> Any:
+    """A vector of the array's type, with a lane for each item of the tuple `lanes`.
 
-    return first.dtype(first, second), generate
+    Numba compiles a loop for each length of tuple, so one loop serves any number of lanes.
+    """
+
+    def generate(context: Any, _builder: Any, signature: Any, _args: Any) -> Any:
+        return ir.Constant(context.get_value_type(signature.return_type), None)
+
+    return _Vector(array.dtype, len(lanes))(array, lanes), generate
+
+
+def _line(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    offset = builder.mul(args[1], args[1].type(args[2].type.count))
+    return _pointer(context, builder, signature.args[0], (args[0], offset), args[2].type)
+
+
+@intrinsic
+def get_line(_typing: Any, array: Any, line: Any, like: Any) -> Any:
+    """A line of an array that has a column for each lane of the vector `like`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_line(context, builder, signature, args), align=4)
+
+    return like(array, types.uint64, like), generate
+
+
+@intrinsic
+def set_line(_typing: Any, array: Any, line: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _line(context, builder, signature, args), align=4)
+
+    return types.void(array, types.uint64, vector), generate
+
+
+@intrinsic
+def any_positive(_typing: Any, vector: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        flags = builder.fcmp_ordered(">", args[0], ir.Constant(args[0].type, None))
+        bits = builder.bitcast(flags, ir.IntType(vector.lanes))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(vector), generate
 
 
 @intrinsic

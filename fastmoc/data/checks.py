@@ -350,6 +350,23 @@ def as_weights(sample_weight: Any, n_rows: int, *, allow_zero: bool = False) -> 
     return read_only(weights)
 
 
+def as_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+    """The groups numbered from zero, one a row."""
+    if groups is None:
+        return None
+    names = np.asarray(groups)
+    if names.shape != (n_rows,):
+        raise ValueError(f"groups has shape {names.shape}; give one a row, ({n_rows},).")
+    try:
+        if (names == names).all():
+            return np.unique(names, return_inverse=True)[1]
+    except TypeError:
+        pass
+    raise ValueError(
+        "groups mixes types or has missing values. Give each row a string or a number."
+    )
+
+
 def check_number(
     name: str, value: Any, low: float, high: float = np.inf, ends: str = "[)", whole: bool = False
 ) -> None:

@@ -19,7 +19,7 @@ import numpy as np
 from dask.delayed import delayed
 from scipy import sparse
 
-from fastmoc.compiled.panels import LANES, new_panel
+from fastmoc.compiled.products import LANES, new_panel
 from fastmoc.data.blocks import Block, Part, Source, stack_arrays
 from fastmoc.data.checks import as_rows, as_weights, is_dask
 

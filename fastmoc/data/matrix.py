@@ -1,7 +1,6 @@
 """The two validated forms in which data travels: `CsrRows` and `DenseRows`.
 
 Both have the operations that touch all of X: `power_sums`, `sweep`, `times` and `times_panel`.
-The solver works on a few rows at a time, and reads those as CSR.
 """
 
 import builtins
@@ -15,7 +14,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from fastmoc.compiled import dense, panels, read_only
+from fastmoc.compiled import products, read_only
 from fastmoc.compiled import rows as loops
 from fastmoc.data.columns import Columns, number_keys
 from fastmoc.data.threads import map_in_order
@@ -167,10 +166,12 @@ class CsrRows:
         used, slots, _ = number_keys(self.indices, min(self.nnz, self.width))
         return used, CsrRows(self.data, slots.view(np.uint32), self.indptr, len(used))
 
-    def divided(self, unit: float) -> "CsrRows":
-        if unit == 1.0:
+    def divided(self, unit: float | np.ndarray) -> "CsrRows":
+        """`unit` is one number, or one for each column."""
+        if np.all(unit == 1.0):
             return self
-        data = np.divide(self.data, unit, dtype=np.float64)
+        units = unit[self.indices] if isinstance(unit, np.ndarray) else unit
+        data = np.divide(self.data, units, dtype=np.float64)
         return CsrRows(data, self.indices, self.indptr, self.width)
 
     def minus(self, shift: np.ndarray | None) -> "CsrRows":
@@ -207,8 +208,8 @@ class CsrRows:
         self, weights: np.ndarray, scale: float, panel: np.ndarray, start: np.ndarray
     ) -> np.ndarray:
         """With t_i = s_i (start + scale x_i'panel), return Σ scale x_i t_i' above Σ t_i'."""
-        out = panels.new_panel(len(panel) + 1, panel.dtype.type)
-        panels.sweep(
+        out = products.new_panel(len(panel) + 1, panel.dtype.type)
+        products.sweep(
             *self.arrays, read_only(weights), scale, read_only(panel), read_only(start), out
         )
         return out
@@ -232,10 +233,10 @@ class CsrRows:
         """
         (data, indices, indptr), panel, start = self.arrays, read_only(panel), read_only(start)
         # The loop fills a small buffer, so that it is compiled once for any type and order of out.
-        buffer = panels.new_panel(min(len(self), _ROWS_PER_TILE), panel.dtype.type)
+        buffer = products.new_panel(min(len(self), _ROWS_PER_TILE), panel.dtype.type)
         for first in range(0, len(self), _ROWS_PER_TILE):
             tile = buffer[: len(self) - first]
-            panels.multiply_panel(data, indices, indptr[first:], panel, start, tile)
+            products.multiply_panel(data, indices, indptr[first:], panel, start, tile)
             out[first : first + len(tile)] = tile[:, : out.shape[1]]
 
 
@@ -316,8 +317,8 @@ class DenseRows:
     def compact(self) -> tuple[np.ndarray, "DenseRows"]:
         return self.used_columns, self
 
-    def divided(self, unit: float) -> "DenseRows":
-        return self if unit == 1.0 else DenseRows(np.divide(self.data, unit, dtype=np.float64))
+    def divided(self, unit: float | np.ndarray) -> "DenseRows":
+        return self if np.all(unit == 1.0) else DenseRows(np.divide(self.data, unit, dtype=float))
 
     def minus(self, shift: np.ndarray | None) -> "DenseRows":
         return self if shift is None else DenseRows(self.data - shift)
@@ -332,7 +333,7 @@ class DenseRows:
         def of_block(span: tuple[int, int]) -> np.ndarray:
             sums, own = np.zeros((2, self.width)), read_only(weights[span[0] : span[1]])
             for part, batch in self.slice(*span).batches(read_once=True):
-                dense.add_dense_powers(batch, own[part], total, *sums)
+                loops.add_dense_powers(batch, own[part], total, *sums)
             return sums
 
         first, second = reduce(iadd, map_in_order(of_block, block_spans(self), n_threads))
@@ -341,7 +342,7 @@ class DenseRows:
     def sweep(
         self, weights: np.ndarray, scale: float, panel: np.ndarray, start: np.ndarray
     ) -> np.ndarray:
-        out, dtype = panels.new_panel(len(panel) + 1, panel.dtype.type), panel.dtype
+        out, dtype = products.new_panel(len(panel) + 1, panel.dtype.type), panel.dtype
         # Scaling the two thin factors spares a copy of X, unless they would leave their range.
         scales_rows = self.cells.dtype != dtype or not 1e-10 < scale < 1e10
         rest = dtype.type(1.0 if scales_rows else scale)
@@ -362,24 +363,31 @@ class DenseRows:
     def _products(self, vectors: np.ndarray) -> Iterator[tuple[builtins.slice, np.ndarray]]:
         vectors = read_only(np.ascontiguousarray(vectors, np.float64))
         for span, batch in self.batches(read_once=len(vectors) == 1):
-            products = np.empty((len(vectors), len(batch)))
-            dense.multiply_dense(batch, vectors, products)
-            yield span, self._checked(products).T
+            out = np.empty((len(vectors), len(batch)))
+            products.multiply_dense(batch, vectors, out)
+            yield span, self._checked(out).T
 
     def times(self, vector: np.ndarray, offset: float = 0.0, n_threads: int = 1) -> np.ndarray:
         out = np.empty(len(self))
 
         def multiply(start: int, stop: int) -> None:
-            for span, products in self.slice(start, stop)._products(vector[None]):
-                np.subtract(products[:, 0], offset, out=out[start:stop][span])
+            for span, part in self.slice(start, stop)._products(vector[None]):
+                np.subtract(part[:, 0], offset, out=out[start:stop][span])
 
         _for_spans(multiply, self, n_threads)
         return out
 
+    def times_each(self, vectors: np.ndarray) -> np.ndarray:
+        """vectors X', where each line is exactly what `times` would give."""
+        out = np.empty((len(vectors), len(self)))
+        for span, part in self._products(vectors):
+            out[:, span] = part.T
+        return out
+
     def times_panel(self, panel: np.ndarray, start: np.ndarray, out: np.ndarray) -> None:
         lanes = out.shape[1]
-        for span, products in self._products(panel.T[:lanes]):
-            np.add(products, start[:, :lanes], out=out[span])
+        for span, part in self._products(panel.T[:lanes]):
+            np.add(part, start[:, :lanes], out=out[span])
 
 
 Matrix: TypeAlias = CsrRows | DenseRows

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -42,6 +42,8 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
     min_precision: float | None
     prior: float | None
     n_jobs: int | None
+    # Under metadata routing, the groups that split a cross-validation split these folds too.
+    __metadata_request__fit: ClassVar = {"groups": True}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

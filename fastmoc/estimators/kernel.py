@@ -150,7 +150,14 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
         """The kernel's γ."""
         return self.model_.scorer.basis.kernel.gamma
 
-    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Fit every label of `y`, or with a background and no `y`, one whose positives are X.
 
         Parameters
@@ -161,6 +168,9 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
             Their labels.
         sample_weight : array of shape (n_samples,), default=None
             Counts: a weight of 3 is the row three times.
+        groups : array of shape (n_samples,), default=None
+            Rows that share a source, such as a document or a customer. They are held out together,
+            so that thresholds and probabilities hold for new sources.
 
         Returns
         -------
@@ -169,5 +179,5 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
         """
         params = self._params(KernelParams)
         refuse_dask(X)
-        self.model_ = fit_kernel(prepare(X, y, sample_weight, params), params)
+        self.model_ = fit_kernel(prepare(X, y, sample_weight, params, groups=groups), params)
         return self

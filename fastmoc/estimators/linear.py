@@ -20,7 +20,7 @@ from fastmoc.model.fitted import LinearModel
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
 from fastmoc.training.data import prepare_label
-from fastmoc.training.fit import fit_linear
+from fastmoc.training.loop import fit_linear
 from fastmoc.training.params import MomentParams, SvcParams
 from fastmoc.training.search import METRICS, ModelScorer
 
@@ -71,6 +71,7 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         prior: float | None = None,
         false_alarms: Any = None,
         replace: bool = False,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Add a label from its positives alone, leaving the other labels exactly as they are.
 
@@ -92,6 +93,8 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
             Rows known not to have the label, whose scores are pushed down.
         replace : bool, default=False
             If the model has a label of that name, fit it anew in its place.
+        groups : array of shape (n_positives,), default=None
+            Rows that share a source, as in `fit`.
 
         Returns
         -------
@@ -110,7 +113,7 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         params.rule.check_applies(labels.kind)
         name = labels.names[[order.argmax()]]
         alone = LabelEncoding("multiclass" if labels.kind == "multiclass" else "multilabel", name)
-        data = prepare_label(rows, sample_weight, alone, model.background, false_alarms)
+        data = prepare_label(rows, sample_weight, alone, model.background, false_alarms, groups)
         if data.false_alarms is not None:
             check_names("false_alarms", column_names(false_alarms), "X", model.feature_names)
         self.model_ = model.joined(fit_linear(data, params, beside=model)).select(order, labels)

@@ -11,9 +11,9 @@ from fastmoc.background.background import Background
 from fastmoc.data.checks import refuse_dask
 from fastmoc.estimators.linear import LinearRareClassifier, as_model_scorer
 from fastmoc.model.saved import MOMENT_FIELDS, SEARCH_FIELDS
-from fastmoc.solver.problem import LabelProblem
+from fastmoc.solver.sparse import L1Limit
 from fastmoc.training.data import prepare
-from fastmoc.training.fit import fit_linear
+from fastmoc.training.loop import fit_linear
 from fastmoc.training.params import MomentParams
 from fastmoc.training.search import Grid, make_folds, search_moment
 
@@ -164,6 +164,7 @@ class MomentClassifier(LinearRareClassifier):
         sample_weight: ArrayLike | None = None,
         *,
         false_alarms: Any = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Fit every label of `y`, or with a background and no `y`, one whose positives are X.
 
@@ -177,6 +178,9 @@ class MomentClassifier(LinearRareClassifier):
             Counts: a weight of 3 is the row three times.
         false_alarms : matrix of shape (n_rows, n_features), default=None
             Rows known to be negative for every label, whose scores are pushed down.
+        groups : array of shape (n_samples,), default=None
+            Rows that share a source, such as a document or a customer. They are held out together,
+            so that thresholds and probabilities hold for new sources.
 
         Returns
         -------
@@ -185,7 +189,7 @@ class MomentClassifier(LinearRareClassifier):
         """
         params = self._label_params()
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
-        data = prepare(X, y, sample_weight, params, false_alarms)
+        data = prepare(X, y, sample_weight, params, false_alarms, groups)
         self.model_ = fit_linear(data, params, starts=self.model_.warm_starts if is_warm else None)
         return self
 
@@ -193,8 +197,8 @@ class MomentClassifier(LinearRareClassifier):
     def l1_max_(self) -> float:
         """The least `l1` that zeroes every weight. In the ν form it takes a linear programme."""
         model = self.model_
-        if isinstance(value := model.l1_max, LabelProblem):
-            value = value.l1_max()
+        if isinstance(value := model.l1_max, L1Limit):
+            value = value.find()
             self.model_ = replace(model, l1_max=value)
         if value is None and len(model.labels) == 1:
             raise AttributeError(
@@ -347,7 +351,8 @@ class MomentClassifierCV(MomentClassifier):
         false_alarms : matrix of shape (n_rows, n_features), default=None
             Further rows that are known to be negative for every label.
         groups : array of shape (n_samples,), default=None
-            Rows of one group stay on one side of each fold.
+            Rows that share a source, such as a document or a customer. They are held out together,
+            so that thresholds and probabilities hold for new sources.
 
         Returns
         -------
@@ -362,10 +367,8 @@ class MomentClassifierCV(MomentClassifier):
         scoring = as_model_scorer(self.scoring, MomentClassifier)
         params = [self._params(MomentParams, **candidate) for candidate in grid.candidates]
         refuse_dask(X)
-        data = prepare(X, y, sample_weight, params[0], false_alarms)
-        scores = search_moment(
-            make_folds(data, params[0], self.cv, groups), params[0], grid, scoring
-        )
+        data = prepare(X, y, sample_weight, params[0], false_alarms, groups)
+        scores = search_moment(make_folds(data, params[0], self.cv), params[0], grid, scoring)
         means = scores.mean(axis=0)
         best = int(np.nanargmax(means.round(12)))
         self.best_params_, self.best_score_ = grid.candidates[best], float(means[best])

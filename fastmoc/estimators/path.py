@@ -10,9 +10,9 @@ from scipy import sparse
 from fastmoc.data.checks import check_number
 from fastmoc.data.errors import warn
 from fastmoc.records.pickling import Picklable
-from fastmoc.solver.problem import LabelProblem
+from fastmoc.solver.sparse import L1Limit
 from fastmoc.training.data import prepare
-from fastmoc.training.fit import fit_linear
+from fastmoc.training.loop import fit_linear
 from fastmoc.training.params import MomentParams
 
 
@@ -60,6 +60,7 @@ def moment_path(
     n_steps: int = 20,
     ratio: float = 0.01,
     sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     **params: Any,
 ) -> MomentPath:
     """Fit one label at many L1 penalties, on one background, each from the last one's solution.
@@ -79,6 +80,8 @@ def moment_path(
         The last of those penalties, as a share of the first.
     sample_weight : array of shape (n_samples,), default=None
         Counts: a weight of 3 is the row three times.
+    groups : array of shape (n_samples,), default=None
+        Rows that share a source, as in `MomentClassifier.fit`.
     **params
         Any other parameter of `MomentClassifier`. With `C` set, features enter one at a time;
         the ν form starts with as many as it takes to give a margin to 1 - ν of the positives.
@@ -92,13 +95,13 @@ def moment_path(
     check_number("ratio", ratio, 0, 1, "()")
     params.pop("warm_start", None)  # Every step is warm.
     checked = MomentParams(**params)
-    data = prepare(X, y, sample_weight, checked)
+    data = prepare(X, y, sample_weight, checked, groups=groups)
     if data.targets.labels.kind != "binary":
         raise ValueError("moment_path follows one label. Pass a y of two classes.")
     model, limit = fit_linear(data, checked), np.inf
     if l1 is None:
-        assert isinstance(model.l1_max, LabelProblem)
-        if not 0 < (limit := model.l1_max.l1_max()) < np.inf:
+        assert isinstance(model.l1_max, L1Limit)
+        if not 0 < (limit := model.l1_max.find()) < np.inf:
             raise ValueError(f"l1_max_ is {limit} here. Set a finite C, or pass l1 yourself.")
         l1 = limit * np.geomspace(1, ratio, n_steps)
     penalties = np.sort(np.asarray(l1, float).ravel())[::-1]

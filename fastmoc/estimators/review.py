@@ -12,20 +12,20 @@ from scipy.stats import hypergeom
 from fastmoc.background.background import Background
 from fastmoc.compiled import read_only
 from fastmoc.data.checks import as_rows, check_flag, check_number, column_names
-from fastmoc.data.errors import name_some, warn
+from fastmoc.data.errors import name_some
 from fastmoc.data.matrix import CsrRows, DenseRows, Matrix, stack
 from fastmoc.estimators.svc import RareSVC
 from fastmoc.records.archive import read_object, write_object
 from fastmoc.records.fields import Array, Field, Indices, Rows, Table, Width, require
+from fastmoc.solver.whitened import Whitened
 from fastmoc.training.params import SvcParams
-from fastmoc.training.ridge import warn_if_inflated
-from fastmoc.training.working_set import svc_problem
+from fastmoc.training.svc import svc_problem
 
 # These needed the least reading to reach 95% recall; docs/review.md says on what. A ridge that
 # grows with the pool whitens a large pool no harder than a small one.
 _C, _LEVEL, _RIDGE_PER_ROW, _NEGATIVES_SHARE = 3.0, 0.0, 0.006, 0.15
 # `next` and `model` solve by different paths, and agree on close rows only at a tight tolerance.
-_TOL = 1e-5
+_TOL = 1e-7
 # Checksums that differ by less than this share of the largest one differ only by rounding.
 _CHECKSUM_TOL = 1e-6
 
@@ -216,7 +216,6 @@ class Review:
         self._pool = pool
         self._background = Background.from_data(_as_plain(pool), feature_names=names)
         self._whitener = self._background.whitener(_RIDGE_PER_ROW * len(pool))
-        warn_if_inflated(self._background, names, self._whitener.ridge, warn)
         self._query = None if query is None else self._checked_query(query)
         if self._query is not None:
             self._whitener = self._whitener.including(self._query.used_columns)
@@ -333,12 +332,10 @@ class Review:
     def _score_pool(self) -> np.ndarray:
         """Solve the model's problem directly, as a ranking needs no thresholds or probabilities."""
         positives, negatives, weight = self._training_rows()
-        whitener, params = self._whitener, SvcParams(tol=_TOL)
-        rows = stack([positives, negatives]).select(whitener.columns).to_csr()
+        whitener, stopping = self._whitener, SvcParams(tol=_TOL).stopping
+        rows = Whitened.of(whitener, stack([positives, negatives]).select(whitener.columns))
         weights = np.repeat([1.0, weight], [len(positives), len(negatives)])
-        problem = svc_problem(
-            whitener, rows, weights, len(positives), params, self.n_rows, _C, _LEVEL
-        )
+        problem = svc_problem(rows, weights, len(positives), self.n_rows, _C, _LEVEL, stopping)
         return self._pool_by_slot.times(problem.solve().weights(whitener))
 
     def next(self, n: int = 1) -> np.ndarray:

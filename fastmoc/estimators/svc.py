@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmoc.background.background import Background
 from fastmoc.estimators.linear import LinearRareClassifier, as_model_scorer
 from fastmoc.model.saved import SVC_FIELDS
 from fastmoc.training.data import prepare
-from fastmoc.training.fit import fit_linear
+from fastmoc.training.loop import fit_linear
 from fastmoc.training.params import SvcParams
-from fastmoc.training.search import make_folds, search_svc
+from fastmoc.training.search import C_FACTORS, make_folds, search_svc
 
 
 class RareSVC(LinearRareClassifier):
@@ -180,23 +181,25 @@ class RareSVC(LinearRareClassifier):
         false_alarms : matrix of shape (n_rows, n_features), default=None
             Further rows that are known to be negative for every label.
         groups : array of shape (n_samples,), default=None
-            With ``C="cv"``, rows of one group stay on one side of each fold.
+            Rows that share a source, such as a document or a customer. They are held out together,
+            so that thresholds and probabilities hold for new sources.
 
         Returns
         -------
         RareSVC
             This estimator, fitted.
         """
-        params, factors, results = self._label_params(), None, None
+        params, factors = self._label_params(), None
         scoring = as_model_scorer(self.scoring, RareSVC)
-        data = prepare(X, y, sample_weight, params, false_alarms)
+        data = prepare(X, y, sample_weight, params, false_alarms, groups)
         if params.C == "cv":
-            folds = make_folds(data, params, self.cv, groups)
-            factors, results = search_svc(data, folds, params, scoring)
+            factors, scores = search_svc(data, make_folds(data, params, self.cv), params, scoring)
         self.model_ = fit_linear(data, params, factors=factors)
         self.__dict__.pop("cv_results_", None)
-        if results is not None:
-            self.cv_results_ = results
+        if factors is not None:
+            costs = np.outer(self.model_.reports.C / factors, C_FACTORS)
+            labels = 0 if data.targets.labels.kind == "binary" else slice(None)
+            self.cv_results_ = {"C": costs[labels], "mean_test_score": scores[labels]}
         return self
 
     @property

@@ -17,7 +17,6 @@ import numpy as np
 from scipy import linalg
 from scipy.special import gammaln, logsumexp
 
-from fastmoc.background.whitener import Whitener
 from fastmoc.evidence.posterior import curvature, log_acceptance, mode_path, rescaled_log_z
 
 #: The most distinct positives that `choose_moment_cost` takes. Its time is cubic in them.
@@ -35,16 +34,6 @@ class MomentCost:
     C: float
     candidates: np.ndarray
     log_evidence: np.ndarray
-
-
-def effective_dimension(whitener: Whitener) -> float:
-    """trace(S^-1 (D + FF')) = d - λ trace(S^-1), which is the whitened background's variance."""
-    # λ's share of each column's D + λ. Above one, `unseen_scale` stands for a floor and not for λ.
-    shares = (whitener.scale / whitener.unseen_scale) ** 2
-    shares[shares > 1 + 1e-9] = 0.0
-    G = whitener.factors @ whitener.inverse_root
-    from_factors = shares[whitener.loaded] @ np.einsum("ij,ij->i", G, G)
-    return float(np.maximum(1 - shares, 0.0).sum() + from_factors)
 
 
 def log_moment_normalizer(n: float, n_features: float, amplitude: float, C: float) -> float:

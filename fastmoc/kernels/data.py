@@ -1,7 +1,8 @@
 """The distinct rows of a kernel fit, what each of them counts for, and their folds.
 
 Copies are merged, and the rows are sorted by their values, before anything is drawn. A weight
-therefore acts as repeated rows do, and the order of X does not matter. Near-copies share a fold.
+therefore acts as repeated rows do, and the order of X does not matter. Near-copies share a fold,
+and so do the rows of a group.
 """
 
 from dataclasses import dataclass, replace
@@ -12,10 +13,16 @@ from fastmoc.background.moments import DEFAULT_SAMPLE_SIZE
 from fastmoc.background.whitener import Whitener
 from fastmoc.data.blocks import priority_sample
 from fastmoc.data.matrix import Matrix, WeightedRows, find_distinct, stack
-from fastmoc.model.calibration import Calibration, Scored, make_calibration
-from fastmoc.solver.whitened import Whitened
-from fastmoc.training.folds import NEVER_HELD_OUT, Observations, unit_weight
-from fastmoc.training.targets import Targets
+from fastmoc.model.calibration import Calibration, Scored, make_calibration, row_resolutions
+from fastmoc.solver.dual import NEVER_HELD_OUT
+from fastmoc.training.data import TrainingSet
+from fastmoc.training.folds import (
+    Observations,
+    grouped_resolution,
+    join_groups,
+    resolution_of,
+    unit_weight,
+)
 
 N_FOLDS = 5
 # The background, and each label's positives, are sampled down to this many rows.
@@ -68,38 +75,34 @@ class RowSet:
 
 def _observe(rows: Matrix, weights: np.ndarray, whitener: Whitener, unit: float) -> Observations:
     """Group near-copies. A kernel can memorise a row, so those that recur are held out too."""
-    observed = Observations.of(Whitened.of(whitener, rows.select(whitener.columns)), weights, unit)
-    return replace(observed, groups=np.arange(len(rows))) if observed.is_discrete else observed
-
-
-def _has_too_few(observed: Observations) -> bool:
-    """Whether there are fewer observations than folds."""
-    return bool(observed.groups.max(initial=-1) + 1 < N_FOLDS)
+    observed = Observations.of(rows.select(whitener.columns), weights, whitener, unit)
+    return replace(observed, numbers=np.arange(len(rows))) if observed.is_discrete else observed
 
 
 def _assign_folds(
-    labels: list[tuple[RowSet, Observations]],
-    background: tuple[RowSet, Observations],
-    uniforms: np.ndarray,
+    sets: list[tuple[RowSet, Observations]], groups: np.ndarray | None, uniforms: np.ndarray
 ) -> np.ndarray:
-    """Deal observations to the folds in turn, rarest label first, so that each spreads evenly."""
-    strata, leaders = np.full(len(uniforms), len(labels)), np.arange(len(uniforms))
-    sets = [*sorted(labels, key=lambda pair: len(pair[0])), background]
+    """Deal observations to the folds in turn, one set after another, so that each spreads."""
+    strata, numbers = np.full(len(uniforms), len(sets)), np.arange(len(uniforms))
     for rank, (rows, observed) in reversed(list(enumerate(sets))):
-        firsts = np.unique(observed.groups, return_index=True)[1]
-        strata[rows.members], leaders[rows.members] = rank, rows.members[firsts[observed.groups]]
-    dealt, folds = np.unique(leaders), np.empty(len(uniforms), np.int64)
-    folds[dealt[np.lexsort((uniforms[dealt], strata[dealt]))]] = np.arange(len(dealt)) % N_FOLDS
-    folds = folds[leaders]
+        firsts = np.unique(observed.numbers, return_index=True)[1]
+        strata[rows.members], numbers[rows.members] = rank, rows.members[firsts[observed.numbers]]
+    numbers = numbers if groups is None else join_groups(numbers, groups)
+    order = np.lexsort((uniforms, strata))
+    _, firsts, places = np.unique(numbers[order], return_index=True, return_inverse=True)
+    folds = np.empty_like(order)
+    folds[order] = firsts.argsort().argsort()[places] % N_FOLDS
     for rows, observed in sets:
-        if _has_too_few(observed):
+        has_one_group = groups is not None and len(np.unique(folds[rows.members])) == 1
+        if observed.numbers.max(initial=-1) + 1 < N_FOLDS or has_one_group:
             folds[rows.members] = NEVER_HELD_OUT
     return folds
 
 
 @dataclass(frozen=True)
 class KernelData:
-    """Distinct row i is row `firsts[i]` of `source`. It has a fold, and a random number in (0, 1].
+    """Distinct row i is row `firsts[i]` of `source`. It has a fold, a group if there are any,
+    and a random number in (0, 1].
 
     `negative_folds` are the folds of rows in their role as negatives. `observed` says how each
     label's rows repeat. `background` gives the moments in feature space, and rests on `n_observed`
@@ -110,6 +113,7 @@ class KernelData:
     source: Matrix
     firsts: np.ndarray
     uniforms: np.ndarray
+    groups: np.ndarray | None
     folds: np.ndarray
     negative_folds: np.ndarray
     labels: list[RowSet]
@@ -121,16 +125,10 @@ class KernelData:
 
     @classmethod
     def of(
-        cls,
-        rows: Matrix,
-        weights: np.ndarray,
-        targets: Targets,
-        sample: WeightedRows | None,
-        whitener: Whitener,
-        seed: int,
+        cls, data: TrainingSet, sample: WeightedRows | None, whitener: Whitener, seed: int
     ) -> "KernelData":
         """`sample` is that of a given background, and then takes the place of X's negatives."""
-        counted = weights > 0
+        rows, weights, targets, counted = data.rows, data.weights, data.targets, data.weights > 0
         source = rows if counted.all() else rows.take(np.flatnonzero(counted))
         n_counted = len(source)
         source = source if sample is None else stack([source, sample.rows])
@@ -152,8 +150,7 @@ class KernelData:
 
         def observe(group: RowSet, unit: float) -> Observations:
             if not 0 < len(group) <= MAX_ROWS:  # Among more, one row hardly flatters its copy.
-                resolution = group.weights @ group.weights / (group.weights.sum() or 1.0)
-                return Observations(np.arange(len(group)), float(resolution), False)
+                return Observations(np.arange(len(group)), resolution_of(group.weights), False)
             return _observe(source.take(firsts[group.members]), group.weights, whitener, unit)
 
         observed = [
@@ -161,9 +158,16 @@ class KernelData:
             for label, members in zip(labels, targets.members, strict=True)
         ]
         unit = unit_weight(weights) if sample is None else sample.weights.min()
-        pairs = list(zip(labels, observed, strict=True))
+        pairs, groups = (
+            sorted(zip(labels, observed, strict=True), key=lambda pair: len(pair[0])),
+            None,
+        )
+        if data.groups is not None:
+            groups = np.r_[data.groups[counted], len(rows) + np.arange(len(source) - n_counted)][
+                firsts
+            ]
         negatives = observe(background, unit)
-        folds = _assign_folds(pairs, (background, negatives), uniforms)
+        folds = _assign_folds([*pairs, (background, negatives)], groups, uniforms)
         negative_folds = folds.copy()
         if negatives.is_discrete:  # New rows will repeat these, so the moments keep them.
             negative_folds[background.members[background.weights >= 2 * unit]] = NEVER_HELD_OUT
@@ -171,6 +175,7 @@ class KernelData:
             source=source,
             firsts=firsts,
             uniforms=uniforms,
+            groups=groups,
             folds=folds,
             negative_folds=negative_folds,
             labels=labels,
@@ -195,23 +200,37 @@ class KernelData:
         )
         return self.reference.sampled(size, self.uniforms[::-1])
 
-    def negatives(self, label: RowSet, scored: RowSet, margins: np.ndarray) -> Scored:
+    def _scored(self, rows: RowSet, margins: np.ndarray, resolution: float) -> Scored:
+        if self.groups is not None:
+            groups, counts = self.groups[rows.members], rows.weights > 0
+            together = resolution_of(np.bincount(groups, rows.weights))
+            resolution = grouped_resolution(resolution, together, margins[counts], groups[counts])
+        return Scored(margins, rows.weights, resolution)
+
+    def negatives(
+        self, label: RowSet, observed: Observations, scored: RowSet, margins: np.ndarray
+    ) -> Scored:
         """The margins of the scored reference, less the share of each row that has the label."""
         whole = self.reference.weights_of(scored.members)
         rest = whole - label.weights_of(scored.members)
-        return Scored(margins, np.where(rest > 1e-12 * whole, rest * (scored.weights / whole), 0.0))
+        weights = np.where(rest > 1e-12 * whole, rest * (scored.weights / whole), 0.0)
+        resolution = row_resolutions(weights)[observed.is_discrete]
+        return self._scored(RowSet(scored.members, weights), margins, resolution)
 
     def calibration(
-        self, observed: Observations, positives: Scored, negatives: Scored, prior: float | None
+        self,
+        observed: Observations,
+        positives: RowSet,
+        margins: np.ndarray,
+        negatives: Scored,
+        prior: float | None,
     ) -> Calibration:
         """Each positive's margin is from a fit without it, unless there were too few."""
-        margins = positives.margins
-        if _has_too_few(observed) and negatives.weights.any():
+        if (self.folds[positives.members] == NEVER_HELD_OUT).all() and negatives.weights.any():
             # Halfway to the negatives is the neutral guess.
             margins = (margins + np.average(negatives.margins, weights=negatives.weights)) / 2
         # A sample of the positives resolves no more than its own rows do.
-        is_whole = len(margins) == len(observed.groups)
-        scored = Scored(margins, positives.weights, observed.resolution if is_whole else None)
-        return make_calibration(
-            negatives, scored, prior, is_sample=self.is_sample, is_discrete=observed.is_discrete
-        )
+        is_whole = len(margins) == len(observed.numbers)
+        resolution = observed.resolution if is_whole else resolution_of(positives.weights)
+        scored = self._scored(positives, margins, resolution)
+        return make_calibration(negatives, scored, prior, is_sample=self.is_sample)

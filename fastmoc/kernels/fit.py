@@ -9,7 +9,6 @@ from fastmoc.background.background import Background
 from fastmoc.data.checks import check_number
 from fastmoc.data.errors import name_some, warn
 from fastmoc.data.threads import map_in_order
-from fastmoc.evidence.moment import effective_dimension
 from fastmoc.evidence.one_class import run_libsvm
 from fastmoc.kernels.data import N_FOLDS, KernelData, RowSet
 from fastmoc.kernels.landmarks import MAX_LANDMARKS, KernelFit, fit_on_landmarks
@@ -19,10 +18,9 @@ from fastmoc.model.fitted import FittedModel, Reports
 from fastmoc.model.thresholds import find_cuts
 from fastmoc.solver.solution import Outcome
 from fastmoc.training.data import TrainingSet
-from fastmoc.training.fit import OUTCOME_WARNINGS, warn_of_outcomes
 from fastmoc.training.folds import Observations
+from fastmoc.training.loop import OUTCOME_WARNINGS, warn_if_weightless, warn_of_outcomes
 from fastmoc.training.params import MomentParams
-from fastmoc.training.ridge import warn_if_inflated
 
 MAX_POSITIVES = 10_000
 _N_SIMULATED = 1024
@@ -42,7 +40,13 @@ _WARNINGS = OUTCOME_WARNINGS | {
 def _solve(
     gram: np.ndarray, weights: np.ndarray, params: MomentParams
 ) -> tuple[np.ndarray, float, int]:
-    """Return a, libsvm's offset, and its steps counted in passes over the positives."""
+    """The exact form is libsvm's one-class SVM on the kernel among the whitened positives.
+
+        min ½ a'Ka,   0 ≤ a_i ≤ s_i,   Σ a_i = ν n₊
+
+    Returns a, libsvm's offset, and its steps counted in passes over the positives. A margin is
+    libsvm's decision value plus one, so that the boundary is at one as in every form.
+    """
     # libsvm's tolerance is absolute, so it shrinks where the dual variables sum to less than one.
     tol = max(params.tol, 1e-12) * min(params.nu * weights.sum(), 1.0)
     max_steps = min(params.max_iter * len(weights), 2**31 - 1)
@@ -81,7 +85,7 @@ def _simulated_negatives(model: KernelScorer, background: Background, seed: int)
     root, pivots, rank, _ = dpstrf(products, lower=True, overwrite_a=True)
     coordinates = np.tril(root[:, :rank])[pivots.argsort()]
     dimension = max(np.count_nonzero(background.moments.variance), rank, 1)
-    variance = effective_dimension(basis.whitener) / dimension
+    variance = background.effective_dimension(basis.whitener) / dimension
     draws = rng.normal(scale=np.sqrt(variance), size=(_N_SIMULATED, rank))
     outside = rng.gamma((dimension - rank) / 2, 2 * variance, _N_SIMULATED)
     values = basis.kernel.apply(draws @ coordinates.T, (draws**2).sum(axis=1) + outside, squares)
@@ -122,10 +126,10 @@ def fit_exactly(
         if len(label) == 0:
             return Calibration.unlearnt(always=False)
         if len(reference):
-            negatives = data.negatives(label, reference, scores)
+            negatives = data.negatives(label, observed, reference, scores)
         else:
             negatives = _simulated_negatives(model, background, params.random_state)
-        return data.calibration(observed, Scored(own, label.weights), negatives, params.prior)
+        return data.calibration(observed, label, own, negatives, params.prior)
 
     return KernelFit(
         model,
@@ -169,10 +173,10 @@ def fit_kernel(data: TrainingSet, params: KernelParams) -> FittedModel[KernelSco
     background, labels = data.background, data.targets.labels
     sample = None if params.background is None else background.sampled
     whitener, gamma, seed = background.whitener(params.ridge), params.gamma, params.random_state
-    warn_if_inflated(background, data.feature_names, params.ridge, warn)
-    distinct = KernelData.of(data.rows, data.weights, data.targets, sample, whitener, seed)
+    warn_if_weightless(background, params.ridge, warn)
+    distinct = KernelData.of(data, sample, whitener, seed)
     if isinstance(gamma, str):
-        gamma = 1 / (2 * effective_dimension(whitener) or 1.0)
+        gamma = 1 / (2 * background.effective_dimension(whitener) or 1.0)
     kernel = Kernel(params.kernel, float(gamma), int(params.degree), float(params.coef0))
     if params.n_landmarks is None:
         fit = fit_exactly(distinct, background, kernel, params)

@@ -24,11 +24,11 @@ from fastmoc.data.matrix import DenseRows, Matrix
 from fastmoc.data.threads import map_in_order
 from fastmoc.kernels.data import MAX_ROWS, N_FOLDS, KernelData, RowSet
 from fastmoc.kernels.scorer import Basis, Kernel, KernelScorer
-from fastmoc.model.calibration import Calibration, Scored
-from fastmoc.solver.losses import NuHinge
-from fastmoc.solver.problem import LabelProblem
+from fastmoc.model.calibration import Calibration
+from fastmoc.solver.dual import NEVER_HELD_OUT
+from fastmoc.solver.problem import NuHinge, Problem
 from fastmoc.solver.solution import Outcome, Solution
-from fastmoc.training.folds import NEVER_HELD_OUT
+from fastmoc.solver.whitened import Whitened
 from fastmoc.training.params import MomentParams
 
 MAX_LANDMARKS = 4096
@@ -105,13 +105,8 @@ class _FeatureSpace:
         centred = values[:, self.kept] - self.mean
         whitened = linalg.solve_triangular(self.root, centred.T, lower=True, check_finite=False).T
         whitener = _identity(len(self.kept))
-        solution = LabelProblem(
-            whitener=whitener,
-            rows=DenseRows(whitened).to_csr(),
-            weights=weights,
-            loss=NuHinge(params.nu),
-            stopping=params.stopping,
-        ).solve()
+        rows, loss = Whitened.of(whitener, DenseRows(whitened)), NuHinge(params.nu)
+        solution = Problem(rows=rows, weights=weights, loss=loss, stopping=params.stopping).solve()
         w = solution.weights(whitener)
         coef = linalg.solve_triangular(self.root, w, lower=True, trans="T", check_finite=False)
         hyperplane = np.zeros(values.shape[1] + 1)
@@ -221,8 +216,9 @@ def fit_on_landmarks(
     calibrations = [
         data.calibration(
             observed,
-            Scored(fit.held_out, fit.positives.weights),
-            data.negatives(label, reference, scores),
+            fit.positives,
+            fit.held_out,
+            data.negatives(label, observed, reference, scores),
             params.prior,
         )
         if len(label)

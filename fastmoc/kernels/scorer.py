@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastmoc.background.whitener import Whitener
-from fastmoc.compiled.rows import add_sparse_product
+from fastmoc.compiled.products import add_sparse_product
 from fastmoc.data.matrix import CsrRows, DenseRows, Matrix
 from fastmoc.model.saved import MODEL_FIELDS, WHITENER_FIELDS, build_model, build_whitener
 from fastmoc.records.fields import (
@@ -86,14 +86,14 @@ class Basis:
     @cached_property
     def _prepared(self) -> tuple[np.ndarray | CsrRows, np.ndarray, np.ndarray]:
         """The scaled basis with a row for each slot, the rest of g, and each g(b, b)."""
-        own = Whitened.of(self.whitener, self.rows.select(self.whitener.columns))
-        n_slots, scaled = len(self.whitener.scale), own.rows
+        own = Whitened.of(self.whitener, self.rows.select(self.whitener.columns).to_csr())
+        n_slots, scaled = len(self.whitener.scale), own.sparse
         over_slots = CsrRows(scaled.data, own.slots[scaled.indices], scaled.indptr, n_slots)
         by_slot = over_slots.to_scipy().T.tocsr()
         is_small = isinstance(self.rows, DenseRows) or n_slots * len(self) <= _DENSE_LIMIT
         # A row's (G'r, 1, m'x) times this is what the factors and the mean add to x'b.
         rest = np.vstack(
-            [-own.factor_part.T, self.whitener.mean_square - own.along_mean, -np.ones(len(self))]
+            [-own.dense.T, self.whitener.mean_square - own.along_mean, -np.ones(len(self))]
         )
         return by_slot.toarray() if is_small else CsrRows.from_scipy(by_slot), rest, own.squares
 
@@ -110,8 +110,9 @@ class Basis:
     def products(self, rows: Matrix) -> tuple[np.ndarray, np.ndarray]:
         """g(x, b) for every row and basis row, and each g(x, x)."""
         by_slot, rest, _ = self._prepared
-        batch = Whitened.of(self.whitener, rows.select(self.whitener.columns))
-        products, scaled = batch.low_rank @ rest, batch.rows
+        batch = Whitened.of(self.whitener, rows.select(self.whitener.columns).to_csr())
+        low_rank = np.column_stack([batch.dense, batch.centring, batch.along_mean])
+        products, scaled = low_rank @ rest, batch.sparse
         if isinstance(rows, DenseRows) and isinstance(by_slot, np.ndarray):
             products += scaled.data.reshape(len(rows), -1) @ by_slot
         elif isinstance(by_slot, np.ndarray):

@@ -123,15 +123,15 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Scored:
-    """Margins with their weights. A NaN margin does not count.
+    """Margins with their weights.
 
-    `resolution` is the weight of one effective observation, which for negatives may be left to
-    follow from the weights. Zero marks margins that are assumed and not measured.
+    `resolution` is the weight of one effective observation. Zero marks margins that are assumed
+    and not measured.
     """
 
     margins: np.ndarray
     weights: np.ndarray
-    resolution: float | None = None
+    resolution: float = 1.0
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:
@@ -145,16 +145,16 @@ def assumed_negatives(variance: float, total: float) -> Scored:
     return Scored(distances * np.sqrt(variance), weights * (total / weights.sum()), 0.0)
 
 
-def _resolution(rows: Scored, total: float, squares: float, is_discrete: bool) -> float:
-    """The total weight over Kish's effective sample size, or the least of weights that count."""
-    if rows.resolution is not None:
-        return rows.resolution
-    kish = squares / total
-    if kish > 1 and (is_discrete or kish <= _MAX_COUNT):
-        weights = rows.weights[(rows.weights > 0) & ~np.isnan(rows.margins)]
-        if (weights == weights.round()).all():
-            return float(weights.min())
-    return kish
+def row_resolutions(weights: np.ndarray) -> tuple[float, float]:
+    """The weight of one effective row, in data that is not discrete and in data that is.
+
+    It is the total weight over Kish's effective sample size, or the least of weights that count.
+    """
+    kish = float(weights @ weights / (weights.sum() or 1.0))
+    if kish > 1 and (weights == weights.round()).all():
+        least = float(weights[weights > 0].min())
+        return least if kish <= _MAX_COUNT else kish, least
+    return kish, kish
 
 
 def make_calibration(
@@ -163,29 +163,27 @@ def make_calibration(
     prior: float | None,
     *,
     is_sample: bool = False,
-    is_discrete: bool = False,
 ) -> Calibration:
     """Tally the margins and fit the sigmoid.
 
     `is_sample` marks negatives from a background, which are merely unlabelled and were weighted
-    apart from the positives. `is_discrete` says that rows repeat by chance.
+    apart from the positives.
     """
-    total, squares, mean, variance = loops.describe(*negatives.arrays)
+    total, mean, variance = loops.describe(*negatives.arrays)
     if total == 0.0:
         return Calibration.unlearnt(always=True)
-    negative_resolution = _resolution(negatives, total, squares, is_discrete)
-    positive_total, squares, *_ = loops.describe(*positives.arrays)
-    positive_resolution = _resolution(positives, positive_total, squares, is_discrete)
+    negative_resolution, positive_resolution = negatives.resolution, positives.resolution
+    positive_total = float(positives.weights.sum())
     n_positives = positive_total / positive_resolution
 
     # One wild margin must not crowd all the others into a single bin.
-    sizes = np.abs(positives.margins[~np.isnan(positives.margins)])
+    sizes = np.abs(positives.margins)
     place = len(sizes) * 9 // 10
     sizes.partition(place)
     typical, centre, spread = float(sizes[place]), mean, math.sqrt(variance)
     if spread > 10 * typical > 0:
         tamed = replace(negatives, margins=negatives.margins.clip(-10 * typical, 10 * typical))
-        *_, centre, square = loops.describe(*tamed.arrays)
+        _, centre, square = loops.describe(*tamed.arrays)
         spread = math.sqrt(square)
     spread = max(spread, 1e-3 * typical) or 1.0
     bins, lines = _EMPTY.copy(), np.empty(512, np.int64)

@@ -17,8 +17,8 @@ from fastmoc.model.calibration import Calibration, bend
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
 from fastmoc.model.thresholds import Rule, find_cuts
-from fastmoc.solver.problem import LabelProblem
 from fastmoc.solver.solution import Solution
+from fastmoc.solver.sparse import L1Limit
 
 _SCORES_PER_BATCH = 2**21
 # Past these log-odds a probability would round to exactly one.
@@ -63,7 +63,7 @@ class FittedModel(Generic[S]):
     """The scorer gives each label's margin, which is cut at `cuts` or calibrated.
 
     Two fields serve only the moment model. `warm_starts` has a solution for each label.
-    `l1_max` is that value where there is one label, or the problem that will give it.
+    `l1_max` is that value where there is one label, or what it can be found from.
     """
 
     scorer: S
@@ -74,7 +74,7 @@ class FittedModel(Generic[S]):
     background: Background
     feature_names: np.ndarray | None = None
     warm_starts: list[Solution] | None = None
-    l1_max: float | LabelProblem | None = None
+    l1_max: float | L1Limit | None = None
 
     @property
     def n_features(self) -> int:
@@ -248,7 +248,7 @@ class FittedModel(Generic[S]):
 
     def without_sample(self) -> Self:
         """This model with none of the raw rows that scoring can do without."""
-        l1_max = None if isinstance(self.l1_max, LabelProblem) else self.l1_max
+        l1_max = None if isinstance(self.l1_max, L1Limit) else self.l1_max
         return replace(self, background=self.background.without_sample(), l1_max=l1_max)
 
 

@@ -1,16 +1,15 @@
 """The weights of many labels, stored as sparse plus low rank, and their margins."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from fastmoc.background.whitener import Whitener
 from fastmoc.compiled import read_only
-from fastmoc.compiled.labels import factored_margins
-from fastmoc.compiled.panels import LANES, new_panel
+from fastmoc.compiled.products import LANES, factored_margins, new_panel
 from fastmoc.data.matrix import CsrRows, Matrix
 from fastmoc.solver.solution import Solution
 
@@ -119,32 +118,24 @@ class LinearScorer:
         kinds = np.flatnonzero(self._is_factored), np.flatnonzero(~self._is_factored)
         return [(labels, self.take(labels)) for labels in kinds]
 
-    @staticmethod
-    def batch_size(whitener: Whitener) -> int:
-        """How many labels are best scored together."""
-        return LANES if LANES * len(whitener.scale) <= _DENSE_LIMIT else 16 * LANES
-
     def margins(self, rows: Matrix) -> np.ndarray:
         """(x - m)'w, of shape (rows, labels)."""
         return self.slot_margins(rows.select(self.whitener.columns))
 
-    def slot_margins(self, rows: Matrix, order: Literal["C", "F"] = "C") -> np.ndarray:
-        """The margins of rows that are already over slots, in that memory order."""
+    def slot_margins(self, rows: Matrix) -> np.ndarray:
+        """The margins of rows that are already over slots."""
         is_factored = self._is_factored
         if is_factored.all():
             out = np.empty((len(rows), len(self)))
             for first in range(0, len(rows), _ROWS_PER_BATCH):
                 batch = rows.slice(first, first + _ROWS_PER_BATCH).to_csr()
-                projection = self.whitener.project(batch)
-                low_rank = [np.ones(len(batch)), projection.along_mean, projection.along_factors]
+                low_rank = np.column_stack([np.ones(len(batch)), self.whitener.low_rank(batch)])
                 part = out[first : first + _ROWS_PER_BATCH]
-                factored_margins(
-                    *batch.arrays, np.column_stack(low_rank), *self._factored_arrays, part
-                )
-            return np.asarray(out, order=order)
+                factored_margins(*batch.arrays, low_rank, *self._factored_arrays, part)
+            return out
         if len(self) == 1:
             return rows.times(self._vectors[0], self.offsets[0])[:, None]
-        out = np.empty((len(rows), len(self)), order=order)
+        out = np.empty((len(rows), len(self)))
         if is_factored.any():
             for labels, scorer in self._kinds:
                 out[:, labels] = scorer.slot_margins(rows)
@@ -155,33 +146,3 @@ class LinearScorer:
             for number, (panel, start) in enumerate(self._panels):
                 rows.times_panel(panel, start, out[:, number * LANES : (number + 1) * LANES])
         return out
-
-    def each_margins(self, rows: Matrix, n_threads: int = 1) -> Iterator[np.ndarray]:
-        """Each label's margins on rows over slots, to rounding, holding a few labels' at a time."""
-        whitener, size = self.whitener, self.batch_size(self.whitener)
-        for first in range(0, len(self), size):
-            labels = range(first, min(first + size, len(self)))
-            if len(labels) <= _FEW_LABELS:
-                yield from (rows.times(self.weights(i), self.offsets[i], n_threads) for i in labels)
-            elif size > LANES:
-                yield from (
-                    replace(self.take(np.array(labels)), factored=None).slot_margins(rows, "F").T
-                )
-            else:
-                # One matrix product gives all their weights, several times faster than one each.
-                panel, start = new_panel(len(whitener.scale), np.float64), new_panel(1, np.float64)
-                coefs = np.zeros((whitener.rank + 1, LANES))
-                coefs[:, : len(labels)] = np.vstack(
-                    [self.mean_coef[labels], self.factor_coef[labels].T]
-                )
-                np.multiply((whitener.mean * -whitener.scale)[:, None], coefs[0], out=panel)
-                loaded = whitener.factors @ coefs[1:]
-                loaded *= whitener.scale[whitener.loaded, None]
-                panel[whitener.loaded] -= loaded
-                for lane, label in enumerate(labels):
-                    part = self.sparse_part.slice(label, label + 1)
-                    panel[part.indices, lane] += part.data
-                start[0, : len(labels)] = -self.offsets[labels]
-                out = np.empty((len(rows), len(labels)), order="F")
-                rows.times_panel(panel, start, out)
-                yield from out.T

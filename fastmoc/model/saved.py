@@ -43,9 +43,8 @@ from fastmoc.records.fields import (
     starts_of,
     under,
 )
-from fastmoc.solver.dual import Stopping
-from fastmoc.solver.losses import NuHinge
-from fastmoc.solver.problem import LabelProblem
+from fastmoc.solver.problem import NuHinge
+from fastmoc.solver.sparse import L1Limit
 
 # In place of a second copy of the fitted background, or of its feature names.
 SHARED = "shared"
@@ -209,23 +208,17 @@ def build_model(
 # Linear classifiers
 
 
-def _waiting_problem(model: FittedModel[Any]) -> LabelProblem | None:
-    """The problem whose `l1_max` takes a linear programme, which can cost thousands of fits."""
-    problem = model.l1_max
-    if not isinstance(problem, LabelProblem):
-        return None
-    return problem if isinstance(problem.loss, NuHinge) and not problem.is_hard else None
+def _waiting_limit(model: FittedModel[Any]) -> L1Limit | None:
+    return model.l1_max if isinstance(model.l1_max, L1Limit) and model.l1_max.is_slow else None
 
 
 def _known_l1_max(state: Parts) -> float | None:
     value = state["model_"].l1_max
-    if not isinstance(value, LabelProblem):
-        return value
-    return None if _waiting_problem(state["model_"]) else value.l1_max()
+    return (None if value.is_slow else value.find()) if isinstance(value, L1Limit) else value
 
 
 class _Positives(Weighted):
-    """What the ν form's `l1_max` is found from, as keywords of `LabelProblem`."""
+    """What the ν form's `l1_max` is found from, as keywords of `L1Limit`."""
 
     def write(self, value: Any, context: Context) -> Any:
         positives = super().write(WeightedRows(value.rows, value.weights), context)
@@ -257,7 +250,7 @@ _MOMENT = _LINEAR + under(
         "positives",
         "positives",
         _Positives("slots"),
-        get=lambda state: _waiting_problem(state["model_"]),
+        get=lambda state: _waiting_limit(state["model_"]),
         optional=True,
         only="pickle",
     ),
@@ -278,8 +271,7 @@ def _linear(model_: Parts, **rest: Any) -> Parts:
     whitener = scorer["whitener"] = build_whitener(model_["background"], scorer["whitener"])
     scorer["sparse_part"] = scorer["sparse_part"].to_csr()
     if positives := model_.pop("positives", None):
-        unused = Stopping(tol=0.0, max_iter=0, seed=0)
-        model_["l1_max"] = LabelProblem(whitener=whitener, stopping=unused, **positives)
+        model_["l1_max"] = L1Limit(whitener=whitener, **positives)
     return {"model_": build_model(scorer=LinearScorer(**scorer), **model_), **rest}
 
 

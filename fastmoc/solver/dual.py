@@ -1,6 +1,6 @@
 """The one optimiser: a box-constrained dual, solved to a duality gap.
 
-For rows r_i, with the losses of `losses`,
+For rows r_i, with the losses of `problem`,
 
     primal   min ½ w'Sw + Σ loss_i(r_i'w)
     dual     min ½ v'S⁻¹v + Σ (½ softness_i a_i² - target_i a_i),  lower_i ≤ a_i ≤ upper_i
@@ -8,6 +8,8 @@ For rows r_i, with the losses of `losses`,
 with v = Σ a_i r_i and w = S⁻¹v. A data row is r = x - m, and an L1 penalty has a row r = e_j for
 each feature. In the ν form the positives' target is the variable ρ, the primal gains -ρ, and the
 dual gains the constraint Σ a_i = 1 over the positives.
+
+Lane 0 solves that problem, and lane f + 1 solves it without the rows of fold f.
 """
 
 import logging
@@ -15,19 +17,36 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmoc.compiled import descent
-from fastmoc.compiled.descent import CURVATURE, LOWER, SHARE, SOFTNESS, UPPER
+from fastmoc.compiled import aligned
+from fastmoc.compiled import solve as loops
+from fastmoc.compiled.solve import LOWER, SHARE, SOFTNESS, SQUARE, TARGET, UPPER
 from fastmoc.data.threads import stop_if_abandoned
-from fastmoc.solver.active_set import settle
 from fastmoc.solver.whitened import Whitened
 
+N_FOLDS = 7
+# In place of a fold, for a row that is in every lane.
+NEVER_HELD_OUT = -1
+
 _LOG = logging.getLogger("fastmoc")
+_LANES = N_FOLDS + 1
+# Line f + 1 is zero in the lane that leaves fold f out.
+_KEEPS = 1.0 - np.diag(np.arange(_LANES) > 0)
 # Multiplications in one compiled call, which is how long Ctrl-C may have to wait.
 _WORK_PER_CALL = 50_000_000
 _PASSES_PER_CALL = 32
-_PASSES_BEFORE_SETTLING = 100
+# By now descent has crawled. The folds are left as they are, and the fit gets exact methods.
+_MANY_PASSES = 100
+# A fold stops at this multiple of the fit's tolerance, and at most at the second number.
+_FOLD_TOL_FACTOR, _MAX_FOLD_TOL = 30, 0.03
+# An epoch sees the gap that it starts with, and ends with one several times smaller.
+_SEEN_GAP_FACTOR = 3.0
+# What single precision may hide of the relative gap.
+_ROUNDING = 1e-5
 # A row is wild if its square is this many times the median.
 _WILD = 1e6
+_MAX_SETTLED = 300
+# Keeps a singular system solvable; its step then follows the flat direction to a bound.
+_DAMPING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -38,23 +57,141 @@ class Stopping:
     max_iter: int
     seed: int
 
+    @property
+    def fold_tol(self) -> float:
+        return max(min(_FOLD_TOL_FACTOR * self.tol, _MAX_FOLD_TOL), self.tol)
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Each row's weight is multiplied by its kind's line of `gains`, which has a column a lane.
+
+    `own` is the lane that leaves the row out, or 0.
+    """
+
+    own: np.ndarray
+    kinds: np.ndarray
+    gains: np.ndarray
+
+    @classmethod
+    def without_folds(cls, rows: Whitened) -> "Lanes":
+        """Single precision fills all its lanes anyway, so that it is compiled only once."""
+        zeros = np.zeros(len(rows), np.int64)
+        return cls(zeros, zeros, _KEEPS[:1, : _LANES if rows.is_rounded else 1])
+
+    @classmethod
+    def of(cls, folds: np.ndarray, weights: np.ndarray, n_positives: int) -> "Lanes":
+        """In each lane, the rows that stay make up for the weight that their class has lost."""
+        kinds = folds + 1
+        kinds[n_positives:] += _LANES
+        kept = np.bincount(kinds, weights, 2 * _LANES).reshape(2, _LANES) @ _KEEPS
+        gains = kept[:, :1] / np.where(kept > 0, kept, np.inf)
+        return cls(folds + 1, kinds, (gains[:, None] * _KEEPS).reshape(-1, _LANES))
+
+
+class Descent:
+    """A descent under way. `dual`, `parts` and `margins` have a column for each lane.
+
+    Only the rows in `order` move, and each shuffle starts from that order. The terms may change
+    between runs, as long as the dual variables stay within their bounds.
+    """
+
+    def __init__(
+        self,
+        rows: Whitened,
+        terms: np.ndarray,
+        start: np.ndarray | None = None,
+        lanes: Lanes | None = None,
+        order: np.ndarray | None = None,
+    ) -> None:
+        self.terms, self.steps, self.has_folds = terms, 0, lanes is not None
+        self.lanes = lanes = lanes or Lanes.without_folds(rows)
+        self.order = np.arange(len(rows)) if order is None else order
+        self.is_warm = start is not None
+        self._allocate(rows)
+        if start is not None:
+            start = np.minimum(np.maximum(start, terms[:, LOWER]), terms[:, UPPER])
+            # Rounding must not decide whether a variable starts on its bound.
+            start = np.where(start > terms[:, UPPER] * (1 - 1e-12), terms[:, UPPER], start)
+            self.dual[:] = start[:, None] * lanes.gains[lanes.kinds]
+            if rows.is_rounded:  # Double precision rebuilds before every step anyway.
+                self.evaluate(rebuilds=True)
+
+    def _allocate(self, rows: Whitened) -> None:
+        self.rows, dtype, n_lanes = rows, rows.dense.dtype, self.lanes.gains.shape[1]
+        n_rows, n_parts = len(rows), len(rows.slots) + rows.dense.shape[1] + 2
+        memory = aligned((2 * n_rows + n_parts + 1, n_lanes), dtype)
+        self.dual, self.margins = memory[:n_rows], memory[n_rows : 2 * n_rows]
+        self.parts, self.rho = memory[2 * n_rows : -1], memory[-1:]
+        self.gains, self._lanes = self.lanes.gains.astype(dtype), (0,) * n_lanes
+
+    def to_double_precision(self) -> None:
+        rows, dual = self.rows, self.dual
+        self._allocate(Whitened.of(rows.whitener, rows.source, rows.chosen))
+        self.dual[:] = dual if np.isfinite(dual).all() else 0.0
+        self.evaluate(rebuilds=True)
+
+    @property
+    def n_passes(self) -> int:
+        return -(-self.steps // len(self.order))
+
+    @property
+    def own_margins(self) -> np.ndarray:
+        """Each row's margin in the lane that leaves it out, when it was last seen."""
+        return self.margins[np.arange(len(self.margins)), self.lanes.own].astype(np.float64)
+
+    def memorised_share(self) -> float:
+        """The share of w'Sw = Σ a_i r_i'w that the rows would lose if they were held out."""
+        dual, terms = self.dual[:, 0].astype(np.float64), self.terms
+        # Each step leaves its row's margin at target - softness a. One wild row must not count.
+        fitted = terms[:, TARGET] - terms[:, SOFTNESS] * dual
+        lost = np.clip(fitted - self.own_margins, -3.0, 3.0)
+        square = dual @ fitted
+        return float(dual @ lost / square) if square > 0 else 1.0
+
+    def evaluate(self, rebuilds: bool) -> None:
+        """Bring the margins up to date. Rebuilding v from the dual also sheds rounding drift."""
+        if rebuilds:
+            self.parts[:] = 0.0
+        loops.evaluate(
+            self.rows.arrays, self.terms, self.dual, self.parts, rebuilds, self.margins, self._lanes
+        )
+
+    def run(
+        self,
+        passes: int,
+        seed: int,
+        tols: tuple[float, float] = (0.0, 0.0),
+        size: float = 0.0,
+        stiffness: float = 0.0,
+    ) -> bool:
+        """Descend for at most that many passes. Say whether the fit and the folds met `tols`."""
+        rows, limits = self.rows, np.full_like(self.rho, _SEEN_GAP_FACTOR * tols[self.has_folds])
+        limits[0, 0] = _SEEN_GAP_FACTOR * tols[0]
+        affordable = _WORK_PER_CALL / (rows.sparse.nnz / len(rows) + rows.dense.shape[1] + 20)
+        max_steps = max(min((passes - 1) * len(self.order) + 1, int(affordable)), 1)
+        steps, is_done = loops.descend(
+            rows.arrays, self.terms, self.lanes.kinds, self.gains, self.dual, self.parts,
+            self.margins, self.order.copy(), self.rho, stiffness, limits, size, max_steps,
+            seed + self.steps, self._lanes,
+        )  # fmt: skip
+        self.steps += steps
+        return is_done
+
 
 @dataclass(frozen=True, kw_only=True)
 class Optimum:
-    """A dual point, and the primal point that certifies it.
+    """The fit's dual point, and the primal point that certifies it.
 
-    `sparse_part`, `factor_part`, `centring` and `along_mean` are the sums of those parts of the
-    `Whitened` rows, weighted by `dual`. `weights` is w, scaled, if the problem has L1 terms, and
-    otherwise empty. `size` is the objective's magnitude, against which `gap` is judged.
-    `vanished` says that the ν form's optimum is w = ρ = 0.
+    `parts` is v, as the compiled loops keep it. `weights` is w, scaled, if the problem has L1
+    terms, and otherwise empty. `size` is the objective's magnitude, against which `gap` is judged.
+    `vanished` says that the ν form's optimum is w = ρ = 0. `n_iter` leaves out any passes that
+    only the folds needed.
     """
 
     dual: np.ndarray
     margins: np.ndarray
-    sparse_part: np.ndarray
-    factor_part: np.ndarray
-    centring: float
-    along_mean: float
+    parts: np.ndarray
     weights: np.ndarray
     variance: float
     rho: float
@@ -65,104 +202,160 @@ class Optimum:
 
 
 def _exact_zeros(
-    whitened: Whitened, terms: np.ndarray, dual: np.ndarray, margins: np.ndarray
+    rows: Whitened, terms: np.ndarray, dual: np.ndarray, margins: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Keep the w_j whose penalty is at its bound. Returns w, its margins and w'Sw."""
-    whitener = whitened.whitener
+    whitener = rows.whitener
     unit = slice(len(dual) - len(whitener.scale), None)
     is_kept = (np.abs(dual[unit]) >= terms[unit, UPPER]) & (dual[unit] * margins[unit] < 0)
     weights = np.where(is_kept, margins[unit], 0.0)
-    margins = whitened.rows.times(weights[whitened.slots], whitener.mean @ weights)
+    margins = rows.sparse.times(weights[rows.slots], whitener.mean @ weights)
     margins[unit] = weights
     along_factors = weights[whitener.loaded] @ whitener.factors
     return weights, margins, weights @ weights + along_factors @ along_factors
 
 
-def minimise(
-    whitened: Whitened,
-    terms: np.ndarray,
-    start: np.ndarray,
-    stopping: Stopping,
-    *,
-    may_give_up: bool = False,
-) -> Optimum:
-    """Descend from `start` until the gap, recomputed from the dual point alone, is small.
+def _start_nu_form(descent: Descent, n_shared: int) -> tuple[float, float]:
+    """Return the Lagrangian's stiffness, and a typical row's square."""
+    squares, half = descent.rows.squares, len(descent.rows) // 2
+    if squares.max() > _WILD * (middle := np.partition(squares, half)[half]) > 0:
+        # One wild cell must not set the scales by which the other rows are judged.
+        is_wild = squares > _WILD * middle
+        descent.dual[is_wild], squares = 0.0, np.where(is_wild, middle, squares)
+    # Of the powers of n from 1 to 2, this one took the fewest passes on both text and tables.
+    return squares[:n_shared].sum() / n_shared**1.5, squares.sum() / len(squares) or 1.0
+
+
+def minimise(descent: Descent, stopping: Stopping, *, may_give_up: bool = False) -> Optimum:
+    """Descend until the fit's gap, summed afresh in double precision, is small.
 
     With `may_give_up`, a ν form whose w is tiny and still has no margin after long work counts
     as vanished: what is left of such a w is noise, and could take millions of passes to settle.
     """
-    n_rows, n_shared = len(terms), int(np.count_nonzero(terms[:, SHARE]))
-    dual = np.minimum(np.maximum(start, terms[:, LOWER]), terms[:, UPPER])
-    has_l1 = whitened.centring[-1] == 0.0
-    sparse_part, dense_part = np.empty(len(whitened.slots)), np.empty(whitened.low_rank.shape[1])
-    margins = np.empty(n_rows)
-    arrays = (*whitened.rows.arrays, whitened.low_rank, whitened.whitener.mean_square)
+    terms, has_l1 = descent.terms, not (descent.rows.is_dense or descent.rows.centring[-1])
+    n_shared = int(np.count_nonzero(terms[:, SHARE])) if terms[0, SHARE] else 0
+    stiffness, first, settle_at, has_jumped = 0.0, None, _MANY_PASSES, True
+    is_seen_done, needed = False, None
 
-    squares = whitened.squares
-    if (
-        n_shared
-        and squares.max() > _WILD * (middle := np.partition(squares, n_rows // 2)[n_rows // 2]) > 0
-    ):
-        # One wild cell must not set the scales by which the other rows are judged.
-        is_wild = squares > _WILD * middle
-        dual[is_wild], squares = 0.0, np.where(is_wild, middle, squares)
-    typical = squares.sum() / n_rows or 1.0
-    np.maximum(whitened.squares + terms[:, SOFTNESS], 1e-30 * typical, out=terms[:, CURVATURE])
-    # Of the powers of n from 1 to 2, this one took the fewest passes on both text and tables.
-    stiffness = squares[:n_shared].sum() / n_shared**1.5 if n_shared else 0.0
-    steps_per_call = int(_WORK_PER_CALL / (whitened.rows.nnz / n_rows + len(dense_part) + 20))
-    steps, multiplier, settle_at = 0, None, _PASSES_BEFORE_SETTLING
+    def run(tol: float, size: float) -> bool:
+        passes = min(_PASSES_PER_CALL, stopping.max_iter - descent.n_passes)
+        return descent.run(passes, stopping.seed, (tol, stopping.fold_tol), size, stiffness)
+
+    if n_shared:
+        stiffness, typical = _start_nu_form(descent, n_shared)
+    elif not descent.is_warm:
+        # Near the optimum, the objective is at least half of this sum.
+        is_seen_done = run(stopping.tol, max(descent.dual[:, 0] @ terms[:, TARGET], 0.0) / 2)
     while True:
-        descent.restore_sum(dual, terms, n_shared)
-        descent.evaluate(*arrays, dual, sparse_part, dense_part, margins)
+        rows = descent.rows
+        if n_shared:
+            loops.restore_sums(terms, descent.lanes.kinds, descent.gains, descent.dual, n_shared)
+        descent.evaluate(rebuilds=not rows.is_rounded)
+        dual, margins = (each[:, 0].astype(np.float64) for each in (descent.dual, descent.margins))
         square = max(float(dual @ margins), 0.0)
         weights, scores, variance = (
-            _exact_zeros(whitened, terms, dual, margins) if has_l1 else (dual[:0], margins, square)
+            _exact_zeros(rows, terms, dual, margins) if has_l1 else (dual[:0], margins, square)
         )
-        rho, primal, bound = descent.objective_terms(
-            terms, dual, scores, scores[:n_shared].argsort()
-        )
+        rho, primal, bound = loops.objective_terms(terms, dual, scores, scores[:n_shared].argsort())
         primal, bound = primal + variance / 2, bound - square / 2
-        gap, size = max(primal - bound, 0.0), abs(bound if n_shared else primal)
-        n_iter, vanished = -(-steps // n_rows), False
+        size, n_iter, vanished = abs(bound if n_shared else primal), descent.n_passes, False
+        gap = max(primal - bound, 0.0) + _ROUNDING * size * rows.is_rounded
         if n_shared:
-            if steps == 0:
+            if first is None:
                 first = square
-                rounding = 1e-15 * (
-                    sparse_part @ sparse_part + whitened.whitener.mean_square + typical
-                )
-            is_hopeless = may_give_up and n_iter > 2 * _PASSES_BEFORE_SETTLING and primal >= 0
+                rounding = 1e-15 * ((1 + rows.cancellation) * typical + rows.whitener.mean_square)
+            is_hopeless = may_give_up and n_iter > 2 * _MANY_PASSES and primal >= 0
             vanished = bool(square < (1e-5 if is_hopeless else 1e-12) * first + rounding)
         _LOG.debug("pass %d: objective %.6g, duality gap %.3g", n_iter, primal, gap)
-        if vanished or gap <= stopping.tol * size or n_iter >= stopping.max_iter:
+        if rows.is_rounded and (n_iter >= _MANY_PASSES or not np.isfinite(gap)):
+            descent.to_double_precision()
+            continue
+        are_folds_done = is_seen_done or not descent.has_folds or n_iter >= _MANY_PASSES
+        is_met = gap <= stopping.tol * size
+        needed = n_iter if needed is None and is_met else needed
+        if vanished or (is_met and are_folds_done) or n_iter >= stopping.max_iter:
             return Optimum(
                 dual=dual,
                 margins=scores,
-                sparse_part=sparse_part,
-                factor_part=dense_part[:-2],
-                centring=dense_part[-2],
-                along_mean=dense_part[-1],
+                parts=descent.parts[:, 0].astype(np.float64),
                 weights=weights,
                 variance=variance,
                 rho=rho if n_shared else 1.0,
                 gap=gap,
                 size=size,
                 vanished=vanished,
-                n_iter=n_iter,
+                n_iter=n_iter if needed is None else needed,
             )
 
         stop_if_abandoned()
         if n_iter >= settle_at:
-            settle(whitened, terms, dual, margins, rho)
-            multiplier, settle_at = None, n_iter * 3 // 2
+            _settle(rows, terms, dual, margins, rho)
+            descent.dual[:, 0], settle_at, has_jumped = dual, n_iter * 3 // 2, True
             continue
+        if has_jumped and n_shared:
+            descent.rho[0, : 1 if descent.steps else None], has_jumped = rho, False
         # The C form's primal starts far above its optimum, and the dual is the better guide.
-        enough = min(stopping.tol * (size if n_shared else max(bound, 0.01 * size)), gap / 2)
-        passes = min(_PASSES_PER_CALL, stopping.max_iter - n_iter)
-        budget = max(min((passes - 1) * n_rows, steps_per_call), 1)
-        multiplier = rho if multiplier is None else multiplier
-        taken, multiplier = descent.descend(
-            *arrays, terms, dual, sparse_part, dense_part, np.arange(n_rows),
-            multiplier, stiffness, enough, budget, stopping.seed + steps,
-        )  # fmt: skip
-        steps += taken
+        size = size if n_shared else max(bound, 0.01 * size)
+        enough = stopping.tol if is_met else gap / (size or gap) / 4
+        is_seen_done = run(min(stopping.tol, enough), size)
+
+
+def _newton_step(
+    gram: np.ndarray, slope: np.ndarray, share: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The step to the minimum that leaves share'a as it is, and that constraint's multiplier."""
+    size = len(slope)
+    system = np.zeros((size + 1, size + 1))
+    system[:size, :size] = gram + _DAMPING * np.eye(size)
+    system[size, :size] = system[:size, size] = share / (share.max() or 1.0)
+    system[size, size] = not share.any()
+    solution = np.linalg.solve(system, np.append(-slope, 0.0))
+    return solution[:size], -solution[size] / share.max() if share.any() else np.nan
+
+
+def _settle(
+    rows: Whitened, terms: np.ndarray, dual: np.ndarray, margins: np.ndarray, rho: float
+) -> None:
+    """Lower the dual objective in place, by an exact active-set solve over a few variables.
+
+    Nearly collinear columns under a small ridge make descent crawl. The variables that are free or
+    want to be are then few, so their Gram matrix is small. If too many are free, this does nothing.
+    """
+    slope = margins + terms[:, SOFTNESS] * dual - terms[:, TARGET]
+    # -1 at the lower bound and 1 at the upper: times the slope, the violation to leave the bound.
+    side = np.where(dual <= terms[:, LOWER], -1.0, np.where(dual >= terms[:, UPPER], 1.0, 0.0))
+    if np.count_nonzero(side == 0) > _MAX_SETTLED:
+        return
+    # In these units every variable has a curvature of one.
+    curvature = terms[:, SQUARE] + terms[:, SOFTNESS]
+    unit = np.maximum(curvature, 1e-30 * (curvature.mean() or 1.0)) ** -0.5
+    violation = np.where(side == 0, np.inf, side * (slope - rho * terms[:, SHARE]) * unit)
+    movable = np.flatnonzero(terms[:, LOWER] < terms[:, UPPER])
+    chosen = movable[np.argsort(-violation[movable], kind="stable")[:_MAX_SETTLED]]
+    terms, unit, side = terms[chosen], unit[chosen], side[chosen]
+    gram = (rows.gram(chosen) + np.diag(terms[:, SOFTNESS])) * np.outer(unit, unit)
+    slope, share, values = slope[chosen] * unit, terms[:, SHARE] * unit, dual[chosen]
+
+    for _ in range(4 * len(chosen)):
+        free = np.flatnonzero(side == 0)
+        if len(free):
+            step, multiplier = _newton_step(gram[np.ix_(free, free)], slope[free], share[free])
+            rho = rho if np.isnan(multiplier) else multiplier
+            bounds = np.where(step > 0, terms[free, UPPER], terms[free, LOWER])
+            reach = np.full(len(free), np.inf)
+            moves = np.abs(step * unit[free]) > 1e-200
+            np.divide(bounds - values[free], step * unit[free], out=reach, where=moves)
+            first = reach.argmin()
+            step *= np.clip(reach[first], 0.0, 1.0)
+            values[free] += step * unit[free]
+            slope += gram[:, free] @ step
+            if reach[first] < 1:
+                blocked = free[first]
+                values[blocked] = bounds[first]
+                side[blocked] = 1.0 if bounds[first] == terms[blocked, UPPER] else -1.0
+                continue
+        violation = side * (slope - rho * share)
+        if violation.max() <= 1e-13 * np.abs(slope).max():
+            break
+        side[violation.argmax()] = 0.0
+    dual[chosen] = np.clip(values, terms[:, LOWER], terms[:, UPPER])

@@ -1,141 +1,188 @@
-"""`LabelProblem`: one label's rows, their losses and a penalty, and which solver they need.
+"""`Problem`: one label's rows and their losses.
 
-    min  ½ w'Sw + Σ loss_i(z_i'w) + η‖w‖₁,    or with at most `n_nonzero` weights
+    min  ½ w'Sw + Σ loss_i(z_i'w)
 
-With `NuHinge` the solution is then divided by ρ, so that the positives' margin is one.
+A row's loss at the margin t is the largest value of a (target - t) - ½ softness a² over
+lower ≤ a ≤ upper. So a loss is four numbers for each row, and the solver needs nothing more of it.
+A row of weight zero has no loss. With `NuHinge` the solution is divided by ρ, so that the
+positives' margin is one.
 """
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
-from fastmoc.background.whitener import Whitener
-from fastmoc.compiled.descent import UPPER
-from fastmoc.data.errors import ParameterError
-from fastmoc.data.matrix import CsrRows
-from fastmoc.solver.dual import Stopping, minimise
-from fastmoc.solver.losses import Hinge, Loss, NuHinge
-from fastmoc.solver.solution import Outcome, Solution
-from fastmoc.solver.sparse import (
-    least_largest_pull,
-    pull_on_features,
-    solve_best_subset,
-    solve_lasso,
-    solve_on,
+from fastmoc.compiled.solve import (
+    ALONG_MEAN,
+    CENTRING,
+    LOWER,
+    SHARE,
+    SOFTNESS,
+    SQUARE,
+    TARGET,
+    UNBOUNDED,
+    UPPER,
 )
+from fastmoc.data.errors import ParameterError
+from fastmoc.solver.dual import Descent, Lanes, Optimum, Stopping, minimise
+from fastmoc.solver.solution import Outcome, Solution
 from fastmoc.solver.whitened import Whitened
 
-# A solve that only starts the search for features needs no smaller gap than this.
-_ROUGH_TOL = 1e-3
+
+class Loss(Protocol):
+    def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
+        """Write the terms of rows with these weights s, over zeros."""
+
+
+@dataclass(frozen=True)
+class Hinge:
+    """min(cost s, limit) max(0, 1 - t) / rho.
+
+    Dividing last keeps a ν solution that was divided by ρ exactly on its bounds.
+    """
+
+    cost: float
+    limit: float = np.inf
+    rho: float = 1.0
+
+    def costs(self, weights: np.ndarray) -> np.ndarray:
+        if self.cost == np.inf:
+            return self.limit * (weights > 0) / self.rho
+        return np.minimum(weights * self.cost, self.limit) / self.rho
+
+    def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
+        terms[:, UPPER], terms[:, TARGET] = self.costs(weights), 1.0
+
+
+@dataclass(frozen=True)
+class NuHinge:
+    """s max(0, ρ - t) / (ν Σ s), where the objective also has -ρ. At ν = 0, the hard margin.
+
+    Minimising over ρ makes the dual variables sum to one, which SHARE marks.
+    """
+
+    nu: float
+
+    def as_hinge(self, weights: np.ndarray, rho: float = 1.0) -> Hinge:
+        """The hinge whose solution is this one's divided by ρ."""
+        cost = 1 / (self.nu * weights.sum()) if self.nu else np.inf
+        # Variables that sum to one never reach two, and a finite limit keeps the gap finite.
+        return Hinge(cost, limit=2.0, rho=rho)
+
+    def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
+        terms[:, UPPER], terms[:, SHARE] = self.as_hinge(weights).costs(weights), 1.0
+
+
+@dataclass(frozen=True)
+class SquaredHinge:
+    """cost s max(0, target - t)² for positives, and cost s max(0, t - target)² for negatives."""
+
+    cost: float
+    target: float
+    is_positive: bool
+
+    def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
+        is_counted = weights > 0
+        side, reach = (UPPER, UNBOUNDED) if self.is_positive else (LOWER, -UNBOUNDED)
+        terms[:, side], terms[:, TARGET] = reach * is_counted, self.target
+        np.divide(0.5 / self.cost, weights, where=is_counted, out=terms[:, SOFTNESS])
+
+
+class Absolute:
+    """s |t|. On the unit vector of a feature, it is an L1 penalty."""
+
+    def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
+        terms[:, LOWER], terms[:, UPPER] = -weights, weights
 
 
 @dataclass(frozen=True, kw_only=True)
-class LabelProblem:
-    """`rows` are distinct and over the whitener's slots, with the positives first.
+class Problem:
+    """The rows are the positives, and then further runs whose loss and length are in `others`.
 
-    `negatives` has the loss and the number of rows of each later group. Where there are such
-    groups, `first_stage` is the problem on the positives alone, which chooses the features.
-    `projected` spares the work of `project_rows`, where that is already done.
+    `order` lists the rows that have weight, in an order that ignores how they came.
     """
 
-    whitener: Whitener
-    rows: CsrRows
+    rows: Whitened
     weights: np.ndarray
     loss: Loss
     stopping: Stopping
-    negatives: tuple[tuple[Loss, int], ...] = ()
-    first_stage: "LabelProblem | None" = None
-    l1: float = 0.0
-    n_nonzero: int | None = None
-    projected: np.ndarray | None = None
+    others: tuple[tuple[Loss, int], ...] = ()
+    order: np.ndarray | None = None
 
     @property
     def n_positives(self) -> int:
-        return len(self.rows) - sum(count for _, count in self.negatives)
+        return len(self.weights) - sum(count for _, count in self.others)
 
     @property
     def is_hard(self) -> bool:
-        return isinstance(self.loss, NuHinge) and self.loss.nu == 0
+        return self.loss == NuHinge(0)
 
-    @property
-    def whitened(self) -> Whitened:
-        # Before Python 3.12, `cached_property` would let only one thread at a time do this.
-        if "_whitened" not in vars(self):
-            vars(self)["_whitened"] = Whitened.of(
-                self.whitener, self.rows, projected=self.projected
-            )
-        return vars(self)["_whitened"]
-
-    def sharing_rows(self, other: "LabelProblem") -> "LabelProblem":
-        """This problem, which takes the whitened rows of another with the same rows."""
-        vars(self)["_whitened"] = other.whitened
-        return self
-
-    def terms(self, weights: np.ndarray) -> np.ndarray:
-        start = self.n_positives
-        parts = [self.loss.terms(weights[:start])]
-        for loss, count in self.negatives:
-            parts.append(loss.terms(weights[start : start + count]))
+    def terms(self) -> np.ndarray:
+        """The table that the solver reads, with a line for each row."""
+        rows, terms, start = self.rows, np.zeros((len(self.rows), 8)), 0
+        terms[:, SQUARE], terms[:, CENTRING] = rows.squares, rows.centring
+        terms[:, ALONG_MEAN] = rows.centred_along_mean
+        for loss, count in ((self.loss, self.n_positives), *self.others):
+            loss.write(self.weights[start : start + count], terms[start : start + count])
             start += count
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return terms
 
-    def hinge(self, solution: Solution) -> Hinge:
-        """The positives' loss in the C form that has this solution."""
+    def hinge(self, rho: float) -> Hinge:
+        """The positives' loss in the C form that has the solution with this ρ."""
         if isinstance(self.loss, NuHinge):
-            return self.loss.as_hinge(self.weights, solution.rho)
+            return self.loss.as_hinge(self.weights, rho)
         assert isinstance(self.loss, Hinge)
         return self.loss
 
-    def solve(self, start: Solution | None = None, weights: np.ndarray | None = None) -> Solution:
-        """`start` is a solution for the same rows. `weights` replace the problem's own.
+    def descent(self, start: np.ndarray | None = None, folds: np.ndarray | None = None) -> Descent:
+        """A descent from those dual variables, for the fit and for each of those folds."""
+        if isinstance(self.loss, NuHinge):
+            start = self.weights if start is None or not start.any() else start
+            start = start / start.sum()
+        lanes = None if folds is None else Lanes.of(folds, self.weights, self.n_positives)
+        return Descent(self.rows, self.terms(), start, lanes, self.order)
 
-        A row of weight zero still gets its margin, which is then a held-out one.
-        """
-        whitener, rows, stopping = self.whitener, self.rows, self.stopping
-        is_reweighted, weights = weights is not None, self.weights if weights is None else weights
-        if self.n_positives == 0:
-            return replace(Solution.constant(whitener, len(rows)), outcome=Outcome.NO_POSITIVES)
-        terms = self.terms(weights)
-        if self.l1 and not self.is_hard and start is not None and start.is_sparse:
-            return solve_lasso(whitener, rows, terms, self.l1, start, stopping)
-        if self.n_nonzero is not None and self.first_stage is not None:
-            assert start is not None
-            slots = start.slots
-            if is_reweighted:
-                slots = self.first_stage.solve(weights=weights[: self.n_positives]).slots
-            return solve_on(whitener, slots, rows, terms, start.dual, stopping)
-
-        dense = self._solve_dense(terms, weights, None if start is None else start.dual)
-        if dense.outcome is Outcome.CONSTANT or not (self.l1 or self.n_nonzero):
-            return dense
-        if self.n_nonzero is not None:
-            terms = replace(self, weights=weights).hinge(dense).terms(weights)
-            return solve_best_subset(whitener, rows, terms, self.n_nonzero, dense, stopping)
-        if dense.outcome is Outcome.MEAN_DIRECTION:
-            return Solution.constant(whitener, len(rows), dense.n_iter)
-        if self.is_hard:
-            return self._solve_hard_margin_with_l1(weights, dense)
-        return solve_lasso(whitener, rows, terms, self.l1, dense, stopping)
-
-    def _solve_dense(
-        self, terms: np.ndarray, weights: np.ndarray, start: np.ndarray | None
+    def solve(
+        self,
+        start: Solution | None = None,
+        folds: np.ndarray | None = None,
+        keeps_folds: bool = False,
     ) -> Solution:
-        """The solution without the penalty."""
-        whitened, whitener, stopping = self.whitened, self.whitener, self.stopping
-        if self.l1:
-            stopping = replace(stopping, tol=max(stopping.tol, _ROUGH_TOL))
-        if not isinstance(self.loss, NuHinge):
-            start = np.zeros(len(terms)) if start is None else start
-            solution = Solution.dense(whitened, minimise(whitened, terms, start, stopping))
-            rounding = 1e-15 * whitener.mean_square * solution.dual.sum() ** 2
-            is_zero = solution.variance <= rounding
-            return Solution.constant(whitener, len(terms)) if is_zero else solution
+        """With `folds`, the solution has held-out margins, and if asked the folds' solutions."""
+        return self.finish(self.descent(None if start is None else start.dual, folds), keeps_folds)
 
-        shares = weights / weights.sum()
-        start = shares if start is None or not start.any() else start / start.sum()
-        optimum = minimise(whitened, terms, start, stopping, may_give_up=not self.is_hard)
-        if not optimum.vanished and optimum.rho > 0:
-            return Solution.dense(whitened, optimum)
+    def finish(self, descent: Descent, keeps_folds: bool = False) -> Solution:
+        """Go on with a descent, whose terms must be this problem's."""
+        is_nu_form = isinstance(self.loss, NuHinge)
+        optimum = minimise(descent, self.stopping, may_give_up=not self.is_hard)
+        if is_nu_form and (optimum.vanished or optimum.rho <= 0):
+            return self._without_margin(descent, optimum, keeps_folds)
+        rounding = 1e-15 * self.rows.whitener.mean_square * optimum.dual.sum() ** 2
+        if not is_nu_form and optimum.variance <= rounding:
+            return Solution.constant(self.rows.whitener, len(self.rows))
+        return self._solution(descent, optimum, keeps_folds)
+
+    def _solution(self, descent: Descent, optimum: Optimum, keeps_folds: bool) -> Solution:
+        solution = Solution.dense(descent.rows, optimum)
+        if not descent.has_folds:
+            return solution
+        # With squared hinges on both sides, the margin and the level fix each fold's scale.
+        # Otherwise it is scaled to the fit's w'Sw.
+        scales = np.ones(descent.dual.shape[1])
+        if not (self.others and isinstance(self.loss, SquaredHinge)):
+            squares = np.einsum("ij,ij->j", descent.dual, descent.margins, dtype=np.float64)
+            squares[squares <= 1e-12 * optimum.variance] = np.inf
+            scales = np.sqrt(solution.variance / squares)
+        parts = (descent.parts * scales).T[1:] if keeps_folds else ()
+        return replace(
+            solution,
+            held_out=descent.own_margins * scales[descent.lanes.own],
+            folds=[Solution.of_parts(descent.rows, each) for each in parts],
+        )
+
+    def _without_margin(self, failed: Descent, optimum: Optimum, keeps_folds: bool) -> Solution:
+        """The ν form's optimum is w = 0, so S⁻¹z̄ stands in for it."""
         if self.is_hard:
             reason = "is infeasible" if optimum.vanished else "was not found within max_iter"
             raise ParameterError(
@@ -146,35 +193,14 @@ class LabelProblem:
                 "C",
             )
         # At ν = 1 the dual has a single point, whose w is S⁻¹z̄.
-        mean = minimise(whitened, NuHinge(1.0).terms(weights), shares, stopping)
+        folds = failed.lanes.own - 1 if failed.has_folds else None
+        descent = replace(self, loss=NuHinge(1.0)).descent(None, folds)
+        mean = minimise(descent, self.stopping)
         if mean.vanished:
-            return Solution.constant(whitener, len(terms), optimum.n_iter)
-        gap = 0.0 if optimum.vanished else optimum.gap / optimum.size
-        solution = Solution.dense(whitened, replace(mean, rho=mean.variance))
-        return replace(solution, gap=gap, n_iter=optimum.n_iter, outcome=Outcome.MEAN_DIRECTION)
-
-    def _solve_hard_margin_with_l1(self, weights: np.ndarray, feasible: Solution) -> Solution:
-        """Σ a is at most twice any feasible objective, so a cost above that is an exact penalty."""
-        cost = 2 * feasible.variance + 4 * self.l1 * np.abs(feasible.weights(self.whitener)).sum()
-        terms, start = Hinge(np.inf, limit=cost).terms(weights), replace(feasible, rho=1.0)
-        solution = solve_lasso(self.whitener, self.rows, terms, self.l1, start, self.stopping)
-        least = solution.margins[weights > 0].min()
-        if 0 < least < 1:
-            solution = replace(
-                solution,
-                values=solution.values / least,
-                offset=solution.offset / least,
-                margins=solution.margins / least,
-                variance=solution.variance / least**2,
-            )
-        return replace(solution, rho=2 / cost)
-
-    def l1_max(self) -> float:
-        """The least `l1` that zeroes every weight. This problem is half of the C form."""
-        if self.is_hard:
-            return np.inf
-        costs = self.terms(self.weights)[:, UPPER]
-        if isinstance(self.loss, NuHinge):
-            return least_largest_pull(self.whitened, costs)
-        pull = pull_on_features(self.whitened, costs, np.zeros(self.whitener.rank))
-        return 2 * float(np.abs(pull / self.whitener.scale).max(initial=0.0))
+            return Solution.constant(self.rows.whitener, len(self.rows), optimum.n_iter)
+        return replace(
+            self._solution(descent, replace(mean, rho=mean.variance), keeps_folds),
+            gap=0.0 if optimum.vanished else optimum.gap / optimum.size,
+            n_iter=optimum.n_iter,
+            outcome=Outcome.MEAN_DIRECTION,
+        )

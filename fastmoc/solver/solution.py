@@ -1,17 +1,19 @@
 """What a solve returns, with the positives' margin scaled to one in every form."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 
 from fastmoc.background.whitener import Whitener
-from fastmoc.data.matrix import CsrRows
 from fastmoc.solver.dual import Optimum
 from fastmoc.solver.whitened import Whitened
 
 # Half the last digit of a float32, in the bits of a float64.
 _HALF_DIGIT = 2**28
+_NOTHING = np.zeros(0)
 
 
 class Outcome(Enum):
@@ -28,7 +30,11 @@ class Solution:
 
     F, m and x in the low-rank part are scaled as in `Whitener`. `variance` is w'Sw. `dual` and
     `margins` have an entry for each row of the problem. `gap` is relative to `objective`. `rho`
-    is what w was divided by, which turns the ν form's costs into the C form's.
+    is what w was divided by, which turns the ν form's costs into the C form's. `is_sparse` says
+    that `slots` were chosen, and w is zero outside them.
+
+    After a solve with folds, `held_out` has each row's margin without its fold. `folds` may have
+    the solution without each.
     """
 
     slots: np.ndarray
@@ -36,23 +42,31 @@ class Solution:
     factor_coef: np.ndarray
     mean_coef: float = 0.0
     offset: float = 0.0
+    is_sparse: bool = False
     variance: float = 0.0
-    dual: np.ndarray
-    margins: np.ndarray
+    dual: np.ndarray = field(default_factory=_NOTHING.view)
+    margins: np.ndarray = field(default_factory=_NOTHING.view)
+    held_out: np.ndarray = field(default_factory=_NOTHING.view)
+    folds: Sequence["Solution"] = ()
     rho: float = 1.0
     objective: float = 0.0
     gap: float = 0.0
     n_iter: int = 0
     outcome: Outcome = Outcome.SOLVED
 
-    @property
-    def is_sparse(self) -> bool:
-        """Whether w is zero outside `slots`, and not zero altogether."""
-        return len(self.slots) > 0 and not self.mean_coef
-
     def weights(self, whitener: Whitener) -> np.ndarray:
         """w on every slot."""
         return whitener.weights(self.slots, self.values, self.factor_coef, self.mean_coef)
+
+    def bare(self) -> "Solution":
+        """Without anything that grows with the problem's rows."""
+        return replace(self, dual=_NOTHING, margins=_NOTHING, held_out=_NOTHING, folds=())
+
+    def as_start(self) -> "Solution":
+        """With only what a later solve begins from."""
+        kept = slice(None if self.is_sparse else 0)
+        slots, values = self.slots[kept].copy(), self.values[kept].copy()
+        return replace(self.bare(), slots=slots, values=values, dual=self.dual)
 
     def pruned(self, whitener: Whitener, share: float) -> "Solution":
         """Without the smallest weights, up to that share of w'Sw, and with the rest rounded."""
@@ -80,30 +94,40 @@ class Solution:
             factor_coef=np.zeros(whitener.rank),
             dual=np.zeros(n_rows),
             margins=np.zeros(n_rows),
+            held_out=np.zeros(n_rows),
             n_iter=n_iter,
             outcome=Outcome.CONSTANT,
         )
 
     @classmethod
-    def dense(cls, whitened: Whitened, optimum: Optimum) -> "Solution":
-        """w = S⁻¹v as it stands: the rows' own columns, less a part of rank k + 1."""
-        whitener, rho = whitened.whitener, optimum.rho
-        used = (optimum.sparse_part != 0).nonzero()[0]
-        slots = whitened.slots.take(used)
-        values = optimum.sparse_part.take(used) / rho * whitened.scale.take(used)
-        factor_coef = whitener.inverse_root @ (optimum.factor_part / rho)
-        mean_coef = optimum.centring / rho
-        offset = optimum.along_mean / rho - whitener.mean_along_factors @ factor_coef
-        offset -= whitener.mean_square * mean_coef
+    def of_parts(cls, rows: Whitened, parts: np.ndarray, **rest: Any) -> "Solution":
+        """w = S⁻¹v, from the solver's v: the rows' own columns, less a part of rank k + 1."""
+        whitener, n_slots = rows.whitener, len(rows.slots)
+        if rows.is_dense:
+            values = whitener.whiten(parts[:-2]) * whitener.scale
+            slots, offset = np.arange(len(values), dtype=np.uint32), values @ whitener.plain_mean
+            no_factors = np.zeros(whitener.rank)
+            return cls(slots=slots, values=values, factor_coef=no_factors, offset=offset, **rest)
+        is_used = parts[:n_slots] != 0
+        slots, scaled = rows.slots.compress(is_used), parts[:n_slots].compress(is_used)
+        values, mean_coef = scaled * whitener.scale.take(slots), float(parts[-2])
+        factor_coef = whitener.inverse_root @ parts[n_slots:-2]
+        offset = scaled @ whitener.mean.take(slots) - whitener.mean_square * mean_coef
+        offset -= whitener.mean_along_factors @ factor_coef
         if whitener.shift is not None:
             offset += whitener.shift @ whitener.weights(slots, values, factor_coef, mean_coef)
-        return cls._of(optimum, len(whitened.rows), slots, values, factor_coef, mean_coef, offset)
+        low_rank = {"factor_coef": factor_coef, "mean_coef": mean_coef}
+        return cls(slots=slots, values=values, offset=offset, **low_rank | rest)
+
+    @classmethod
+    def dense(cls, rows: Whitened, optimum: Optimum) -> "Solution":
+        return cls.of_parts(rows, optimum.parts / optimum.rho, **_reports(optimum, len(rows)))
 
     @classmethod
     def sparse(
         cls,
         whitener: Whitener,
-        rows: CsrRows,
+        n_rows: int,
         slots: np.ndarray,
         scaled: np.ndarray,
         optimum: Optimum,
@@ -111,35 +135,26 @@ class Solution:
         """A w that is zero outside `slots`, and `scaled` on them."""
         slots, scaled = slots[scaled != 0].astype(np.uint32), scaled[scaled != 0] / optimum.rho
         if len(slots) == 0 or optimum.vanished or optimum.rho <= 0:
-            return cls.constant(whitener, len(rows), optimum.n_iter)
-        active = whitener.restricted(slots)
-        values = scaled * active.scale
-        offset = active.mean @ scaled + (0.0 if active.shift is None else active.shift @ values)
-        return cls._of(optimum, len(rows), slots, values, np.zeros(whitener.rank), 0.0, offset)
-
-    @classmethod
-    def _of(
-        cls,
-        optimum: Optimum,
-        n_rows: int,
-        slots: np.ndarray,
-        values: np.ndarray,
-        factor_coef: np.ndarray,
-        mean_coef: float,
-        offset: float,
-    ) -> "Solution":
-        rho = optimum.rho
+            return cls.constant(whitener, n_rows, optimum.n_iter)
+        values = scaled * whitener.scale[slots]
         return cls(
             slots=slots,
             values=values,
-            factor_coef=factor_coef,
-            mean_coef=mean_coef,
-            offset=offset,
-            variance=optimum.variance / rho**2,
-            dual=optimum.dual[:n_rows] / rho,
-            margins=optimum.margins[:n_rows] / rho,
-            rho=rho,
-            objective=optimum.size,
-            gap=optimum.gap / optimum.size,
-            n_iter=optimum.n_iter,
+            factor_coef=np.zeros(whitener.rank),
+            offset=values @ whitener.plain_mean[slots],
+            is_sparse=True,
+            **_reports(optimum, n_rows),
         )
+
+
+def _reports(optimum: Optimum, n_rows: int) -> dict[str, Any]:
+    rho = optimum.rho
+    return {
+        "variance": optimum.variance / rho**2,
+        "dual": optimum.dual[:n_rows] / rho,
+        "margins": optimum.margins[:n_rows] / rho,
+        "rho": rho,
+        "objective": optimum.size,
+        "gap": optimum.gap / optimum.size,
+        "n_iter": optimum.n_iter,
+    }

@@ -1,92 +1,164 @@
-"""Rows as the dual solver reads them: scaled, projected, and over their own few columns."""
+"""Rows as the solver reads them: scaled, projected, and over their own few columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fastmoc.background.whitener import Whitener
-from fastmoc.compiled.descent import localise, whiten
-from fastmoc.data.matrix import CsrRows, Matrix
+from fastmoc.compiled import read_only
+from fastmoc.compiled.solve import gather
+from fastmoc.data.matrix import CsrRows, DenseRows, Matrix
 
-
-def project_rows(whitener: Whitener, rows: CsrRows) -> np.ndarray:
-    """Each scaled row's F'x, m'x and x'x, side by side."""
-    parts = whitener.project(rows)
-    return np.concatenate(
-        [parts.along_factors, parts.along_mean[:, None], parts.squares[:, None]], 1
-    )
+# Single precision serves while centring and the factors cancel no more than two of its digits,
+# and the rows' squares stay well within its range.
+MAX_CANCELLATION, _MAX_SQUARE = 100.0, 1e12
+_CELLS_PER_BATCH = 2**16
 
 
 @dataclass(frozen=True)
 class Whitened:
-    """Rows r_i = x_i - c_i m, where c_i is 1 for data and 0 for the rows of an L1 penalty.
+    """The rows `chosen` of `source`, as r_i = x_i - c_i m in the whitener's coordinates.
 
-    `rows` holds the scaled x_i over `slots`, whose `scale` is the whitener's. `squares` has each
-    r_i'S⁻¹r_i. `low_rank` packs each row's `factor_part`, `centring` and `along_mean` side by
-    side, for the compiled loops.
+    Sparse rows keep x_i in `sparse`, over `slots`, and G'r_i in `dense`. They have c_i in
+    `centring`, which is zero only for the rows of an L1 penalty, and m'x_i in `along_mean`.
+    Dense rows are whitened outright: `dense` is S^-½ r_i, and the other parts are zero.
+
+    `squares` has each r_i'S⁻¹r_i. `cancellation` is how many times larger their terms are.
     """
 
     whitener: Whitener
+    source: Matrix
+    chosen: np.ndarray
     slots: np.ndarray
-    scale: np.ndarray
-    rows: CsrRows
-    low_rank: np.ndarray
+    sparse: CsrRows
+    dense: np.ndarray
+    centring: np.ndarray
+    along_mean: np.ndarray
     squares: np.ndarray
+    cancellation: float = 1.0
 
     @classmethod
     def of(
         cls,
         whitener: Whitener,
-        rows: Matrix,
+        source: Matrix,
+        chosen: np.ndarray | None = None,
         *,
-        with_unit_rows: bool = False,
-        projected: np.ndarray | None = None,
+        may_round: bool = False,
     ) -> "Whitened":
-        """`with_unit_rows` appends the scaled unit vector of every slot, uncentred.
+        """With `may_round`, the rows are in single precision wherever that is safe."""
+        chosen = np.arange(len(source)) if chosen is None else chosen
+        build: Any = cls._of_dense if isinstance(source, DenseRows) else cls._of_sparse
+        if may_round:
+            rows = build(whitener, source, chosen, np.float32)
+            if rows.cancellation < MAX_CANCELLATION and rows.squares.max() < _MAX_SQUARE:
+                return rows
+        return build(whitener, source, chosen, np.float64)
 
-        `projected` is what `project_rows` gives for these rows, where that is already known.
-        """
-        n_centred, rows = len(rows), rows.minus(whitener.shift).to_csr()
+    @classmethod
+    def with_unit_rows(cls, whitener: Whitener, rows: CsrRows) -> "Whitened":
+        """The rows, and then the scaled unit vector of every slot, uncentred."""
         width = len(whitener.scale)
-        if with_unit_rows:
-            columns = np.arange(width, dtype=np.uint32)
-            units = CsrRows(1 / whitener.scale, columns, np.arange(width + 1), width)
-            rows = CsrRows.stack([rows, units])
-        low_rank, squares = np.zeros((len(rows), whitener.rank + 2)), np.empty(len(rows))
-        whiten(
-            project_rows(whitener, rows) if projected is None else projected, n_centred,
-            whitener.mean_along_factors, whitener.mean_square, whitener.inverse_root,
-            low_rank, squares,
+        columns = np.arange(width, dtype=np.uint32)
+        units = CsrRows(1 / whitener.scale, columns, np.arange(width + 1), width)
+        both = CsrRows.stack([rows.minus(whitener.shift), units])
+        return cls._gathered(whitener, both, np.arange(len(both)), len(rows), np.float64)
+
+    @classmethod
+    def _of_sparse(
+        cls, whitener: Whitener, rows: CsrRows, chosen: np.ndarray, dtype: Any
+    ) -> "Whitened":
+        if whitener.shift is None:
+            return cls._gathered(whitener, rows, chosen, len(chosen), dtype)
+        # Single precision cannot be undone later, since `source` then holds shifted rows.
+        rows = rows.take(chosen).minus(whitener.shift)
+        return cls._gathered(whitener, rows, np.arange(len(rows)), len(rows), np.float64)
+
+    @classmethod
+    def _gathered(
+        cls, whitener: Whitener, rows: CsrRows, chosen: np.ndarray, n_centred: int, dtype: Any
+    ) -> "Whitened":
+        n_rows, width, chosen = len(chosen), len(whitener.scale), read_only(chosen)
+        starts = np.zeros(n_rows + 1, np.int64)
+        (rows.indptr[1:][chosen] - rows.indptr[chosen]).cumsum(out=starts[1:])
+        nnz = int(starts[-1])
+        values, columns = np.empty(nnz, dtype), np.empty(nnz, np.uint32)
+        places, slots = np.zeros(width, np.uint32), np.empty(min(nnz, width) + 1, np.uint32)
+        centring, along_mean, squares = np.zeros((3, n_rows))
+        centring[:n_centred] = 1.0
+        count = gather(
+            *rows.arrays, chosen, *whitener.arrays[:2], places, slots, values, columns,
+            along_mean, squares,
         )  # fmt: skip
-        values, columns = np.empty(rows.nnz), np.empty(rows.nnz, np.uint32)
-        places, slots = np.zeros(width, np.uint32), np.empty(min(rows.nnz, width) + 1, np.uint32)
-        scale = np.empty(len(slots))
-        count = localise(
-            *rows.arrays[:2], whitener.arrays[0], places, slots, scale, values, columns
-        )
-        local = CsrRows(values, columns, rows.indptr, count)
-        return cls(whitener, slots[:count], scale[:count], local, low_rank, squares)
+        squares[:n_centred] += whitener.mean_square
+        terms = squares.sum()
+        squares[:n_centred] -= 2 * along_mean[:n_centred]
+        dense = np.zeros((n_rows, 0), dtype)
+        if whitener.rank:
+            dense = whitener.along_factors(rows, chosen)
+            dense[:n_centred] -= whitener.mean_along_factors
+            dense = dense @ whitener.inverse_root
+            squares -= np.einsum("ij,ij->i", dense, dense)
+            with np.errstate(over="ignore"):  # The squares show it too.
+                dense = dense.astype(dtype, copy=False)
+        np.maximum(squares, 0.0, out=squares)
+        return cls(
+            whitener, rows, chosen, slots[:count], CsrRows(values, columns, starts, count), dense,
+            centring, along_mean, squares, terms / (squares.sum() or 1e-300),
+        )  # fmt: skip
+
+    @classmethod
+    def _of_dense(
+        cls, whitener: Whitener, rows: DenseRows, chosen: np.ndarray, dtype: Any
+    ) -> "Whitened":
+        n_rows, size = len(chosen), max(_CELLS_PER_BATCH // rows.width, 1)
+        dense, squares = np.empty((n_rows, rows.width), dtype), np.empty(n_rows)
+        for first in range(0, n_rows, size):
+            span = slice(first, first + size)
+            batch = rows.take(chosen[span]).data - whitener.plain_mean
+            batch *= whitener.scale
+            batch = whitener.whiten(batch)
+            with np.errstate(over="ignore"):  # The squares show it too.
+                dense[span], squares[span] = batch, np.einsum("ij,ij->i", batch, batch)
+        slots, zeros = np.zeros(0, np.uint32), np.zeros(n_rows)
+        nothing = CsrRows(np.zeros(0, dtype), slots, np.zeros(n_rows + 1, np.int64), 0)
+        return cls(whitener, rows, chosen, slots, nothing, dense, zeros, zeros, squares)
+
+    def __len__(self) -> int:
+        return len(self.squares)
+
+    def take(self, chosen: np.ndarray) -> "Whitened":
+        names = ("chosen", "dense", "centring", "along_mean", "squares")
+        parts = {name: getattr(self, name)[chosen] for name in names}
+        return replace(self, sparse=self.sparse.take(chosen), **parts)
 
     @property
-    def factor_part(self) -> np.ndarray:
-        """G'r_i."""
-        return self.low_rank[:, :-2]
+    def is_dense(self) -> bool:
+        return isinstance(self.source, DenseRows)
 
     @property
-    def centring(self) -> np.ndarray:
-        """c_i."""
-        return self.low_rank[:, -2]
+    def is_rounded(self) -> bool:
+        return self.dense.dtype == np.float32
 
     @property
-    def along_mean(self) -> np.ndarray:
-        """m'x_i."""
-        return self.low_rank[:, -1]
+    def arrays(self) -> tuple:
+        """What the compiled loops take. The factors' products count against the others."""
+        rows, sign = self.sparse, 1.0 if self.is_dense else -1.0
+        return rows.data, rows.indices, rows.indptr, self.dense, sign
+
+    @property
+    def centred_along_mean(self) -> np.ndarray:
+        """The b_i with which r_i'r_j = x_i'x_j - c_i b_j - c_j b_i."""
+        return self.along_mean - self.centring * (self.whitener.mean_square / 2)
 
     def gram(self, chosen: np.ndarray | None = None) -> np.ndarray:
         """The products r_i'S⁻¹r_j of those rows, or of all."""
-        chosen = np.arange(len(self.rows)) if chosen is None else chosen
-        X, factor_part = self.rows.take(chosen).to_matrix(), self.factor_part[chosen]
+        chosen = np.arange(len(self)) if chosen is None else chosen
+        dense = self.dense[chosen].astype(np.float64, copy=False)
+        if self.is_dense:
+            return dense @ dense.T
+        X = self.sparse.take(chosen).to_matrix()
         gram = X @ X.T if isinstance(X, np.ndarray) else (X @ X.T).toarray()
-        centring, along_mean = self.centring[chosen], self.along_mean[chosen]
-        cross = np.outer(centring, along_mean - centring * self.whitener.mean_square / 2)
-        return gram - factor_part @ factor_part.T - cross - cross.T
+        cross = np.outer(self.centring[chosen], self.centred_along_mean[chosen])
+        return gram - dense @ dense.T - cross - cross.T

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from fastmoc.background.background import DEFAULT_RANK, Background, summarise
+from fastmoc.background.background import Background, summarise
 from fastmoc.background.factors import SvdOptions
 from fastmoc.data.blocks import Block, Part, Source, Totals, is_drawn, row_keys, stack_arrays
-from fastmoc.data.checks import as_rows, as_weights, check_names, column_names
+from fastmoc.data.checks import as_groups, as_rows, as_weights, check_names, column_names
 from fastmoc.data.errors import warn
-from fastmoc.data.matrix import CsrRows, Matrix, stack
+from fastmoc.data.matrix import Matrix, stack
 from fastmoc.data.sources import MemorySource, as_source
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.training.params import FitParams, warn_if_reweighted
@@ -43,7 +43,8 @@ class TrainingSet:
     """Rows in memory, their weights and labels, and the background that the labels share.
 
     `plain_weights` are the weights before `class_weight`. Where the rows are a sample of a stream,
-    `source` reads them all, and `numbers` says which of them these are.
+    `source` reads them all, and `numbers` says which of them these are. `groups` numbers the
+    caller's groups from zero, for every row of the whole data.
     """
 
     rows: Matrix
@@ -52,14 +53,26 @@ class TrainingSet:
     targets: Targets
     background: Background
     feature_names: np.ndarray | None = None
-    false_alarms: CsrRows | None = None
+    false_alarms: Matrix | None = None
     source: Source | None = None
     numbers: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
-    def positive_numbers(self, label: int) -> np.ndarray:
-        """The row numbers of that label's positives in the whole data."""
-        members = self.targets.members[label]
-        return members if self.numbers is None else self.numbers[members]
+    @property
+    def background_weights(self) -> np.ndarray:
+        return self.targets.background_weights(self.weights)
+
+    def whole_numbers(self, positions: Any) -> Any:
+        """The numbers of these rows in the whole data."""
+        return positions if self.numbers is None else self.numbers[positions]
+
+    def find(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the positions of those rows of the whole data, and which of them are here."""
+        if self.numbers is None:
+            return numbers, np.arange(len(numbers))
+        positions = self.numbers[:-1].searchsorted(numbers)
+        which = np.flatnonzero(self.numbers[positions] == numbers)
+        return positions[which], which
 
     def positive_weights(self, label: int) -> np.ndarray:
         weights, factors = self.weights[self.targets.members[label]], self.targets.positive_factors
@@ -73,14 +86,20 @@ class TrainingSet:
             self,
             weights=weights,
             targets=replace(self.targets, members=members),
-            background=params.background or _summarise(source, params, len(members) == 1),
+            background=params.background or _summarise(source, params),
             source=None,
             numbers=None,
+            groups=None if self.groups is None else self.groups[self.whole_numbers(slice(None))],
         )
 
 
 def prepare(
-    X: Any, y: Any, sample_weight: Any, params: FitParams, false_alarms: Any = None
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    params: FitParams,
+    false_alarms: Any = None,
+    groups: Any = None,
 ) -> TrainingSet:
     """Check the data, and build its background unless `params` has one. X may be a `Source`."""
     source = as_source(X, sample_weight, y, params.n_threads)
@@ -90,7 +109,7 @@ def prepare(
         params.rule.check_applies(targets.labels.kind, params.prior)
         targets, weights = with_class_weight(targets, source.weights, params.class_weight)
         background = params.background or _summarise(
-            source.reweighted(targets.background_weights(weights)), params, len(targets.labels) == 1
+            source.reweighted(targets.background_weights(weights)), params
         )
         data = TrainingSet(
             rows=source.rows,  # Asked for last, since the summary checks them on its way.
@@ -99,9 +118,10 @@ def prepare(
             targets=targets,
             background=background,
             feature_names=source.feature_names,
+            groups=as_groups(groups, len(weights)),
         )
     else:
-        data = _subsample_negatives(source, params)
+        data = _subsample_negatives(source, params, groups)
         params.rule.check_applies(data.targets.labels.kind, params.prior)
         if data.targets.labels.kind == "multilabel":
             labels = replace(data.targets.labels, columns=label_names(y))
@@ -119,6 +139,7 @@ def prepare_label(
     labels: LabelEncoding,
     background: Background,
     false_alarms: Any,
+    groups: Any,
 ) -> TrainingSet:
     """The set of a model's new label, from rows that the model has already checked."""
     weights = as_weights(sample_weight, len(positives))
@@ -129,26 +150,26 @@ def prepare_label(
         targets=Targets(labels, [np.flatnonzero(weights)], has_negatives=False),
         background=background,
         false_alarms=_checked_alarms(false_alarms, background),
+        groups=as_groups(groups, len(weights)),
     )
 
 
-def _checked_alarms(false_alarms: Any, background: Background) -> CsrRows | None:
+def _checked_alarms(false_alarms: Any, background: Background) -> Matrix | None:
     if false_alarms is None:
         return None
     alarms = as_rows(false_alarms, "false_alarms", allow_empty=True)
     background.check_matches("false_alarms", alarms.width, column_names(false_alarms))
-    return alarms.to_csr() if len(alarms) else None
+    return alarms if len(alarms) else None
 
 
-def _summarise(source: Source, params: FitParams, is_one_label: bool) -> Background:
-    # Many labels share the cost of the factors, so they always get them.
-    rank = (None if is_one_label else DEFAULT_RANK) if isinstance(params.rank, str) else params.rank
+def _summarise(source: Source, params: FitParams) -> Background:
+    rank = None if isinstance(params.rank, str) else params.rank
     # Rough factors classify as well as exact ones, and save passes over X.
     options = SvdOptions(trust_pilot=True)
     return summarise(source, rank, params.random_state, params.sample_size, options)
 
 
-def _groups(block: Block) -> np.ndarray:
+def _classes(block: Block) -> np.ndarray:
     """Each row's class. Under an indicator matrix, or none, whether it is a positive."""
     if block.y is None:
         return np.ones(len(block.rows), bool)
@@ -166,11 +187,11 @@ class _ClassCounts:
     n_rows: int
     nnz: int
     is_labelled: bool
-    has_classes: bool
+    has_groups: bool
 
     @classmethod
     def of(cls, block: Block) -> "_ClassCounts":
-        classes, codes = find_classes(_groups(block))
+        classes, codes = find_classes(_classes(block))
         counts, totals = (
             +Counter(dict(zip(classes.tolist(), np.bincount(codes, each).tolist(), strict=True)))
             for each in (block.weights > 0, block.weights)
@@ -181,7 +202,7 @@ class _ClassCounts:
             n_rows=len(block.rows),
             nnz=block.rows.nnz,
             is_labelled=block.y is not None,
-            has_classes=holds_classes(block.y),
+            has_groups=holds_classes(block.y),
         )
 
     def merge(self, other: "_ClassCounts") -> "_ClassCounts":
@@ -207,18 +228,18 @@ class _Subsampling:
     def of(cls, counts: _ClassCounts, params: FitParams) -> "_Subsampling":
         if not counts.counts:
             raise ValueError("All sample weights are zero. Give at least one row a weight.")
-        common, rare = None if counts.has_classes else False, None
+        common, rare = None if counts.has_groups else False, None
         names, factors = sorted(counts.counts), None
         classes = np.array(names)
         totals, n_rows = (
             np.array([each[n] for n in names]) for each in (counts.totals, counts.counts)
         )
-        if counts.has_classes and len(names) == 1:
+        if counts.has_groups and len(names) == 1:
             read_targets(classes, totals, params.pos_label, params.background)  # It may refuse.
-        elif counts.has_classes and len(names) == 2:
+        elif counts.has_groups and len(names) == 2:
             place = choose_rare(classes, totals, n_rows, params.pos_label, params.background)
             rare, common = names[place], names[1 - place]
-        if counts.has_classes and len(names) > 1 and params.class_weight is not None:
+        if counts.has_groups and len(names) > 1 and params.class_weight is not None:
             factors = dict(
                 zip(names, class_factors(params.class_weight, classes, totals), strict=True)
             )
@@ -238,7 +259,7 @@ class _Subsampling:
     def is_common(self, block: Block) -> np.ndarray:
         if self.common is None:
             return np.zeros(len(block.rows), bool)
-        return _groups(block) == self.common
+        return _classes(block) == self.common
 
     def keep(self, block: Block) -> list[tuple[Block, np.ndarray]]:
         """The rows to keep, and their numbers."""
@@ -251,7 +272,7 @@ class _Subsampling:
         """Apply the function to the block under the class weights."""
         if self.factors is None:
             return function(block)
-        classes, codes = np.unique(_groups(block), return_inverse=True)
+        classes, codes = np.unique(_classes(block), return_inverse=True)
         factors = np.array([self.factors.get(name, 0.0) for name in classes.tolist()])
         return function(replace(block, weights=block.weights * factors[codes]))
 
@@ -311,15 +332,15 @@ def _stacked(kept: list[tuple[Block, np.ndarray]]) -> tuple[Block, np.ndarray]:
     return Block(rows, weights, 0, y), np.concatenate(numbers)
 
 
-def _subsample_negatives(source: Source, params: FitParams) -> TrainingSet:
+def _subsample_negatives(source: Source, params: FitParams, groups: Any) -> TrainingSet:
     """Read the source twice or more: to count its classes, and then to keep and summarise."""
     counts, background = source.reduce(_ClassCounts.of, _ClassCounts.merge), params.background
     if background is None and not counts.is_labelled:
         read_targets(None, np.zeros(0), params.pos_label, None)  # Raises, saying what is missing.
-    subsampling = _Subsampling.of(counts, params)
+    subsampling, groups = _Subsampling.of(counts, params), as_groups(groups, counts.n_rows)
     if background is None:
         background_rows = _BackgroundRows(source, subsampling, counts)
-        background = _summarise(background_rows, params, subsampling.rare is not None)
+        background = _summarise(background_rows, params)
         kept, numbers = _stacked(background_rows.kept)
     else:
         kept, numbers = _stacked(source.reduce(subsampling.keep, iadd))
@@ -340,4 +361,5 @@ def _subsample_negatives(source: Source, params: FitParams) -> TrainingSet:
         feature_names=source.feature_names,
         source=_ClassWeighted(source, subsampling) if is_sample else None,
         numbers=numbers if is_sample else None,
+        groups=groups if groups is None or is_sample else groups[numbers],
     )

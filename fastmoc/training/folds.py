@@ -1,14 +1,18 @@
-"""Which of a label's rows are separate observations, and so may be held out from one another."""
+"""Which rows are separate observations, and so may be held out from one another.
+
+Copies and near-copies are one observation. So are the rows of one of the caller's groups.
+"""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
-from fastmoc.compiled import folds as loops
-from fastmoc.compiled.folds import NEVER_HELD_OUT
-from fastmoc.data.matrix import CsrRows
-from fastmoc.solver.whitened import Whitened
+from fastmoc.background.whitener import Whitener
+from fastmoc.compiled import copies as loops
+from fastmoc.data.matrix import CsrRows, Matrix, find_distinct
+from fastmoc.solver.dual import N_FOLDS, NEVER_HELD_OUT
 
 # Near-copies have a cosine above 0.75 about their label's mean. Dropping a fifth of the words
 # from a text leaves about 0.9.
@@ -19,49 +23,91 @@ _CHANCE = 0.02
 _MAX_COPIES, _MAX_COPIES_SHARE = 10, 0.1
 # Up to this many rows, all pairs are compared. Past it, a row meets a few others in five orders.
 _ALL_PAIRS, _REACH = 512, 64
+# Near-copies are sought among this many top negatives, and among all if that share are copies.
+_TOP_ROWS, _MANY_COPIES = 128, 0.1
 
 
 @dataclass(frozen=True)
 class Observations:
-    """A label's distinct positives, grouped so that copies and near-copies count once.
+    """A label's distinct positives, and the observation that each belongs to.
 
-    `groups` numbers them from zero, and is `NEVER_HELD_OUT` for rows that recur by chance, as
-    those of discrete data do. `resolution` is the weight of one effective observation.
+    `numbers` count from zero, and are `NEVER_HELD_OUT` for rows that recur by chance, as those of
+    discrete data do. `resolution` is the weight of one effective observation.
     """
 
-    groups: np.ndarray
+    numbers: np.ndarray
     resolution: float
     is_discrete: bool
 
     @classmethod
-    def of(cls, whitened: Whitened, weights: np.ndarray, unit: float = 1.0) -> "Observations":
-        """The positives are the first rows. `unit` is the weight of a row that is given once."""
-        n_rows, total = len(weights), float(weights.sum())
-        if total > 1.25 * unit * n_rows and _is_discrete(
-            whitened.rows.slice(0, n_rows), total / unit
-        ):
-            groups = _number_singles(whitened, np.arange(n_rows), weights < 2 * unit)
-            return cls(groups, unit, True)
-        groups = group_near_copies(whitened, np.arange(n_rows))
-        shares = np.bincount(groups, weights) / total
-        return cls(groups, total * float(shares @ shares), False)
+    def of(
+        cls, rows: Matrix, weights: np.ndarray, whitener: Whitener, unit: float
+    ) -> "Observations":
+        """The rows are over slots. `unit` is the weight of a row that is given once."""
+        total = float(weights.sum())
+        if total > 1.25 * unit * len(rows) and _is_discrete(rows.to_csr(), total / unit):
+            return cls(_number_singles(weights, unit), unit, True)
+        numbers = number_near_copies(rows, whitener)
+        return cls(numbers, resolution_of(np.bincount(numbers, weights)), False)
 
-    def group(self, whitened: Whitened, chosen: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Number other rows of the same data as `groups` does. `weights` are those of all rows."""
+    def number_negatives(
+        self,
+        matrix: Matrix,
+        positions: np.ndarray,
+        weights: np.ndarray,
+        margins: np.ndarray,
+        whitener: Whitener,
+    ) -> np.ndarray:
+        """Number distinct negatives of the same data. Near-copies have nearly equal margins."""
         if self.is_discrete:
-            return _number_singles(whitened, chosen, weights[chosen] < 2 * self.resolution)
-        return group_near_copies(whitened, chosen)
+            return _number_singles(weights, self.resolution)
+        if len(positions) > _TOP_ROWS:
+            top = np.sort(margins.argpartition(-_TOP_ROWS)[-_TOP_ROWS:])
+            found = number_near_copies(matrix.take(positions[top]), whitener)
+            if found.max() + 1 > (1 - _MANY_COPIES) * _TOP_ROWS:
+                numbers = np.arange(len(positions))
+                numbers[top] = top[found]
+                return numbers
+        return number_near_copies(matrix.take(positions), whitener)
 
 
-def _number_singles(whitened: Whitened, chosen: np.ndarray, is_single: np.ndarray) -> np.ndarray:
-    groups = np.full(len(chosen), NEVER_HELD_OUT)
-    groups[is_single] = group_near_copies(whitened, chosen[is_single], largest=1)
-    return groups
+def sort_distinct(
+    matrix: Matrix, positions: np.ndarray, squares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """List one copy of each of those rows, and return the list and each row's place in it.
+
+    The list rises with the whitened `squares`. So it ignores the order and the scale of the data,
+    and dealing it out in turn gives folds that resemble one another. Only ties can be copies.
+    """
+    keys = np.minimum(squares, 1e38).astype(np.float32).view(np.uint32).astype(np.int64) << 32
+    keys = np.sort(keys + np.arange(len(keys)))
+    order, is_repeat = keys & 0xFFFFFFFF, np.zeros(len(keys) + 1, bool)
+    np.equal(keys[1:] >> 32, keys[:-1] >> 32, out=is_repeat[1:-1])
+    tied, is_repeat = (is_repeat[:-1] | is_repeat[1:]).nonzero()[0], is_repeat[:-1]
+    if len(tied):
+        kinds = find_distinct(matrix.take(positions[order[tied]]))[1]
+        within = np.lexsort((kinds, keys[tied] >> 32))
+        order[tied] = order[tied[within]]
+        is_repeat[tied[1:]] &= np.diff(kinds[within]) == 0
+    places = np.empty_like(order)
+    places[order] = (~is_repeat).cumsum() - 1
+    return order[~is_repeat], places
+
+
+def _number_singles(weights: np.ndarray, unit: float) -> np.ndarray:
+    is_single = weights < 2 * unit
+    return np.where(is_single, is_single.cumsum() - 1, NEVER_HELD_OUT)
+
+
+def resolution_of(weights: np.ndarray) -> float:
+    """The weight of one effective observation, which is their total over Kish's sample size."""
+    total = weights.sum()
+    return float(weights @ (weights / total)) if total else 1.0
 
 
 def unit_weight(weights: np.ndarray) -> float:
     """The weight of a row that is given once: one, unless the weights are too small for counts."""
-    return min(float(weights @ weights / weights.sum()), 1.0) if len(weights) else 1.0
+    return min(resolution_of(weights), 1.0)
 
 
 def _is_discrete(rows: CsrRows, count: float) -> bool:
@@ -70,29 +116,19 @@ def _is_discrete(rows: CsrRows, count: float) -> bool:
     The number of ways is the exponential of the columns' summed entropies.
     """
     is_set = rows.data != 0
-    columns = rows.indices[is_set]
-    cells = np.unique(
-        rows.data[is_set].view(np.uint64) + columns * loops.GOLDEN, return_counts=True
-    )
-    shares = np.append(cells[1], len(rows) - np.bincount(columns)) / len(rows)
+    columns, bits = rows.indices[is_set], rows.data[is_set].astype(np.float64).view(np.uint64)
+    cells = np.unique(bits + columns * loops.GOLDEN, return_counts=True)[1]
+    shares = np.append(cells, len(rows) - np.bincount(columns)) / len(rows)
     return bool(-shares @ np.log(np.maximum(shares, 1e-300)) < math.log(10 * count))
 
 
-def group_near_copies(
-    whitened: Whitened, chosen: np.ndarray, largest: int | None = None
-) -> np.ndarray:
-    """Number the chosen rows from zero, with one number for rows that are nearly the same.
-
-    The numbers rise with the rows' whitened norms. So they do not depend on the order or the
-    scale of the data, and dealing them out in turn gives folds that resemble one another.
-    """
-    n_rows = len(chosen)
-    by_norm = whitened.squares[chosen].astype(np.float32).argsort(kind="stable")
+def number_near_copies(rows: Matrix, whitener: Whitener) -> np.ndarray:
+    """Number rows over slots from zero as they occur, with one number for nearly equal ones."""
+    n_rows, rows = len(rows), rows.minus(whitener.shift).to_csr()
     sketches = np.zeros((n_rows + 1, loops.SKETCH_SIZE), np.float32)
     signatures, parents = np.empty(n_rows, np.uint64), np.arange(n_rows)
-    rows, slots = whitened.rows, whitened.slots
     flatness = loops.sketch(
-        *rows.arrays, slots, chosen[by_norm], loops.DIRECTIONS, sketches, signatures
+        *rows.arrays, whitener.arrays[0], loops.DIRECTIONS, sketches, signatures
     )
     # In few dimensions strangers are near as well, and a copy has to be nearer than they are.
     near = min(_NEAR, 0.5 * (_CHANCE / max(n_rows, 1)) ** (2 * flatness))
@@ -102,8 +138,40 @@ def group_near_copies(
     for shift in range(0, 64, 16) if reach < n_rows else ():
         order = (signatures >> np.uint64(shift)).astype(np.uint16).argsort(kind="stable")
         loops.link_near_copies(sketches, signatures[order], order, reach, near, parents)
-    largest = largest or max(_MAX_COPIES, int(_MAX_COPIES_SHARE * n_rows))
+    largest = max(_MAX_COPIES, int(_MAX_COPIES_SHARE * n_rows))
     loops.number_groups(parents, np.bincount(parents), largest)
-    groups = np.empty_like(parents)
-    groups[by_norm] = parents
-    return groups
+    return parents
+
+
+def join_groups(numbers: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Number the observations again as they occur, now that the rows of a group are one as well."""
+    from scipy.sparse.csgraph import connected_components  # Slow to import.
+
+    is_held = numbers != NEVER_HELD_OUT
+    own, others = np.unique(groups[is_held], return_inverse=True)[1], numbers[is_held]
+    size = len(own) + int(numbers.max()) + 1
+    links = sparse.coo_array((np.ones(len(own)), (own, others + len(own))), shape=(size, size))
+    joined = connected_components(links, directed=False)[1][own]
+    # Near-copies that chain a fold's worth of groups together are a kind that new groups repeat.
+    joined = np.where(np.bincount(joined)[joined] * N_FOLDS > len(own), size + own, joined)
+    _, firsts, places = np.unique(joined, return_index=True, return_inverse=True)
+    renumbered = numbers.copy()
+    renumbered[is_held] = firsts.argsort().argsort()[places]
+    return renumbered
+
+
+def grouped_resolution(
+    alone: float, together: float, margins: np.ndarray, groups: np.ndarray
+) -> float:
+    """The weight of one effective observation, between that of a row and that of a whole group.
+
+    How far it lies towards the group's is the correlation of margins within groups.
+    """
+    groups = np.unique(groups, return_inverse=True)[1]
+    sizes, errors = np.bincount(groups), margins - margins.sum() / max(len(margins), 1)
+    square, n_pairs, likeness = errors @ errors, sizes @ (sizes - 1), 1.0
+    if len(sizes) > 1 and n_pairs and square:
+        sums = np.bincount(groups, errors)
+        likeness = (sums @ sums - square) / n_pairs / (square / len(errors))
+        likeness *= len(sizes) / (len(sizes) - 1)
+    return alone + min(max(float(likeness), 0.0), 1.0) * max(together - alone, 0.0)

@@ -1,183 +1,189 @@
 """A fitted label's margins as they would be on new rows, and their calibration.
 
-A row that shaped the solution flatters its own margin. So the problem is solved again without
-each fold of such rows, starting from the whole solution, and a row takes its margin from the
-solution that never saw it.
+A row flatters its own margin in two ways. If it shaped the solution, it takes its margin from the
+solution without its fold. If it is part of the background's mean, its share there is given back.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastmoc.compiled.folds import IDLE, NEVER_HELD_OUT, refit_folds
 from fastmoc.model.calibration import Calibration, Scored, assumed_negatives, make_calibration
-from fastmoc.solver.losses import NuHinge, SquaredHinge
-from fastmoc.solver.problem import LabelProblem
-from fastmoc.solver.solution import Outcome, Solution
-from fastmoc.training.folds import Observations
-from fastmoc.training.trainer import LabelFit, Reference, Trainer
+from fastmoc.solver.dual import NEVER_HELD_OUT
+from fastmoc.training.folds import grouped_resolution, resolution_of
+from fastmoc.training.labels import LabelFit, Steps, Trainer
+from fastmoc.training.negatives import Negatives, Shares
+from fastmoc.training.scan import Query, Scan
 
-_N_FOLDS = 5
-# Refits against negatives are slow, so they stop once they have held out this many positives.
-_ENOUGH = 300
-# A refit stops at this multiple of the fit's tolerance, or after this many passes.
-_TOL_FACTOR, _MAX_TOL = 30, 0.03
-_MAX_PASSES = 100
+# Single precision errs by less than this share of a margin's terms. Negatives are moved up by as
+# much and positives down, so that a cut beside a tie leaves all of the tie on the intended side.
+_ROUNDING = 1e-5
 
 
-def calibrate_label(
-    trainer: Trainer, fit: LabelFit, margins: np.ndarray, prior: float | None
-) -> Calibration:
-    """`margins` are those of the reference's rows, and are overwritten."""
-    label, solution, reference = fit.label, fit.solution, trainer.reference
-    n_positives = len(label.rows)
-    if n_positives == 0:
-        return Calibration.unlearnt(always=False)
-    observed = Observations.of(fit.problem.whitened, label.weights, label.unit)
-    is_sample, n_refits = not trainer.data.targets.has_negatives, _N_FOLDS
-    if fit.problem.negatives and not (is_sample or observed.is_discrete):
-        count = label.weights.sum() / observed.resolution
-        n_refits = min(math.ceil(_N_FOLDS * _ENOUGH / count - 1e-9), _N_FOLDS)
-    unseen = held_out_margins(fit.problem, solution, observed, n_refits)
-    positives = Scored(unseen[:n_positives], label.weights, observed.resolution)
-    if reference is None or (is_sample and len(label.members) == len(margins)):
+@dataclass(frozen=True)
+class HeldOut:
+    """The margins of a label's distinct positives and of the negatives, and their calibration.
+
+    `rows` are the negatives' positions. Those at the top are all there, and a weighted sample
+    stands for the others.
+    """
+
+    positives: Scored
+    negatives: Scored
+    rows: np.ndarray
+    calibration: Calibration
+
+
+def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
+    label, solution, pool, prior = fit.label, fit.solution, trainer.negatives, trainer.params.prior
+    # New rows will repeat those of discrete data, and be as much a part of the mean.
+    shares = None if pool is None or label.observed.is_discrete else pool.shares
+    if pool is not None and shares is not None and solution.is_sparse:
+        shares = pool.shares_on(solution.slots, trainer.whitener)
+    margins = _of_problem(fit)
+    positives = _of_positives(trainer, fit, margins[: len(label.positives)], shares)
+    if pool is None or (pool.is_unlabelled and len(label.members) == len(pool.weights)):
         negatives = assumed_negatives(solution.variance, trainer.data.background.n_samples)
         calibration = make_calibration(negatives, positives, prior, is_sample=True)
-        return replace(calibration, mean=0.0, variance=solution.variance)
+        calibration = replace(calibration, mean=0.0, variance=solution.variance)
+        return HeldOut(positives, negatives, label.members[:0], calibration)
 
-    if len(fit.mined):
-        margins[fit.mined] += (unseen - solution.margins)[fit.places]
-    weights = reference.weights
-    if is_sample and len(label.members):
-        weights = _restore_chance_copies(reference, fit, observed.is_discrete, margins)
-    negatives = Scored(margins, weights)
-    if fit.shortlist is not None:
-        negatives = Scored(margins, fit.shortlist.weights, fit.shortlist.resolution)
-    if n_refits < _N_FOLDS:
-        negatives = _standing_in(negatives, fit.mined[solution.dual[fit.places] != 0])[0]
-        positives, gain = _standing_in(positives, np.arange(n_positives))
-        positives = replace(positives, resolution=observed.resolution * gain)
-    return make_calibration(
-        negatives, positives, prior, is_sample=is_sample, is_discrete=observed.is_discrete
-    )
-
-
-def _standing_in(scored: Scored, rows: np.ndarray) -> tuple[Scored, float]:
-    """Let those of the rows that have a margin carry the weight of all. Also returns their gain."""
-    weights = scored.weights.copy()
-    held = weights[rows] @ ~np.isnan(scored.margins[rows])
-    gain = float(weights[rows].sum() / held) if held else 1.0
-    weights[rows] *= gain
-    return replace(scored, weights=weights), gain
+    if trainer.alarm_copies.size:  # A mined row may be a false alarm as well.
+        kept, firsts = np.unique(fit.kept, return_index=True)
+        fit = replace(fit, kept=kept, places=fit.places[firsts])
+    known = np.concatenate([label.members, fit.kept])
+    scan = fit.scan or (yield Query(pool.scanner, solution, known, pool.top_size))
+    rows, negatives = _of_negatives(trainer, pool, fit, margins, scan, shares)
+    if pool.is_unlabelled and len(label.members):
+        copies = _chance_copies(pool, fit)
+        rows = np.concatenate([rows, label.members[: len(copies.weights)]])
+        margins, weights = map(np.concatenate, zip(negatives.arrays, copies.arrays, strict=True))
+        negatives = Scored(margins, weights, negatives.resolution)
+    negatives = replace(negatives, margins=negatives.margins + _rounding(fit, negatives.margins))
+    calibration = make_calibration(negatives, positives, prior, is_sample=pool.is_unlabelled)
+    return HeldOut(positives, negatives, rows, calibration)
 
 
-def _restore_chance_copies(
-    sample: Reference, fit: LabelFit, is_discrete: bool, margins: np.ndarray
-) -> np.ndarray:
-    """Give margins to the sample's copies of positives, where most are other rows that look alike.
-
-    Returns the sample's weights, less those of the positives themselves.
-    """
-    label, copied = fit.label, sample.weights[fit.label.members]
-    total, typical = label.weights.sum(), copied.mean()
-    if not is_discrete and copied.sum() < total + 3 * math.sqrt(total * typical) + typical:
-        return sample.weights
-    hashes = label.rows.fingerprints()[0]
-    order, wanted = hashes.argsort(), sample.rows.take(label.members).fingerprints()[0]
-    original = order[hashes[order[:-1]].searchsorted(wanted)]
-    margins[label.members] = fit.solution.margins[original]
-    # The background holds no larger a share of the positives than the clearest have copies for.
-    found = np.bincount(original, copied, len(hashes))
-    clearest = np.argsort(-fit.solution.margins[: len(hashes)])
-    seen, due = found[clearest].cumsum(), label.weights[clearest].cumsum()
-    quarter = due.searchsorted(total / 4)
-    spare = seen - due * min(seen[quarter] / due[quarter], 1.0)
-    # Where the sample drew fewer copies than are due, the next clearest rows make up for them.
-    weights, others = sample.weights.copy(), np.empty(len(found))
-    others[clearest] = np.diff(np.maximum.accumulate(np.append(0.0, spare)))
-    weights[label.members] *= others[original] / found[original]
-    return weights
+def _rounding(fit: LabelFit, margins: np.ndarray) -> np.ndarray:
+    typical = np.abs(fit.solution.margins[: len(fit.label.positives)]).mean()
+    return _ROUNDING * (np.abs(margins) + min(typical, 1.0))
 
 
-def held_out_margins(
-    problem: LabelProblem, solution: Solution, observed: Observations, n_refits: int = _N_FOLDS
-) -> np.ndarray:
-    """Each row's margin had it been left out, along with its copies.
+def _mean_pull(fit: LabelFit) -> float:
+    """What a share is multiplied by. Where the mean flatters no negative, none is corrected."""
+    return max(float(fit.solution.dual.sum()), 0.0)
 
-    It is NaN for the rows of any fold past the first `n_refits`.
-    """
-    groups, margins = observed.groups, solution.margins.copy()
-    n_positives = len(groups)
-    if solution.outcome is Outcome.CONSTANT:
-        return margins
-    # A negative that does not push would have the same margin if it were left out.
-    folds = np.full(len(margins), IDLE)
-    if groups.any():
-        folds[:n_positives] = np.fmod(groups, _N_FOLDS)
-    else:  # Nothing would be left without them. Halfway to the negatives is the neutral guess.
-        folds[:n_positives] = NEVER_HELD_OUT
+
+def _of_problem(fit: LabelFit) -> np.ndarray:
+    """The margins of the problem's rows, each without its fold."""
+    solution, split, n_positives = fit.solution, fit.split, len(fit.label.positives)
+    # Leaving out an observation that does not push would change nothing.
+    pushes = np.zeros(split.observations.max() + 2, bool)
+    pushes[split.observations[solution.dual != 0]] = pushes[split.observations[:n_positives]] = True
+    margins = np.where(pushes[split.observations], solution.held_out, solution.margins)
+    if not split.observations[:n_positives].any():
+        # Nothing would be left without them. Halfway to the negatives is the neutral guess.
         margins[:n_positives] /= 2
-    if len(margins) > n_positives:
-        pushing = n_positives + solution.dual[n_positives:].nonzero()[0]
-        folds[pushing] = np.fmod(
-            observed.group(problem.whitened, pushing, problem.weights), _N_FOLDS
-        )
-    # Each refit leaves out one of all the folds, however few of them are solved.
-    n_folds = int(folds[:n_positives].max()) + 1
-    if n_refits < _N_FOLDS:
-        margins[folds >= n_refits] = np.nan
-        folds[folds >= n_refits] = NEVER_HELD_OUT
-    tol = min(_TOL_FACTOR * problem.stopping.tol, _MAX_TOL)
-    if problem.l1 or problem.n_nonzero:
-        _refit_sparse(problem, solution, folds, tol, margins)
-    else:
-        _refit_dense(problem, solution, folds, n_folds, tol, margins)
     return margins
 
 
-def _refit_sparse(
-    problem: LabelProblem, solution: Solution, folds: np.ndarray, tol: float, margins: np.ndarray
-) -> None:
-    """Each refit chooses its features afresh, since the choice flatters the rows as well."""
-    problem = replace(problem, stopping=replace(problem.stopping, tol=tol))
-    positives = slice(problem.n_positives)
-    for fold in range(folds.max() + 1):
-        is_held = folds == fold
-        weights = np.where(is_held, 0.0, problem.weights)
-        # The losses keep their balance with the penalty.
-        weights *= problem.weights[positives].sum() / weights[positives].sum()
-        refit = problem.solve(solution, weights)
-        scale = math.sqrt(solution.variance / refit.variance) if refit.variance else 0.0
-        # Rows with none of the features all tie, and a cut must not fall between their estimates.
-        is_tied = np.abs(refit.margins + refit.offset) <= 1e-12 * abs(refit.offset)
-        margins[is_held] = np.where(is_tied, -solution.offset, refit.margins * scale)[is_held]
+def _of_positives(
+    trainer: Trainer, fit: LabelFit, margins: np.ndarray, shares: Shares | None
+) -> Scored:
+    positives, observed, split = fit.label.positives, fit.label.observed, fit.split
+    own, resolution = slice(len(positives)), observed.resolution
+    # Rows without any of a sparse solution's features tie, and must stay together.
+    if shares is not None and not fit.solution.is_sparse:
+        if trainer.data.targets.has_negatives:
+            margins = margins + _mean_pull(fit) * shares.of(positives.numbers)
+        elif len(fit.label.members):  # The sample shows that the background has these rows.
+            given = replace(shares, weights=positives.weights, squares=fit.label.whitened.squares)
+            margins = margins + _mean_pull(fit) * given.of(np.arange(len(margins)))
+    if split.groups is not None:
+        together = resolution_of(np.bincount(split.observations[own] + 1, positives.weights))
+        if not observed.is_discrete:
+            resolution = grouped_resolution(resolution, together, margins, split.observations[own])
+    return Scored(margins - _rounding(fit, margins), positives.weights, resolution)
 
 
-def _refit_dense(
-    problem: LabelProblem,
-    solution: Solution,
-    folds: np.ndarray,
-    n_folds: int,
-    tol: float,
-    margins: np.ndarray,
+def _of_negatives(
+    trainer: Trainer,
+    pool: Negatives,
+    fit: LabelFit,
+    of_problem: np.ndarray,
+    scan: Scan,
+    shares: Shares | None,
+) -> tuple[np.ndarray, Scored]:
+    """The rows in the problem, the others at the top, and a sample that stands for the rest."""
+    top, label, split, n_kept = scan.top, fit.label, fit.split, len(fit.kept)
+    # The least margin of the top may be part of a tie, so the sample stands for it.
+    floor = top.margins.min(initial=np.inf)
+    top, is_rest = top.take(top.margins > floor), (scan.sample <= floor) & (scan.sample > -np.inf)
+    rows = np.concatenate([fit.kept, top.numbers, pool.sample[is_rest]])
+    margins = np.concatenate([of_problem[fit.places], top.margins, scan.sample[is_rest]])
+    listed, sampled = (
+        np.concatenate([pool.weights[fit.kept], top.weights]),
+        pool.sample_weights[is_rest],
+    )
+    if pool.top_size and len(sampled):
+        rest = pool.total - pool.weights[label.members].sum() - listed.sum()
+        sampled *= max(rest, 0.0) / sampled.sum()
+    resolution = pool.resolutions[label.observed.is_discrete]
+    if pool.groups is not None:
+        others = slice(n_kept, None)
+        _rescore_by_group(trainer, pool, fit, rows[others], margins[others])
+        is_drawn = np.isin(rows, pool.sample)
+        groups = pool.groups[rows[is_drawn]]
+        resolution = grouped_resolution(resolution, pool.resolutions[2], margins[is_drawn], groups)
+    if shares is not None:
+        copies = np.zeros(len(rows))
+        if n_kept and pool.groups is None:
+            observations = split.observations[fit.places] + 1
+            totals = np.bincount(observations, pool.weights[fit.kept])
+            copies[:n_kept] = totals[observations] * (observations > 0)
+        margins += _mean_pull(fit) * shares.of(rows, copies)
+    return rows, Scored(margins, np.concatenate([listed, sampled]), resolution)
+
+
+def _rescore_by_group(
+    trainer: Trainer, pool: Negatives, fit: LabelFit, rows: np.ndarray, margins: np.ndarray
 ) -> None:
-    """All the refits in one compiled call, since each takes less time than its Python would."""
-    whitened, rho = problem.whitened, solution.rho
-    loss, weights = problem.loss, problem.weights
-    # With squared hinges on both sides, w'Sw grows with the rows while the margins keep their
-    # scale. So a refit is not rescaled, and its rows make up for the weight that is held out.
-    rescales = not (problem.negatives and isinstance(loss, SquaredHinge))
-    if not rescales and n_folds > 1:
-        weights = weights * (n_folds / (n_folds - 1))
-    is_mean = solution.outcome is Outcome.MEAN_DIRECTION and isinstance(loss, NuHinge)
-    terms = NuHinge(1.0).terms(weights) if is_mean else problem.terms(weights)
-    parts = np.zeros((2, whitened.low_rank.shape[1] + len(whitened.slots)))
-    margins *= rho
-    refit_folds(
-        *whitened.rows.arrays, whitened.low_rank, whitened.whitener.mean_square, whitened.squares,
-        terms, solution.dual * rho, solution.variance * rho**2, rho, folds, int(folds.max()) + 1,
-        rescales, tol, _MAX_PASSES, problem.stopping.seed,
-        parts, np.empty((2, len(folds))), np.empty_like(folds), margins,
-    )  # fmt: skip
-    margins /= rho
+    """Rows outside the problem are flattered by any of their group that shaped the solution."""
+    solution, split = fit.solution, fit.split
+    assert pool.groups is not None
+    assert split.groups is not None
+    folds = np.full(max(pool.groups.max(), split.groups.max()) + 1, NEVER_HELD_OUT)
+    shapes = (solution.dual != 0) & (split.folds != NEVER_HELD_OUT)
+    folds[split.groups[shapes]] = split.folds[shapes]
+    folds = folds[pool.groups[rows]]
+    for fold, refit in enumerate(solution.folds):
+        if (is_held := folds == fold).any():
+            held = pool.rows.take(rows[is_held])
+            margins[is_held] = held.times(refit.weights(trainer.whitener), refit.offset)
+
+
+def _chance_copies(sample: Negatives, fit: LabelFit) -> Scored:
+    """The sample's copies of positives, where most are other rows that merely look alike."""
+    label, copied, weights = (
+        fit.label,
+        sample.weights[fit.label.members],
+        fit.label.positives.weights,
+    )
+    total, typical = weights.sum(), copied.mean()
+    is_few = copied.sum() < total + 3 * math.sqrt(total * typical) + typical
+    if is_few and not label.observed.is_discrete:
+        return Scored(np.zeros(0), np.zeros(0))
+    hashes = label.rows.fingerprints()[0]
+    order, wanted = hashes.argsort(), sample.rows.take(label.members).fingerprints()[0]
+    original = order[hashes[order[:-1]].searchsorted(wanted)]
+    # The background holds no larger a share of the positives than the clearest have copies for.
+    found = np.bincount(original, copied, len(hashes))
+    clearest = np.argsort(-fit.solution.margins[: len(hashes)])
+    seen, due = found[clearest].cumsum(), weights[clearest].cumsum()
+    quarter = due.searchsorted(total / 4)
+    spare = seen - due * min(seen[quarter] / due[quarter], 1.0)
+    # Where the sample drew fewer copies than are due, the next clearest rows make up for them.
+    others = np.empty(len(found))
+    others[clearest] = np.diff(np.maximum.accumulate(np.append(0.0, spare)))
+    return Scored(fit.solution.margins[original], copied * others[original] / found[original])

@@ -1,181 +1,209 @@
-"""The moment model's two stages: a solve on the positives, and one more against hard negatives.
+"""The training of one label of the moment model: on its positives, then against hard negatives.
 
     C form    min  w'Sw + C Σ s_i max(0, 1 - z_i'w) + η‖w‖₁
     ν form    min  ½ w'Sw - ρ + 1/(ν n₊) Σ s_i max(0, ρ - z_i'w) + η‖w‖₁,  then w ← w/ρ
 
-The hard negatives are the top `hard_negatives` x n₊ rows of the reference. They are asked to fall
-to the level of the next one, so one number sets both how many there are and how hard they push.
+The hard negatives are the top `hard_negatives` x n₊ rows. They are asked to fall to the level of
+the next one, so one number sets both how many there are and how hard they push.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastmoc.background.whitener import Whitener
 from fastmoc.data.errors import ParameterError
-from fastmoc.data.matrix import CsrRows, find_distinct
-from fastmoc.solver.losses import Hinge, Loss, NuHinge, SquaredHinge
-from fastmoc.solver.problem import LabelProblem
+from fastmoc.data.matrix import DenseRows, Matrix, stack
+from fastmoc.solver.dual import N_FOLDS
+from fastmoc.solver.problem import Hinge, Loss, NuHinge, Problem, SquaredHinge
 from fastmoc.solver.solution import Outcome, Solution
+from fastmoc.solver.sparse import N_SPARSE_FOLDS, SparseProblem
 from fastmoc.solver.whitened import Whitened
+from fastmoc.training.folds import sort_distinct
+from fastmoc.training.labels import Label, LabelFit, Steps, Trainer
 from fastmoc.training.params import MomentParams
-from fastmoc.training.trainer import Label, LabelFit, Reference, Trainer
+from fastmoc.training.scan import Query, Selection
 
 # The range of the hard negatives' level. The negatives' mean is at 0, the positives' margin at 1.
 _LEVELS = (0.03, 0.7)
-# The top rows that an index finds for calibration: so many for each positive, and at least so many.
-_SHORTLIST_PER_POSITIVE, _MIN_SHORTLIST = 8, 200
+_NO_ROWS = np.zeros(0, np.int64)
 
 
-def fit_moment_labels(
-    trainer: Trainer[MomentParams], numbers: list[int], starts: list[Solution] | None
-) -> Iterator[tuple[LabelFit, np.ndarray]]:
-    """The fits of a batch of labels, each with its margins on the reference."""
-    params, labels = trainer.params, list(map(trainer.label, numbers))
-    is_warm = starts is not None and len(starts) == len(trainer.data.targets.members)
-    warm = [starts[number] if starts and is_warm else None for number in numbers]
-    if params.hard_negatives and trainer.reference is None:
-        raise ParameterError(
-            "hard_negatives needs rows to search, and this background kept none. Pass negatives "
-            "in X and y, or build the background with a sample.",
-            "hard_negatives",
-        )
-    fits = solve_positives(trainer, params, labels, warm)
-    if params.hard_negatives or trainer.data.false_alarms is not None:
-        fits = solve_against_negatives(trainer, params, fits, trainer.margins(fits))
-    if trainer.index is None or params.hard_negatives:
-        yield from zip(fits, trainer.margins(fits), strict=True)
-        return
-    for fit in fits:
-        positives = trainer.data.targets.members[fit.label.number]
-        size = max(_SHORTLIST_PER_POSITIVE * len(positives), _MIN_SHORTLIST)
-        shortlist, margins = trainer.index.checked_search(fit.solution, positives, size)
-        yield replace(fit, shortlist=shortlist), margins
+def positives_loss(nu: float, C: float | None) -> Loss:
+    """The solver takes half of the C form."""
+    return NuHinge(nu) if C is None else NuHinge(0) if np.inf == C else Hinge(C / 2)
 
 
-def solve_positives(
-    trainer: Trainer, params: MomentParams, labels: list[Label], starts: list[Solution | None]
-) -> list[LabelFit]:
-    """The first stage. A start that was for another number of rows is ignored."""
-    whitener = trainer.whitener
+@dataclass(frozen=True)
+class FirstStage:
+    """A label's problem on its positives alone. `C` is None in the ν form."""
 
-    def solve(label: Label, start: Solution | None) -> LabelFit:
-        C = _cost_by_evidence(whitener, label) if isinstance(params.C, str) else params.C
-        problem = LabelProblem(
-            whitener=whitener,
-            rows=label.rows,
-            weights=label.weights,
-            loss=NuHinge(params.nu) if C is None else NuHinge(0) if np.inf == C else Hinge(C / 2),
-            l1=params.l1 if C is None else params.l1 / 2,
-            n_nonzero=params.n_nonzero,
-            stopping=params.stopping,
-            projected=trainer.projections(label.numbers),
-        )
+    trainer: Trainer
+    params: MomentParams
+    label: Label
+    problem: Problem
+    C: float | None
+
+    @classmethod
+    def of(cls, trainer: Trainer, params: MomentParams, label: Label) -> "FirstStage":
+        rows, weights = label.whitened, label.positives.weights
+        if rows.is_dense and (params.l1 or params.n_nonzero):
+            rows = Whitened.of(trainer.whitener, label.rows.to_csr())
+        C = _cost_by_evidence(trainer, rows, weights) if isinstance(params.C, str) else params.C
+        loss = positives_loss(params.nu, C)
+        problem = Problem(rows=rows, weights=weights, loss=loss, stopping=params.stopping)
+        return cls(trainer, params, label, problem, C)
+
+    @property
+    def solver(self) -> Problem | SparseProblem:
+        params, l1 = self.params, self.params.l1 / (1 if self.C is None else 2)
+        if not (l1 or params.n_nonzero):
+            return self.problem
+        return SparseProblem(self.problem, self.label.rows.to_csr(), l1, params.n_nonzero)
+
+    @property
+    def n_folds(self) -> int:
+        return N_SPARSE_FOLDS if self.params.l1 or self.params.n_nonzero else N_FOLDS
+
+    def fit(self, start: Solution | None, holds_out: bool) -> LabelFit:
+        """A start that was for other rows is ignored."""
+        trainer, whitener, C = self.trainer, self.trainer.whitener, self.C
         if start is not None and (
-            (len(start.dual), len(start.factor_coef)) != (len(label.rows), whitener.rank)
+            (len(start.dual), len(start.factor_coef)) != (len(self.label.rows), whitener.rank)
             or start.slots.max(initial=0) >= len(whitener.columns)
         ):
             start = None
-        solution = problem.solve(start)
+        split = trainer.split(self.label, _NO_ROWS, _NO_ROWS, self.n_folds)
+        folds = split.folds if holds_out else None
+        solution = self.solver.solve(start, folds, keeps_folds=split.groups is not None)
         if C is None:
             is_solved = solution.outcome is Outcome.SOLVED
-            C = 2 * problem.hinge(solution).cost / solution.rho if is_solved else np.nan
-        return LabelFit(label=label, problem=problem, solution=solution, C=float(C), start=solution)
-
-    return trainer.map(solve, labels, starts)
-
-
-def _cost_by_evidence(whitener: Whitener, label: Label) -> float | None:
-    # Slow to import.
-    from fastmoc.evidence.moment import MAX_POSITIVES, choose_moment_cost, effective_dimension
-
-    if len(label.rows) == 0:
-        return None
-    if len(label.rows) > MAX_POSITIVES:
-        raise ValueError(
-            f"C='evidence' takes at most {MAX_POSITIVES:,} distinct positives a label, and one "
-            f"has {len(label.rows):,}. Leave C at None, or use MomentClassifierCV."
+            C = 2 * self.problem.hinge(solution.rho).cost / solution.rho if is_solved else np.nan
+        return LabelFit(
+            label=self.label,
+            solution=solution,
+            split=split,
+            kept=_NO_ROWS,
+            places=_NO_ROWS,
+            C=float(C),
+            start=solution,
         )
-    gram = Whitened.of(whitener, label.rows).gram()
-    return choose_moment_cost(gram, label.weights, max(effective_dimension(whitener), 1.0)).C
 
-
-def solve_against_negatives(
-    trainer: Trainer, params: MomentParams, fits: list[LabelFit], margins: list[np.ndarray]
-) -> list[LabelFit]:
-    """The second stage: the C form, with ½ C s_j max(0, z_j'w - level)² for each negative."""
-    whitener, reference, alarms = trainer.whitener, trainer.reference, trainer.data.false_alarms
-    alarms = None if alarms is None else alarms.select(whitener.columns)
-
-    def solve(fit: LabelFit, scores: np.ndarray) -> LabelFit:
-        label, first = fit.label, fit.solution
+    def against_negatives(self, fit: LabelFit, multiple: float, holds_out: bool) -> Steps[LabelFit]:
+        """The second stage: the C form, with ½ C s_j max(0, z_j'w - level)² for each negative."""
+        trainer, label, first, whitener = (
+            self.trainer,
+            self.label,
+            fit.solution,
+            self.trainer.whitener,
+        )
         if len(first.slots) == 0:
             return fit
-        hinge = fit.problem.hinge(first)
+        hinge, own = self.problem.hinge(first.rho), label.positives.weights
         # A hard margin's cost is infinite, so the largest that it actually pays stands in.
-        cost = (np.minimum(hinge.costs(label.weights), first.dual.max()) / label.weights).max() / 2
-        rows, weights, negatives = [label.rows], [label.weights], list[tuple[Loss, int]]()
-        if params.hard_negatives and reference is not None:
-            mined, level = _mine(reference, scores, params.hard_negatives * label.weights.sum())
-            hard = reference.rows.take(mined)
-            firsts, places, _ = find_distinct(hard)
-            rows.append(_on_features_of(label.rows, hard.take(firsts).to_csr(), whitener))
-            weights.append(np.bincount(places, reference.weights[mined]))
-            negatives.append((SquaredHinge(cost, level, is_positive=False), len(firsts)))
-            fit = replace(fit, mined=mined, places=len(label.rows) + places)
-        if alarms is not None:
-            copies, originals = trainer.alarm_copies
-            places = np.append(fit.places, sum(map(len, rows)) + originals)
-            fit = replace(fit, mined=np.append(fit.mined, copies), places=places)
-            rows.append(alarms)
-            weights.append(np.full(len(alarms), trainer.data.targets.negative_factor))
-            negatives.append((SquaredHinge(cost, 0.0, is_positive=False), len(alarms)))
-        problem = replace(
-            fit.problem,
-            rows=CsrRows.stack(rows),
-            weights=np.concatenate(weights),
-            loss=hinge,
-            negatives=tuple(negatives),
-            first_stage=fit.problem,
-            projected=None,
-            l1=fit.problem.l1 / (first.rho if params.C is None else 1),
+        cost = (np.minimum(hinge.costs(own), first.dual.max()) / own).max() / 2
+        rows, weights, others = [label.rows], [own], list[tuple[Loss, int]]()
+        kept, places, numbers, margins = _NO_ROWS, _NO_ROWS, _NO_ROWS, np.zeros(0)
+        if multiple:
+            mined, level = yield from _mine(trainer, label, first, multiple * own.sum())
+            squares = Whitened.of(whitener, mined.matrix, mined.positions).squares
+            firsts, places = sort_distinct(mined.matrix, mined.positions, squares)
+            rows.append(_on_features_of(label.rows, mined.take(firsts).rows(), whitener))
+            weights.append(np.bincount(places, mined.weights, len(firsts)))
+            others.append((SquaredHinge(cost, level, is_positive=False), len(firsts)))
+            kept, places, margins = mined.numbers, len(own) + places, mined.margins[firsts]
+            is_labelled = trainer.data.targets.has_negatives
+            numbers = trainer.data.whole_numbers(kept[firsts]) if is_labelled else firsts * 0 - 1
+        if len(alarms := trainer.alarms):
+            copies = trainer.copies_of_alarms(label)
+            kept, places = np.r_[kept, copies[0]], np.r_[places, sum(map(len, rows)) + copies[1]]
+            numbers, margins = (
+                np.r_[numbers, np.full(len(alarms), -1)],
+                np.r_[margins, alarms.margins],
+            )
+            rows.append(alarms.matrix)
+            weights.append(alarms.weights)
+            others.append((SquaredHinge(cost, 0.0, is_positive=False), len(alarms)))
+        both, all_weights, solver = stack(rows), np.concatenate(weights), self.solver
+        both = both if solver is self.problem else both.to_csr()
+        observations = label.observed.number_negatives(
+            both, np.arange(len(own), len(both)), all_weights[len(own) :], margins, whitener
         )
-        dual = np.pad(first.dual, (0, len(problem.rows) - len(label.rows)))
-        solution = problem.solve(replace(first, dual=dual, rho=1.0))
+        split = trainer.split(label, observations, numbers, self.n_folds)
+        problem = replace(
+            self.problem,
+            rows=Whitened.of(whitener, both),
+            weights=all_weights,
+            loss=hinge,
+            others=tuple(others),
+        )
+        if isinstance(solver, SparseProblem):
+            l1 = solver.l1 / (first.rho if self.C is None else 1)
+            solver = SparseProblem(problem, both.to_csr(), l1, solver.n_nonzero, solver)
+        else:
+            solver = problem
+        start = replace(first, dual=np.pad(first.dual, (0, len(both) - len(own))), rho=1.0)
+        folds = split.folds if holds_out else None
+        solution = solver.solve(start, folds, keeps_folds=split.groups is not None)
         solution = replace(
             solution,
             n_iter=first.n_iter + solution.n_iter,
             outcome=first.outcome if solution.outcome is Outcome.SOLVED else solution.outcome,
         )
-        return replace(fit, problem=problem, solution=solution)
-
-    return trainer.map(solve, fits, margins)
+        return replace(fit, solution=solution, split=split, kept=kept, places=places)
 
 
-def _mine(reference: Reference, margins: np.ndarray, wanted: float) -> tuple[np.ndarray, float]:
-    """Return the top rows of the reference, of total weight `wanted`, and the next one's margin."""
-    weights = reference.weights
-    top = np.flatnonzero((margins > _LEVELS[0]) & (weights > 0))
-    enough = int(wanted / weights[top].min(initial=np.inf)) + 2
-    if len(top) > enough:
-        top = top[np.argpartition(-margins[top], enough)[:enough]]
-    top = top[np.argsort(-margins[top])]
-    count = int(weights[top].cumsum().searchsorted(wanted * (1 + 1e-12), "right"))
-    level = min(margins[top[count]], _LEVELS[1]) if count < len(top) else _LEVELS[0]
-    return np.sort(top[margins[top] > level]), float(level)
+def train_moment(
+    trainer: Trainer[MomentParams], label: Label, start: Solution | None
+) -> Steps[LabelFit]:
+    """Solve on the positives, and once more if there are negatives to push down."""
+    stage, multiple = FirstStage.of(trainer, trainer.params, label), trainer.params.hard_negatives
+    if not (multiple or len(trainer.alarms)):
+        return stage.fit(start, holds_out=True)
+    return (yield from stage.against_negatives(stage.fit(start, False), multiple, holds_out=True))
 
 
-def _on_features_of(positives: CsrRows, rows: CsrRows, whitener: Whitener) -> CsrRows:
+def _cost_by_evidence(trainer: Trainer, rows: Whitened, weights: np.ndarray) -> float:
+    from fastmoc.evidence.moment import MAX_POSITIVES, choose_moment_cost  # Slow to import.
+
+    if len(rows) > MAX_POSITIVES:
+        raise ValueError(
+            f"C='evidence' takes at most {MAX_POSITIVES:,} distinct positives a label, and one "
+            f"has {len(rows):,}. Leave C at None, or use MomentClassifierCV."
+        )
+    dimension = trainer.data.background.effective_dimension(trainer.whitener)
+    return choose_moment_cost(rows.gram(), weights, max(dimension, 1.0)).C
+
+
+def _mine(
+    trainer: Trainer, label: Label, solution: Solution, wanted: float
+) -> Steps[tuple[Selection, float]]:
+    """Return the top negatives, of total weight `wanted`, and the next one's margin."""
+    if (negatives := trainer.negatives) is None:
+        raise ParameterError(
+            "hard_negatives needs rows to search, and this background kept none. Pass negatives "
+            "in X and y, or build the background with a sample.",
+            "hard_negatives",
+        )
+    lightest = negatives.weights.min(initial=np.inf, where=negatives.weights > 0)
+    enough = int(min(wanted / lightest + 2, len(negatives.weights)))
+    top = (yield Query(negatives.scanner, solution, label.members, enough)).top
+    top = top.take(np.argsort(-top.margins))
+    count = int(top.weights.cumsum().searchsorted(wanted * (1 + 1e-12), "right"))
+    level = float(np.clip(top.margins[count] if count < len(top) else 0.0, *_LEVELS))
+    return top.take(top.margins > level), level
+
+
+def _on_features_of(positives: Matrix, rows: Matrix, whitener: Whitener) -> Matrix:
     """The rows without the features that no positive has. Weights there would only fit noise.
 
     Common columns stay too, since a zero there is far from the mean and says something.
     """
-    keeps = np.abs(whitener.mean) > 1
+    keeps, positives = np.abs(whitener.mean) > 1, positives.to_csr()
     if whitener.shift is not None:
         keeps |= whitener.shift != 0
     keeps[positives.indices[positives.data != 0]] = True
-    if keeps.all():
-        return rows
+    if isinstance(rows, DenseRows):
+        return DenseRows(rows.data * keeps)
     slots = np.where(keeps.take(rows.indices), rows.indices.view(np.int32), -1)
-    return rows.renumber(slots, positives.width)
+    return rows.renumber(slots, len(keeps))

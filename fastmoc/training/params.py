@@ -62,6 +62,16 @@ class FitParams:
         self.rule = Rule(self.threshold, self.max_fpr, self.min_recall, self.min_precision)
         self.n_threads = count_threads(self.n_jobs)
 
+    @property
+    def may_round(self) -> bool:
+        """Whether the solver may work in single precision."""
+        return isinstance(self, SvcParams) and self.is_loose
+
+    @property
+    def is_loose(self) -> bool:
+        """Whether single precision can certify a gap of `tol`."""
+        return self.tol >= 1e-3
+
     @cached_property
     def stopping(self) -> Stopping:
         return Stopping(self.tol, self.max_iter, self.random_state)

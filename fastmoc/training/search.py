@@ -8,27 +8,25 @@ second stages start. For `RareSVC`, every C shares one round of mining.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import cycle, product
+from itertools import chain, product
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from fastmoc.background.whitener import Whitener
+from fastmoc.compiled.scan import LABELS_PER_PANEL
 from fastmoc.data.errors import ParameterError, ParameterWarning, ignore, warn
 from fastmoc.data.matrix import Matrix, WeightedRows
-from fastmoc.data.threads import map_in_order
 from fastmoc.model.fitted import LinearModel
-from fastmoc.model.linear import LinearScorer
 from fastmoc.model.ranking import Ranking
 from fastmoc.solver.solution import Solution
 from fastmoc.training.data import TrainingSet
-from fastmoc.training.fit import fit_linear
-from fastmoc.training.moment import solve_against_negatives, solve_positives
+from fastmoc.training.labels import Label, LabelFit, Steps, Trainer
+from fastmoc.training.loop import fit_linear, run_together
+from fastmoc.training.moment import FirstStage
 from fastmoc.training.params import FitParams, MomentParams, SvcParams
-from fastmoc.training.svc import SvcTrainer
-from fastmoc.training.trainer import LabelFit, Trainer
-from fastmoc.training.working_set import automatic_cost
+from fastmoc.training.scan import for_scoring
+from fastmoc.training.svc import solve_costs
 
 # Candidates need only be ranked, which a rough solve does as well as a precise one.
 _SEARCH_TOL_FACTOR = 10
@@ -91,29 +89,23 @@ class Fold:
         return scorer(model, self._rows, self.train.targets.y[self.tested], self.weights)
 
     def rank(
-        self,
-        whitener: Whitener,
-        solve: Callable[[list[int]], list[Solution]],
-        size: int,
-        metric: Metric,
-        n_threads: int,
+        self, trainer: Trainer, solve: Callable[[Label], Steps[list[Solution]]], metric: Metric
     ) -> np.ndarray:
-        """The metric, with a row for each candidate and a column for each label that is judged.
+        """The metric, with a row for each label that is judged and a column for each candidate."""
+        judged, whitener = self.judged, trainer.whitener
+        rows = for_scoring(self._rows.select(whitener.columns), whitener, len(judged))
 
-        `solve` takes `size` labels, and gives their solutions for one candidate after another.
-        """
-        rows, judged = self._rows.select(whitener.columns), self.judged
+        def steps(number: int) -> Steps[list[float]]:
+            solutions, answers = (yield from solve(trainer.label(number))), self.answers[number]
+            panels = (
+                solutions[i : i + LABELS_PER_PANEL]
+                for i in range(0, len(solutions), LABELS_PER_PANEL)
+            )
+            margins = chain.from_iterable(map(rows.margins, panels))
+            return [metric(Ranking.of(each, self.weights, answers)) for each in margins]
 
-        def rank_batch(first: int) -> np.ndarray:
-            batch = judged[first : first + size]
-            margins = LinearScorer.of(whitener, solve(batch)).each_margins(rows)
-            scores = [
-                metric(Ranking.of(each, self.weights, self.answers[label]))
-                for each, label in zip(margins, cycle(batch), strict=False)
-            ]
-            return np.reshape(scores, (-1, len(batch)))
-
-        return np.hstack(list(map_in_order(rank_batch, range(0, len(judged), size), n_threads)))
+        scores = dict(run_together(trainer, map(steps, judged)))
+        return np.array([scores[place] for place in range(len(judged))])
 
 
 def _against_sample(data: TrainingSet) -> TrainingSet:
@@ -127,7 +119,16 @@ def _against_sample(data: TrainingSet) -> TrainingSet:
     y = labels.classes[np.repeat([labels.rare, 1 - labels.rare], [len(data.rows), len(sample)])]
     targets = replace(data.targets, y=y, has_negatives=True)
     plain = np.append(data.plain_weights, sample.weights)
-    return replace(data, rows=both.rows, weights=both.weights, plain_weights=plain, targets=targets)
+    groups = data.groups
+    groups = None if groups is None else np.r_[groups, np.arange(len(groups), len(both))]
+    return replace(
+        data,
+        rows=both.rows,
+        weights=both.weights,
+        plain_weights=plain,
+        targets=targets,
+        groups=groups,
+    )
 
 
 def _splits(cv: Any, y: Any, groups: Any, seed: int) -> Iterator[tuple[np.ndarray, ...]]:
@@ -145,21 +146,16 @@ def _splits(cv: Any, y: Any, groups: Any, seed: int) -> Iterator[tuple[np.ndarra
         yield tuple(np.bincount(numbers[side], minlength=len(numbers)) for side in split)
 
 
-def make_folds(data: TrainingSet, params: FitParams, cv: Any, groups: Any) -> Iterator[Fold]:
+def make_folds(data: TrainingSet, params: FitParams, cv: Any) -> Iterator[Fold]:
     """The folds that can be trained. `cv` is anything that scikit-learn's searches take."""
-    if data.source is not None and not (
-        groups is None and (cv is None or isinstance(cv, Integral))
-    ):
+    if data.source is not None and not (cv is None or isinstance(cv, Integral)):
         raise ParameterError(
-            "Rows that are not in memory are cross-validated on a sample, to which a splitter and "
-            "groups cannot refer. Give cv as a number, or the rows in memory.",
+            "Rows that are not in memory are cross-validated on a sample, to which a splitter "
+            "cannot refer. Give cv as a number, or the rows in memory.",
             "cv",
         )
-    if not data.targets.has_negatives:
-        data = _against_sample(data)
-        if groups is not None:
-            codes = np.unique(groups, return_inverse=True)[1]
-            groups = np.r_[codes, np.arange(len(codes), len(data.rows))]
+    data = data if data.targets.has_negatives else _against_sample(data)
+    groups = None if data.groups is None else data.groups[data.whole_numbers(slice(None))]
     data, targets = replace(data, false_alarms=None), data.targets
     for train, test in _splits(cv, targets.y, groups, params.random_state):
         train, test = train * data.weights, test * data.plain_weights
@@ -204,35 +200,28 @@ def _rank_grid(fold: Fold, params: MomentParams, grid: Grid, metric: Metric) -> 
     data, means = fold.train, []
     for ridge in grid.ridge:
         trainer = Trainer.of(data, data.background.whitener(ridge), params)
-        solve = partial(_solve_grid, trainer, params, grid)
-        size = max(LinearScorer.batch_size(trainer.whitener) // len(grid.nu), 1)
-        means.append(
-            fold.rank(trainer.whitener, solve, size, metric, params.n_threads).mean(axis=1)
-        )
+        means.append(fold.rank(trainer, partial(_solve_grid, trainer, grid), metric).mean(axis=0))
     return np.concatenate(means)
 
 
-def _solve_grid(
-    trainer: Trainer, params: MomentParams, grid: Grid, batch: list[int]
-) -> list[Solution]:
-    """One for each hard_negatives, ν and label, the last varying fastest."""
-    labels = list(map(trainer.label, batch))
+def _solve_grid(trainer: Trainer[MomentParams], grid: Grid, label: Label) -> Steps[list[Solution]]:
+    """One for each hard_negatives and ν, the last varying fastest."""
+    stages = [FirstStage.of(trainer, replace(trainer.params, nu=nu), label) for nu in grid.nu]
     firsts: list[LabelFit] = []
-    for nu in grid.nu:
-        starts = [firsts[i].solution if firsts else None for i in range(-len(labels), 0)]
-        firsts += solve_positives(trainer, replace(params, nu=nu), labels, starts)
-    margins = trainer.margins(firsts) if any(grid.hard_negatives) else []
-    fits = []
-    for multiple in grid.hard_negatives:
-        mining = replace(params, hard_negatives=multiple)
-        fits += solve_against_negatives(trainer, mining, firsts, margins) if multiple else firsts
-    return [fit.solution for fit in fits]
+    for stage in stages:
+        firsts.append(stage.fit(firsts[-1].solution if firsts else None, holds_out=False))
+    solutions = []
+    for multiple, (stage, fit) in product(grid.hard_negatives, zip(stages, firsts, strict=True)):
+        if multiple:
+            fit = yield from stage.against_negatives(fit, multiple, holds_out=False)
+        solutions.append(fit.solution)
+    return solutions
 
 
 def search_svc(
     data: TrainingSet, folds: Iterator[Fold], params: SvcParams, scoring: str | ModelScorer
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Return each label's multiple of its automatic C, and the candidates with their scores."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each label's multiple of its automatic C, and its score at each of `C_FACTORS`."""
     members, mines = data.targets.members, data.targets.has_negatives
     totals, counts = np.zeros((len(members), len(C_FACTORS))), np.zeros((len(members), 1))
     for fold in folds:
@@ -247,12 +236,9 @@ def search_svc(
             counts += 1
         elif judged:
             rough = replace(params, tol=min(max(params.tol, 0.05) * _SEARCH_TOL_FACTOR, 0.999))
-            trainer = SvcTrainer.of(train, train.background.whitener(params.ridge), rough)
-            solve = partial(trainer.solve_paths, factors=C_FACTORS.tolist(), mines=mines)
-            size = LinearScorer.batch_size(trainer.whitener)
-            totals[judged] += fold.rank(
-                trainer.whitener, solve, size, METRICS[scoring], params.n_threads
-            ).T
+            trainer = Trainer.of(train, train.background.whitener(params.ridge), rough)
+            solve = partial(solve_costs, trainer, factors=C_FACTORS.tolist(), mines=mines)
+            totals[judged] += fold.rank(trainer, solve, METRICS[scoring])
             counts[judged] += 1
     if not (counts.any() and np.isfinite(totals).all(axis=0).any()):
         message = (
@@ -267,8 +253,4 @@ def search_svc(
     gains = np.nan_to_num(means, nan=-1e3).round(12) - np.outer(
         caution + 1e-12, abs(np.log2(C_FACTORS))
     )
-    costs = np.outer([automatic_cost(data.background, n) for n in n_positives], C_FACTORS)
-    results = {"C": costs, "mean_test_score": means}
-    if data.targets.labels.kind == "binary":
-        results = {name: values[0] for name, values in results.items()}
-    return C_FACTORS[gains.argmax(axis=1)], results
+    return C_FACTORS[gains.argmax(axis=1)], means

@@ -1,238 +1,264 @@
-"""The rounds of `RareSVC`: score all rows, add the top ones to the working set, and solve again.
+"""The training of one label of `RareSVC`.
 
-A label is done when its duality gap over all rows is small, which usually takes one round.
+    min  ½ w'Tw + C Σ₊ s_i max(0, 1 - z_i'w)² + C Σ₋ s_j max(0, z_j'w - level)²
+
+with T = (n / ridge) S. Divided by n / ridge, this is a `Problem`. It is solved on the positives and
+the *mined* negatives. The other rows have a dual variable of zero, so they add only their loss to
+the duality gap, and a scan finds that.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Self
 
 import numpy as np
 
-from fastmoc.background.whitener import Whitener
-from fastmoc.compiled.panels import LANES
-from fastmoc.data.blocks import Block
 from fastmoc.data.matrix import CsrRows
-from fastmoc.data.sources import MemorySource
-from fastmoc.model.linear import LinearScorer
+from fastmoc.solver.dual import N_FOLDS, Descent, Stopping
+from fastmoc.solver.problem import Problem, SquaredHinge
 from fastmoc.solver.solution import Solution
-from fastmoc.training.data import TrainingSet
-from fastmoc.training.index import RowIndex
-from fastmoc.training.mining import Mined, Query, Scan, outside_loss, scan_block, scan_source
+from fastmoc.solver.whitened import Whitened
+from fastmoc.training.folds import sort_distinct
+from fastmoc.training.labels import Label, LabelFit, Split, Steps, Trainer
 from fastmoc.training.params import SvcParams
-from fastmoc.training.trainer import LabelFit, Trainer, locate
-from fastmoc.training.working_set import WorkingSet
+from fastmoc.training.scan import Query, Selection, highest
 
-# A pass mines this many negatives for each positive, and no fewer than the second number. An index
-# finds fewer, since it serves fits in which each label's time counts most.
-_MINED_PER_POSITIVE, _MIN_MINED, _MIN_SEARCHED = 12, 500, 300
-# Past about this many entries, they would cost more than another pass over the rows.
+# A scan mines this many negatives for each positive, and no fewer than the second number.
+_MINED_PER_POSITIVE, _MIN_MINED = 12, 400
+# Past about this many entries, they would cost more than another scan.
 _MAX_MINED_ENTRIES = 2**21
-# An index fails about one label in ten, and this many have enough such labels to share a pass.
-_LABELS_PER_JOB = 128
-# Reading a stream is slow, so one pass serves this many labels.
-_LABELS_PER_PASS = 64
-# With many labels, `prune="auto"` drops this share of each one's w'Sw.
-_PRUNE = 0.02
+# After the first round, a row is mined only above this share of the level.
+_NEAR_LEVEL = 0.6
+# The mined rows double while they must, so only a solve that `max_iter` cuts short gets this far.
+_MAX_ROUNDS = 50
+# The share of `tol` for the mined rows. The rest is for the others, since a round costs far more.
+_INNER_SHARE = 0.3
+# With this many labels, `prune="auto"` drops that share of each one's w'Sw.
+_MANY_LABELS, _PRUNE = 200, 0.02
+# The automatic settings are chosen after this many epochs at these values.
+_TRIAL_EPOCHS, _FIRST_C, _FIRST_LEVEL = 2, 0.32, 0.11
+_PROPOSAL_EPOCHS = 2
+# The constants of the two rules below, and the range of what they give.
+_NOISY_C, _C_POWER, _C_RANGE = 0.12, 2.5, (0.04, 5.12)
+_BALANCED_LEVEL, _BALANCE, _BALANCE_SLOPE, _LEVEL_RANGE = 0.07, 0.68, 2.5, (0.03, 0.33)
 
 
-def _used_columns(block: Block) -> np.ndarray:
-    return block.rows.compact()[0]
+def automatic_cost(memorised: float) -> float:
+    """C, from the share of w'Tw that each row owes to its own fold.
+
+    w'Tw is Σ a_i z_i'w over the dual variables, and held-out margins give the part of it that new
+    rows would see. Noisy labels leave little of that, and get a small C.
+    """
+    C = min(max(_NOISY_C / max(memorised, 0.1) ** _C_POWER, _C_RANGE[0]), _C_RANGE[1])
+    # Rounding keeps the solver's noise out of it.
+    return 0.01 * 2 ** (round(4 * math.log2(C / 0.01)) / 4)
 
 
-@dataclass(frozen=True, kw_only=True)
-class SvcTrainer(Trainer[SvcParams]):
+def automatic_level(balance: float) -> float:
+    """The level, from how hard the negatives push for each unit that the positives pull.
+
+    In an SVM with a bias, the two are equal. Here the mean takes up whatever the mined negatives
+    do not. A lower level gives them more, which sharpens the top of the ranking and takes longer.
+    """
+    level = _BALANCED_LEVEL * math.exp(_BALANCE_SLOPE * min(balance - _BALANCE, 1.0))
+    return min(max(round(level * 200) / 200, _LEVEL_RANGE[0]), _LEVEL_RANGE[1])
+
+
+def svc_problem(
+    rows: Whitened,
+    weights: np.ndarray,
+    n_positives: int,
+    n_samples: float,
+    C: float,
+    level: float,
+    stopping: Stopping,
+    order: np.ndarray | None = None,
+) -> Problem:
+    """`rows` are the positives and then the negatives. `n_samples` is the background's."""
+    cost, n_negatives = C * rows.whitener.ridge / n_samples, len(rows) - n_positives
+    return Problem(
+        rows=rows,
+        weights=weights,
+        loss=SquaredHinge(cost, 1.0, is_positive=True),
+        others=((SquaredHinge(cost, level, is_positive=False), n_negatives),) * bool(n_negatives),
+        stopping=stopping,
+        order=order,
+    )
+
+
+@dataclass(frozen=True)
+class _Round:
+    """The rows of one solve: the positives, the false alarms and then the mined negatives.
+
+    Of identical negatives, one has the weight of all. `originals` names it for each row.
+    """
+
+    trainer: Trainer[SvcParams]
+    label: Label
+    rows: Whitened
+    weights: np.ndarray
+    order: np.ndarray
+    originals: np.ndarray
+    split: Split
+
     @classmethod
-    def of(cls, data: TrainingSet, whitener: Whitener, params: SvcParams) -> Self:
-        # A mined row pushes on all of its columns, which a given background need not have seen.
-        if params.background and data.targets.has_negatives and whitener.columns.index is not None:
-            source = data.source or MemorySource(data.rows, data.weights)
-            whitener = whitener.including(source.reduce(_used_columns, np.union1d))
-        return super().of(data, whitener, params)
-
-    @property
-    def batch_size(self) -> int:
-        if self.index is not None:
-            return _LABELS_PER_JOB
-        return max(super().batch_size, _LABELS_PER_PASS if self.data.source else 0)
-
-    @property
-    def _needs_index(self) -> bool:
-        # An index misses a few rows, which only a loose tolerance can afford.
-        return super()._needs_index and self.params.tol >= SvcParams.tol
-
-    def _rows_read(self, n_positives: int) -> int:
-        return max(_MINED_PER_POSITIVE * n_positives, _MIN_MINED)
-
-    @cached_property
-    def _prune(self) -> float:
-        if not isinstance(self.params.prune, str):
-            return self.params.prune
-        return _PRUNE if self.has_many_labels and isinstance(self.data.rows, CsrRows) else 0.0
-
-    def fit_labels(
-        self, numbers: list[int], factors: np.ndarray | None
-    ) -> Iterator[tuple[LabelFit, np.ndarray]]:
-        """Yield each label's fit as it converges, with its margins on the reference."""
-        multiples = [1.0] * len(numbers) if factors is None else factors[numbers].tolist()
-        if self.index is not None:
-            yield from self._fit_through_index(self.index, numbers, multiples)
-            return
-        pending = self._first_round(numbers, multiples, self.data.targets.has_negatives)
-        while pending:
-            solutions = [each.solution.pruned(self.whitener, self._prune) for each in pending]
-            scans, unfinished = self._scan(pending, solutions), []
-            for working, solution, scan in zip(pending, solutions, scans, strict=True):
-                if working.is_done(scan.loss):
-                    yield self._finish(working, solution, scan)
-                else:
-                    unfinished.append((working, scan))
-            pending = [working for working, _ in unfinished]
-            self.map(WorkingSet.next_round, pending, [scan.top() for _, scan in unfinished])
-
-    def _fit_through_index(
-        self, index: RowIndex, numbers: list[int], factors: list[float]
-    ) -> Iterator[tuple[LabelFit, np.ndarray]]:
-        """One label at a time, so that its rows stay in cache.
-
-        Labels that the index fails wait for one another, and then share a pass over all rows.
-        """
-        new = (self._first_round([n], [f], True)[0] for n, f in zip(numbers, factors, strict=True))
-        ready: list[WorkingSet] = []
-        waiting: list[WorkingSet] = []
-        while (working := ready.pop() if ready else next(new, None)) or waiting:
-            if working is not None:
-                solution = working.solution.pruned(self.whitener, self._prune)
-                if (scan := self._scan_shortlist(index, working, solution)) is None:
-                    waiting.append(working)
-                elif working.is_done(scan.loss):
-                    yield self._finish(working, solution, scan)
-                else:
-                    working.next_round(scan.top())
-                    ready.append(working)
-            if working is None or len(waiting) == LANES:
-                scorer = LinearScorer.of(self.whitener, [each.solution for each in waiting])
-                for each, margins in zip(waiting, scorer.each_margins(index.rows), strict=True):
-                    query = self._query(each)
-                    found = scan_block(Block(index.rows, index.weights, 0), margins, query).top()
-                    top = np.append(each.mined.numbers, found.numbers)
-                    each.shortlist = index.shortlist(
-                        top, self.data.targets.members[each.label.number]
-                    )
-                    each.next_round(found)
-                ready, waiting = ready + waiting, []
-
-    def solve_paths(self, numbers: list[int], factors: list[float], mines: bool) -> list[Solution]:
-        """The labels' solutions at one multiple of C after another, from one round of mining."""
-
-        def solve_path(working: WorkingSet) -> dict[float, WorkingSet]:
-            path = {1.0: working}
-            for factor in sorted(set(factors) - {1.0}, key=lambda each: abs(math.log(each))):
-                nearest = min(path, key=lambda other: abs(math.log(other / factor)))
-                path[factor] = path[nearest].at_cost(working.C * factor)
-            return path
-
-        paths = self.map(solve_path, self._first_round(numbers, [1.0] * len(numbers), mines))
-        return [path[factor].solution for factor in factors for path in paths]
-
-    def _first_round(
-        self, numbers: list[int], factors: list[float], mines: bool
-    ) -> list[WorkingSet]:
-        def start(number: int, factor: float) -> WorkingSet:
-            return WorkingSet(self, self.label(number), factor)
-
-        def solve(working: WorkingSet, scan: Scan) -> None:
-            mined = scan.top()
-            if mined.weights.max(initial=0.0) > 1:
-                # Counting by weight mines the same rows as if a weight were so many copies.
-                wanted = max(_MINED_PER_POSITIVE * working.label.weights.sum(), _MIN_MINED)
-                order = np.argsort(-mined.margins)
-                mined = mined.take(order[: mined.weights[order].cumsum().searchsorted(wanted) + 1])
-            working.first_round(mined)
-
-        sets = self.map(start, numbers, factors)
-        self.map(solve, sets, self._scan(sets, [each.solution for each in sets], mines))
-        return sets
-
-    def _query(self, working: WorkingSet) -> Query:
-        data, label = self.data, working.label
-        # A mined row also costs its low-rank part, which is about 32 entries' worth.
-        affordable = int(_MAX_MINED_ENTRIES / (data.rows.nnz / len(data.rows) + 32))
-        wanted = _MINED_PER_POSITIVE * max(len(label.rows), label.weights.sum())
-        size = int(min(wanted, max(affordable, 3 * len(label.rows))))
-        n_support = int(np.count_nonzero(working.solution.dual[working.places]))
-        known = np.concatenate([data.positive_numbers(label.number), working.mined.numbers])
-        return Query(known, working.level, max(size, _MIN_MINED, 2 * n_support))
-
-    def _scan(
-        self, sets: list[WorkingSet], solutions: list[Solution], mines: bool = True
-    ) -> list[Scan]:
-        """Score the labelled rows. A background's sample is unlabelled, and is never mined."""
-        data, reference = self.data, self.reference
-        if reference is None or not (mines and data.targets.has_negatives):
-            return [Scan(0.0, partial(Mined.none, data.rows))] * len(sets)
-        if self.index is not None:
-            return list(map(partial(self._search, self.index), sets))
-        queries = list(map(self._query, sets))
-        if data.source is None and reference.chosen is None:
-            scan = partial(scan_block, Block(reference.rows, reference.weights, 0))
-            return list(map(scan, self.score(solutions), queries))
-        source = data.source or MemorySource(data.rows, data.weights, self.n_threads)
-        return scan_source(source, LinearScorer.of(self.whitener, solutions), queries)
-
-    def _search(self, index: RowIndex, working: WorkingSet) -> Scan:
-        """Give the label its shortlist."""
-        positives = self.data.targets.members[working.label.number]
-        size = max(_MINED_PER_POSITIVE * len(working.label.rows), _MIN_SEARCHED)
-        working.shortlist, scores = index.search(working.solution, positives, size)
-        top = working.shortlist.numbers[working.shortlist.is_top]
-        return Scan(np.inf, partial(index.mined, top, scores[top]))
-
-    def _scan_shortlist(
-        self, index: RowIndex, working: WorkingSet, solution: Solution
-    ) -> Scan | None:
-        """Score the shortlist alone. None says that its sample shows much loss beyond its top."""
-        shortlist, mined, level = working.shortlist, working.mined.numbers, working.level
-        assert shortlist is not None
-        margins = np.full(len(shortlist.numbers), np.nan)
-        known = shortlist.numbers.searchsorted(mined)
-        margins[known] = solution.margins[working.places]
-        is_unknown = np.isnan(margins)
-        margins[is_unknown] = index.margins(solution, shortlist.numbers[is_unknown])
-        beyond = outside_loss(margins, shortlist.weights * ~shortlist.is_top, known, level)
-        if not working.is_done(beyond) and shortlist.misses(margins, level):
-            return None
-        loss = outside_loss(margins, shortlist.weights * shortlist.is_top, known, level)
-        new = np.delete(np.arange(len(margins)), known)
-        new = new[shortlist.is_top[new]]
-        return Scan(loss, partial(index.mined, shortlist.numbers[new], margins[new]), margins)
-
-    def _finish(
-        self, working: WorkingSet, solution: Solution, scan: Scan
-    ) -> tuple[LabelFit, np.ndarray]:
-        """The fit, which says where its mined rows are among those that calibrate it."""
-        mined, places, shortlist = working.mined.numbers, working.places, working.shortlist
-        chosen = None if self.reference is None else self.reference.chosen
-        for numbers in (self.data.numbers, chosen if shortlist is None else shortlist.numbers):
-            if numbers is not None and len(mined):
-                mined, which = locate(mined, numbers)
-                places = places[which]
-        copies, originals = self.alarm_copies
-        outside = working.share_of_objective(scan.loss)
-        fit = LabelFit(
-            label=working.label,
-            problem=working.problem,
-            solution=replace(solution, gap=outside + solution.gap * (1 - outside)),
-            C=working.C,
-            level=working.level,
-            shortlist=shortlist,
-            mined=np.concatenate([mined, copies]),
-            places=np.concatenate([places, len(working.label.rows) + originals]),
+    def of(cls, trainer: Trainer[SvcParams], label: Label, mined: Selection) -> "_Round":
+        alarms, copies, n = trainer.alarms, trainer.copies_of_alarms(label), len(label.positives)
+        if copies.size and trainer.data.targets.has_negatives and trainer.stream is None:
+            # Rows of X that are false alarms too are never mined, and weigh on the alarm instead.
+            more = np.bincount(copies[1], trainer.data.weights[copies[0]], len(alarms))
+            alarms = replace(alarms, weights=alarms.weights + more)
+        negatives = alarms.joined(mined)
+        both, may_round = label.positives.joined(negatives), trainer.params.may_round
+        rows = Whitened.of(trainer.whitener, both.matrix, both.positions, may_round=may_round)
+        firsts, places = sort_distinct(negatives.matrix, negatives.positions, rows.squares[n:])
+        distinct, merged = negatives.take(firsts), np.bincount(places, negatives.weights)
+        observations = label.observed.number_negatives(
+            distinct.matrix, distinct.positions, merged, distinct.margins, trainer.whitener
         )
-        if scan.margins is None:
-            return fit, self.margins([fit])[0]
-        if shortlist is None:
-            scan.margins[fit.label.members] = np.nan
-        return fit, scan.margins
+        numbers = np.concatenate([np.full(len(alarms), -1), mined.numbers])
+        split = trainer.split(label, observations[places], numbers, N_FOLDS)
+        order, weights = np.concatenate([np.arange(n), n + firsts]), np.zeros(len(rows))
+        weights[order] = np.concatenate([label.positives.weights, merged])
+        originals = np.concatenate([order[:n], n + firsts[places]])
+        return cls(trainer, label, rows, weights, order, originals, split)
+
+    def problem(self, C: float, level: float) -> Problem:
+        params, n_samples = self.trainer.params, self.trainer.data.background.n_samples
+        stopping = replace(params.stopping, tol=_INNER_SHARE * params.tol)
+        n_positives = len(self.label.positives)
+        return svc_problem(
+            self.rows, self.weights, n_positives, n_samples, C, level, stopping, self.order
+        )
+
+    def start(self, factor: float = 1.0) -> tuple[Descent, float, float]:
+        """Begin the descent, and on the way choose C and the level. `factor` multiplies C."""
+        params, (C, level) = self.trainer.params, _first_settings(self.trainer.params)
+        descent = self.problem(C, level).descent(folds=self.split.folds)
+        if isinstance(params.C, str) or isinstance(params.level, str):
+            descent.run(min(_TRIAL_EPOCHS, params.max_iter), params.random_state)
+            dual, n = descent.dual[:, 0].astype(np.float64), len(self.label.positives)
+            if isinstance(params.level, str):
+                level = automatic_level(-dual[n:].sum() / (dual[:n].sum() or 1.0))
+            if isinstance(params.C, str):
+                C = automatic_cost(descent.memorised_share())
+        descent.terms = self.problem(C * factor, level).terms()
+        return descent, C * factor, level
+
+
+def _first_settings(params: SvcParams) -> tuple[float, float]:
+    C = _FIRST_C if isinstance(params.C, str) else float(params.C)
+    return C, _FIRST_LEVEL if isinstance(params.level, str) else float(params.level)
+
+
+def _query(
+    trainer: Trainer, label: Label, solution: Solution, mined: np.ndarray, size: int, level: float
+) -> Query:
+    """For negatives that are not among the numbers `mined`."""
+    if trainer.stream is not None:
+        known = np.concatenate([trainer.data.whole_numbers(label.members), mined])
+        return Query(trainer.stream, solution, known, size, level)
+    assert trainer.negatives is not None
+    known = np.concatenate([label.members, trainer.copies_of_alarms(label)[0], mined])
+    return Query(trainer.negatives.scanner, solution, known, size, level)
+
+
+def _n_wanted(trainer: Trainer, label: Label) -> int:
+    """How many rows a scan mines at first."""
+    rows, positives = trainer.rows, label.positives
+    # A mined row costs about 32 entries' worth besides its own.
+    affordable = _MAX_MINED_ENTRIES / (rows.nnz / len(rows) + 32)
+    wanted = _MINED_PER_POSITIVE * max(len(positives), positives.weights.sum())
+    return max(int(min(wanted, max(affordable, 3 * len(positives)))), _MIN_MINED)
+
+
+def _mine_first(trainer: Trainer[SvcParams], label: Label, mines: bool) -> Steps[Selection]:
+    """The negatives that rank highest after one epoch on the positives alone."""
+    positives, params = label.positives, trainer.params
+    if not mines:
+        return positives.take(slice(0))
+    rows = label.whitened
+    problem = svc_problem(
+        rows, positives.weights, len(rows), trainer.data.background.n_samples,
+        *_first_settings(params), params.stopping,
+    )  # fmt: skip
+    descent = problem.descent()
+    descent.run(_PROPOSAL_EPOCHS, params.random_state)
+    proposal = Solution.of_parts(rows, descent.parts[:, 0].astype(np.float64))
+    del problem, descent  # Many labels wait here at once.
+    nothing = positives.numbers[:0]
+    mined = (yield _query(trainer, label, proposal, nothing, _n_wanted(trainer, label), np.inf)).top
+    if mined.weights.max(initial=0.0) > 1:
+        # Counting by weight mines the same rows as if a weight were so many copies.
+        wanted = max(_MINED_PER_POSITIVE * positives.weights.sum(), _MIN_MINED)
+        order = np.argsort(-mined.margins)
+        mined = mined.take(order[: mined.weights[order].cumsum().searchsorted(wanted) + 1])
+    return mined
+
+
+def _prune_share(trainer: Trainer[SvcParams]) -> float:
+    if not isinstance(trainer.params.prune, str):
+        return trainer.params.prune
+    is_many = trainer.data.targets.n_used >= _MANY_LABELS and isinstance(trainer.rows, CsrRows)
+    return _PRUNE if is_many else 0.0
+
+
+def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps[LabelFit]:
+    """Mine, solve and scan until the duality gap over all rows is small. `factor` multiplies C."""
+    params, negatives, mines = trainer.params, trainer.negatives, trainer.data.targets.has_negatives
+    mined = yield from _mine_first(trainer, label, mines)
+    n_fixed, n_iter, dual = len(label.positives) + len(trainer.alarms), 0, None
+    for _ in range(_MAX_ROUNDS):
+        rows = _Round.of(trainer, label, mined)
+        if dual is None:
+            descent, C, level = rows.start(factor)
+        else:
+            dual = np.bincount(rows.originals, dual, len(dual))
+            descent = rows.problem(C, level).descent(dual, rows.split.folds)
+        problem = rows.problem(C, level)
+        solution = problem.finish(descent, keeps_folds=trainer.data.groups is not None)
+        solution = solution.pruned(trainer.whitener, _prune_share(trainer))
+        split, n_iter = rows.split, n_iter + solution.n_iter
+        del rows, problem, descent  # Many labels wait at the scan at once.
+        solved, scan, outside = mined, None, 0.0
+        if not mines or negatives is None:
+            break
+        size = max(_n_wanted(trainer, label), 2 * int(np.count_nonzero(solution.dual[n_fixed:])))
+        listed = 0 if trainer.stream else negatives.top_size - len(mined)
+        scan = yield _query(trainer, label, solution, mined.numbers, max(size, listed), level)
+        loss = C * trainer.whitener.ridge / trainer.data.background.n_samples * scan.loss
+        outside = loss and loss / (loss + solution.objective)
+        # More rows cannot help a solve that `max_iter` has left with a larger gap than theirs.
+        if outside <= max(params.tol - solution.gap, solution.gap):
+            break
+        mined = replace(mined, margins=solution.margins[n_fixed:])
+        is_kept = (mined.margins > _NEAR_LEVEL * level) | (solution.dual[n_fixed:] != 0)
+        found = scan.top.take(highest(scan.top.margins - _NEAR_LEVEL * level, size))
+        mined = mined.take(is_kept).joined(found)
+        dual = np.r_[
+            solution.dual[:n_fixed], solution.dual[n_fixed:][is_kept], np.zeros(len(found))
+        ]
+    kept, which = trainer.data.find(solved.numbers)
+    copies = trainer.copies_of_alarms(label)
+    return LabelFit(
+        label=label,
+        solution=replace(solution, gap=outside + solution.gap * (1 - outside), n_iter=n_iter),
+        split=split,
+        kept=np.concatenate([kept, copies[0]]),
+        places=np.concatenate([n_fixed + which, len(label.positives) + copies[1]]),
+        scan=None if trainer.stream else scan,
+        C=C,
+        level=level,
+    )
+
+
+def solve_costs(
+    trainer: Trainer[SvcParams], label: Label, factors: list[float], mines: bool
+) -> Steps[list[Solution]]:
+    """The solutions at those multiples of the automatic C, from one round of mining."""
+    rows = _Round.of(trainer, label, (yield from _mine_first(trainer, label, mines)))
+    descent, C, level = rows.start()
+    path = {1.0: rows.problem(C, level).finish(descent)}
+    for factor in sorted(set(factors) - {1.0}, key=lambda each: abs(math.log(each))):
+        nearest = min(path, key=lambda other: abs(math.log(other / factor)))
+        path[factor] = rows.problem(C * factor, level).solve(path[nearest])
+    return [path[factor] for factor in factors]

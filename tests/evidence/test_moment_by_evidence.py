@@ -9,7 +9,7 @@ from scipy import sparse
 
 from fastmoc import Background, MomentClassifier
 from fastmoc.data.checks import as_rows
-from fastmoc.evidence.moment import MAX_POSITIVES, choose_moment_cost, effective_dimension
+from fastmoc.evidence.moment import MAX_POSITIVES, choose_moment_cost
 from fastmoc.solver.whitened import Whitened
 
 
@@ -31,7 +31,7 @@ def test_the_effective_dimension_is_the_whitened_variance(seed, rank, ridge):
     X = np.random.default_rng(seed).normal(size=(30, 6)) * [0, 0.1, 1, 1, 2, 5]
     background = Background.from_data(X, rank)
     covariance, S = covariances(background, ridge)
-    dimension = effective_dimension(background.whitener(ridge))
+    dimension = background.effective_dimension(background.whitener(ridge))
     assert dimension == pytest.approx(np.trace(np.linalg.solve(S, covariance)))
 
 

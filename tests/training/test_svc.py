@@ -11,14 +11,13 @@ from sklearn.model_selection import KFold
 from sklearn.svm import LinearSVC
 
 from fastmoc import Background, MomentClassifier, RareSVC
-from fastmoc.background import background as background_module
 from fastmoc.data.blocks import Block
 from fastmoc.data.checks import as_rows
 from fastmoc.data.sources import StreamSource
 from fastmoc.training import data as training_data
-from fastmoc.training import svc, trainer
-from fastmoc.training.mining import highest
-from tests.builders import TIGHT, assert_same, corpus, dense, table, text, widened
+from fastmoc.training import scan, svc
+from fastmoc.training.scan import highest
+from tests.builders import TIGHT, assert_same, corpus, dense, ridge_shape, table, text, widened
 
 
 @dataclass
@@ -35,7 +34,7 @@ class Objective:
     def of(cls, model, X, y, weights=1.0, label=0):
         background, y = model.background_, np.asarray(y, bool)
         covariance = np.diag(background.diag) + background.factors @ background.factors.T
-        T = np.trace(covariance) * np.eye(len(covariance))
+        T = np.diag(ridge_shape(background))
         T += background.n_samples / model.ridge * covariance
         C, level = np.ravel(model.C_)[label], np.ravel(model.level_)[label]
         Z, costs = dense(X) - background.mean, C * weights * np.ones(len(y))
@@ -152,11 +151,12 @@ def test_dask_gives_the_model_of_the_fit_in_memory(monkeypatch):
     assert_same(RareSVC().fit(da.from_array(X, (900, -1)), y).coef_, expected.coef_, 1e-6)
 
 
-def test_rows_past_the_reference_are_mined_too(monkeypatch):
-    X, y = text(4000, 200, share=0.02, signal=0.15)
-    expected = RareSVC().fit(X, y)
-    monkeypatch.setattr(trainer, "_MAX_REFERENCE_ROWS", 500)
-    assert_same(RareSVC().fit(X, y).coef_, expected.coef_)
+@pytest.mark.parametrize("n_labels", [1, 6])
+def test_rows_in_several_blocks_give_the_same_model(monkeypatch, n_labels):
+    X, Y = corpus(8000, 200, n_labels, share=0.02, signal=0.15)
+    expected = RareSVC().fit(X, Y.squeeze())
+    monkeypatch.setattr(scan, "_ROWS_PER_BLOCK", 1500)
+    assert_same(RareSVC().fit(X, Y.squeeze()).predict_proba(X), expected.predict_proba(X), 1e-6)
 
 
 @given(st.lists(st.integers(-3, 9), max_size=600), st.integers(1, 40))
@@ -188,12 +188,10 @@ def test_the_automatic_level_rises_with_the_distance_between_the_classes():
     assert levels == sorted(set(levels))
 
 
-def test_one_label_of_large_sparse_data_goes_without_factors(monkeypatch):
-    X, Y = corpus(2000, 20_000, 2)
-    assert RareSVC().fit(X, Y[:, 0]).background_.rank == 16
-    monkeypatch.setattr(background_module, "_MANY_ENTRIES", 10_000)
-    fits = [(X, Y[:, 0]), (stream(X, Y[:, 0]),), (X, Y), table(2000)]
-    assert [RareSVC().fit(*data).background_.rank for data in fits] == [0, 0, 16, 8]
+def test_wide_sparse_data_goes_without_factors_in_any_form():
+    X, Y = corpus(2000, 1000, 2)
+    fits = [(X, Y[:, 0]), (stream(X, Y[:, 0]),), (dense(X), Y), text(2000, 100), table(500, 300)]
+    assert [RareSVC().fit(*data).background_.rank for data in fits] == [0, 0, 0, 16, 16]
 
 
 def test_pruning_drops_the_stated_share_and_keeps_the_mean_at_zero():

@@ -1,0 +1,118 @@
+"""Loops that find near-copies among a label's rows."""
+
+from typing import Any
+
+import numpy as np
+from numba import types, uint64
+
+from fastmoc.compiled.jit import intrinsic, jit, jit_inline
+from fastmoc.compiled.vectors import loader, store
+
+# A sketch is a row's product with this many random directions, and its signature is their signs.
+SKETCH_SIZE = 64
+# Each column's entries of those directions are a window of one short array, which stays in cache.
+_WINDOW_BITS = 12
+DIRECTIONS = np.random.RandomState(0).normal(size=2**_WINDOW_BITS + SKETCH_SIZE).astype(np.float32)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_load = loader(SKETCH_SIZE)
+
+
+@intrinsic
+def _count_bits(_typing: Any, value: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.uint64), generate
+
+
+@jit
+def sketch(
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    scale: np.ndarray,
+    directions: np.ndarray,
+    sketches: np.ndarray,
+    signatures: np.ndarray,
+) -> float:
+    """Sketch the scaled rows about their mean. `sketches` is zero, with a spare line for that.
+
+    Returns the reciprocal of their dimension, as shown by rows half the list apart: the cosine of
+    two unrelated rows has that variance. Only acute pairs count, since centring makes obtuse ones.
+    """
+    n_rows, spare = len(signatures), len(signatures) * SKETCH_SIZE
+    for r in range(n_rows):
+        total = _load(sketches, r * SKETCH_SIZE)
+        for p in range(uint64(indptr[r]), uint64(indptr[r + 1])):
+            window = uint64(indices[p]) * GOLDEN >> uint64(64 - _WINDOW_BITS)
+            total = total + data[p] * scale[indices[p]] * _load(directions, window)
+        store(sketches, r * SKETCH_SIZE, total)
+        store(sketches, spare, _load(sketches, spare) + 1 / n_rows * total)
+    for r in range(n_rows):
+        signature = uint64(0)
+        for c in range(SKETCH_SIZE):
+            sketches[r, c] -= sketches[n_rows, c]
+            signature |= uint64(sketches[r, c] > 0) << uint64(c)
+        signatures[r] = signature
+    variance = 0.0
+    for a in range(n_rows // 2):
+        b, product, first, second = a + n_rows // 2, np.float32(0), np.float32(0), np.float32(0)
+        for c in range(SKETCH_SIZE):
+            product += sketches[a, c] * sketches[b, c]
+            first += sketches[a, c] * sketches[a, c]
+            second += sketches[b, c] * sketches[b, c]
+        if product > 0:
+            variance += 4 / n_rows * np.float64(product / first * (product / second))
+    return variance
+
+
+@jit_inline
+def _first_of_group(parents: np.ndarray, row: int) -> int:
+    while parents[row] != row:
+        parents[row] = parents[parents[row]]
+        row = parents[row]
+    return row
+
+
+@jit
+def link_near_copies(
+    sketches: np.ndarray,
+    signatures: np.ndarray,
+    order: np.ndarray,
+    reach: int,
+    distance: float,
+    parents: np.ndarray,
+) -> None:
+    """Join each row to the likeliest of the `reach` rows before it in `order`, if that is near.
+
+    `signatures` are in that order. Near is a squared distance under `distance` times the sum of
+    the two squared norms. Afterwards each row's parent is the first row of its group.
+    """
+    for place in range(1, len(order)):
+        best = SKETCH_SIZE << 40
+        for other in range(uint64(max(place - reach, 0)), uint64(place)):
+            differing = _count_bits(signatures[place] ^ signatures[other])
+            best = min(best, differing << 32 | np.int64(other))
+        a, b = order[place], order[best & 0xFFFFFFFF]
+        apart, norms = np.float32(0), np.float32(0)
+        for c in range(SKETCH_SIZE):
+            step = sketches[a, c] - sketches[b, c]
+            apart += step * step
+            norms += sketches[a, c] * sketches[a, c] + sketches[b, c] * sketches[b, c]
+        if apart < distance * norms:
+            a, b = _first_of_group(parents, a), _first_of_group(parents, b)
+            parents[max(a, b)] = min(a, b)
+    for row in range(len(parents)):
+        parents[row] = parents[parents[row]]
+
+
+@jit
+def number_groups(parents: np.ndarray, sizes: np.ndarray, largest: int) -> None:
+    """Replace each parent by its group's number. A group past `largest` rows falls apart."""
+    n_groups = 0
+    for row in range(len(parents)):
+        if parents[row] == row or sizes[parents[row]] > largest:
+            parents[row] = n_groups
+            n_groups += 1
+        else:
+            parents[row] = parents[parents[row]]

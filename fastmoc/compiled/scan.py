@@ -1,0 +1,98 @@
+"""Loops that score a block of rows for many labels, whose weights are sparse.
+
+The block's common columns are stored by row, and meet a panel with a lane for each label. The rare
+ones are stored by column, so that a label reads only those that it weighs.
+"""
+
+import numpy as np
+from numba import uint64
+
+from fastmoc.compiled.jit import jit_strict
+from fastmoc.compiled.rows import STREAM_AHEAD
+from fastmoc.compiled.vectors import loader, prefetch, store
+
+LABELS_PER_PANEL = 32
+# Scores are turned from rows to labels this many rows at a time, which stay in the nearest cache.
+TILE = 64
+_load = loader(LABELS_PER_PANEL)
+_WIDTH, _ONE, _PANEL_AHEAD = np.uint64(LABELS_PER_PANEL), np.uint64(1), np.uint64(16)
+
+
+@jit_strict
+def count_columns(indices: np.ndarray, counts: np.ndarray) -> None:
+    for p in range(uint64(len(indices))):
+        prefetch(indices, p + STREAM_AHEAD)
+        counts[indices[p]] += 1
+
+
+@jit_strict
+def split(
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    scale: np.ndarray,
+    lines: np.ndarray,
+    common: tuple,
+    rare: tuple,
+) -> None:
+    """Deal the scaled entries to two sets of CSR arrays: by row, or by column if `lines` is zero.
+
+    Each column's start in `rare` is one place late, and has become the next one's at the end.
+    """
+    (values, columns, starts), (rare_values, rows, ends) = common, rare
+    q = uint64(0)
+    for i in range(len(indptr) - 1):
+        for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
+            prefetch(data, p + STREAM_AHEAD)
+            slot = indices[p]
+            value = data[p] * scale[slot]
+            if lines[slot]:
+                values[q], columns[q] = value, lines[slot]
+                q += _ONE
+            else:
+                end = uint64(ends[slot + 1])
+                rare_values[end], rows[end], ends[slot + 1] = value, i, end + _ONE
+        starts[i + 1] = q
+
+
+@jit_strict
+def score_common(
+    common: tuple, dense: np.ndarray, panel: np.ndarray, tile: np.ndarray, scores: np.ndarray
+) -> None:
+    """Write each label's scores, from the common columns and from `dense`.
+
+    The panel's line 0 is the constant, and its last lines are for the columns of `dense`.
+    """
+    values, columns, starts = common
+    first_dense, end = len(panel) - dense.shape[1], uint64(len(columns) - 1)
+    for first in range(0, len(dense), TILE):
+        size = min(TILE, len(dense) - first)
+        for i in range(first, first + size):
+            score = _load(panel, 0)
+            for c in range(dense.shape[1]):
+                score = score + dense[i, c] * _load(panel, uint64(first_dense + c) * _WIDTH)
+            for p in range(uint64(starts[i]), uint64(starts[i + 1])):
+                soon = columns[min(p + _PANEL_AHEAD, end)] * _WIDTH
+                prefetch(panel, soon)
+                prefetch(panel, soon + _WIDTH - _ONE)
+                score = score + values[p] * _load(panel, columns[p] * _WIDTH)
+            store(tile, uint64(i - first) * _WIDTH, score)
+        for label in range(len(scores)):
+            out = scores[label, first:]
+            for i in range(uint64(size)):
+                out[i] = tile[i, label]
+
+
+@jit_strict
+def add_rare(rare: tuple, slots: np.ndarray, weights: np.ndarray, scores: np.ndarray) -> None:
+    """Add the rare columns' part of one label's scores."""
+    values, rows, starts = rare
+    last = len(slots) - 1
+    for j, slot in enumerate(slots):
+        prefetch(starts, slots[min(j + 12, last)])
+        soon = starts[slots[min(j + 4, last)]]
+        prefetch(values, soon)
+        prefetch(rows, soon)
+        weight = weights[j]
+        for p in range(uint64(starts[slot]), uint64(starts[slot + 1])):
+            scores[rows[p]] += weight * values[p]

@@ -1,0 +1,267 @@
+"""Coordinate descent on the dual, for a label's fit and its folds at once.
+
+Every dual variable and every weight is a vector with a lane for each of those problems, so a step
+reads its row once and moves them all. The loops are compiled for any type and number of lanes.
+
+The rows r_i are those of `Whitened`, passed as a tuple of its sparse part's CSR arrays, its dense
+part and that part's sign. `parts` keeps v = Σ a_i r_i, as the same sum of sparse parts, of dense
+parts, of CENTRING and of ALONG_MEAN. A product r_i'S⁻¹v, or a step, then costs nnz(x_i) + k.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import uint64
+
+from fastmoc.compiled.jit import jit_inline, jit_strict
+from fastmoc.compiled.vectors import (
+    any_positive,
+    get_line,
+    maximum,
+    minimum,
+    prefetch,
+    set_line,
+    zeros,
+)
+
+# The columns of `terms`, which has a line for each row. The first five state its loss.
+LOWER, UPPER, TARGET, SOFTNESS, SHARE, SQUARE, CENTRING, ALONG_MEAN = range(8)
+# Stands for an infinite bound, which a gain of zero would turn into NaN.
+UNBOUNDED = 1e30
+
+# A row presses hard on a bound if its squared slope is over this share of the last epoch's worst.
+_SLACK = 0.03
+_MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
+_0, _1, _2, _3, _4 = map(np.uint64, range(5))
+
+
+@jit_strict
+def gather(
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    chosen: np.ndarray,
+    scale: np.ndarray,
+    mean: np.ndarray,
+    places: np.ndarray,
+    slots: np.ndarray,
+    values: np.ndarray,
+    columns: np.ndarray,
+    along_mean: np.ndarray,
+    squares: np.ndarray,
+) -> int:
+    """Copy the chosen rows, scaled and with their slots numbered as they first occur.
+
+    Also writes each one's m'x and x'x, and returns the number of slots. `places` has a zero for
+    each slot, and `slots` has room for one more than can occur.
+    """
+    count, q, last = np.uint32(0), _0, len(chosen) - 1
+    for r, i in enumerate(chosen):
+        # The rows lie far apart in memory, so each is fetched while earlier ones are copied.
+        prefetch(indptr, chosen[min(r + 8, last)])
+        soon = chosen[min(r + 3, last)]
+        for p in range(uint64(indptr[soon]), uint64(indptr[soon + 1] + 7), uint64(8)):
+            prefetch(data, p)
+            prefetch(indices, p)
+        along, square = 0.0, 0.0
+        for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
+            slot = indices[p]
+            value = data[p] * scale[slot]
+            along += value * mean[slot]
+            square += value * value
+            # Without a branch, since whether a slot is new cannot be predicted.
+            place = places[slot]
+            is_new = np.uint32(place == 0)
+            slots[count] = slot
+            count += is_new
+            place += is_new * count
+            places[slot], values[q], columns[q] = place, value, place - 1
+            q += _1
+        along_mean[r], squares[r] = along, square
+    return int(count)
+
+
+@jit_inline
+def _margin(rows: tuple, terms: np.ndarray, parts: np.ndarray, i: int, zero: Any) -> Any:
+    """r_i'S⁻¹v."""
+    values, columns, starts, dense, sign = rows
+    last = uint64(len(parts) - 1)
+    first = last - _1 - uint64(dense.shape[1])
+    even = odd = zero
+    for c in range(uint64(dense.shape[1])):
+        even, odd = odd, even + dense[i, c] * get_line(parts, first + c, zero)
+    even = sign * (even + odd) - terms[i, CENTRING] * get_line(parts, last, zero)
+    odd = zero - terms[i, ALONG_MEAN] * get_line(parts, last - _1, zero)
+    p, stop = uint64(starts[i]), uint64(starts[i + 1])
+    while p + _3 < stop:
+        a = values[p] * get_line(parts, columns[p], zero)
+        b = values[p + _1] * get_line(parts, columns[p + _1], zero)
+        even = even + (a + values[p + _2] * get_line(parts, columns[p + _2], zero))
+        odd = odd + (b + values[p + _3] * get_line(parts, columns[p + _3], zero))
+        p += _4
+    for q in range(p, stop):
+        even = even + values[q] * get_line(parts, columns[q], zero)
+    return even + odd
+
+
+@jit_inline
+def _add_row(rows: tuple, terms: np.ndarray, parts: np.ndarray, i: int, step: Any) -> None:
+    """v += step r_i."""
+    values, columns, starts, dense, _ = rows
+    last = uint64(len(parts) - 1)
+    first = last - _1 - uint64(dense.shape[1])
+    for c in range(uint64(dense.shape[1])):
+        set_line(parts, first + c, get_line(parts, first + c, step) + dense[i, c] * step)
+    set_line(parts, last - _1, get_line(parts, last - _1, step) + terms[i, CENTRING] * step)
+    set_line(parts, last, get_line(parts, last, step) + terms[i, ALONG_MEAN] * step)
+    for p in range(uint64(starts[i]), uint64(starts[i + 1])):
+        set_line(parts, columns[p], get_line(parts, columns[p], step) + values[p] * step)
+
+
+@jit_strict
+def evaluate(
+    rows: tuple,
+    terms: np.ndarray,
+    dual: np.ndarray,
+    parts: np.ndarray,
+    rebuilds: bool,
+    margins: np.ndarray,
+    lanes: tuple,
+) -> None:
+    """Write every row's margins. With `rebuilds`, first sum v into `parts`, which are zero."""
+    zero = zeros(dual, lanes)
+    for i in range(len(dual) * rebuilds):
+        step = get_line(dual, i, zero)
+        if any_positive(maximum(step, zero - step)):
+            _add_row(rows, terms, parts, i, step)
+    for i in range(len(dual)):
+        set_line(margins, i, _margin(rows, terms, parts, i, zero))
+
+
+@jit_strict
+def descend(
+    rows: tuple,
+    terms: np.ndarray,
+    kinds: np.ndarray,
+    gains: np.ndarray,
+    dual: np.ndarray,
+    parts: np.ndarray,
+    margins: np.ndarray,
+    order: np.ndarray,
+    rho: np.ndarray,
+    stiffness: float,
+    tols: np.ndarray,
+    size: float,
+    max_steps: int,
+    seed: int,
+    lanes: tuple,
+) -> tuple[int, bool]:
+    """Run shuffled epochs on the rows in `order`. Returns the steps, and whether they sufficed.
+
+    Each lane minimises ½ v'S⁻¹v + Σ (½ softness_i a_i² - target_i a_i) over the box, with a row's
+    weight multiplied by the line of `gains` for its kind. With `stiffness` above zero, an augmented
+    Lagrangian with multipliers `rho` holds Σ share_i a_i at one. The steps suffice once each lane's
+    gap, as seen along the way, is its share `tols` of the objective, which starts at `size`.
+    """
+    values, columns, starts, dense, _ = rows
+    zero, state, n_active, steps = zeros(dual, lanes), uint64(seed), len(order), 0
+    multiplier, objective = get_line(rho, 0, zero), zero + size
+    excess, slack, is_done = zero, zero + UNBOUNDED, False
+    while steps < max_steps and n_active and not is_done:
+        for place in range(n_active - 1):
+            state = state * _MULTIPLIER + _INCREMENT
+            pick = uint64(place) + ((state >> uint64(32)) * uint64(n_active - place) >> uint64(32))
+            order[place], order[pick] = order[pick], order[place]
+        gap, worst, n_kept = zero, zero, 0
+        for place in range(n_active):
+            i, soon = order[place], order[min(place + 2, n_active - 1)]
+            for p in range(uint64(starts[soon]), uint64(starts[soon] + 64), uint64(16)):
+                prefetch(values, p)
+                prefetch(columns, p)
+            prefetch(dense, soon * dense.shape[1])
+            prefetch(terms, soon * terms.shape[1])
+            prefetch(dual, soon * len(lanes))
+            prefetch(starts, order[min(place + 4, n_active - 1)])
+
+            margin = _margin(rows, terms, parts, i, zero)
+            set_line(margins, i, margin)
+            gain, old = get_line(gains, kinds[i], zero), get_line(dual, i, zero)
+            lower, upper, share = terms[i, LOWER] * gain, terms[i, UPPER] * gain, terms[i, SHARE]
+            softness = terms[i, SOFTNESS] / maximum(gain, 1.0)
+            slope = margin - terms[i, TARGET] + softness * old
+            slope = slope + share * (stiffness * excess - multiplier)
+            curvature = softness + (terms[i, SQUARE] + share * stiffness)
+            new = minimum(maximum(old - slope / curvature, lower), upper)
+            step = new - old
+            moves = any_positive(maximum(step, zero - step))
+            # A row that presses hard on a bound in every lane is dropped until the next call.
+            order[n_kept] = i
+            n_kept += moves | any_positive((slack - slope * slope) * gain)
+            if not moves:
+                continue
+            # The row's part of the gap is what it would gain if w held still.
+            reach = minimum(maximum(old - slope / softness, lower), upper) - old
+            gap = gap - reach * (slope + 0.5 * softness * reach)
+            objective = objective - (1 - share) * step * (slope + 0.5 * curvature * step)
+            worst = maximum(worst, step * (zero - slope) * curvature)
+            excess = excess + share * step
+            set_line(dual, i, new)
+            _add_row(rows, terms, parts, i, step)
+        steps, n_active = steps + n_active, n_kept
+        multiplier = multiplier - stiffness * excess
+        gap = gap + maximum(multiplier * excess, zero - multiplier * excess)
+        is_done = not any_positive(gap - get_line(tols, 0, zero) * objective)
+        slack = _SLACK * worst
+    set_line(rho, 0, multiplier)
+    return steps, is_done
+
+
+@jit_strict
+def restore_sums(
+    terms: np.ndarray, kinds: np.ndarray, gains: np.ndarray, dual: np.ndarray, n_shared: int
+) -> None:
+    """Bring the first variables' sum to one in each lane, moving only free ones if they can."""
+    for lane in range(dual.shape[1]):
+        missing = 1.0
+        for i in range(n_shared):
+            missing -= dual[i, lane]
+        for only_free in (True, False):
+            room = 0.0
+            for i in range(n_shared):
+                value, upper = dual[i, lane], terms[i, UPPER] * gains[kinds[i], lane]
+                if not only_free or 0.0 < value < upper:
+                    room += upper - value if missing > 0.0 else value
+            if abs(missing) > 1e-15 and room > (abs(missing) if only_free else 0.0):
+                for i in range(n_shared):
+                    value, upper = dual[i, lane], terms[i, UPPER] * gains[kinds[i], lane]
+                    if not only_free or 0.0 < value < upper:
+                        dual[i, lane] += missing / room * (upper - value if missing > 0 else value)
+                break
+
+
+@jit_strict
+def objective_terms(
+    terms: np.ndarray, dual: np.ndarray, margins: np.ndarray, rising: np.ndarray
+) -> tuple[float, float, float]:
+    """Return the best ρ, and the primal and the dual objective without their quadratic terms.
+
+    `rising` orders the ν form's positives by margin; ρ is their ν-quantile, or the midpoint
+    where that is an interval.
+    """
+    rho, mass = 0.0, 0.0
+    for i in rising:
+        if mass >= 1 - 1e-10:
+            if mass < 1 + 1e-10:
+                rho = (rho + margins[i]) / 2
+            break
+        rho, mass = margins[i], mass + terms[i, UPPER]
+    primal, bound = -rho, 0.0
+    for i in range(len(dual)):
+        shortfall = terms[i, TARGET] + rho * terms[i, SHARE] - margins[i]
+        # A loss is the largest value of a (shortfall - softness a / 2) over the box.
+        best = terms[i, UPPER] if shortfall > 0.0 else terms[i, LOWER]
+        if terms[i, SOFTNESS] > 0.0:
+            best = min(max(shortfall / terms[i, SOFTNESS], terms[i, LOWER]), terms[i, UPPER])
+        primal += best * (shortfall - terms[i, SOFTNESS] * best / 2)
+        bound += dual[i] * (terms[i, TARGET] - terms[i, SOFTNESS] * dual[i] / 2)
+    return rho, primal, bound

@@ -1,0 +1,165 @@
+"""`Trainer`, which holds what all the labels of one fit share, and `Label`, which holds one."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from fastmoc.background.whitener import Whitener
+from fastmoc.data.blocks import Block
+from fastmoc.data.matrix import Matrix
+from fastmoc.data.sources import MemorySource
+from fastmoc.solver.dual import NEVER_HELD_OUT
+from fastmoc.solver.solution import Solution
+from fastmoc.solver.whitened import Whitened
+from fastmoc.training.data import TrainingSet
+from fastmoc.training.folds import Observations, join_groups, sort_distinct, unit_weight
+from fastmoc.training.negatives import Negatives
+from fastmoc.training.params import FitParams, SvcParams
+from fastmoc.training.scan import Query, Scan, Selection, StreamScanner
+
+Result = TypeVar("Result")
+Params = TypeVar("Params", bound=FitParams)
+# A label's training. It yields a query whenever it needs a scan, so that many labels can share one.
+Steps = Generator[Query, Scan, Result]
+
+_NO_ROWS = np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Label:
+    """One label's distinct positives, in an order that ignores how they came.
+
+    `rows` is a copy of them. `members` are its positives among the trainer's negatives.
+    """
+
+    number: int
+    positives: Selection
+    rows: Matrix
+    whitened: Whitened
+    observed: Observations
+    members: np.ndarray
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each row of a problem has an observation and a fold, and a group if the caller gave any."""
+
+    observations: np.ndarray
+    folds: np.ndarray
+    groups: np.ndarray | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelFit:
+    """A label's solution, and how the rows of its problem were split.
+
+    `kept` says which of the trainer's negatives are in the problem, as its rows `places`. `scan` is
+    of the others, if training has already made one. `start` is where a later fit may begin.
+    """
+
+    label: Label
+    solution: Solution
+    split: Split
+    kept: np.ndarray
+    places: np.ndarray
+    scan: Scan | None = None
+    C: float
+    level: float = 0.0
+    start: Solution | None = None
+
+
+def _used_columns(block: Block) -> np.ndarray:
+    return block.rows.compact()[0]
+
+
+@dataclass(frozen=True)
+class Trainer(Generic[Params]):
+    """The whitener has a slot for each column that a label may weigh. `rows` are over those.
+
+    `stream` scans the rows that are not in memory. `alarms` are the false alarms, and
+    `alarm_copies` has the positions of the negatives that equal one, above which one it is.
+    """
+
+    data: TrainingSet
+    params: Params
+    whitener: Whitener
+    rows: Matrix
+    negatives: Negatives | None
+    stream: StreamScanner | None
+    alarms: Selection
+    alarm_copies: np.ndarray
+
+    @classmethod
+    def of(cls, data: TrainingSet, whitener: Whitener, params: Params) -> "Trainer[Params]":
+        members, mines = data.targets.members, isinstance(params, SvcParams)
+        if whitener.columns.index is not None:
+            rows = data.rows.take(members[0]) if len(members) == 1 else data.rows
+            whitener = whitener.including(rows.used_columns)
+            # A mined row pushes on all its columns, which a given background need not have seen.
+            if mines and params.background and data.targets.has_negatives:
+                source = data.source or MemorySource(data.rows, data.weights)
+                whitener = whitener.including(source.reduce(_used_columns, np.union1d))
+        if data.false_alarms is not None:
+            whitener = whitener.including(data.false_alarms.used_columns)
+        rows = data.rows.select(whitener.columns)
+        if data.targets.has_negatives:
+            negatives: Negatives | None = Negatives.of_rows(data, rows, whitener, params)
+        else:
+            negatives = Negatives.of_sample(data.background, whitener)
+        stream = None
+        if mines and data.source is not None and data.targets.has_negatives:
+            assert negatives is not None
+            stream = StreamScanner(data.source, whitener, data.targets.n_used, negatives.dtype)
+        alarms, copies = Selection.of(rows, _NO_ROWS, np.zeros(0)), np.zeros((2, 0), np.int64)
+        if data.false_alarms is not None:
+            given = data.false_alarms.select(whitener.columns)
+            weights = np.full(len(given), data.targets.negative_factor)
+            alarms = Selection.of(given, np.arange(len(given)), weights)
+            copies = copies if negatives is None else _copies(negatives.rows, given)
+        return cls(data, params, whitener, rows, negatives, stream, alarms, copies)
+
+    def label(self, number: int) -> Label:
+        """Gather that label's positives, and merge the identical ones."""
+        data, sample, params = self.data, self.data.background.sampled, self.params
+        members, weights = data.targets.members[number], data.positive_weights(number)
+        rows = Whitened.of(self.whitener, self.rows, members, may_round=params.may_round)
+        firsts, places = sort_distinct(self.rows, members, rows.squares)
+        positives = Selection.of(self.rows, members[firsts], np.bincount(places, weights))
+        copied = positives.rows()
+        observed = Observations.of(copied, positives.weights, self.whitener, unit_weight(weights))
+        if not data.targets.has_negatives:
+            members = _NO_ROWS if sample is None else sample.copies_of(data.rows.fingerprints()[0])
+        return Label(number, positives, copied, rows.take(firsts), observed, members)
+
+    def copies_of_alarms(self, label: Label) -> np.ndarray:
+        """`alarm_copies`, less the label's own positives."""
+        copies = self.alarm_copies
+        return copies[:, ~np.isin(copies[0], label.members)] if copies.size else copies
+
+    def split(self, label: Label, others: np.ndarray, numbers: np.ndarray, n_folds: int) -> Split:
+        """Deal a problem's observations to the folds in turn.
+
+        Its rows after the positives have the observations `others`, and `numbers` in the whole
+        data, which are negative for rows from elsewhere.
+        """
+        own, groups = label.observed.numbers, self.data.groups
+        others = np.where(others == NEVER_HELD_OUT, others, others + (own.max(initial=0) + 1))
+        observations = np.concatenate([own, others])
+        if groups is not None:
+            numbers = np.concatenate([self.data.whole_numbers(label.positives.numbers), numbers])
+            groups = np.where(numbers < 0, len(groups) + np.arange(len(numbers)), groups[numbers])
+            observations = join_groups(observations, groups)
+        folds = np.fmod(observations, n_folds)
+        if not observations[: len(own)].any():  # Nothing would be left to train on.
+            folds[observations == 0] = NEVER_HELD_OUT
+        return Split(observations, folds, groups)
+
+
+def _copies(rows: Matrix, originals: Matrix) -> np.ndarray:
+    known, hashes = originals.fingerprints()[0], rows.fingerprints()[0]
+    order = known.argsort()
+    nearest = order[known[order[:-1]].searchsorted(hashes)]
+    copies = np.flatnonzero(known[nearest] == hashes)
+    return np.array([copies, nearest[copies]])

@@ -1,0 +1,204 @@
+"""The one path by which every linear model is trained.
+
+A label's training is a generator: it solves, yields a query when it needs every row scored, and
+goes on from the answer. `run_together` lets the labels that wait share each pass over the rows.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from fastmoc.background.background import Background
+from fastmoc.compiled.scan import LABELS_PER_PANEL
+from fastmoc.data import errors
+from fastmoc.data.errors import ParameterWarning, Warn, name_some
+from fastmoc.data.threads import map_in_order
+from fastmoc.model.calibration import Calibration
+from fastmoc.model.fitted import FittedModel, LinearModel, Reports
+from fastmoc.model.linear import LinearScorer
+from fastmoc.model.thresholds import find_cuts
+from fastmoc.solver.solution import Outcome, Solution
+from fastmoc.solver.sparse import L1Limit
+from fastmoc.training.data import TrainingSet
+from fastmoc.training.held_out import HeldOut, hold_out
+from fastmoc.training.labels import LabelFit, Result, Steps, Trainer
+from fastmoc.training.moment import positives_loss, train_moment
+from fastmoc.training.params import FitParams, MomentParams, SvcParams
+from fastmoc.training.scan import Query, Scan
+from fastmoc.training.svc import train_svc
+
+# Reading a stream is slow, so one pass serves this many labels.
+_LABELS_PER_STREAM_PASS = 128
+OUTCOME_WARNINGS = {
+    Outcome.NO_POSITIVES: "Label {} has no positives in training, and will never be predicted.",
+    Outcome.NO_NEGATIVES: "Label {} has no negatives in training, and will always be predicted.",
+    Outcome.MEAN_DIRECTION: (
+        "For label {} the background's mean lies among the positives (inside their reduced hull), "
+        "so the ν form has no margin. The direction of the positives' mean is used instead. "
+        "Raise nu or set C; labels unrelated to the features also do this."
+    ),
+    Outcome.CONSTANT: (
+        "The positives of label {} have the same mean as the background, so its score is "
+        "constant. Check the labels, or try KernelMomentClassifier."
+    ),
+}
+
+
+def _advance(job: tuple[int, Steps[Any], Scan | None]) -> tuple[int, Steps[Any] | None, Any]:
+    """Run a label to its next query. If it ends instead, give None and its result."""
+    number, steps, scan = job
+    try:
+        return number, steps, steps.send(scan)  # type: ignore[arg-type]
+    except StopIteration as end:
+        return number, None, end.value
+
+
+def run_together(
+    trainer: Trainer, all_steps: Iterable[Steps[Result]]
+) -> Iterator[tuple[int, Result]]:
+    """Yield each result with its position, as it is ready. None depends on the others."""
+    n_threads, unstarted = trainer.params.n_threads, enumerate(all_steps)
+    width = _LABELS_PER_STREAM_PASS if trainer.stream else LABELS_PER_PANEL * n_threads
+    waiting: list[tuple[int, Steps[Any], Query]] = []
+    jobs: list[tuple[int, Steps[Any], Scan | None]] = []
+    while True:
+        jobs += [(*each, None) for each in islice(unstarted, width - len(waiting) - len(jobs))]
+        if jobs:
+            for number, steps, outcome in map_in_order(_advance, jobs, n_threads):
+                if steps is None:
+                    yield number, outcome
+                else:
+                    waiting.append((number, steps, outcome))
+            jobs = []
+        elif waiting:
+            # Rows in memory come first, so that each pass over a stream is a full one.
+            served = [each for each in waiting if each[2].scanner is not trainer.stream] or waiting
+            waiting = [each for each in waiting if each[2].scanner is not served[0][2].scanner]
+            scans = served[0][2].scanner.scan([query for _, _, query in served])
+            jobs = [(*each[:2], scan) for each, scan in zip(served, scans, strict=True)]
+        else:
+            return
+
+
+def fit_labels(
+    trainer: Trainer, starts: list[Solution] | None = None, factors: np.ndarray | None = None
+) -> Iterator[tuple[LabelFit, HeldOut]]:
+    """Fit each label that has positives, and yield it with its rows' held-out margins."""
+
+    def steps(number: int) -> Steps[tuple[LabelFit, HeldOut]]:
+        label = trainer.label(number)
+        if isinstance(trainer.params, SvcParams):
+            fit = yield from train_svc(trainer, label, 1.0 if factors is None else factors[number])
+        else:
+            fit = yield from train_moment(trainer, label, starts[number] if starts else None)
+        return fit, (yield from hold_out(trainer, fit))
+
+    numbers = [number for number, rows in enumerate(trainer.data.targets.members) if len(rows)]
+    return (result for _, result in run_together(trainer, map(steps, numbers)))
+
+
+def fit_linear(
+    data: TrainingSet,
+    params: MomentParams | SvcParams,
+    *,
+    starts: list[Solution] | None = None,
+    factors: np.ndarray | None = None,
+    beside: LinearModel | None = None,
+    warn: Warn = errors.warn,
+) -> LinearModel:
+    """Fit every label of the data.
+
+    `starts` are an earlier moment model's `warm_starts`. `factors` multiply each label's C in an
+    SVC. `beside` is a model that the result will be joined to, whose slots and ridge it shares.
+    """
+    whitener = data.background.whitener(params.ridge) if beside is None else beside.scorer.whitener
+    if beside is None:
+        warn_if_weightless(data.background, whitener.ridge, warn)
+    trainer, labels = Trainer.of(data, whitener, params), data.targets.labels
+    is_svc, limit = isinstance(params, SvcParams), None
+    # These stand for the labels without positives.
+    nothing = replace(Solution.constant(whitener, 0), outcome=Outcome.NO_POSITIVES)
+    solutions, new_starts = [nothing] * len(labels), [nothing] * len(labels)
+    calibrations = [Calibration.unlearnt(always=False)] * len(labels)
+    costs, levels = np.full(len(labels), np.nan), np.zeros(len(labels))
+    starts = starts if starts and len(starts) == len(labels) else None
+    # Only what the model needs is kept of each fit. Together, their rows can outweigh X.
+    for fit, held_out in fit_labels(trainer, starts, factors):
+        number, label, calibration = fit.label.number, fit.label, held_out.calibration
+        solutions[number], costs[number], levels[number] = fit.solution.bare(), fit.C, fit.level
+        calibrations[number] = (
+            calibration.straightened() if labels.kind == "multiclass" else calibration
+        )
+        if isinstance(params, MomentParams) and fit.start is not None:
+            new_starts[number] = fit.start.as_start()
+            loss = positives_loss(params.nu, None if params.C is None else fit.C)
+            if len(labels) == 1:
+                limit = L1Limit(trainer.whitener, label.rows, label.positives.weights, loss)
+    model = FittedModel(
+        scorer=LinearScorer.of(trainer.whitener, solutions),
+        labels=labels,
+        calibrations=calibrations,
+        cuts=find_cuts(calibrations, params.rule, labels.names, warn),
+        reports=Reports(
+            dual_gap=np.array([each.gap for each in solutions]),
+            n_iter=np.array([max(each.n_iter, 1) for each in solutions]),
+            C=costs,
+            level=levels if is_svc else None,
+        ),
+        background=data.background,
+        feature_names=data.feature_names,
+        warm_starts=None if is_svc else new_starts,
+        l1_max=limit,
+    )
+    outcomes, messages = [each.outcome for each in solutions], OUTCOME_WARNINGS
+    if isinstance(params, MomentParams) and params.l1 and Outcome.CONSTANT in outcomes:
+        value = "" if limit is None else f"={limit.find():.6g}"
+        messages = messages | {
+            Outcome.CONSTANT: f"l1={params.l1:g} zeroes every weight of label {{}}, so its score "
+            f"is constant. Use an l1 below l1_max_{value}."
+        }
+    warn_of_outcomes(model, outcomes, messages, params, warn)
+    return model
+
+
+def warn_if_weightless(background: Background, ridge: float, warn: Warn) -> None:
+    """The ridge is `ridge` x total variance / total weight, so tiny weights inflate it."""
+    if background.n_samples < 1 + 1e-6 and ridge >= 1 and background.moments.variance.any():
+        message = (
+            f"The weights of the background's rows sum to {background.n_samples:.3g}. Weights "
+            "count rows, so the model is regularised as if it had seen one row at most, and ranks "
+            "less well. Multiply sample_weight, or class_weight, by the number of rows."
+        )
+        warn(ParameterWarning(message, "sample_weight", "class_weight"))
+
+
+def warn_of_outcomes(
+    model: FittedModel,
+    outcomes: Sequence[Outcome],
+    messages: dict[Outcome, str],
+    params: FitParams,
+    warn: Warn,
+) -> None:
+    """One warning for each cause, naming its labels."""
+    names, gaps = model.labels.names, model.reports.dual_gap
+    outcomes = [
+        Outcome.NO_NEGATIVES if calibration.prior == 1 else outcome
+        for calibration, outcome in zip(model.calibrations, outcomes, strict=True)
+    ]
+    for outcome in dict.fromkeys(outcomes):
+        if outcome is not Outcome.SOLVED:
+            affected = name_some(names[[each is outcome for each in outcomes]])
+            warn(ParameterWarning(messages[outcome].format(affected), "nu", "C", "l1"))
+    if (gaps > params.tol).any():
+        from sklearn.exceptions import ConvergenceWarning  # Slow to import, and seldom needed.
+
+        warning = ConvergenceWarning(
+            f"Label {name_some(names[gaps > params.tol])} did not converge in "
+            f"max_iter={params.max_iter} passes: the duality gap is {gaps.max():.3g} of the "
+            f"objective, above tol={params.tol:g}. Raise max_iter, tol or ridge."
+        )
+        warning.parameters = ("max_iter", "tol", "ridge")
+        warn(warning)

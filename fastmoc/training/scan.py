@@ -1,0 +1,288 @@
+"""The scan: score every row for many labels, and find each one's top negatives and their loss.
+
+Both results merge across blocks, so rows that are not in memory are scanned as exactly as the rest.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, Protocol
+
+import numpy as np
+
+from fastmoc.background.whitener import Whitener
+from fastmoc.compiled import aligned, read_only
+from fastmoc.compiled import scan as loops
+from fastmoc.compiled.scan import LABELS_PER_PANEL, TILE
+from fastmoc.data.blocks import Block, Source
+from fastmoc.data.matrix import CsrRows, DenseRows, Matrix, stack
+from fastmoc.data.threads import map_in_order
+from fastmoc.solver.solution import Solution
+
+# Splitting the columns costs about as much as scanning for this many labels one by one.
+_FEW_LABELS = 4
+# This many common columns meet a panel of labels, which then stays in the processor's cache.
+_COMMON_COLUMNS = 2048
+_ROWS_PER_BLOCK = 2**19
+# Every so many margins give a first guess at where the top begins.
+_STRIDE = 16
+_NO_ROWS = read_only(np.zeros(0, np.int64))
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Rows of `matrix`, which is over slots, by their `positions` there.
+
+    `numbers` are their positions in the whole data. They are copied only when they must be.
+    """
+
+    matrix: Matrix
+    positions: np.ndarray
+    numbers: np.ndarray
+    weights: np.ndarray
+    margins: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: Matrix, positions: np.ndarray, weights: np.ndarray) -> "Selection":
+        return cls(matrix, positions, positions, weights, np.full(len(weights), np.inf))
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def rows(self) -> Matrix:
+        return self.matrix.take(self.positions)
+
+    def take(self, chosen: np.ndarray | slice) -> "Selection":
+        parts = (self.positions, self.numbers, self.weights, self.margins)
+        return Selection(self.matrix, *(part[chosen] for part in parts))
+
+    def joined(self, other: "Selection") -> "Selection":
+        if not (len(self) and len(other)):
+            return other if len(other) else self
+        matrix, positions = self.matrix, np.concatenate([self.positions, other.positions])
+        if other.matrix is not matrix:
+            matrix, positions = stack([self.rows(), other.rows()]), np.arange(len(positions))
+        pairs = zip(*((x.numbers, x.weights, x.margins) for x in (self, other)), strict=True)
+        return Selection(matrix, positions, *map(np.concatenate, pairs))
+
+
+@dataclass(frozen=True)
+class Query:
+    """Asks `scanner` for a solution's `size` highest rows, but none whose number is `known`."""
+
+    scanner: "Scanner"
+    solution: Solution
+    known: np.ndarray
+    size: int
+    level: float = np.inf
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The answer. `loss` is Σ s max(0, margin - level)² over all the rows that were not known.
+
+    `sample` has the margins of the scanner's sample, with -inf for the known rows.
+    """
+
+    top: Selection
+    loss: float
+    sample: np.ndarray
+
+
+class Scanner(Protocol):
+    def scan(self, queries: list[Query]) -> list[Scan]:
+        """Answer the queries in one pass."""
+
+
+def highest(margins: np.ndarray, size: int) -> np.ndarray:
+    """The rising positions of the `size` highest margins above zero. Ties go to the first."""
+    if size == 0:
+        return _NO_ROWS
+    guess, place = margins[::_STRIDE], 4 * size // (3 * _STRIDE) + 8
+    floor = max(np.partition(guess, -place)[-place], 0) if len(guess) > place else 0
+    above = (margins > floor).nonzero()[0]
+    if len(above) < size and floor > 0:
+        above = (margins > 0).nonzero()[0]
+    if len(above) <= size:
+        return above
+    values = margins[above]
+    least = np.partition(values, -size)[-size]
+    is_kept = values >= least
+    if spare := np.count_nonzero(is_kept) - size:
+        is_kept[(values == least).nonzero()[0][-spare:]] = False
+    return above[is_kept]
+
+
+class SplitRows:
+    """A copy of sparse rows for scoring: the common columns by row, and the others by column.
+
+    `low_rank` has what the mean and the factors make of each row, which all labels share.
+    """
+
+    def __init__(self, rows: CsrRows, whitener: Whitener, dtype: Any, n_common: int) -> None:
+        counts = np.zeros(rows.width, np.int64)
+        loops.count_columns(rows.arrays[1], counts)
+        n_common = min(n_common, rows.width)
+        common = np.argpartition(-counts, n_common - 1)[:n_common]
+        self.lines = np.zeros(rows.width, np.uint16)
+        self.lines[common], counts[common] = np.arange(1, n_common + 1), 0
+        starts = np.concatenate([[0, 0], counts.cumsum()])
+        n_rare, n_rest = starts[-1], rows.nnz - starts[-1]
+        self.rare = np.empty(n_rare, dtype), np.empty(n_rare, np.uint32), starts
+        self.common = np.empty(n_rest, dtype), np.empty(n_rest, np.uint16), rows.indptr * 0
+        loops.split(*rows.arrays, whitener.arrays[0], self.lines, self.common, self.rare)
+        self.low_rank = whitener.low_rank(rows).astype(dtype, order="C" if n_common else "F")
+        self.scale, self.n_common, self.dtype = whitener.scale, n_common, dtype
+
+    def margins(self, solutions: Sequence[Solution]) -> Iterator[np.ndarray]:
+        """At most a panel of solutions. No margin depends on the others that share it."""
+        parts = [self._sparse_part(each) for each in solutions]
+        coefs = -np.array([[s.offset, s.mean_coef, *s.factor_coef] for s in solutions], self.dtype)
+        if self.n_common:
+            panel = aligned((self.n_common + coefs.shape[1], LABELS_PER_PANEL), self.dtype)
+            for lane, (slots, weights) in enumerate(parts):
+                panel[self.lines.take(slots), lane] = weights
+            # The rare columns' weights fell on line 0, which is the constant's.
+            panel[[0, *range(self.n_common + 1, len(panel))], : len(parts)] = coefs.T
+            scores = np.empty((len(parts), len(self.low_rank)), self.dtype)
+            tile = aligned((TILE, LABELS_PER_PANEL), self.dtype)
+            loops.score_common(self.common, self.low_rank, panel, tile, scores)
+        else:
+            scores = np.array([self.low_rank @ coef[1:] + coef[0] for coef in coefs])
+        for part, each in zip(parts, scores, strict=True):
+            loops.add_rare(self.rare, *part, each)
+            yield each
+
+    def _sparse_part(self, solution: Solution) -> tuple[np.ndarray, np.ndarray]:
+        slots, values = solution.slots, solution.values
+        if slots.max(initial=0) >= len(self.lines):  # A new label may have columns of its own.
+            slots, values = slots[slots < len(self.lines)], values[slots < len(self.lines)]
+        return slots, (values / self.scale.take(slots)).astype(self.dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class PlainRows:
+    """Rows that are scored where they lie, in double precision."""
+
+    rows: Matrix
+    whitener: Whitener
+    n_threads: int = 1
+
+    def margins(self, solutions: Sequence[Solution]) -> Iterator[np.ndarray]:
+        rows, whitener = self.rows, self.whitener
+        if isinstance(rows, DenseRows) and len(solutions) > 1:
+            scores = rows.times_each(np.array([each.weights(whitener) for each in solutions]))
+            return (np.subtract(x, s.offset, out=x) for x, s in zip(scores, solutions, strict=True))
+        return (
+            rows.times(each.weights(whitener), each.offset, self.n_threads) for each in solutions
+        )
+
+
+def for_scoring(
+    rows: Matrix, whitener: Whitener, n_labels: int, dtype: type = np.float64, n_threads: int = 1
+) -> SplitRows | PlainRows:
+    """Rows over slots, in the form that scores that many labels fastest."""
+    if isinstance(rows, CsrRows) and n_labels > _FEW_LABELS:
+        return SplitRows(rows, whitener, dtype, _COMMON_COLUMNS)
+    return PlainRows(rows, whitener, n_threads)
+
+
+@dataclass(frozen=True)
+class _ScoredBlock:
+    """Rows `first` onwards of `matrix`, of which the first has the number `start`."""
+
+    scored: SplitRows | PlainRows
+    matrix: Matrix
+    first: int
+    start: int
+    weights: np.ndarray
+    unweighted: np.ndarray
+    sample: np.ndarray
+
+    def scan(self, queries: list[Query]) -> list[Scan]:
+        return list(map(self._answer, queries, self.scored.margins([q.solution for q in queries])))
+
+    def _answer(self, query: Query, margins: np.ndarray) -> Scan:
+        known = query.known - self.start
+        margins[known[(known >= 0) & (known < len(margins))]] = margins[self.unweighted] = -np.inf
+        top = above = highest(margins, query.size)
+        found = margins[top].astype(np.float64, copy=False)
+        loss = 0.0
+        if query.level < np.inf:
+            if len(top) == query.size and found.min(initial=np.inf) > query.level:
+                above = (margins > query.level).nonzero()[0]
+            excess = np.maximum(margins[above].astype(np.float64) - query.level, 0.0)
+            loss = float(self.weights[above] @ excess**2)
+        rows = Selection(self.matrix, top + self.first, top + self.start, self.weights[top], found)
+        return Scan(rows, loss, margins[self.sample].astype(np.float64, copy=False))
+
+
+def _merge(first: list[Scan], second: list[Scan], sizes: list[int]) -> list[Scan]:
+    merged = []
+    for a, b, size in zip(first, second, sizes, strict=True):
+        top, sample = a.top.joined(b.top), np.concatenate([a.sample, b.sample])
+        merged.append(Scan(top.take(highest(top.margins, size)), a.loss + b.loss, sample))
+    return merged
+
+
+class MemoryScanner:
+    """Scans rows in memory, which are over slots. `sample` are rising positions among them."""
+
+    def __init__(
+        self,
+        rows: Matrix,
+        weights: np.ndarray,
+        sample: np.ndarray,
+        prepare: Callable[[Matrix], SplitRows | PlainRows],
+        n_threads: int = 1,
+    ) -> None:
+        def block(first: int) -> _ScoredBlock:
+            stop, own = first + _ROWS_PER_BLOCK, weights[first : first + _ROWS_PER_BLOCK]
+            chosen = sample[slice(*sample.searchsorted([first, stop]))] - first
+            scored = prepare(rows.slice(first, stop))
+            return _ScoredBlock(scored, rows, first, first, own, (own == 0).nonzero()[0], chosen)
+
+        self.blocks = list(map_in_order(block, range(0, len(rows), _ROWS_PER_BLOCK), n_threads))
+        self.n_threads = n_threads
+
+    def scan(self, queries: list[Query]) -> list[Scan]:
+        def scan_panel(first: int) -> list[Scan]:
+            panel = queries[first : first + size]
+            merge = partial(_merge, sizes=[query.size for query in panel])
+            return reduce(merge, (block.scan(panel) for block in self.blocks))
+
+        size = min(-(-len(queries) // self.n_threads), LABELS_PER_PANEL)
+        panels = map_in_order(scan_panel, range(0, len(queries), size), self.n_threads)
+        return [scan for panel in panels for scan in panel]
+
+
+@dataclass(frozen=True)
+class StreamScanner:
+    """Scans a stream or a Dask array, and copies the top rows out of each block."""
+
+    source: Source
+    whitener: Whitener
+    n_labels: int
+    dtype: type
+
+    def scan(self, queries: list[Query]) -> list[Scan]:
+        # Workers are sent the queries, and need only the weights.
+        sent = [replace(q, scanner=None, solution=q.solution.bare()) for q in queries]  # type: ignore[arg-type]
+        visit = partial(_visit, self.whitener, self.n_labels, self.dtype, sent)
+        return self.source.reduce(visit, partial(_merge, sizes=[query.size for query in queries]))
+
+
+def _visit(
+    whitener: Whitener, n_labels: int, dtype: type, queries: list[Query], block: Block
+) -> list[Scan]:
+    rows, weights = block.rows.select(whitener.columns), block.weights
+    scored, unweighted = for_scoring(rows, whitener, n_labels, dtype), (weights == 0).nonzero()[0]
+    prepared = _ScoredBlock(scored, rows, 0, block.start, weights, unweighted, _NO_ROWS)
+    panels = (queries[i : i + LABELS_PER_PANEL] for i in range(0, len(queries), LABELS_PER_PANEL))
+    return [
+        replace(
+            scan, top=replace(scan.top, matrix=scan.top.rows(), positions=np.arange(len(scan.top)))
+        )
+        for panel in panels
+        for scan in prepared.scan(panel)
+    ]
