@@ -477,7 +477,7 @@ def summarise(
     size = SampleSize(options.pilot_entries, sample_size)
     moments, draw = first_pass(source, size, seed)
     if rank is None:
-        some, n_varying = draw.rows.rows.slice(0, 256), np.count_nonzero(moments.variance > 0)
+        some, n_varying = draw.rows(64).rows, np.count_nonzero(moments.variance > 0)
         is_sparse = np.count_nonzero(some.data) < _SPARSE * len(some) * n_varying
         rank = 0 if is_sparse and n_varying > _MANY_COLUMNS else DEFAULT_RANK
     factors = find_capped_factors(source, moments, draw, rank, options, seed)

@@ -221,7 +221,7 @@ def _largest(variance: np.ndarray, count: int) -> np.ndarray:
 def _randomized(
     source: Source, moments: Moments, draw: Draw, rank: int, options: SvdOptions, seed: int
 ) -> Factors:
-    pilot = draw.even(SampleSize(options.pilot_entries)).rows
+    pilot = draw.even(SampleSize(options.pilot_entries)).rows()
     slots = _largest(moments.variance, min(max(_PILOT_COLUMNS, 8 * rank), len(moments.columns)))
     width = min(-(-(rank + options.oversampling) // LANES) * LANES, len(slots) // 2)
     coords, start = (
@@ -269,12 +269,12 @@ def find_factors(
     n_varying = int(np.count_nonzero(moments.variance > 0))
     if rank == 0 or n_varying == 0:
         return Factors(Columns.of(len(moments.columns), np.zeros(0)), np.zeros((0, 0)))
-    has_few_rows = len(draw.rows) == draw.totals.n_rows <= min(exact_size, n_varying)
+    has_few_rows = len(draw.keys) == draw.totals.n_rows <= min(exact_size, n_varying)
     if not has_few_rows and n_varying > exact_size:
         return _randomized(source, moments, draw, rank, options, seed)
     coords = _Coordinates.of(moments, options, np.flatnonzero(moments.variance))
     if has_few_rows:
-        return Factors(coords.loaded, _from_gram(draw.rows, coords, rank))
+        return Factors(coords.loaded, _from_gram(draw.rows(), coords, rank))
     return Factors(coords.loaded, _from_covariance(source, coords, moments.total, rank))
 
 

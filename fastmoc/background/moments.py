@@ -60,10 +60,12 @@ def _places(keys: np.ndarray, weights: np.ndarray, total: float) -> np.ndarray:
 class Draw:
     """The rows that an even draw or one by weight would take, with their random `keys`.
 
-    Only the whole data can say which of the two is needed.
+    Only the whole data can say which of the two is needed. They are the rows `chosen` of `pool`,
+    and are copied when they must be.
     """
 
-    rows: WeightedRows
+    pool: WeightedRows
+    chosen: np.ndarray
     keys: np.ndarray
     totals: Totals
     concentration: float
@@ -73,20 +75,29 @@ class Draw:
         """Knowing the totals of the `whole` data lets a block keep fewer rows."""
         weights, counted = block.weights, block.weights > 0
         totals = Totals(int(np.count_nonzero(counted)), block.rows.nnz, float(weights.sum()))
-        concentration, whole = _concentration(weights, totals.weight), whole or totals
-        keys = row_keys(block.start, len(weights), seed)
-        is_kept = is_drawn(keys, size.rate(whole))
+        keys, heaviest, whole = (
+            row_keys(block.start, len(weights), seed),
+            weights.max(),
+            whole or totals,
+        )
+        is_kept, concentration = is_drawn(keys, size.rate(whole)), 1 / max(totals.n_rows, 1)
+        if heaviest * totals.n_rows > totals.weight:
+            concentration = _concentration(weights, totals.weight)
         # Unless a row is above the mean weight, the even draw holds all that the other would.
-        if weights.max() * whole.n_rows > whole.weight:
+        if heaviest * whole.n_rows > whole.weight:
             is_kept |= _places(keys, weights, whole.weight) < size.rows
         kept = np.flatnonzero(is_kept & counted)
-        return cls(WeightedRows(block.rows, weights).take(kept), keys[kept], totals, concentration)
+        return cls(WeightedRows(block.rows, weights), kept, keys[kept], totals, concentration)
+
+    def rows(self, most: int | None = None) -> WeightedRows:
+        return self.pool.take(self.chosen[:most])
+
+    def copied(self) -> "Draw":
+        """Without the rest of its pool."""
+        return replace(self, pool=self.rows(), chosen=np.arange(len(self.keys)))
 
     def _where(self, is_kept: np.ndarray) -> "Draw":
-        if is_kept.all():
-            return self
-        kept = np.flatnonzero(is_kept)
-        return replace(self, rows=self.rows.take(kept), keys=self.keys[kept])
+        return replace(self, chosen=self.chosen[is_kept], keys=self.keys[is_kept])
 
     def merge(self, other: "Draw", size: SampleSize) -> "Draw":
         totals = Totals(*map(add, self.totals, other.totals))
@@ -94,9 +105,9 @@ class Draw:
             part.concentration * (part.totals.weight / (totals.weight or 1.0)) ** 2
             for part in (self, other)
         )
-        rows, keys = self.rows.joined(other.rows), np.concatenate([self.keys, other.keys])
-        is_heavy = _places(keys, rows.weights, totals.weight) < size.rows
-        both = Draw(rows, keys, totals, concentration)
+        pool, keys = self.rows().joined(other.rows()), np.concatenate([self.keys, other.keys])
+        is_heavy = _places(keys, pool.weights, totals.weight) < size.rows
+        both = Draw(pool, np.arange(len(keys)), keys, totals, concentration)
         return both._where(is_drawn(keys, size.rate(totals)) | is_heavy)
 
     def even(self, size: SampleSize) -> "Draw":
@@ -108,18 +119,19 @@ class Draw:
         n_rows, total = self.totals.n_rows, self.totals.weight
         if n_rows <= size.rows or _is_even(n_rows, self.concentration):
             even = self.even(size)
-            return _smallest(even.rows, even.keys, size.rows, total)
-        return _by_weight(
-            replace(self.rows, own_weights=self.rows.weights), self.keys, size.rows, total
-        )
+            return _standing_for(
+                self.pool.take(even.chosen[_smallest(even.keys, size.rows)]), total
+            )
+        rows = self.rows()
+        return _by_weight(replace(rows, own_weights=rows.weights), self.keys, size.rows, total)
 
 
-def _smallest(sample: WeightedRows, keys: np.ndarray, size: int, total: float) -> WeightedRows:
-    """The `size` rows with the smallest keys, reweighted to stand for `total`."""
-    kept = np.sort(keys.argpartition(min(size, len(keys)) - 1)[:size])
-    # Rows in order of length are scored faster, since the processor predicts where each ends.
-    lengths = np.minimum(sample.rows.lengths[kept], 2**16 - 1)
-    sample = sample.take(kept[lengths.astype(np.uint16).argsort(kind="stable")])
+def _smallest(keys: np.ndarray, size: int) -> np.ndarray:
+    """The rising positions of the `size` smallest keys."""
+    return np.sort(keys.argpartition(min(size, len(keys)) - 1)[:size])
+
+
+def _standing_for(sample: WeightedRows, total: float) -> WeightedRows:
     return replace(sample, weights=sample.weights * (total / sample.weights.sum()))
 
 
@@ -128,7 +140,7 @@ def _by_weight(sample: WeightedRows, keys: np.ndarray, size: int, total: float) 
     places = _places(keys, sample.weights, total)
     count = min(max(int(np.count_nonzero(places < size)), 1), size)
     levelled = replace(sample, weights=np.maximum(sample.weights, total / size))
-    return _smallest(levelled, places, count, total)
+    return _standing_for(levelled.take(_smallest(places, count)), total)
 
 
 def merge_samples(first: WeightedRows | None, second: WeightedRows | None) -> WeightedRows | None:
@@ -147,7 +159,9 @@ def merge_samples(first: WeightedRows | None, second: WeightedRows | None) -> We
             len(sample), _concentration(sample.weights, weight)
         )
         keys = row_keys(0, len(sample), seed=count)
-        return (_smallest if is_even else _by_weight)(sample, keys, count, weight)
+        if is_even:
+            return _standing_for(sample.take(_smallest(keys, count)), weight)
+        return _by_weight(sample, keys, count, weight)
 
     return share_of(first).joined(share_of(second))
 
@@ -286,7 +300,7 @@ def _memory_moments(source: MemorySource) -> Moments:
 def _read_block(
     block: Block, whole: Totals | None, size: SampleSize, seed: int
 ) -> tuple[Moments, Draw]:
-    return block_moments(block), Draw.of(block, size, seed, whole)
+    return block_moments(block), Draw.of(block, size, seed, whole).copied()
 
 
 def _merge(

@@ -95,11 +95,11 @@ class Whitener:
         return float(self.mean @ self.mean)
 
     @cached_property
-    def deviation(self) -> np.ndarray:
-        """The root of the diagonal of S, unscaled."""
+    def diagonal(self) -> np.ndarray:
+        """The diagonal of S."""
         diagonal = np.ones(len(self.scale))
         diagonal[self.loaded] += np.einsum("ij,ij->i", self.factors, self.factors)
-        return np.sqrt(diagonal) / self.scale
+        return diagonal
 
     @cached_property
     def plain_mean(self) -> np.ndarray:

@@ -9,10 +9,9 @@ _CACHE_LINE = 64
 
 def read_only(array: np.ndarray) -> np.ndarray:
     """A view that cannot be written. Numba compiles once for these, memory maps included."""
-    if array.flags.writeable:
-        array = array.view()
-        array.setflags(write=False)
-    return array
+    view = array.view()
+    view.setflags(write=False)
+    return view
 
 
 def aligned(shape: tuple[int, int], dtype: Any) -> np.ndarray:

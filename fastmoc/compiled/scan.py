@@ -15,7 +15,7 @@ LABELS_PER_PANEL = 32
 # Scores are turned from rows to labels this many rows at a time, which stay in the nearest cache.
 TILE = 64
 _load = loader(LABELS_PER_PANEL)
-_WIDTH, _ONE, _PANEL_AHEAD = np.uint64(LABELS_PER_PANEL), np.uint64(1), np.uint64(16)
+_WIDTH, _ONE = np.uint64(LABELS_PER_PANEL), np.uint64(1)
 
 
 @jit_strict
@@ -64,21 +64,26 @@ def score_common(
     The panel's line 0 is the constant, and its last lines are for the columns of `dense`.
     """
     values, columns, starts = common
-    first_dense, end = len(panel) - dense.shape[1], uint64(len(columns) - 1)
+    first_dense = len(panel) - dense.shape[1]
     for first in range(0, len(dense), TILE):
         size = min(TILE, len(dense) - first)
         for i in range(first, first + size):
-            score = _load(panel, 0)
+            even = _load(panel, 0)
             for c in range(dense.shape[1]):
-                score = score + dense[i, c] * _load(panel, uint64(first_dense + c) * _WIDTH)
-            for p in range(uint64(starts[i]), uint64(starts[i + 1])):
-                soon = columns[min(p + _PANEL_AHEAD, end)] * _WIDTH
-                prefetch(panel, soon)
-                prefetch(panel, soon + _WIDTH - _ONE)
-                score = score + values[p] * _load(panel, columns[p] * _WIDTH)
-            store(tile, uint64(i - first) * _WIDTH, score)
+                even = even + dense[i, c] * _load(panel, uint64(first_dense + c) * _WIDTH)
+            # With two sums, no addition waits for the one before it.
+            odd, p, stop = even * 0, uint64(starts[i]), uint64(starts[i + 1])
+            while p + _ONE < stop:
+                even = even + values[p] * _load(panel, columns[p] * _WIDTH)
+                odd = odd + values[p + _ONE] * _load(panel, columns[p + _ONE] * _WIDTH)
+                p += _ONE + _ONE
+            if p < stop:
+                even = even + values[p] * _load(panel, columns[p] * _WIDTH)
+            store(tile, uint64(i - first) * _WIDTH, even + odd)
         for label in range(len(scores)):
             out = scores[label, first:]
+            for ahead in range(2 * TILE, 3 * TILE, 16):
+                prefetch(out, ahead)
             for i in range(uint64(size)):
                 out[i] = tile[i, label]
 

@@ -45,6 +45,7 @@ def gather(
     mean: np.ndarray,
     places: np.ndarray,
     slots: np.ndarray,
+    local: np.ndarray,
     values: np.ndarray,
     columns: np.ndarray,
     along_mean: np.ndarray,
@@ -52,30 +53,40 @@ def gather(
 ) -> int:
     """Copy the chosen rows, scaled and with their slots numbered as they first occur.
 
-    Also writes each one's m'x and x'x, and returns the number of slots. `places` has a zero for
-    each slot, and `slots` has room for one more than can occur.
+    Writes each one's m'x and x'x, and each slot's scale and mean in `local`. Returns the number of
+    slots. `places` has a zero for each slot, and `slots` has room for one more than can occur.
     """
+    # The rows lie far apart in memory, so each is fetched while earlier ones are read. Numbering
+    # first lets the second pass look in a table that stays in cache.
     count, q, last = np.uint32(0), _0, len(chosen) - 1
     for r, i in enumerate(chosen):
-        # The rows lie far apart in memory, so each is fetched while earlier ones are copied.
         prefetch(indptr, chosen[min(r + 8, last)])
-        soon = chosen[min(r + 3, last)]
-        for p in range(uint64(indptr[soon]), uint64(indptr[soon + 1] + 7), uint64(8)):
-            prefetch(data, p)
+        soon = chosen[min(r + 4, last)]
+        for p in range(uint64(indptr[soon]), uint64(indptr[soon + 1] + 15), uint64(16)):
             prefetch(indices, p)
-        along, square = 0.0, 0.0
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
-            slot = indices[p]
-            value = data[p] * scale[slot]
-            along += value * mean[slot]
-            square += value * value
             # Without a branch, since whether a slot is new cannot be predicted.
+            slot = indices[p]
             place = places[slot]
             is_new = np.uint32(place == 0)
             slots[count] = slot
             count += is_new
             place += is_new * count
-            places[slot], values[q], columns[q] = place, value, place - 1
+            places[slot], columns[q] = place, place - 1
+            q += _1
+    for j in range(count):
+        local[j, 0], local[j, 1] = scale[slots[j]], mean[slots[j]]
+    q = _0
+    for r, i in enumerate(chosen):
+        soon = chosen[min(r + 3, last)]
+        for p in range(uint64(indptr[soon]), uint64(indptr[soon + 1] + 7), uint64(8)):
+            prefetch(data, p)
+        along, square = 0.0, 0.0
+        for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
+            value = data[p] * local[columns[q], 0]
+            along += value * local[columns[q], 1]
+            square += value * value
+            values[q] = value
             q += _1
         along_mean[r], squares[r] = along, square
     return int(count)
@@ -218,20 +229,22 @@ def descend(
 
 @jit_strict
 def restore_sums(
-    terms: np.ndarray, kinds: np.ndarray, gains: np.ndarray, dual: np.ndarray, n_shared: int
+    terms: np.ndarray, kinds: np.ndarray, gains: np.ndarray, dual: np.ndarray, n_shared: int, n_lanes: int
 ) -> None:
-    """Bring the first variables' sum to one in each lane, moving only free ones if they can."""
-    for lane in range(dual.shape[1]):
+    """Bring the first variables' sum to one in those lanes, by free ones if they have room."""
+    for lane in range(n_lanes):
         missing = 1.0
         for i in range(n_shared):
             missing -= dual[i, lane]
+        if abs(missing) <= 1e-15:
+            continue
         for only_free in (True, False):
             room = 0.0
             for i in range(n_shared):
                 value, upper = dual[i, lane], terms[i, UPPER] * gains[kinds[i], lane]
                 if not only_free or 0.0 < value < upper:
                     room += upper - value if missing > 0.0 else value
-            if abs(missing) > 1e-15 and room > (abs(missing) if only_free else 0.0):
+            if room > (abs(missing) if only_free else 0.0):
                 for i in range(n_shared):
                     value, upper = dual[i, lane], terms[i, UPPER] * gains[kinds[i], lane]
                     if not only_free or 0.0 < value < upper:

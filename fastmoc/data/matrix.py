@@ -107,7 +107,7 @@ class CsrRows:
         """The columns with an entry, in any order and perhaps repeated."""
         return self.indices
 
-    @cached_property
+    @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return read_only(self.data), read_only(self.indices), read_only(self.indptr)
 
@@ -202,7 +202,7 @@ class CsrRows:
         for more in blocks:
             sums += more[0]
             largest, descents = max(largest, more[1]), descents + more[2]
-        return PowerSums(sums[::2].copy(), sums[1::2].copy(), largest, descents)
+        return PowerSums(sums[::2].copy(), sums[1::2], largest, descents)
 
     def sweep(
         self, weights: np.ndarray, scale: float, panel: np.ndarray, start: np.ndarray

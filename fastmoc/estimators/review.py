@@ -335,7 +335,9 @@ class Review:
         whitener, stopping = self._whitener, SvcParams(tol=_TOL).stopping
         rows = Whitened.of(whitener, stack([positives, negatives]).select(whitener.columns))
         weights = np.repeat([1.0, weight], [len(positives), len(negatives)])
-        problem = svc_problem(rows, weights, len(positives), self.n_rows, _C, _LEVEL, stopping)
+        problem = svc_problem(
+            rows, weights, len(positives), self.n_rows, _C, _LEVEL, stopping=stopping
+        )
         return self._pool_by_slot.times(problem.solve().weights(whitener))
 
     def next(self, n: int = 1) -> np.ndarray:

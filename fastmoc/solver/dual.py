@@ -107,14 +107,14 @@ class Descent:
         self.terms, self.steps, self.has_folds = terms, 0, lanes is not None
         self.lanes = lanes = lanes or Lanes.without_folds(rows)
         self.order = np.arange(len(rows)) if order is None else order
-        self.is_warm = start is not None
+        self.needs_evaluation = start is not None and not rows.is_rounded
         self._allocate(rows)
         if start is not None:
             start = np.minimum(np.maximum(start, terms[:, LOWER]), terms[:, UPPER])
             # Rounding must not decide whether a variable starts on its bound.
             start = np.where(start > terms[:, UPPER] * (1 - 1e-12), terms[:, UPPER], start)
             self.dual[:] = start[:, None] * lanes.gains[lanes.kinds]
-            if rows.is_rounded:  # Double precision rebuilds before every step anyway.
+            if not self.needs_evaluation:
                 self.evaluate(rebuilds=True)
 
     def _allocate(self, rows: Whitened) -> None:
@@ -243,13 +243,15 @@ def minimise(descent: Descent, stopping: Stopping, *, may_give_up: bool = False)
 
     if n_shared:
         stiffness, typical = _start_nu_form(descent, n_shared)
-    elif not descent.is_warm:
+    elif not descent.needs_evaluation:
         # Near the optimum, the objective is at least half of this sum.
         is_seen_done = run(stopping.tol, max(descent.dual[:, 0] @ terms[:, TARGET], 0.0) / 2)
     while True:
         rows = descent.rows
         if n_shared:
-            loops.restore_sums(terms, descent.lanes.kinds, descent.gains, descent.dual, n_shared)
+            # The folds need their sums exactly only at the start. Then their multipliers hold them.
+            arrays, n_lanes = (descent.lanes.kinds, descent.gains, descent.dual), descent.dual.shape[1]
+            loops.restore_sums(terms, *arrays, n_shared, 1 if descent.steps else n_lanes)
         descent.evaluate(rebuilds=not rows.is_rounded)
         dual, margins = (each[:, 0].astype(np.float64) for each in (descent.dual, descent.margins))
         square = max(float(dual @ margins), 0.0)

@@ -100,7 +100,8 @@ class Absolute:
 class Problem:
     """The rows are the positives, and then further runs whose loss and length are in `others`.
 
-    `order` lists the rows that have weight, in an order that ignores how they came.
+    `order` lists the rows that have weight, in an order that ignores how they came. `prune` is
+    the share of w'Sw that the solution's smallest weights may take with them.
     """
 
     rows: Whitened
@@ -109,6 +110,7 @@ class Problem:
     stopping: Stopping
     others: tuple[tuple[Loss, int], ...] = ()
     order: np.ndarray | None = None
+    prune: float = 0.0
 
     @property
     def n_positives(self) -> int:
@@ -120,13 +122,18 @@ class Problem:
 
     def terms(self) -> np.ndarray:
         """The table that the solver reads, with a line for each row."""
-        rows, terms, start = self.rows, np.zeros((len(self.rows), 8)), 0
+        rows, terms = self.rows, np.zeros((len(self.weights), 8))
         terms[:, SQUARE], terms[:, CENTRING] = rows.squares, rows.centring
         terms[:, ALONG_MEAN] = rows.centred_along_mean
+        self.write_losses(terms)
+        return terms
+
+    def write_losses(self, terms: np.ndarray) -> None:
+        """Write over zeros, or over the terms of losses of the same kinds."""
+        start = 0
         for loss, count in ((self.loss, self.n_positives), *self.others):
             loss.write(self.weights[start : start + count], terms[start : start + count])
             start += count
-        return terms
 
     def hinge(self, rho: float) -> Hinge:
         """The positives' loss in the C form that has the solution with this ρ."""
@@ -164,7 +171,7 @@ class Problem:
         return self._solution(descent, optimum, keeps_folds)
 
     def _solution(self, descent: Descent, optimum: Optimum, keeps_folds: bool) -> Solution:
-        solution = Solution.dense(descent.rows, optimum)
+        solution = Solution.dense(descent.rows, optimum, self.prune)
         if not descent.has_folds:
             return solution
         # With squared hinges on both sides, the margin and the level fix each fold's scale.

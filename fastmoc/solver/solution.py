@@ -68,24 +68,6 @@ class Solution:
         slots, values = self.slots[kept].copy(), self.values[kept].copy()
         return replace(self.bare(), slots=slots, values=values, dual=self.dual)
 
-    def pruned(self, whitener: Whitener, share: float) -> "Solution":
-        """Without the smallest weights, up to that share of w'Sw, and with the rest rounded."""
-        slots, values, offset = self.slots, self.values, self.offset
-        if len(slots) == 0 or share == 0:
-            return self
-        squares = values * whitener.deviation.take(slots)
-        squares *= squares
-        rising = np.sort(squares)
-        count = rising.cumsum()[:-1].searchsorted(share * self.variance, "right")
-        is_kept = squares >= rising[count]
-        # The background's mean keeps a margin of zero.
-        offset -= (values * ~is_kept) @ whitener.plain_mean.take(slots)
-        slots, values = slots.compress(is_kept), values.compress(is_kept)
-        # Rounding is harmless unless the low-rank part or a shift cancels most of the sparse part.
-        if whitener.shift is None and squares.sum() < 1e4 * self.variance:
-            values = ((values.view(np.int64) + _HALF_DIGIT) & -2 * _HALF_DIGIT).view(np.float64)
-        return replace(self, slots=slots, values=values, offset=offset)
-
     @classmethod
     def constant(cls, whitener: Whitener, n_rows: int, n_iter: int = 0) -> "Solution":
         return cls(
@@ -100,28 +82,56 @@ class Solution:
         )
 
     @classmethod
-    def of_parts(cls, rows: Whitened, parts: np.ndarray, **rest: Any) -> "Solution":
-        """w = S⁻¹v, from the solver's v: the rows' own columns, less a part of rank k + 1."""
-        whitener, n_slots = rows.whitener, len(rows.slots)
+    def of_parts(
+        cls, rows: Whitened, parts: np.ndarray, droppable: float = 0.0, **reports: Any
+    ) -> "Solution":
+        """w = S⁻¹v, from the solver's v: the rows' own columns, less a part of rank k + 1.
+
+        The smallest weights are pruned, up to a total of `droppable` in w'Sw.
+        """
+        whitener, slots, local, n_slots = rows.whitener, rows.slots, rows.local, len(rows.slots)
         if rows.is_dense:
-            values = whitener.whiten(parts[:-2]) * whitener.scale
-            slots, offset = np.arange(len(values), dtype=np.uint32), values @ whitener.plain_mean
-            no_factors = np.zeros(whitener.rank)
-            return cls(slots=slots, values=values, factor_coef=no_factors, offset=offset, **rest)
-        is_used = parts[:n_slots] != 0
-        slots, scaled = rows.slots.compress(is_used), parts[:n_slots].compress(is_used)
-        values, mean_coef = scaled * whitener.scale.take(slots), float(parts[-2])
-        factor_coef = whitener.inverse_root @ parts[n_slots:-2]
-        offset = scaled @ whitener.mean.take(slots) - whitener.mean_square * mean_coef
+            scaled, factor_coef, mean_coef = (
+                whitener.whiten(parts[:-2]),
+                np.zeros(whitener.rank),
+                0.0,
+            )
+            slots = np.arange(len(scaled), dtype=np.uint32)
+            local = np.column_stack([whitener.scale, whitener.mean])
+        else:
+            scaled, mean_coef = parts[:n_slots], float(parts[-2])
+            factor_coef = whitener.inverse_root @ parts[n_slots:-2]
+        sizes, least = scaled * scaled, 0.0
+        if droppable and len(sizes):
+            sizes *= whitener.diagonal.take(slots) if whitener.rank else 1.0
+            rising = np.sort(sizes)
+            least = rising[rising.cumsum()[:-1].searchsorted(droppable, "right")]
+        kept = (sizes >= least if least else scaled != 0).nonzero()[0]
+        slots, scaled, local = slots.take(kept), scaled.take(kept), local.take(kept, axis=0)
+        values = scaled * local[:, 0]
+        if droppable and rows.is_rounded and whitener.shift is None:
+            # The digits that single precision never had would only swell the model's file.
+            values = ((values.view(np.int64) + _HALF_DIGIT) & -2 * _HALF_DIGIT).view(np.float64)
+        offset = scaled @ local[:, 1] - whitener.mean_square * mean_coef
         offset -= whitener.mean_along_factors @ factor_coef
         if whitener.shift is not None:
             offset += whitener.shift @ whitener.weights(slots, values, factor_coef, mean_coef)
-        low_rank = {"factor_coef": factor_coef, "mean_coef": mean_coef}
-        return cls(slots=slots, values=values, offset=offset, **low_rank | rest)
+        return cls(
+            slots=slots,
+            values=values,
+            factor_coef=factor_coef,
+            mean_coef=mean_coef,
+            offset=offset,
+            **reports,
+        )
 
     @classmethod
-    def dense(cls, rows: Whitened, optimum: Optimum) -> "Solution":
-        return cls.of_parts(rows, optimum.parts / optimum.rho, **_reports(optimum, len(rows)))
+    def dense(cls, rows: Whitened, optimum: Optimum, prune: float = 0.0) -> "Solution":
+        """`prune` is the share of w'Sw that may be dropped."""
+        reports = _reports(optimum, len(rows))
+        return cls.of_parts(
+            rows, optimum.parts / optimum.rho, prune * reports["variance"], **reports
+        )
 
     @classmethod
     def sparse(

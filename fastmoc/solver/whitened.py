@@ -25,12 +25,14 @@ class Whitened:
     Dense rows are whitened outright: `dense` is S^-½ r_i, and the other parts are zero.
 
     `squares` has each r_i'S⁻¹r_i. `cancellation` is how many times larger their terms are.
+    `local` has the whitener's scale and mean for each of `slots`.
     """
 
     whitener: Whitener
     source: Matrix
     chosen: np.ndarray
     slots: np.ndarray
+    local: np.ndarray
     sparse: CsrRows
     dense: np.ndarray
     centring: np.ndarray
@@ -85,10 +87,10 @@ class Whitened:
         nnz = int(starts[-1])
         values, columns = np.empty(nnz, dtype), np.empty(nnz, np.uint32)
         places, slots = np.zeros(width, np.uint32), np.empty(min(nnz, width) + 1, np.uint32)
-        centring, along_mean, squares = np.zeros((3, n_rows))
+        local, (centring, along_mean, squares) = np.empty((len(slots), 2)), np.zeros((3, n_rows))
         centring[:n_centred] = 1.0
         count = gather(
-            *rows.arrays, chosen, *whitener.arrays[:2], places, slots, values, columns,
+            *rows.arrays, chosen, *whitener.arrays[:2], places, slots, local, values, columns,
             along_mean, squares,
         )  # fmt: skip
         squares[:n_centred] += whitener.mean_square
@@ -104,8 +106,9 @@ class Whitened:
                 dense = dense.astype(dtype, copy=False)
         np.maximum(squares, 0.0, out=squares)
         return cls(
-            whitener, rows, chosen, slots[:count], CsrRows(values, columns, starts, count), dense,
-            centring, along_mean, squares, terms / (squares.sum() or 1e-300),
+            whitener, rows, chosen, slots[:count], local[:count],
+            CsrRows(values, columns, starts, count), dense, centring, along_mean, squares,
+            terms / (squares.sum() or 1e-300),
         )  # fmt: skip
 
     @classmethod
@@ -123,7 +126,9 @@ class Whitened:
                 dense[span], squares[span] = batch, np.einsum("ij,ij->i", batch, batch)
         slots, zeros = np.zeros(0, np.uint32), np.zeros(n_rows)
         nothing = CsrRows(np.zeros(0, dtype), slots, np.zeros(n_rows + 1, np.int64), 0)
-        return cls(whitener, rows, chosen, slots, nothing, dense, zeros, zeros, squares)
+        return cls(
+            whitener, rows, chosen, slots, np.zeros((0, 2)), nothing, dense, zeros, zeros, squares
+        )
 
     def __len__(self) -> int:
         return len(self.squares)

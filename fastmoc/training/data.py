@@ -7,7 +7,7 @@ reweighted to stand for them all.
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from operator import iadd
 from typing import Any
 
@@ -58,7 +58,7 @@ class TrainingSet:
     numbers: np.ndarray | None = None
     groups: np.ndarray | None = None
 
-    @property
+    @cached_property
     def background_weights(self) -> np.ndarray:
         return self.targets.background_weights(self.weights)
 

@@ -24,7 +24,7 @@ _MAX_COPIES, _MAX_COPIES_SHARE = 10, 0.1
 # Up to this many rows, all pairs are compared. Past it, a row meets a few others in five orders.
 _ALL_PAIRS, _REACH = 512, 64
 # Near-copies are sought among this many top negatives, and among all if that share are copies.
-_TOP_ROWS, _MANY_COPIES = 128, 0.1
+_TOP_ROWS, _MANY_COPIES = 64, 0.1
 
 
 @dataclass(frozen=True)

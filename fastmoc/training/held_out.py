@@ -66,7 +66,7 @@ def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
 
 
 def _rounding(fit: LabelFit, margins: np.ndarray) -> np.ndarray:
-    typical = np.abs(fit.solution.margins[: len(fit.label.positives)]).mean()
+    typical = np.abs(fit.solution.margins).max()
     return _ROUNDING * (np.abs(margins) + min(typical, 1.0))
 
 

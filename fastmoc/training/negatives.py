@@ -11,6 +11,7 @@ import numpy as np
 
 from fastmoc.background.background import Background
 from fastmoc.background.whitener import Whitener
+from fastmoc.data.blocks import row_keys
 from fastmoc.data.matrix import CsrRows, DenseRows, Matrix
 from fastmoc.model.calibration import row_resolutions
 from fastmoc.solver.whitened import MAX_CANCELLATION, Whitened
@@ -80,10 +81,11 @@ class Negatives:
     def of_rows(
         cls, data: TrainingSet, rows: Matrix, whitener: Whitener, params: FitParams
     ) -> "Negatives":
-        weights, own = data.weights, data.background_weights
+        weights, own, total = data.weights, data.background_weights, float(data.weights.sum())
+        is_even = bool(total == weights.max() * len(weights))
         top_size = min(max(int(_TOP_SHARE * len(rows)), _MIN_TOP), _MAX_TOP)
         size = max(_SAMPLED_IN_TOP * len(rows) // top_size, _MIN_SAMPLE)
-        sample, sample_weights = _draw(weights, size, params.random_state)
+        sample, sample_weights = _draw(weights, total, is_even, size, params.random_state)
         groups = None if data.groups is None else data.groups[data.whole_numbers(slice(None))]
         shares, cancellation = _shares(rows, own, groups, sample, whitener, data.background)
         is_safe = whitener.shift is None and cancellation < MAX_CANCELLATION
@@ -99,13 +101,13 @@ class Negatives:
         return cls(
             rows=rows,
             weights=weights,
-            total=float(weights.sum()),
+            total=total,
             scanner=MemoryScanner(rows, weights, sample, prepare, params.n_threads),
             top_size=top_size if len(sample) < len(rows) else 0,
             sample=sample,
             sample_weights=sample_weights,
             shares=None if params.background else shares,
-            resolutions=(*row_resolutions(own), grouped),
+            resolutions=(*row_resolutions(weights[:1] if is_even else own), grouped),
             groups=groups,
             dtype=dtype,
         )
@@ -161,14 +163,20 @@ class Negatives:
         return replace(self.shares, squares=squares, kinship=self.shares.kinship * ratio)
 
 
-def _draw(weights: np.ndarray, size: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _draw(
+    weights: np.ndarray, total: float, is_even: bool, size: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
     """A row at random from each of `size` equal parts of the weight, or all if they are few."""
-    if np.count_nonzero(weights) <= 1.5 * size:
-        return weights.nonzero()[0], weights[weights > 0]
-    ends = weights.cumsum()
-    points = (np.arange(size) + np.random.default_rng(seed).random(size)) * (ends[-1] / size)
-    rows, counts = np.unique(ends[:-1].searchsorted(points, "right"), return_counts=True)
-    return rows, counts * (ends[-1] / size)
+    if (len(weights) if is_even else np.count_nonzero(weights > 0)) <= 1.25 * size:
+        rows = (weights > 0).nonzero()[0]
+        return rows, weights[rows]
+    points = (np.arange(size) + row_keys(0, size, seed) * 2.0**-64) / size
+    if is_even:
+        drawn = np.minimum(points * len(weights), len(weights) - 1).astype(np.int64)
+    else:
+        drawn = weights.cumsum()[:-1].searchsorted(points * total, "right")
+    firsts = np.flatnonzero(np.diff(drawn, prepend=-1))
+    return drawn[firsts], np.diff(firsts, append=size) * (total / size)
 
 
 def _thinned(sample: np.ndarray) -> np.ndarray:
@@ -231,7 +239,7 @@ def _without_own_variance(
     slots, owners = rows.indices, np.repeat(np.arange(len(rows)), rows.lengths)
     shifted = rows.data if whitener.shift is None else rows.data - whitener.shift[slots]
     centred = shifted * whitener.scale[slots] - whitener.mean[slots]
-    variance = (whitener.deviation * whitener.scale) ** 2
+    variance = whitener.diagonal
     # One division gives the row's part of the variance, and the other the diagonal's part of it.
     leverage = _LEVERAGE_SHARE * np.minimum(shares[owners] * (centred / variance[slots]) ** 2, 1)
     stretch = leverage / (1 - leverage)

@@ -22,7 +22,7 @@ from fastmoc.solver.solution import Solution
 # Splitting the columns costs about as much as scanning for this many labels one by one.
 _FEW_LABELS = 4
 # This many common columns meet a panel of labels, which then stays in the processor's cache.
-_COMMON_COLUMNS = 2048
+_COMMON_COLUMNS = 4096
 _ROWS_PER_BLOCK = 2**19
 # Every so many margins give a first guess at where the top begins.
 _STRIDE = 16

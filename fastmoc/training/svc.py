@@ -9,6 +9,7 @@ the duality gap, and a scan finds that.
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -36,10 +37,9 @@ _INNER_SHARE = 0.3
 _MANY_LABELS, _PRUNE = 200, 0.02
 # The automatic settings are chosen after this many epochs at these values.
 _TRIAL_EPOCHS, _FIRST_C, _FIRST_LEVEL = 2, 0.32, 0.11
-_PROPOSAL_EPOCHS = 2
 # The constants of the two rules below, and the range of what they give.
 _NOISY_C, _C_POWER, _C_RANGE = 0.12, 2.5, (0.04, 5.12)
-_BALANCED_LEVEL, _BALANCE, _BALANCE_SLOPE, _LEVEL_RANGE = 0.07, 0.68, 2.5, (0.03, 0.33)
+_BALANCED_LEVEL, _BALANCE, _BALANCE_SLOPE, _LEVEL_RANGE = 0.07, 0.68, 2.5, (0.04, 0.33)
 
 
 def automatic_cost(memorised: float) -> float:
@@ -70,19 +70,13 @@ def svc_problem(
     n_samples: float,
     C: float,
     level: float,
-    stopping: Stopping,
-    order: np.ndarray | None = None,
+    **options: Any,
 ) -> Problem:
     """`rows` are the positives and then the negatives. `n_samples` is the background's."""
     cost, n_negatives = C * rows.whitener.ridge / n_samples, len(rows) - n_positives
-    return Problem(
-        rows=rows,
-        weights=weights,
-        loss=SquaredHinge(cost, 1.0, is_positive=True),
-        others=((SquaredHinge(cost, level, is_positive=False), n_negatives),) * bool(n_negatives),
-        stopping=stopping,
-        order=order,
-    )
+    negatives = SquaredHinge(cost, level, is_positive=False), n_negatives
+    loss, others = SquaredHinge(cost, 1.0, is_positive=True), (negatives,) if n_negatives else ()
+    return Problem(rows=rows, weights=weights, loss=loss, others=others, **options)
 
 
 @dataclass(frozen=True)
@@ -124,10 +118,18 @@ class _Round:
 
     def problem(self, C: float, level: float) -> Problem:
         params, n_samples = self.trainer.params, self.trainer.data.background.n_samples
-        stopping = replace(params.stopping, tol=_INNER_SHARE * params.tol)
-        n_positives = len(self.label.positives)
+        stopping = Stopping(_INNER_SHARE * params.tol, params.max_iter, params.random_state)
+        n_positives, prune = len(self.label.positives), _prune_share(self.trainer)
         return svc_problem(
-            self.rows, self.weights, n_positives, n_samples, C, level, stopping, self.order
+            self.rows,
+            self.weights,
+            n_positives,
+            n_samples,
+            C,
+            level,
+            stopping=stopping,
+            order=self.order,
+            prune=prune,
         )
 
     def start(self, factor: float = 1.0) -> tuple[Descent, float, float]:
@@ -141,7 +143,7 @@ class _Round:
                 level = automatic_level(-dual[n:].sum() / (dual[:n].sum() or 1.0))
             if isinstance(params.C, str):
                 C = automatic_cost(descent.memorised_share())
-        descent.terms = self.problem(C * factor, level).terms()
+        self.problem(C * factor, level).write_losses(descent.terms)
         return descent, C * factor, level
 
 
@@ -172,17 +174,17 @@ def _n_wanted(trainer: Trainer, label: Label) -> int:
 
 
 def _mine_first(trainer: Trainer[SvcParams], label: Label, mines: bool) -> Steps[Selection]:
-    """The negatives that rank highest after one epoch on the positives alone."""
+    """The negatives that rank highest after a rough solve on the positives alone."""
     positives, params = label.positives, trainer.params
     if not mines:
         return positives.take(slice(0))
     rows = label.whitened
     problem = svc_problem(
         rows, positives.weights, len(rows), trainer.data.background.n_samples,
-        *_first_settings(params), params.stopping,
+        *_first_settings(params), stopping=params.stopping,
     )  # fmt: skip
     descent = problem.descent()
-    descent.run(_PROPOSAL_EPOCHS, params.random_state)
+    descent.run(_TRIAL_EPOCHS, params.random_state)
     proposal = Solution.of_parts(rows, descent.parts[:, 0].astype(np.float64))
     del problem, descent  # Many labels wait here at once.
     nothing = positives.numbers[:0]
@@ -216,7 +218,6 @@ def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps
             descent = rows.problem(C, level).descent(dual, rows.split.folds)
         problem = rows.problem(C, level)
         solution = problem.finish(descent, keeps_folds=trainer.data.groups is not None)
-        solution = solution.pruned(trainer.whitener, _prune_share(trainer))
         split, n_iter = rows.split, n_iter + solution.n_iter
         del rows, problem, descent  # Many labels wait at the scan at once.
         solved, scan, outside = mined, None, 0.0
