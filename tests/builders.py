@@ -86,15 +86,18 @@ def margins(model, X):
     return (dense(X) - model.background_.mean) @ model.coef_[0]
 
 
-def ridge_shape(background):
-    """The ridge's diagonal at ridge = n_samples: the capped trace, times what each was capped by."""
-    variance = background.variance
-    cap = variance.max()
+def variance_cap(variance):
     if np.count_nonzero(variance) <= 50:
-        cap = variance[variance > 0].min()
-    else:
-        for _ in range(5000):
-            cap = np.minimum(variance, cap).sum() / 50
+        return variance[variance > 0].min()
+    cap = variance.max()
+    for _ in range(5000):
+        cap = np.minimum(variance, cap).sum() / 50
+    return cap
+
+
+def ridge_shape(background):
+    """The ridge's diagonal at ridge = n_samples: the capped trace, times each excess over it."""
+    variance, cap = background.variance, variance_cap(background.variance)
     return np.minimum(variance, cap).sum() * np.maximum(variance / cap, 1)
 
 

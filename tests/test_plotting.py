@@ -13,7 +13,15 @@ from sklearn.datasets import make_moons
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fastmoc import EvidenceOneClassSVM, EvidenceSVC, MomentClassifier, RareSVC, Review, moment_path
+from fastmoc import (
+    Background,
+    EvidenceOneClassSVM,
+    EvidenceSVC,
+    MomentClassifier,
+    RareSVC,
+    Review,
+    moment_path,
+)
 from fastmoc.datasets import make_corpus
 from fastmoc.plotting import EvidenceDisplay, PathDisplay, ReviewDisplay, ScoreDisplay
 
@@ -160,7 +168,7 @@ def test_the_drawn_rate_is_right_and_never_above_the_bound(negatives, threshold)
 @pytest.mark.parametrize("classes", [["common", "rare"], ["usual", "rare"]])
 def test_scores_agree_with_predict_whichever_class_sorts_first(corpus, classes):
     X, y = corpus[0], np.array(classes)[corpus[1]]
-    model = MomentClassifier(max_fpr=0.05).fit(X, y)
+    model = MomentClassifier(max_fpr=0.05, background=Background.from_data(X)).fit(X, y)
     display = ScoreDisplay.from_estimator(model, X, y)
     flagged = model.predict(X) == "rare"
     assert display.recall_ == flagged[y == "rare"].mean()

@@ -143,11 +143,6 @@ def test_a_file_of_the_first_release_with_reviews_opens_whole():
     assert review.model.class_weight == {False: 0.15}  # The query is a second positive.
 
 
-def test_a_column_that_swamps_the_others_is_named():
-    with pytest.warns(UserWarning, match="Column 2 .* scale the columns"):
-        Review(TABLE * [1, 1, 1e4, 1, 1, 1])
-
-
 def test_another_pool_or_file_is_refused(tmp_path):
     path, swapped = tmp_path / "review", np.r_[0:7, 8, 7, 9:1500]
     Review(X).save(path)

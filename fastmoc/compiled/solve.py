@@ -30,7 +30,7 @@ LOWER, UPPER, TARGET, SOFTNESS, SHARE, SQUARE, CENTRING, ALONG_MEAN = range(8)
 UNBOUNDED = 1e30
 
 # A row presses hard on a bound if its squared slope is over this share of the last epoch's worst.
-_SLACK = 0.03
+_SLACK, _TINY = 0.03, 1e-300
 _MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
 _0, _1, _2, _3, _4 = map(np.uint64, range(5))
 
@@ -178,6 +178,10 @@ def descend(
     zero, state, n_active, steps = zeros(dual, lanes), uint64(seed), len(order), 0
     multiplier, objective = get_line(rho, 0, zero), zero + size
     excess, slack, is_done = zero, zero + UNBOUNDED, False
+    if stiffness:
+        excess = zero - 1
+        for i in order:
+            excess = excess + terms[i, SHARE] * get_line(dual, i, zero)
     while steps < max_steps and n_active and not is_done:
         for place in range(n_active - 1):
             state = state * _MULTIPLIER + _INCREMENT
@@ -205,8 +209,8 @@ def descend(
             new = minimum(maximum(old - slope / curvature, lower), upper)
             step = new - old
             moves = any_positive(maximum(step, zero - step))
-            # A row that presses hard on a bound in every lane is dropped until the next call.
-            order[n_kept] = i
+            # A row that presses hard on a bound in every lane is set aside.
+            order[place], order[n_kept] = order[n_kept], i
             n_kept += moves | any_positive((slack - slope * slope) * gain)
             if not moves:
                 continue
@@ -220,16 +224,24 @@ def descend(
             _add_row(rows, terms, parts, i, step)
         steps, n_active = steps + n_active, n_kept
         multiplier = multiplier - stiffness * excess
-        gap = gap + maximum(multiplier * excess, zero - multiplier * excess)
-        is_done = not any_positive(gap - get_line(tols, 0, zero) * objective)
-        slack = _SLACK * worst
+        allowed = get_line(tols, 0, zero) * objective
+        unbalanced = maximum(multiplier * excess, zero - multiplier * excess)
+        is_done, slack = not any_positive(gap + unbalanced - allowed), _SLACK * worst
+        # A lane whose sum is off, and in which no row moved, needs the rows that were set aside.
+        if any_positive(minimum(unbalanced - allowed, _TINY - worst)):
+            n_active, slack = len(order), zero + UNBOUNDED
     set_line(rho, 0, multiplier)
     return steps, is_done
 
 
 @jit_strict
 def restore_sums(
-    terms: np.ndarray, kinds: np.ndarray, gains: np.ndarray, dual: np.ndarray, n_shared: int, n_lanes: int
+    terms: np.ndarray,
+    kinds: np.ndarray,
+    gains: np.ndarray,
+    dual: np.ndarray,
+    n_shared: int,
+    n_lanes: int,
 ) -> None:
     """Bring the first variables' sum to one in those lanes, by free ones if they have room."""
     for lane in range(n_lanes):

@@ -107,7 +107,8 @@ class KernelData:
     `negative_folds` are the folds of rows in their role as negatives. `observed` says how each
     label's rows repeat. `background` gives the moments in feature space, and rests on `n_observed`
     rows. `reference` stands for the negatives in thresholds, once a label's own weight is taken
-    off; if `is_sample`, it is a background's sample, which may hide positives.
+    off; if `is_sample`, it is a background's sample, which may hide positives. `is_given` says that
+    the background is not made of X's rows.
     """
 
     source: Matrix
@@ -122,6 +123,7 @@ class KernelData:
     n_observed: float
     reference: RowSet
     is_sample: bool
+    is_given: bool
 
     @classmethod
     def of(
@@ -184,6 +186,7 @@ class KernelData:
             n_observed=n_observed,
             reference=reference,
             is_sample=not targets.has_negatives,
+            is_given=sample is not None,
         )
 
     def rows(self, numbers: np.ndarray) -> Matrix:

@@ -213,6 +213,14 @@ def fit_on_landmarks(
         margins[:, chosen] = model_without(fold).margins(data.rows(reference.members[chosen])).T
 
     list(map_in_order(score, [*range(N_FOLDS), NEVER_HELD_OUT], n_threads))
+    if not data.is_given:
+        # The mean holds each negative's value at its own landmark, which lifts every new row. The
+        # lift falls with the root of the number of rows, of which a fold has fewer.
+        for fit, scores in zip(fits, margins, strict=True):
+            lift = np.average(scores, weights=data.background.weights_of(reference.members))
+            lift *= 1 - np.sqrt(1 - 1 / N_FOLDS)
+            scores -= lift
+            fit.held_out[:] -= lift
     calibrations = [
         data.calibration(
             observed,

@@ -113,7 +113,8 @@ class Basis:
         batch = Whitened.of(self.whitener, rows.select(self.whitener.columns).to_csr())
         low_rank = np.column_stack([batch.dense, batch.centring, batch.along_mean])
         products, scaled = low_rank @ rest, batch.sparse
-        if isinstance(rows, DenseRows) and isinstance(by_slot, np.ndarray):
+        is_full = isinstance(rows, DenseRows) and self.whitener.shift is None
+        if is_full and isinstance(by_slot, np.ndarray):
             products += scaled.data.reshape(len(rows), -1) @ by_slot
         elif isinstance(by_slot, np.ndarray):
             products += scaled.to_scipy() @ by_slot[batch.slots]

@@ -13,7 +13,7 @@ Lane 0 solves that problem, and lane f + 1 solves it without the rows of fold f.
 """
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,7 +34,7 @@ _KEEPS = 1.0 - np.diag(np.arange(_LANES) > 0)
 # Multiplications in one compiled call, which is how long Ctrl-C may have to wait.
 _WORK_PER_CALL = 50_000_000
 _PASSES_PER_CALL = 32
-# By now descent has crawled. The folds are left as they are, and the fit gets exact methods.
+# By now descent has crawled, and the fit gets double precision and an exact method.
 _MANY_PASSES = 100
 # A fold stops at this multiple of the fit's tolerance, and at most at the second number.
 _FOLD_TOL_FACTOR, _MAX_FOLD_TOL = 30, 0.03
@@ -89,11 +89,35 @@ class Lanes:
         return cls(folds + 1, kinds, (gains[:, None] * _KEEPS).reshape(-1, _LANES))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Optimum:
+    """The fit's dual point, whose objective is `bound`, and the primal point that certifies it.
+
+    `parts` is v, as the compiled loops keep it, and `square` is v'S⁻¹v. `weights` is w, scaled, if
+    the problem has L1 terms. `size` is the objective's magnitude, against which `gap` is judged.
+    `vanished` says that the ν form's optimum is w = ρ = 0.
+    """
+
+    dual: np.ndarray
+    margins: np.ndarray
+    parts: np.ndarray
+    square: float
+    weights: np.ndarray
+    variance: float
+    rho: float
+    bound: float
+    gap: float
+    size: float
+    n_iter: int
+    vanished: bool = False
+
+
 class Descent:
     """A descent under way. `dual`, `parts` and `margins` have a column for each lane.
 
     Only the rows in `order` move, and each shuffle starts from that order. The terms may change
-    between runs, as long as the dual variables stay within their bounds.
+    between runs, as long as the dual variables stay within their bounds. `is_fresh` says that
+    the dual variables were set from outside, so `certify` must come before any run.
     """
 
     def __init__(
@@ -104,32 +128,38 @@ class Descent:
         lanes: Lanes | None = None,
         order: np.ndarray | None = None,
     ) -> None:
-        self.terms, self.steps, self.has_folds = terms, 0, lanes is not None
-        self.lanes = lanes = lanes or Lanes.without_folds(rows)
+        self.rows, self.terms, self.steps = rows, terms, 0
+        self.lanes, self.has_folds = lanes or Lanes.without_folds(rows), lanes is not None
         self.order = np.arange(len(rows)) if order is None else order
-        self.needs_evaluation = start is not None and not rows.is_rounded
-        self._allocate(rows)
+        self.n_shared = int(np.count_nonzero(terms[:, SHARE])) if terms[0, SHARE] else 0
+        self.stiffness, self.typical_square = 0.0, 1.0
+        if self.n_shared and start is not None:
+            squares, half = rows.squares, len(rows) // 2
+            if squares.max() > _WILD * (middle := np.partition(squares, half)[half]) > 0:
+                # One wild cell must not set the scales by which the other rows are judged.
+                is_wild = squares > _WILD * middle
+                start, squares = start * ~is_wild, np.where(is_wild, middle, squares)
+            # Of the powers of n from 1 to 2, this took the fewest passes on text and on tables.
+            self.stiffness = squares[: self.n_shared].sum() / self.n_shared**1.5
+            self.typical_square = squares.sum() / len(squares) or 1.0
+        self.restart(start)
+
+    def restart(self, start: np.ndarray | None) -> None:
+        """Put every lane at those dual variables, less its own fold's, or at zero."""
+        rows, terms, n_rows = self.rows, self.terms, len(self.terms)
+        gains = self.gains = self.lanes.gains.astype(rows.dense.dtype)
+        n_parts, self._lanes = len(rows.slots) + rows.dense.shape[1] + 2, (0,) * gains.shape[1]
+        memory = aligned((2 * n_rows + n_parts + 1, gains.shape[1]), gains.dtype)
+        self.dual, self.margins = memory[:n_rows], memory[n_rows : 2 * n_rows]
+        self.parts, self.rho, self.is_fresh = (
+            memory[2 * n_rows : -1],
+            memory[-1:],
+            start is not None,
+        )
         if start is not None:
-            start = np.minimum(np.maximum(start, terms[:, LOWER]), terms[:, UPPER])
             # Rounding must not decide whether a variable starts on its bound.
             start = np.where(start > terms[:, UPPER] * (1 - 1e-12), terms[:, UPPER], start)
-            self.dual[:] = start[:, None] * lanes.gains[lanes.kinds]
-            if not self.needs_evaluation:
-                self.evaluate(rebuilds=True)
-
-    def _allocate(self, rows: Whitened) -> None:
-        self.rows, dtype, n_lanes = rows, rows.dense.dtype, self.lanes.gains.shape[1]
-        n_rows, n_parts = len(rows), len(rows.slots) + rows.dense.shape[1] + 2
-        memory = aligned((2 * n_rows + n_parts + 1, n_lanes), dtype)
-        self.dual, self.margins = memory[:n_rows], memory[n_rows : 2 * n_rows]
-        self.parts, self.rho = memory[2 * n_rows : -1], memory[-1:]
-        self.gains, self._lanes = self.lanes.gains.astype(dtype), (0,) * n_lanes
-
-    def to_double_precision(self) -> None:
-        rows, dual = self.rows, self.dual
-        self._allocate(Whitened.of(rows.whitener, rows.source, rows.chosen))
-        self.dual[:] = dual if np.isfinite(dual).all() else 0.0
-        self.evaluate(rebuilds=True)
+            self.dual[:] = np.maximum(start, terms[:, LOWER])[:, None] * gains[self.lanes.kinds]
 
     @property
     def n_passes(self) -> int:
@@ -149,56 +179,62 @@ class Descent:
         square = dual @ fitted
         return float(dual @ lost / square) if square > 0 else 1.0
 
-    def evaluate(self, rebuilds: bool) -> None:
-        """Bring the margins up to date. Rebuilding v from the dual also sheds rounding drift."""
-        if rebuilds:
-            self.parts[:] = 0.0
-        loops.evaluate(
-            self.rows.arrays, self.terms, self.dual, self.parts, rebuilds, self.margins, self._lanes
-        )
-
     def run(
-        self,
-        passes: int,
-        seed: int,
-        tols: tuple[float, float] = (0.0, 0.0),
-        size: float = 0.0,
-        stiffness: float = 0.0,
+        self, passes: int, seed: int, tols: tuple[float, float] = (0.0, 0.0), size: float = 0.0
     ) -> bool:
         """Descend for at most that many passes. Say whether the fit and the folds met `tols`."""
         rows, limits = self.rows, np.full_like(self.rho, _SEEN_GAP_FACTOR * tols[self.has_folds])
-        limits[0, 0] = _SEEN_GAP_FACTOR * tols[0]
+        limits[0, 0], self.is_fresh = _SEEN_GAP_FACTOR * tols[0], False
         affordable = _WORK_PER_CALL / (rows.sparse.nnz / len(rows) + rows.dense.shape[1] + 20)
         max_steps = max(min((passes - 1) * len(self.order) + 1, int(affordable)), 1)
         steps, is_done = loops.descend(
             rows.arrays, self.terms, self.lanes.kinds, self.gains, self.dual, self.parts,
-            self.margins, self.order.copy(), self.rho, stiffness, limits, size, max_steps,
+            self.margins, self.order.copy(), self.rho, self.stiffness, limits, size, max_steps,
             seed + self.steps, self._lanes,
         )  # fmt: skip
         self.steps += steps
         return is_done
 
-
-@dataclass(frozen=True, kw_only=True)
-class Optimum:
-    """The fit's dual point, and the primal point that certifies it.
-
-    `parts` is v, as the compiled loops keep it. `weights` is w, scaled, if the problem has L1
-    terms, and otherwise empty. `size` is the objective's magnitude, against which `gap` is judged.
-    `vanished` says that the ν form's optimum is w = ρ = 0. `n_iter` leaves out any passes that
-    only the folds needed.
-    """
-
-    dual: np.ndarray
-    margins: np.ndarray
-    parts: np.ndarray
-    weights: np.ndarray
-    variance: float
-    rho: float
-    gap: float
-    size: float
-    vanished: bool
-    n_iter: int
+    def certify(self) -> Optimum:
+        """Bring every margin up to date, and sum the fit's gap in double precision."""
+        rows, terms, n_shared = self.rows, self.terms, self.n_shared
+        if n_shared:
+            # The folds need their sums exactly only at the start. Then their multipliers hold them.
+            n_lanes = len(self._lanes) if self.is_fresh else 1
+            loops.restore_sums(terms, self.lanes.kinds, self.gains, self.dual, n_shared, n_lanes)
+        # Summing v afresh sheds rounding drift. Single precision never runs long enough for any.
+        if rebuilds := self.is_fresh or not rows.is_rounded:
+            self.parts[:] = 0.0
+        loops.evaluate(
+            rows.arrays, terms, self.dual, self.parts, rebuilds, self.margins, self._lanes
+        )
+        dual, margins = self.dual[:, 0].astype(np.float64), self.margins[:, 0].astype(np.float64)
+        weights, square = dual[:0], max(float(dual @ margins), 0.0)
+        variance = square
+        if not (rows.is_dense or rows.centring[-1]):
+            weights, margins, variance = _exact_zeros(rows, terms, dual, margins)
+        rho, primal, bound = loops.objective_terms(
+            terms, dual, margins, margins[:n_shared].argsort()
+        )
+        primal, bound = primal + variance / 2, bound - square / 2
+        if self.is_fresh:
+            self.rho[:] = rho
+        size = abs(bound if n_shared else primal)
+        gap = max(primal - bound, 0.0) + _ROUNDING * size * rows.is_rounded
+        _LOG.debug("pass %d: objective %.6g, duality gap %.3g", self.n_passes, primal, gap)
+        return Optimum(
+            dual=dual,
+            margins=margins,
+            parts=self.parts[:, 0].astype(np.float64),
+            square=square,
+            weights=weights,
+            variance=variance,
+            rho=rho if n_shared else 1.0,
+            bound=bound,
+            gap=gap,
+            size=size,
+            n_iter=self.n_passes,
+        )
 
 
 def _exact_zeros(
@@ -215,91 +251,54 @@ def _exact_zeros(
     return weights, margins, weights @ weights + along_factors @ along_factors
 
 
-def _start_nu_form(descent: Descent, n_shared: int) -> tuple[float, float]:
-    """Return the Lagrangian's stiffness, and a typical row's square."""
-    squares, half = descent.rows.squares, len(descent.rows) // 2
-    if squares.max() > _WILD * (middle := np.partition(squares, half)[half]) > 0:
-        # One wild cell must not set the scales by which the other rows are judged.
-        is_wild = squares > _WILD * middle
-        descent.dual[is_wild], squares = 0.0, np.where(is_wild, middle, squares)
-    # Of the powers of n from 1 to 2, this one took the fewest passes on both text and tables.
-    return squares[:n_shared].sum() / n_shared**1.5, squares.sum() / len(squares) or 1.0
+def _has_vanished(descent: Descent, found: Optimum, first: Optimum, may_give_up: bool) -> bool:
+    """Whether the ν form's w has shrunk to nothing.
+
+    With `may_give_up`, so has one that is tiny and still has no margin after long work: what is
+    left of such a w is noise, and could take millions of passes to settle.
+    """
+    rows, has_no_margin = descent.rows, found.bound + found.gap >= 0
+    terms = (1 + rows.cancellation) * descent.typical_square + rows.whitener.mean_square
+    is_hopeless = may_give_up and found.n_iter > 2 * _MANY_PASSES and has_no_margin
+    return found.square < (1e-5 if is_hopeless else 1e-12) * first.square + 1e-15 * terms
 
 
 def minimise(descent: Descent, stopping: Stopping, *, may_give_up: bool = False) -> Optimum:
-    """Descend until the fit's gap, summed afresh in double precision, is small.
-
-    With `may_give_up`, a ν form whose w is tiny and still has no margin after long work counts
-    as vanished: what is left of such a w is noise, and could take millions of passes to settle.
-    """
-    terms, has_l1 = descent.terms, not (descent.rows.is_dense or descent.rows.centring[-1])
-    n_shared = int(np.count_nonzero(terms[:, SHARE])) if terms[0, SHARE] else 0
-    stiffness, first, settle_at, has_jumped = 0.0, None, _MANY_PASSES, True
-    is_seen_done, needed = False, None
+    """Descend until the fit's gap is small. Passes that only the folds need are not counted."""
 
     def run(tol: float, size: float) -> bool:
         passes = min(_PASSES_PER_CALL, stopping.max_iter - descent.n_passes)
-        return descent.run(passes, stopping.seed, (tol, stopping.fold_tol), size, stiffness)
+        return descent.run(passes, stopping.seed, (tol, stopping.fold_tol), size)
 
-    if n_shared:
-        stiffness, typical = _start_nu_form(descent, n_shared)
-    elif not descent.needs_evaluation:
+    are_folds_done, needed, settle_at = not descent.has_folds, None, _MANY_PASSES
+    if not descent.is_fresh:
         # Near the optimum, the objective is at least half of this sum.
-        is_seen_done = run(stopping.tol, max(descent.dual[:, 0] @ terms[:, TARGET], 0.0) / 2)
-    while True:
-        rows = descent.rows
-        if n_shared:
-            # The folds need their sums exactly only at the start. Then their multipliers hold them.
-            arrays, n_lanes = (descent.lanes.kinds, descent.gains, descent.dual), descent.dual.shape[1]
-            loops.restore_sums(terms, *arrays, n_shared, 1 if descent.steps else n_lanes)
-        descent.evaluate(rebuilds=not rows.is_rounded)
-        dual, margins = (each[:, 0].astype(np.float64) for each in (descent.dual, descent.margins))
-        square = max(float(dual @ margins), 0.0)
-        weights, scores, variance = (
-            _exact_zeros(rows, terms, dual, margins) if has_l1 else (dual[:0], margins, square)
-        )
-        rho, primal, bound = loops.objective_terms(terms, dual, scores, scores[:n_shared].argsort())
-        primal, bound = primal + variance / 2, bound - square / 2
-        size, n_iter, vanished = abs(bound if n_shared else primal), descent.n_passes, False
-        gap = max(primal - bound, 0.0) + _ROUNDING * size * rows.is_rounded
-        if n_shared:
-            if first is None:
-                first = square
-                rounding = 1e-15 * ((1 + rows.cancellation) * typical + rows.whitener.mean_square)
-            is_hopeless = may_give_up and n_iter > 2 * _MANY_PASSES and primal >= 0
-            vanished = bool(square < (1e-5 if is_hopeless else 1e-12) * first + rounding)
-        _LOG.debug("pass %d: objective %.6g, duality gap %.3g", n_iter, primal, gap)
-        if rows.is_rounded and (n_iter >= _MANY_PASSES or not np.isfinite(gap)):
-            descent.to_double_precision()
-            continue
-        are_folds_done = is_seen_done or not descent.has_folds or n_iter >= _MANY_PASSES
-        is_met = gap <= stopping.tol * size
-        needed = n_iter if needed is None and is_met else needed
-        if vanished or (is_met and are_folds_done) or n_iter >= stopping.max_iter:
-            return Optimum(
-                dual=dual,
-                margins=scores,
-                parts=descent.parts[:, 0].astype(np.float64),
-                weights=weights,
-                variance=variance,
-                rho=rho if n_shared else 1.0,
-                gap=gap,
-                size=size,
-                vanished=vanished,
-                n_iter=n_iter if needed is None else needed,
-            )
-
+        size = max(descent.dual[:, 0] @ descent.terms[:, TARGET], 0.0) / 2
+        are_folds_done |= run(stopping.tol, size)
+    found = first = descent.certify()
+    while not (descent.n_shared and _has_vanished(descent, found, first, may_give_up)):
+        rows, is_met = descent.rows, found.gap <= stopping.tol * found.size
+        if is_met and (are_folds_done or needed is not None):
+            return found if needed is None else replace(found, n_iter=needed)
         stop_if_abandoned()
-        if n_iter >= settle_at:
-            _settle(rows, terms, dual, margins, rho)
-            descent.dual[:, 0], settle_at, has_jumped = dual, n_iter * 3 // 2, True
-            continue
-        if has_jumped and n_shared:
-            descent.rho[0, : 1 if descent.steps else None], has_jumped = rho, False
-        # The C form's primal starts far above its optimum, and the dual is the better guide.
-        size = size if n_shared else max(bound, 0.01 * size)
-        enough = stopping.tol if is_met else gap / (size or gap) / 4
-        is_seen_done = run(min(stopping.tol, enough), size)
+        if rows.is_rounded and not (is_met or (found.n_iter < _MANY_PASSES and found.gap < np.inf)):
+            descent.rows = Whitened.of(rows.whitener, rows.source, rows.chosen)
+            descent.restart(found.dual if found.gap < np.inf else np.zeros(len(rows)))
+        elif found.n_iter >= stopping.max_iter:
+            return found
+        elif is_met:  # The folds get one more run.
+            needed = found.n_iter
+            run(stopping.tol, found.size)
+        elif found.n_iter >= settle_at:
+            _settle(rows, descent.terms, found.dual, descent.margins[:, 0], found.rho)
+            descent.restart(found.dual)
+            are_folds_done, needed, settle_at = not descent.has_folds, None, found.n_iter * 3 // 2
+        else:
+            # The C form's primal starts far above its optimum, and the dual is the better guide.
+            size = found.size if descent.n_shared else max(found.bound, 0.01 * found.size)
+            are_folds_done |= run(min(stopping.tol, found.gap / (size or found.gap) / 4), size)
+        found = descent.certify()
+    return replace(found, vanished=True)
 
 
 def _newton_step(

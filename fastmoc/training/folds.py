@@ -20,7 +20,7 @@ _NEAR = 0.25
 # About this share of rows may have a stranger near enough to pass for a copy.
 _CHANCE = 0.02
 # A cluster with more rows than this, and more than this share, is a kind that new rows repeat.
-_MAX_COPIES, _MAX_COPIES_SHARE = 10, 0.1
+MAX_COPIES, _MAX_COPIES_SHARE = 10, 0.1
 # Up to this many rows, all pairs are compared. Past it, a row meets a few others in five orders.
 _ALL_PAIRS, _REACH = 512, 64
 # Near-copies are sought among this many top negatives, and among all if that share are copies.
@@ -138,7 +138,7 @@ def number_near_copies(rows: Matrix, whitener: Whitener) -> np.ndarray:
     for shift in range(0, 64, 16) if reach < n_rows else ():
         order = (signatures >> np.uint64(shift)).astype(np.uint16).argsort(kind="stable")
         loops.link_near_copies(sketches, signatures[order], order, reach, near, parents)
-    largest = max(_MAX_COPIES, int(_MAX_COPIES_SHARE * n_rows))
+    largest = max(MAX_COPIES, int(_MAX_COPIES_SHARE * n_rows))
     loops.number_groups(parents, np.bincount(parents), largest)
     return parents
 

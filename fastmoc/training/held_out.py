@@ -11,7 +11,7 @@ import numpy as np
 
 from fastmoc.model.calibration import Calibration, Scored, assumed_negatives, make_calibration
 from fastmoc.solver.dual import NEVER_HELD_OUT
-from fastmoc.training.folds import grouped_resolution, resolution_of
+from fastmoc.training.folds import MAX_COPIES, grouped_resolution, resolution_of
 from fastmoc.training.labels import LabelFit, Steps, Trainer
 from fastmoc.training.negatives import Negatives, Shares
 from fastmoc.training.scan import Query, Scan
@@ -40,7 +40,7 @@ def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
     # New rows will repeat those of discrete data, and be as much a part of the mean.
     shares = None if pool is None or label.observed.is_discrete else pool.shares
     if pool is not None and shares is not None and solution.is_sparse:
-        shares = pool.shares_on(solution.slots, trainer.whitener)
+        shares = pool.shares_on(solution.slots, trainer.whitener, not trainer.params.l1)
     margins = _of_problem(fit)
     positives = _of_positives(trainer, fit, margins[: len(label.positives)], shares)
     if pool is None or (pool.is_unlabelled and len(label.members) == len(pool.weights)):
@@ -49,7 +49,7 @@ def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
         calibration = replace(calibration, mean=0.0, variance=solution.variance)
         return HeldOut(positives, negatives, label.members[:0], calibration)
 
-    if trainer.alarm_copies.size:  # A mined row may be a false alarm as well.
+    if fit.scan is None and trainer.alarm_copies.size:  # A mined row may be a false alarm as well.
         kept, firsts = np.unique(fit.kept, return_index=True)
         fit = replace(fit, kept=kept, places=fit.places[firsts])
     known = np.concatenate([label.members, fit.kept])
@@ -121,7 +121,9 @@ def _of_negatives(
     floor = top.margins.min(initial=np.inf)
     top, is_rest = top.take(top.margins > floor), (scan.sample <= floor) & (scan.sample > -np.inf)
     rows = np.concatenate([fit.kept, top.numbers, pool.sample[is_rest]])
-    margins = np.concatenate([of_problem[fit.places], top.margins, scan.sample[is_rest]])
+    # The problem's own margins ignore pruning, and any features that it took from hard negatives.
+    kept = scan.known[len(label.members) :] + (of_problem - fit.solution.margins)[fit.places]
+    margins = np.concatenate([kept, top.margins, scan.sample[is_rest]])
     listed, sampled = (
         np.concatenate([pool.weights[fit.kept], top.weights]),
         pool.sample_weights[is_rest],
@@ -139,9 +141,10 @@ def _of_negatives(
     if shares is not None:
         copies = np.zeros(len(rows))
         if n_kept and pool.groups is None:
-            observations = split.observations[fit.places] + 1
+            observations = split.observations[fit.places]
             totals = np.bincount(observations, pool.weights[fit.kept])
-            copies[:n_kept] = totals[observations] * (observations > 0)
+            # A row with many copies is a kind that new rows repeat.
+            copies[:n_kept] = (totals * (np.bincount(observations) <= MAX_COPIES))[observations]
         margins += _mean_pull(fit) * shares.of(rows, copies)
     return rows, Scored(margins, np.concatenate([listed, sampled]), resolution)
 

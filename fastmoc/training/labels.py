@@ -56,7 +56,8 @@ class LabelFit:
     """A label's solution, and how the rows of its problem were split.
 
     `kept` says which of the trainer's negatives are in the problem, as its rows `places`. `scan` is
-    of the others, if training has already made one. `start` is where a later fit may begin.
+    of all rows but those and the label's members, if training has made one. `start` is where a
+    later fit may begin.
     """
 
     label: Label
@@ -130,7 +131,8 @@ class Trainer(Generic[Params]):
         copied = positives.rows()
         observed = Observations.of(copied, positives.weights, self.whitener, unit_weight(weights))
         if not data.targets.has_negatives:
-            members = _NO_ROWS if sample is None else sample.copies_of(data.rows.fingerprints()[0])
+            given = copied if self.rows is data.rows else data.rows.take(positives.positions)
+            members = _NO_ROWS if sample is None else sample.copies_of(given.fingerprints()[0])
         return Label(number, positives, copied, rows.take(firsts), observed, members)
 
     def copies_of_alarms(self, label: Label) -> np.ndarray:

@@ -26,6 +26,8 @@ _TOP_SHARE, _MIN_TOP, _MAX_TOP, _SAMPLED_IN_TOP = 0.02, 256, 2**14, 82
 _MIN_SAMPLE = 4096
 # Among more rows than this a share is so small that the mean of some squares stands for each one's.
 _FEW_ROWS, _TYPICAL_ROWS = 1024, 128
+# Choosing the best features flatters the rows about as much again as weighing them.
+_SUBSET_FACTOR = 2.0
 # A refit would offset part of a row's leverage. With all of it, heavy rows set cuts too high.
 _LEVERAGE_SHARE = 0.95
 
@@ -152,13 +154,18 @@ class Negatives:
             is_unlabelled=True,
         )
 
-    def shares_on(self, slots: np.ndarray, whitener: Whitener) -> Shares | None:
-        """The shares under a solution that weighs only those slots."""
+    def shares_on(self, slots: np.ndarray, whitener: Whitener, is_subset: bool) -> Shares | None:
+        """The shares under a solution that weighs only those slots.
+
+        The mean also helped to choose them. An L1 penalty shrinks away what it gained by that, but
+        a best subset keeps it.
+        """
         if self.shares is None:
             return None
         inner, some = whitener.restricted(slots), _thinned(self.sample)
         rows = Whitened.of(inner, self.rows.take(some).select(inner.columns))
         squares = _spread(rows.squares, some, self.sample, len(self.rows))
+        squares *= _SUBSET_FACTOR if is_subset else 1.0
         ratio = squares.mean() / (self.shares.squares.mean() or 1.0)
         return replace(self.shares, squares=squares, kinship=self.shares.kinship * ratio)
 

@@ -81,11 +81,13 @@ class Query:
 class Scan:
     """The answer. `loss` is Σ s max(0, margin - level)² over all the rows that were not known.
 
-    `sample` has the margins of the scanner's sample, with -inf for the known rows.
+    `known` has the margins of the known rows. `sample` has those of the scanner's sample, with -inf
+    for the known ones.
     """
 
     top: Selection
     loss: float
+    known: np.ndarray
     sample: np.ndarray
 
 
@@ -203,8 +205,10 @@ class _ScoredBlock:
         return list(map(self._answer, queries, self.scored.margins([q.solution for q in queries])))
 
     def _answer(self, query: Query, margins: np.ndarray) -> Scan:
-        known = query.known - self.start
-        margins[known[(known >= 0) & (known < len(margins))]] = margins[self.unweighted] = -np.inf
+        positions, known = query.known - self.start, np.zeros(len(query.known))
+        is_here = (positions >= 0) & (positions < len(margins))
+        known[is_here] = margins[positions := positions[is_here]]
+        margins[positions] = margins[self.unweighted] = -np.inf
         top = above = highest(margins, query.size)
         found = margins[top].astype(np.float64, copy=False)
         loss = 0.0
@@ -214,14 +218,15 @@ class _ScoredBlock:
             excess = np.maximum(margins[above].astype(np.float64) - query.level, 0.0)
             loss = float(self.weights[above] @ excess**2)
         rows = Selection(self.matrix, top + self.first, top + self.start, self.weights[top], found)
-        return Scan(rows, loss, margins[self.sample].astype(np.float64, copy=False))
+        return Scan(rows, loss, known, margins[self.sample].astype(np.float64, copy=False))
 
 
 def _merge(first: list[Scan], second: list[Scan], sizes: list[int]) -> list[Scan]:
     merged = []
     for a, b, size in zip(first, second, sizes, strict=True):
         top, sample = a.top.joined(b.top), np.concatenate([a.sample, b.sample])
-        merged.append(Scan(top.take(highest(top.margins, size)), a.loss + b.loss, sample))
+        top = top.take(highest(top.margins, size))
+        merged.append(Scan(top, a.loss + b.loss, a.known + b.known, sample))
     return merged
 
 

@@ -29,7 +29,7 @@ from fastmoc.training.scan import for_scoring
 from fastmoc.training.svc import solve_costs
 
 # Candidates need only be ranked, which a rough solve does as well as a precise one.
-_SEARCH_TOL_FACTOR = 10
+_SEARCH_TOL_FACTOR, _SVC_SEARCH_TOL = 10, 0.15
 # The multiples of `RareSVC`'s automatic C that are tried.
 C_FACTORS = np.array([0.5, 1.0, 2.0, 4.0])
 # A few positives give noisy scores. So each doubling or halving of C must gain this much, divided
@@ -222,22 +222,22 @@ def search_svc(
     data: TrainingSet, folds: Iterator[Fold], params: SvcParams, scoring: str | ModelScorer
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each label's multiple of its automatic C, and its score at each of `C_FACTORS`."""
-    members, mines = data.targets.members, data.targets.has_negatives
+    members, has_negatives = data.targets.members, data.targets.has_negatives
     totals, counts = np.zeros((len(members), len(C_FACTORS))), np.zeros((len(members), 1))
     for fold in folds:
         judged, train = fold.judged, fold.train
+        # The rows of a background's sample judge the candidates, and must not train them.
+        train = replace(train, targets=replace(train.targets, has_negatives=has_negatives))
         if not isinstance(scoring, str):
-            # The rows of a background's sample judge the candidates, and must not train them.
-            train = replace(train, targets=replace(train.targets, has_negatives=mines))
             for place, factor in enumerate(C_FACTORS):
                 factors = np.full(len(members), factor)
                 model = fit_linear(train, params, factors=factors, warn=ignore)
                 totals[:, place] += fold.score(model, scoring)
             counts += 1
         elif judged:
-            rough = replace(params, tol=min(max(params.tol, 0.05) * _SEARCH_TOL_FACTOR, 0.999))
+            rough = replace(params, tol=max(params.tol, _SVC_SEARCH_TOL))
             trainer = Trainer.of(train, train.background.whitener(params.ridge), rough)
-            solve = partial(solve_costs, trainer, factors=C_FACTORS.tolist(), mines=mines)
+            solve = partial(solve_costs, trainer, factors=C_FACTORS.tolist())
             totals[judged] += fold.rank(trainer, solve, METRICS[scoring])
             counts[judged] += 1
     if not (counts.any() and np.isfinite(totals).all(axis=0).any()):

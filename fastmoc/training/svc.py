@@ -37,8 +37,10 @@ _INNER_SHARE = 0.3
 _MANY_LABELS, _PRUNE = 200, 0.02
 # The automatic settings are chosen after this many epochs at these values.
 _TRIAL_EPOCHS, _FIRST_C, _FIRST_LEVEL = 2, 0.32, 0.11
+# Without labelled negatives the rule for C has too little to go on, and a low value is safe.
+_C_OF_POSITIVES_ALONE = 0.16
 # The constants of the two rules below, and the range of what they give.
-_NOISY_C, _C_POWER, _C_RANGE = 0.12, 2.5, (0.04, 5.12)
+_NOISY_C, _C_POWER, _C_RANGE = 0.12, 2.5, (0.04, 1.28)
 _BALANCED_LEVEL, _BALANCE, _BALANCE_SLOPE, _LEVEL_RANGE = 0.07, 0.68, 2.5, (0.04, 0.33)
 
 
@@ -134,22 +136,25 @@ class _Round:
 
     def start(self, factor: float = 1.0) -> tuple[Descent, float, float]:
         """Begin the descent, and on the way choose C and the level. `factor` multiplies C."""
-        params, (C, level) = self.trainer.params, _first_settings(self.trainer.params)
+        params, (C, level) = self.trainer.params, _first_settings(self.trainer)
+        has_negatives = len(self.rows) > len(self.label.positives)
         descent = self.problem(C, level).descent(folds=self.split.folds)
-        if isinstance(params.C, str) or isinstance(params.level, str):
+        if has_negatives and (isinstance(params.C, str) or isinstance(params.level, str)):
             descent.run(min(_TRIAL_EPOCHS, params.max_iter), params.random_state)
             dual, n = descent.dual[:, 0].astype(np.float64), len(self.label.positives)
             if isinstance(params.level, str):
                 level = automatic_level(-dual[n:].sum() / (dual[:n].sum() or 1.0))
-            if isinstance(params.C, str):
+            if isinstance(params.C, str) and self.trainer.data.targets.has_negatives:
                 C = automatic_cost(descent.memorised_share())
         self.problem(C * factor, level).write_losses(descent.terms)
         return descent, C * factor, level
 
 
-def _first_settings(params: SvcParams) -> tuple[float, float]:
-    C = _FIRST_C if isinstance(params.C, str) else float(params.C)
-    return C, _FIRST_LEVEL if isinstance(params.level, str) else float(params.level)
+def _first_settings(trainer: Trainer[SvcParams]) -> tuple[float, float]:
+    C, level = trainer.params.C, trainer.params.level
+    if isinstance(C, str):
+        C = _FIRST_C if trainer.data.targets.has_negatives else _C_OF_POSITIVES_ALONE
+    return float(C), _FIRST_LEVEL if isinstance(level, str) else float(level)
 
 
 def _query(
@@ -160,7 +165,7 @@ def _query(
         known = np.concatenate([trainer.data.whole_numbers(label.members), mined])
         return Query(trainer.stream, solution, known, size, level)
     assert trainer.negatives is not None
-    known = np.concatenate([label.members, trainer.copies_of_alarms(label)[0], mined])
+    known = np.concatenate([label.members, mined, trainer.copies_of_alarms(label)[0]])
     return Query(trainer.negatives.scanner, solution, known, size, level)
 
 
@@ -173,15 +178,15 @@ def _n_wanted(trainer: Trainer, label: Label) -> int:
     return max(int(min(wanted, max(affordable, 3 * len(positives)))), _MIN_MINED)
 
 
-def _mine_first(trainer: Trainer[SvcParams], label: Label, mines: bool) -> Steps[Selection]:
+def _mine_first(trainer: Trainer[SvcParams], label: Label) -> Steps[Selection]:
     """The negatives that rank highest after a rough solve on the positives alone."""
     positives, params = label.positives, trainer.params
-    if not mines:
+    if not trainer.data.targets.has_negatives:
         return positives.take(slice(0))
     rows = label.whitened
     problem = svc_problem(
         rows, positives.weights, len(rows), trainer.data.background.n_samples,
-        *_first_settings(params), stopping=params.stopping,
+        *_first_settings(trainer), stopping=params.stopping,
     )  # fmt: skip
     descent = problem.descent()
     descent.run(_TRIAL_EPOCHS, params.random_state)
@@ -207,7 +212,7 @@ def _prune_share(trainer: Trainer[SvcParams]) -> float:
 def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps[LabelFit]:
     """Mine, solve and scan until the duality gap over all rows is small. `factor` multiplies C."""
     params, negatives, mines = trainer.params, trainer.negatives, trainer.data.targets.has_negatives
-    mined = yield from _mine_first(trainer, label, mines)
+    mined = yield from _mine_first(trainer, label)
     n_fixed, n_iter, dual = len(label.positives) + len(trainer.alarms), 0, None
     for _ in range(_MAX_ROUNDS):
         rows = _Round.of(trainer, label, mined)
@@ -253,10 +258,10 @@ def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps
 
 
 def solve_costs(
-    trainer: Trainer[SvcParams], label: Label, factors: list[float], mines: bool
+    trainer: Trainer[SvcParams], label: Label, factors: list[float]
 ) -> Steps[list[Solution]]:
     """The solutions at those multiples of the automatic C, from one round of mining."""
-    rows = _Round.of(trainer, label, (yield from _mine_first(trainer, label, mines)))
+    rows = _Round.of(trainer, label, (yield from _mine_first(trainer, label)))
     descent, C, level = rows.start()
     path = {1.0: rows.problem(C, level).finish(descent)}
     for factor in sorted(set(factors) - {1.0}, key=lambda each: abs(math.log(each))):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fastmoc import Background, MomentClassifier, centered_svd
-from tests.builders import assert_same, corpus, dense, text, widened
+from tests.builders import assert_same, corpus, dense, text, variance_cap, widened
 
 
 def planted(n_rows, width, spectrum, noise):
@@ -97,6 +97,11 @@ def test_background_has_exact_variances_and_the_leading_factors(route, is_weight
     assert (D >= 0).all()
     for variance in (background.variance, D + (F**2).sum(axis=1)):
         np.testing.assert_allclose(variance, (Z**2).sum(axis=0) / total, 1e-7)
+    # The factors are those of the columns with their variances capped.
+    divisors = np.sqrt(np.maximum(background.variance / variance_cap(background.variance), 1))
+    if divisors.max() > 1:
+        Z, F = Z / divisors, F / divisors[:, None]
+        values = np.linalg.svd(Z, compute_uv=False)
     rtol = 1e-6 if route in EXACT else 0.06
     np.testing.assert_allclose(np.linalg.svd(F, compute_uv=False), values[:6] / total**0.5, rtol)
     captured = ((Z @ np.linalg.qr(F)[0]) ** 2).sum()

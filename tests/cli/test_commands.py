@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from sklearn import metrics
 from sklearn.datasets import dump_svmlight_file
 
@@ -31,7 +32,7 @@ def numbers(result):
 @pytest.mark.parametrize("how", ["", "--stream"])
 @pytest.mark.parametrize(("model", "estimator"), [("", MomentClassifier), ("--model svc", RareSVC)])
 def test_train_and_predict(cli, data, kind, how, model, estimator):
-    expected, how = estimator().fit(data.X, getattr(data, kind)), f"{how} {model}"
+    expected, how = estimator().fit(csr_array(data.X), getattr(data, kind)), f"{how} {model}"
     assert "300 rows and 9 features, counted from 1" in cli(f"train {kind} model {how}").out
     scores = numbers(cli(f"predict {kind} model --scores"))
     assert_allclose(scores, expected.decision_function(data.X), atol=1e-6)

@@ -79,7 +79,7 @@ def test_false_alarms_from_the_training_rows_do_not_flatter_the_threshold(kind):
     assert 0.005 <= np.mean(rates) <= 0.012
 
 
-def test_a_large_label_keeps_its_rates_with_some_folds_left_unsolved():
+def test_a_large_label_keeps_its_rates():
     X, Y = corpus(16_000, 3000, 4, share=0.1, length=30, signal=0.08)
     model = RareSVC().fit(X[:8000], Y[:8000])
     assert_rates_hold(model, X[8000:], Y[8000:])
@@ -92,10 +92,14 @@ def test_negatives_that_equal_a_positive_by_chance_still_count(kind, holds_posit
     rng = np.random.default_rng(0)
     y = rng.random(60_000) < 0.005
     X = (rng.random((len(y), 6)) < np.where(y[:, None], 0.7, 0.15)) * 1.0
-    background = Background.from_data(X[~y | holds_positives][:30_000])
-    model = kind(background=background, max_fpr=0.01).fit(X[:30_000][y[:30_000]])
-    assert model.predict(X[30_000:][~y[30_000:]]).mean() <= 0.012
-    assert model.predict_proba(X[30_000:])[:, 1].mean() == pytest.approx(0.005, rel=0.3)
+    rates = []
+    # The rate holds on average over samples. One tie here is nearly all of the 1%.
+    for seed in range(4):
+        background = Background.from_data(X[~y | holds_positives][:30_000], random_state=seed)
+        model = kind(background=background, max_fpr=0.01).fit(X[:30_000][y[:30_000]])
+        rates.append(model.predict(X[30_000:][~y[30_000:]]).mean())
+        assert model.predict_proba(X[30_000:])[:, 1].mean() == pytest.approx(0.005, rel=0.3)
+    assert np.mean(rates) <= 0.01
 
 
 @pytest.mark.filterwarnings("ignore:For label")
@@ -153,25 +157,3 @@ def test_weights_that_sum_to_one_still_predict_and_are_reported(kind):
         model = kind().fit(X[:1000], y[:1000], np.full(1000, 1e-3))
     assert recall_score(y[1000:], model.predict(X[1000:])) > 0.8
     assert model.predict_proba(X[1000:])[:, 1].mean() == pytest.approx(y.mean(), rel=0.2)
-
-
-@KINDS
-def test_a_column_or_a_cell_that_swamps_the_ridge_is_named(kind):
-    X, y = table(2000)
-    with pytest.warns(UserWarning, match="Column 8 holds .* swamps the ridge.*StandardScaler"):
-        kind().fit(np.c_[X, np.random.default_rng(1).normal(0, 100, len(y))], y)
-    X, y = text()
-    X = X.tolil()
-    X[y.argmin(), 17] = 1e9
-    with pytest.warns(UserWarning, match="Column 17 holds .* wild values"):
-        kind(C=1.0).fit(X.tocsr(), y)
-
-
-@pytest.mark.filterwarnings("error")
-@KINDS
-def test_columns_of_uneven_scale_that_do_no_harm_are_not_reported(kind):
-    X, y = text(2000)
-    assert kind().fit((X > 0) * 1.0, y).score((X > 0) * 1.0, y) > 0.95
-    X, y = table(5000, distance=6.0)
-    assert kind().fit(X * np.linspace(1, 5, 8), y).score(X * np.linspace(1, 5, 8), y) > 0.99
-    assert kind(ridge=0.01, C=1.0).fit(X * np.r_[30, np.ones(7)], y).coef_.all()

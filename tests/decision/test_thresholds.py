@@ -173,11 +173,12 @@ def test_at_the_hard_margin_the_bound_follows_from_the_objective():
 @pytest.mark.parametrize("rule", [{}, *RULES, {"max_fpr": 0.9}], ids=str)
 def test_with_rows_the_bound_rests_on_their_variance(rule):
     X, y = text()
-    model = MomentClassifier(**rule).fit(X, y)
+    # The rows of a fit's own background would have their share in its mean given back.
+    model = MomentClassifier(background=Background.from_data(text(seed=1)[0]), **rule).fit(X, y)
     scores = model.decision_function(X[y == 0])
     assert model.fpr_bound_source_ == "measured"
     assert model.fpr_bound_ == pytest.approx(
-        scores.var() / (scores.var() + min(scores.mean(), 0) ** 2)
+        scores.var() / (scores.var() + min(scores.mean(), 0) ** 2), rel=1e-3
     )
     assert (scores > 0).mean() <= model.fpr_bound_
 

@@ -183,14 +183,6 @@ def test_one_wild_cell_among_the_positives_changes_little(kind, value):
     assert (model.predict(X) != plain.predict(X)).mean() < 0.02
 
 
-def test_the_ridge_treats_columns_alike():
-    X, y = table(distance=6.0)
-    shrunk = X * np.r_[1e-4, np.ones(7)]
-    with pytest.warns(UserWarning, match="swamps the ridge"):
-        plain, model = (MomentClassifier().fit(rows, y).coef_[0, 0] for rows in (X, shrunk))
-    assert abs(model * 1e-4) < 0.01 * abs(plain)
-
-
 def test_a_given_background_is_used_and_x_sets_the_thresholds():
     X, y = text()
     background = Background.from_data(text(seed=1)[0], rank=4)

@@ -25,8 +25,10 @@ def many_used_columns():
 )
 def test_each_label_is_the_model_that_it_would_be_alone(params):
     X, Y = corpus(n_labels=18, share=0.05)
-    model = MomentClassifier(**params, **TIGHT).fit(X, Y)
-    assert_same(model.background_.mean, dense(X).mean(axis=0))
+    own = MomentClassifier(**params, **TIGHT).fit(X, Y)
+    assert_same(own.background_.mean, dense(X).mean(axis=0))
+    model = MomentClassifier(**params, **TIGHT, background=own.background_).fit(X, Y)
+    assert_same(model.coef_, own.coef_)
     for label in (0, 15, 17):
         alone = MomentClassifier(**params, **TIGHT, background=model.background_).fit(
             X, Y[:, label]

@@ -79,7 +79,7 @@ def test_class_weights_are_sample_weights_that_never_choose(kind, class_weight, 
 @pytest.mark.parametrize("class_weight", [{1: 3}, {0: 2, 1: 6}, [{1: 3}, {1: 3}]])
 def test_class_weights_of_many_labels_weigh_each_ones_positives(class_weight):
     X, Y = corpus(n_labels=2)
-    model = RareSVC(class_weight=class_weight).fit(X, Y)
+    model = RareSVC(class_weight=class_weight, background=Background.from_data(X)).fit(X, Y)
     alone = RareSVC(background=model.background_).fit(X, Y[:, 1], np.where(Y[:, 1], 3, 1))
     assert_same(model.decision_function(X)[:, 1], alone.decision_function(X), 1e-6)
 

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from fastmoc import RareSVC
 from fastmoc.model import linear
+from fastmoc.training import loop
 from tests.builders import LINEAR, assert_same, corpus, text, topics
 
 NAMES = ["art", "law", "war"]
@@ -135,10 +136,8 @@ def test_writing_to_the_weights_raises(kind):
 
 
 def test_unused_label_numbers_cost_no_fits_and_too_many_are_refused(monkeypatch):
-    from fastmoc.training import fit
-
-    calls, calibrate = [], fit.calibrate_label
-    monkeypatch.setattr(fit, "calibrate_label", lambda *a: calls.append(1) or calibrate(*a))
+    calls, calibrate = [], loop.hold_out
+    monkeypatch.setattr(loop, "hold_out", lambda *a: calls.append(1) or calibrate(*a))
     X, y = text()
 
     def labels(largest):
@@ -146,7 +145,7 @@ def test_unused_label_numbers_cost_no_fits_and_too_many_are_refused(monkeypatch)
 
     with pytest.warns(UserWarning, match="has no positives"):
         model = RareSVC().fit(X, labels(5000))
-    assert len(calls) == 3
+    assert len(calls) == 2
     assert set(model.predict(X).indices) == {0, 5000}
     with pytest.raises(ValueError, match="Number the labels in use"):
         RareSVC().fit(X, labels(2**30))

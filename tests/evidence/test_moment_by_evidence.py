@@ -11,13 +11,13 @@ from fastmoc import Background, MomentClassifier
 from fastmoc.data.checks import as_rows
 from fastmoc.evidence.moment import MAX_POSITIVES, choose_moment_cost
 from fastmoc.solver.whitened import Whitened
+from tests.builders import ridge_shape
 
 
 def covariances(background, ridge):
     """D + FF', and S."""
     covariance = np.diag(background.diag) + background.factors @ background.factors.T
-    shrinkage = ridge * np.trace(covariance) / background.n_samples
-    return covariance, covariance + shrinkage * np.eye(len(covariance))
+    return covariance, covariance + np.diag(ridge * ridge_shape(background) / background.n_samples)
 
 
 def shifted_rows():
@@ -38,8 +38,8 @@ def test_the_effective_dimension_is_the_whitened_variance(seed, rank, ridge):
 @pytest.mark.parametrize("rank", [0, 4])
 def test_without_a_ridge_it_counts_the_columns_that_vary(rank):
     X = np.random.default_rng(0).normal(size=(50, 4)) * [0, 1e-6, 1, 10]
-    precision = Background.from_data(X, rank).whitener(0.0)
-    assert effective_dimension(precision) == pytest.approx(3, abs=0.01)
+    background = Background.from_data(X, rank)
+    assert background.effective_dimension(background.whitener(0.0)) == pytest.approx(3, abs=0.01)
 
 
 def test_it_fits_the_cost_that_dense_algebra_chooses():

@@ -15,6 +15,7 @@ from fastmoc.data.checks import as_rows
 from fastmoc.kernels import scorer as basis_module
 from fastmoc.kernels.data import RowSet
 from fastmoc.kernels.scorer import Basis, Kernel
+from tests.builders import ridge_shape
 
 KERNELS = [
     {"kernel": "rbf", "gamma": 0.1},
@@ -25,7 +26,7 @@ KERNELS = [
 
 def shrunk(background, ridge):
     S = np.diag(background.diag) + background.factors @ background.factors.T
-    return S + np.eye(len(S)) * ridge * np.trace(S) / background.n_samples
+    return S + np.diag(ridge * ridge_shape(background) / background.n_samples)
 
 
 def whiten(X, background, ridge):

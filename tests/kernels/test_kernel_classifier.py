@@ -68,12 +68,6 @@ def test_reposts_do_not_flatter_the_recall(n_landmarks):
     assert 0.88 < np.mean(recalls) < 0.96
 
 
-def test_a_column_that_swamps_the_others_is_named():
-    X, y = core(300, 0)
-    with pytest.warns(UserWarning, match="Column 2 .* scale the columns"):
-        KernelMomentClassifier(n_landmarks=20).fit(X * [1, 1, 1e4, 1], y)
-
-
 def test_rows_that_recur_by_chance_keep_the_false_positive_rate():
     rng = np.random.default_rng(0)
     y = rng.random(30_000) < 0.08

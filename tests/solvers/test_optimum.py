@@ -74,6 +74,14 @@ def test_objective_is_cvxpys_optimum(case, form, l1_share):
         assert (problem.Z @ w).min() == pytest.approx(1, abs=1e-6)
 
 
+@pytest.mark.parametrize("form", [{"C": 10.0}, {"C": np.inf}, {"nu": 0.5}])
+def test_dense_rows_reach_a_tight_gap_where_the_factors_leave_no_diagonal(form):
+    """Woodbury's subtraction would leave a gap near 1e-7 here, and more on some processors."""
+    X, y = table(distance=6.0, seed=2)
+    model = MomentClassifier(ridge=1e-9, tol=1e-9, **form).fit(X * np.logspace(-3, 3, 8), y)
+    assert model.dual_gap_ <= 1e-9
+
+
 @pytest.mark.parametrize("tol", [0.1, 1e-3])
 @pytest.mark.parametrize(
     "form", [{"nu": 0.3}, {"C": 0.1}, {"nu": 0.3, "l1": 0.01}, {"C": 0.1, "l1": 0.02}]

@@ -94,7 +94,8 @@ def test_background_equals_that_in_memory(client, corpus):
     whole, background = (Background.from_data(x, sample_weight=weights) for x in (X, blocked(X)))
     assert_allclose(background.mean, whole.mean, rtol=1e-9)
     assert_allclose(background.variance, whole.variance, rtol=1e-9)
-    assert_allclose(background.diag, whole.diag, rtol=1e-3)
+    # The factors are found in float32, so what they leave errs by a share of the whole variance.
+    assert_allclose(background.diag / whole.variance, whole.diag / whole.variance, atol=2e-5)
     assert (background.sample != whole.sample).nnz == 0
 
 

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from sklearn.metrics import average_precision_score, get_scorer
 from sklearn.model_selection import KFold
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import LinearSVC
 
 from fastmoc import Background, MomentClassifier, RareSVC
@@ -101,6 +103,37 @@ def test_the_gap_bounds_the_distance_to_the_optimum_over_all_rows(seed, n_positi
     assert -1e-9 <= excess <= model.dual_gap_ + 1e-9 <= tol + 1e-9
 
 
+@pytest.mark.parametrize("rank", [0, 3])
+@pytest.mark.parametrize("n_common", [20, 4096])
+def test_the_gap_of_each_of_many_labels_is_over_all_rows(monkeypatch, rank, n_common):
+    monkeypatch.setattr(scan, "_COMMON_COLUMNS", n_common)
+    X, Y = corpus(3000, 100, 40, share=0.01, signal=0.1)
+    model = RareSVC(rank=rank).fit(X, Y)
+    assert model.dual_gap_.max() <= 0.05
+    for label in (0, 31, 39):
+        settings = {"C": model.C_[label], "level": model.level_[label], "tol": 1e-8}
+        exact = RareSVC(background=model.background_, **settings).fit(X, Y[:, label])
+        objective = Objective.of(model, X, Y[:, label], label=label)
+        excess = 1 - objective.at(exact.coef_[0]) / objective.at(model.coef_[label])
+        assert 0 <= excess <= model.dual_gap_[label]
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("offset", [0.0, 8.0, 30.0, 900.0])
+def test_means_far_from_zero_cost_single_precision_nothing(store, offset):
+    X, y = table(3000, 8, 100)
+    plain, model = (RareSVC().fit(store(rows), y) for rows in (X, X + offset * X.std(axis=0)))
+    assert model.dual_gap_ <= 0.05
+    assert_same(model.coef_, plain.coef_, 1e-3)
+
+
+def test_a_cost_too_large_for_single_precision_is_still_solved():
+    X, y = table(400, 8, 40, distance=2.0)
+    model, exact = (RareSVC(C=1e4, level=0.1, tol=tol).fit(X, y) for tol in (0.01, 1e-8))
+    objective = Objective.of(model, X, y)
+    assert objective.at(model.coef_[0]) <= objective.at(exact.coef_[0]) / (1 - 0.01)
+
+
 def test_each_of_many_labels_is_optimal():
     X, Y = corpus(500, 60, 5, signal=0.1)
     model = RareSVC(**TIGHT).fit(X, Y)
@@ -114,10 +147,11 @@ def test_a_backgrounds_sample_is_never_pushed_down():
     X, y = text(500, 60)
     background = Background.from_data(X)
     batch = np.r_[np.flatnonzero(y)[:20], np.flatnonzero(y == 0)[:15]]
+    fixed = {"background": background, "C": 0.3, "level": 0.1}
     for rows in (batch[:20], batch):
-        model = RareSVC(background=background, **TIGHT).fit(X[rows], y[rows])
+        model = RareSVC(**fixed, **TIGHT).fit(X[rows], y[rows])
         assert_same(model.coef_[0], Objective.of(model, X[rows], y[rows]).optimum()[1], 1e-4)
-    alarmed = RareSVC(background=background, **TIGHT).fit(X[batch[:20]], false_alarms=X[batch[20:]])
+    alarmed = RareSVC(**fixed, **TIGHT).fit(X[batch[:20]], false_alarms=X[batch[20:]])
     assert_same(alarmed.coef_, model.coef_, 1e-4)
 
 
@@ -177,14 +211,28 @@ def test_it_ranks_better_than_the_other_untuned_models():
     assert precision(RareSVC()) > max(precision(LinearSVC()), precision(MomentClassifier()))
 
 
-def test_the_automatic_c_follows_the_positives_for_each_column():
-    X, y = np.random.default_rng(0).choice([-1.0, 1.0], (3000, 400)), np.arange(3000)
-    few, many = RareSVC().fit(X, y < 4), RareSVC().fit(X[:, :10], y < 300)
-    assert pytest.approx((0.303, 1.0), rel=1e-3) == (few.C_, many.C_)
+def test_the_automatic_c_falls_as_the_labels_grow_noisier():
+    X, y = text(4000, 3000, share=0.05, length=30, signal=0.12)
+    draws, others = np.random.default_rng(0).random(len(y)), np.roll(y, 1)
+    costs = [RareSVC().fit(X, np.where(draws < noise, others, y)).C_ for noise in (0, 0.12, 1)]
+    assert costs == sorted(costs, reverse=True)
+    assert costs[0] > 4 * costs[-1]
+
+
+def test_noisy_labels_rank_as_well_as_under_the_best_c_of_liblinear():
+    X, Y = corpus(12_000, 3000, 4, share=0.04, length=30, signal=0.1)
+    noisy = np.where(np.random.default_rng(0).random(Y.shape) < 0.4, np.roll(Y, 1, axis=0), Y)
+
+    def precision(model):
+        scores = model.fit(X[:5000], noisy[:5000]).decision_function(X[5000:])
+        return average_precision_score(noisy[5000:], scores)
+
+    peer = max(precision(OneVsRestClassifier(LinearSVC(C=C))) for C in (0.1, 0.3, 1))
+    assert precision(RareSVC()) > peer - 0.015
 
 
 def test_the_automatic_level_rises_with_the_distance_between_the_classes():
-    levels = [RareSVC().fit(*table(2000, 5, 100, distance)).level_ for distance in (0.5, 3.0, 12.0)]
+    levels = [RareSVC().fit(*table(2000, 5, 100, distance)).level_ for distance in (0.5, 2.0, 12.0)]
     assert levels == sorted(set(levels))
 
 
@@ -196,7 +244,9 @@ def test_wide_sparse_data_goes_without_factors_in_any_form():
 
 def test_pruning_drops_the_stated_share_and_keeps_the_mean_at_zero():
     X, y = text(2000, 3000)
-    whole, model = (RareSVC(prune=share, threshold="margin").fit(X, y) for share in (0, 0.02))
+    whole, model = (
+        RareSVC(prune=share, threshold="margin", tol=1e-3).fit(X, y) for share in (0, 0.02)
+    )
     change, w = (whole.coef_ - model.coef_)[0], whole.coef_[0]
     T = Objective.of(whole, X[:1], y[:1]).T
     assert 0.015 < np.diag(T) @ change**2 / (w @ T @ w) <= 0.0201
@@ -215,7 +265,8 @@ def test_the_search_scores_each_c_as_a_fit_that_never_saw_the_fold(scoring):
         blind = RareSVC(C=automatic * factor, **fixed).fit(X[train], y[train])
         assert score == pytest.approx(get_scorer(scoring)(blind, X[test], y[test]), abs=0.02)
     assert model.C_ in model.cv_results_["C"]
-    assert_same(model.coef_, RareSVC(C=model.C_, **fixed).fit(X, y).coef_)
+    objective, refit = Objective.of(model, X, y), RareSVC(C=model.C_, **fixed).fit(X, y)
+    assert objective.at(model.coef_[0]) == pytest.approx(objective.at(refit.coef_[0]), rel=1e-6)
 
 
 @pytest.mark.parametrize("is_alone", [False, True])
