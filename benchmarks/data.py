@@ -20,7 +20,7 @@ from benchmarks.gcide import rebuild_gcide
 from benchmarks.measure import Options
 
 DATA = Path(os.environ.get("FASTMOC_DATA", Path(__file__).parents[2] / "shared" / "data"))
-CORPORA = ("gcide", "tibsid", "rcv1", "reuters21578", "bibtex")
+CORPORA = ("gcide", "tibsid", "rcv1", "reuters21578", "bibtex", "ohsumed", "goemotions")
 _QUICK_ROWS = 4000
 _QUICK_LABELS = 5
 

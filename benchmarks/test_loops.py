@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fastmoc import Background, MomentClassifier
-from fastmoc.compiled import panels
+from fastmoc.compiled import products
 from fastmoc.data.checks import as_rows
 from fastmoc.datasets import make_corpus
 
@@ -29,7 +29,7 @@ def rows(X):
 
 @pytest.fixture(scope="module")
 def panel(X):
-    panel = panels.new_panel(X.shape[1], np.float32)
+    panel = products.new_panel(X.shape[1], np.float32)
     panel[:] = np.random.default_rng(0).normal(size=panel.shape)
     return panel
 
@@ -71,11 +71,11 @@ def test_scipy_two_products(benchmark, X, panel):
 
 
 def test_sweep(benchmark, X, rows, panel):
-    weights, start = np.ones(X.shape[0]), panels.new_panel(1, np.float32)
+    weights, start = np.ones(X.shape[0]), products.new_panel(1, np.float32)
 
     def sweep():
-        out = panels.new_panel(len(panel) + 1, np.float32)
-        panels.sweep(*rows.arrays, weights, 1.0, panel, start, out)
+        out = products.new_panel(len(panel) + 1, np.float32)
+        products.sweep(*rows.arrays, weights, 1.0, panel, start, out)
         return out[:-1]
 
     expected = X.T @ (X @ panel)
@@ -84,9 +84,9 @@ def test_sweep(benchmark, X, rows, panel):
 
 
 def test_multiply_panel(benchmark, X, rows, panel):
-    single, panel = panel, panels.new_panel(len(panel), np.float64)
+    single, panel = panel, products.new_panel(len(panel), np.float64)
     panel[:] = single
-    start, out = panels.new_panel(1, np.float64), np.empty((X.shape[0], panel.shape[1]))
+    start, out = products.new_panel(1, np.float64), np.empty((X.shape[0], panel.shape[1]))
     measure(benchmark, "panel", X, rows.times_panel, panel, start, out)
     np.testing.assert_allclose(out, X @ panel, atol=1e-4)
 

@@ -59,11 +59,6 @@ def highest_f1(calibration: Any) -> float:
     return thresholds._cut_below(calibration, int(f1.argmax()))
 
 
-def all_features(_positives: Any, rows: Any, _whitener: Any) -> Any:
-    """hard negatives keep all their features"""
-    return rows
-
-
 def weight_size(_whitener: Any, _rows: Any, scaled: np.ndarray, _dual: Any) -> np.ndarray:
     """the size of the scaled weight"""
     return np.abs(scaled)
@@ -79,13 +74,18 @@ JOBS = [
             *each("ridge", 50, 800),
             *each("prune", 0.02, 0.1),
             *each("tol", 1e-3, 0.1),
-            *each("training.working_set._FIRST_LEVEL", 0.07, 0.16),
-            *each("training.working_set._BALANCE", 0.4, 1.0),
-            *each("training.working_set._BALANCE_SLOPE", 0.4),
-            *each("training.working_set._ROUGH_TOL", 0.01),
-            *each("training.svc._MINED_PER_POSITIVE", 10, 100),
+            *each("training.svc._NOISY_C", 0.06, 0.24),
+            *each("training.svc._C_POWER", 0, 4),
+            *each("training.svc._C_RANGE", (0.16, 0.64), (0.01, 5.12)),
+            *each("training.svc._BALANCED_LEVEL", 0.04, 0.12),
+            *each("training.svc._BALANCE_SLOPE", 0),
+            *each("training.svc._TRIAL_EPOCHS", 4),
+            *each("training.svc._INNER_SHARE", 0.03),
+            *each("training.svc._MINED_PER_POSITIVE", 6, 100),
             *each("training.svc._MIN_MINED", 50),
             *each("training.svc._MAX_MINED_ENTRIES", 2**16),
+            *each("background.moments._CAP_PARTS", 20, 100),
+            *each("rank", 16),
         ],
     ),
     Job(
@@ -93,8 +93,14 @@ JOBS = [
         AUC,
         [
             *each("level", 0.05, 0.16),
-            *each("training.working_set._BALANCE", 0.4, 1.0),
-            *each("rank", 0),
+            *each("training.svc._NOISY_C", 0.06, 0.24),
+            *each("rank", 16),
+        ],
+    ),
+    Job(
+        MomentClassifier(),
+        AUC,
+        [
             *each("background.factors._PILOT_COLUMNS", 512),
             *each("background.factors._PILOT_WORK", 10**9),
             *each("background.factors._STRONG_SHARE", 0),
@@ -103,7 +109,7 @@ JOBS = [
     Job(
         RareSVC(C="cv"),
         AP,
-        [*each("training.search._LEAST_GAIN", 0), *each("training.search._SEARCH_TOL_FACTOR", 1)],
+        [*each("training.search._LEAST_GAIN", 0), *each("training.search._SVC_SEARCH_TOL", 0.01)],
     ),
     Job(MomentClassifierCV(), AP, each("training.search._SEARCH_TOL_FACTOR", 1)),
     Job(
@@ -111,7 +117,6 @@ JOBS = [
         AP,
         [
             *each("training.moment._LEVELS", (0.0, 1.0), (0.2, 0.4)),
-            *each("training.moment._on_features_of", all_features),
         ],
     ),
     Job(
@@ -131,10 +136,8 @@ JOBS = [
         RareSVC(min_recall=0.9),
         RECALL,
         [
-            *each("training.held_out._N_FOLDS", 2, 10),
-            *each("training.held_out._ENOUGH", 30, 10**6),
-            *each("training.held_out._MAX_TOL", 0.001),
-            *each("training.held_out._MAX_PASSES", 1),
+            *each("solver.dual._MAX_FOLD_TOL", 0.001),
+            *each("solver.dual._SEEN_GAP_FACTOR", 0.3),
         ],
     ),
     Job(
@@ -211,13 +214,14 @@ def table(job: Job, folds: list[Corpus]) -> Table:
 
 
 def run(options: Options) -> list[Table]:
-    folds = [corpus.validation for corpus in corpora(options, ("reuters21578", "bibtex"))]
+    folds = [
+        corpus.validation for corpus in corpora(options, ("reuters21578", "bibtex", "ohsumed"))
+    ]
     method = (
         f"One value changes at a time. The measure is the mean over {N_LABELS} labels each of "
-        f"{' and '.join(fold.name for fold in folds)}, on validation rows, and the standard error "
+        f"{', '.join(fold.name for fold in folds)}, on validation rows, and the standard error "
         "is that of the paired differences. A change within two of them may be chance. Times are "
         "single runs, and so are rough. Constants that only guard against rounding, or that cap "
-        "the work on data far larger than this, are left out. So are those of the inverted index, "
-        "which serves thousands of labels: the [tagger](many_labels.md) measures its result."
+        "the work on data far larger than this, are left out."
     )
     return [Table("Method", method, []), *(table(job, folds) for job in JOBS)]

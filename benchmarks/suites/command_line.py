@@ -1,6 +1,5 @@
 """How long does the command take as a whole process, and the first run on a new machine?"""
 
-import shutil
 import sys
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 from sklearn.datasets import load_svmlight_file
 
 from benchmarks import peer
-from benchmarks.child import LOCAL, run_program, run_script
+from benchmarks.child import run_program, run_script
 from benchmarks.data import Corpus, main_corpus, svmlight_rows
 from benchmarks.measure import AP, Options, Row, Table, Tables, column, race, ranking, rounded, span
 from fastmoc import load, read_svmlight
@@ -19,27 +18,12 @@ from fastmoc import load, read_svmlight
 FOLLOWS_DATA = True
 
 SMALL_ROWS = 270
-CHECKOUT, RELEASE = Path(__file__).parents[2], "e1bc336"
 SVC, MOMENT = "`fastmoc train --model svc`", "`fastmoc train`"
-RELEASED = f"`fastmoc train` of the last release ({RELEASE})"
 PLAIN, WEIGHTED = "LIBLINEAR's `train`", "LIBLINEAR's `train`, cost-sensitive"
 
 
-def run_fastmoc(source: Path, *arguments: Any) -> None:
-    """Run the command from the package in the folder `source`."""
-    words = sys.executable, "-P", "-m", "fastmoc", *arguments
-    run_program(*words, environment={"PYTHONPATH": str(source)})
-
-
-def released_source() -> Path:
-    """A folder with the last release, taken from the repository's history."""
-    folder = LOCAL / RELEASE
-    if not folder.is_dir():
-        with TemporaryDirectory() as name:
-            archive = Path(name, "source.zip")
-            run_program("git", "-C", CHECKOUT, "archive", "-o", archive, RELEASE, "fastmoc")
-            shutil.unpack_archive(archive, folder)
-    return folder
+def run_fastmoc(*arguments: Any) -> None:
+    run_program(sys.executable, "-m", "fastmoc", *arguments)
 
 
 def our_scores(path: Path, X: Any) -> np.ndarray:
@@ -57,9 +41,8 @@ def training(corpus: Corpus, label: int, data: Path, repeats: int) -> tuple[list
     train = "train", "--one-based", "--n-features", corpus.X.shape[1]
     plain, weighted = (peer.fastest(corpus, w).arguments(corpus.y(label)) for w in (False, True))
     programs = {
-        SVC: partial(run_fastmoc, CHECKOUT, *train, "--model", "svc"),
-        MOMENT: partial(run_fastmoc, CHECKOUT, *train),
-        RELEASED: partial(run_fastmoc, released_source(), *train),
+        SVC: partial(run_fastmoc, *train, "--model", "svc"),
+        MOMENT: partial(run_fastmoc, *train),
         PLAIN: partial(run_program, "liblinear-train", *plain.split()),
         WEIGHTED: partial(run_program, "liblinear-train", *weighted.split()),
     }
@@ -112,8 +95,7 @@ def run(options: Options) -> list[Table]:
 
         imports = sys.executable, "-c", "import numba, scipy.sparse"
         processes = {
-            "`fastmoc predict`": partial(predict, CHECKOUT, MOMENT),
-            "That of the last release": partial(predict, released_source(), RELEASED),
+            "`fastmoc predict`": partial(predict, MOMENT),
             "Importing NumPy, SciPy and Numba": partial(run_program, *imports),
         }
         readers = {

@@ -40,11 +40,12 @@ class LinearScorer:
 
     @classmethod
     def of(cls, whitener: Whitener, solutions: Sequence[Solution]) -> "LinearScorer":
-        width = len(whitener.columns)
-        parts = [CsrRows(s.values, s.slots, np.array([0, len(s.slots)]), width) for s in solutions]
+        starts = np.cumsum([0, *(len(each.slots) for each in solutions)])
+        values = np.concatenate([each.values for each in solutions])
+        slots = np.concatenate([each.slots for each in solutions])
         return cls(
             whitener=whitener,
-            sparse_part=CsrRows.stack(parts),
+            sparse_part=CsrRows(values, slots, starts, len(whitener.columns)),
             factor_coef=np.array([each.factor_coef for each in solutions]),
             mean_coef=np.array([each.mean_coef for each in solutions]),
             offsets=np.array([each.offset for each in solutions]),
@@ -120,9 +121,9 @@ class LinearScorer:
 
     def margins(self, rows: Matrix) -> np.ndarray:
         """(x - m)'w, of shape (rows, labels)."""
-        return self.slot_margins(rows.select(self.whitener.columns))
+        return self._slot_margins(rows.select(self.whitener.columns))
 
-    def slot_margins(self, rows: Matrix) -> np.ndarray:
+    def _slot_margins(self, rows: Matrix) -> np.ndarray:
         """The margins of rows that are already over slots."""
         is_factored = self._is_factored
         if is_factored.all():
@@ -138,7 +139,7 @@ class LinearScorer:
         out = np.empty((len(rows), len(self)))
         if is_factored.any():
             for labels, scorer in self._kinds:
-                out[:, labels] = scorer.slot_margins(rows)
+                out[:, labels] = scorer._slot_margins(rows)
         elif len(self) <= _FEW_LABELS:
             for label, vector in enumerate(self._vectors):
                 out[:, label] = rows.times(vector, self.offsets[label])

@@ -7,7 +7,7 @@ reweighted to stand for them all.
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from operator import iadd
 from typing import Any
 
@@ -57,10 +57,6 @@ class TrainingSet:
     source: Source | None = None
     numbers: np.ndarray | None = None
     groups: np.ndarray | None = None
-
-    @cached_property
-    def background_weights(self) -> np.ndarray:
-        return self.targets.background_weights(self.weights)
 
     def whole_numbers(self, positions: Any) -> Any:
         """The numbers of these rows in the whole data."""

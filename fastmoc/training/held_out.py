@@ -53,7 +53,7 @@ def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
         kept, firsts = np.unique(fit.kept, return_index=True)
         fit = replace(fit, kept=kept, places=fit.places[firsts])
     known = np.concatenate([label.members, fit.kept])
-    scan = fit.scan or (yield Query(pool.scanner, solution, known, pool.top_size))
+    scan = fit.scan or (yield Query(solution, known, pool.top_size))
     rows, negatives = _of_negatives(trainer, pool, fit, margins, scan, shares)
     if pool.is_unlabelled and len(label.members):
         copies = _chance_copies(pool, fit)
@@ -92,12 +92,14 @@ def _of_positives(
     trainer: Trainer, fit: LabelFit, margins: np.ndarray, shares: Shares | None
 ) -> Scored:
     positives, observed, split = fit.label.positives, fit.label.observed, fit.split
-    own, resolution = slice(len(positives)), observed.resolution
-    # Rows without any of a sparse solution's features tie, and must stay together.
+    own, resolution, targets = slice(len(positives)), observed.resolution, trainer.data.targets
+    # Many labels share a background of all rows. Rows without any of a sparse solution's
+    # features tie, and must stay together.
     if shares is not None and not fit.solution.is_sparse:
-        if trainer.data.targets.has_negatives:
+        if targets.has_negatives and targets.labels.kind != "binary":
             margins = margins + _mean_pull(fit) * shares.of(positives.numbers)
-        elif len(fit.label.members):  # The sample shows that the background has these rows.
+        elif not targets.has_negatives and len(fit.label.members):
+            # The sample shows that the background has these rows.
             given = replace(shares, weights=positives.weights, squares=fit.label.whitened.squares)
             margins = margins + _mean_pull(fit) * given.of(np.arange(len(margins)))
     if split.groups is not None:
@@ -121,7 +123,7 @@ def _of_negatives(
     floor = top.margins.min(initial=np.inf)
     top, is_rest = top.take(top.margins > floor), (scan.sample <= floor) & (scan.sample > -np.inf)
     rows = np.concatenate([fit.kept, top.numbers, pool.sample[is_rest]])
-    # The problem's own margins ignore pruning, and any features that it took from hard negatives.
+    # The problem's own margins are from before pruning, so only their difference is taken.
     kept = scan.known[len(label.members) :] + (of_problem - fit.solution.margins)[fit.places]
     margins = np.concatenate([kept, top.margins, scan.sample[is_rest]])
     listed, sampled = (

@@ -135,6 +135,13 @@ class Trainer(Generic[Params]):
             members = _NO_ROWS if sample is None else sample.copies_of(given.fingerprints()[0])
         return Label(number, positives, copied, rows.take(firsts), observed, members)
 
+    def scan(self, queries: list[Query]) -> list[Scan]:
+        """Answer queries that all ask for the same rows, in one pass."""
+        if self.stream is not None and queries[0].of_stream:
+            return self.stream.scan(queries)
+        assert self.negatives is not None
+        return self.negatives.scanner.scan(queries)
+
     def copies_of_alarms(self, label: Label) -> np.ndarray:
         """`alarm_copies`, less the label's own positives."""
         copies = self.alarm_copies

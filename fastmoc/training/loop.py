@@ -75,9 +75,9 @@ def run_together(
             jobs = []
         elif waiting:
             # Rows in memory come first, so that each pass over a stream is a full one.
-            served = [each for each in waiting if each[2].scanner is not trainer.stream] or waiting
-            waiting = [each for each in waiting if each[2].scanner is not served[0][2].scanner]
-            scans = served[0][2].scanner.scan([query for _, _, query in served])
+            served = [each for each in waiting if not each[2].of_stream] or waiting
+            waiting = [each for each in waiting if each[2].of_stream > served[0][2].of_stream]
+            scans = trainer.scan([query for _, _, query in served])
             jobs = [(*each[:2], scan) for each, scan in zip(served, scans, strict=True)]
         else:
             return

@@ -11,9 +11,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastmoc.background.whitener import Whitener
 from fastmoc.data.errors import ParameterError
-from fastmoc.data.matrix import DenseRows, Matrix, stack
+from fastmoc.data.matrix import stack
 from fastmoc.solver.dual import N_FOLDS
 from fastmoc.solver.problem import Hinge, Loss, NuHinge, Problem, SquaredHinge
 from fastmoc.solver.solution import Outcome, Solution
@@ -108,7 +107,7 @@ class FirstStage:
             mined, level = yield from _mine(trainer, label, first, multiple * own.sum())
             squares = Whitened.of(whitener, mined.matrix, mined.positions).squares
             firsts, places = sort_distinct(mined.matrix, mined.positions, squares)
-            rows.append(_on_features_of(label.rows, mined.take(firsts).rows(), whitener))
+            rows.append(mined.take(firsts).rows())
             weights.append(np.bincount(places, mined.weights, len(firsts)))
             others.append((SquaredHinge(cost, level, is_positive=False), len(firsts)))
             kept, places, margins = mined.numbers, len(own) + places, mined.margins[firsts]
@@ -187,23 +186,8 @@ def _mine(
         )
     lightest = negatives.weights.min(initial=np.inf, where=negatives.weights > 0)
     enough = int(min(wanted / lightest + 2, len(negatives.weights)))
-    top = (yield Query(negatives.scanner, solution, label.members, enough)).top
+    top = (yield Query(solution, label.members, enough)).top
     top = top.take(np.argsort(-top.margins))
     count = int(top.weights.cumsum().searchsorted(wanted * (1 + 1e-12), "right"))
     level = float(np.clip(top.margins[count] if count < len(top) else 0.0, *_LEVELS))
     return top.take(top.margins > level), level
-
-
-def _on_features_of(positives: Matrix, rows: Matrix, whitener: Whitener) -> Matrix:
-    """The rows without the features that no positive has. Weights there would only fit noise.
-
-    Common columns stay too, since a zero there is far from the mean and says something.
-    """
-    keeps, positives = np.abs(whitener.mean) > 1, positives.to_csr()
-    if whitener.shift is not None:
-        keeps |= whitener.shift != 0
-    keeps[positives.indices[positives.data != 0]] = True
-    if isinstance(rows, DenseRows):
-        return DenseRows(rows.data * keeps)
-    slots = np.where(keeps.take(rows.indices), rows.indices.view(np.int32), -1)
-    return rows.renumber(slots, len(keeps))

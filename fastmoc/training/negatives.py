@@ -83,12 +83,15 @@ class Negatives:
     def of_rows(
         cls, data: TrainingSet, rows: Matrix, whitener: Whitener, params: FitParams
     ) -> "Negatives":
-        weights, own, total = data.weights, data.background_weights, float(data.weights.sum())
+        weights, total = data.weights, float(data.weights.sum())
         is_even = bool(total == weights.max() * len(weights))
         top_size = min(max(int(_TOP_SHARE * len(rows)), _MIN_TOP), _MAX_TOP)
         size = max(_SAMPLED_IN_TOP * len(rows) // top_size, _MIN_SAMPLE)
         sample, sample_weights = _draw(weights, total, is_even, size, params.random_state)
         groups = None if data.groups is None else data.groups[data.whole_numbers(slice(None))]
+        is_plain = is_even and groups is None and len(rows) > _FEW_ROWS
+        # Among many equal rows it does not matter that the positives have weight here too.
+        own = weights if is_plain else data.targets.background_weights(weights)
         shares, cancellation = _shares(rows, own, groups, sample, whitener, data.background)
         is_safe = whitener.shift is None and cancellation < MAX_CANCELLATION
         dtype = np.float32 if is_safe and params.is_loose else np.float64

@@ -6,7 +6,7 @@ Both results merge across blocks, so rows that are not in memory are scanned as 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -68,13 +68,16 @@ class Selection:
 
 @dataclass(frozen=True)
 class Query:
-    """Asks `scanner` for a solution's `size` highest rows, but none whose number is `known`."""
+    """Asks for a solution's `size` highest rows, but none whose number is `known`.
 
-    scanner: "Scanner"
+    They are sought in memory, unless `of_stream` asks for the whole data.
+    """
+
     solution: Solution
     known: np.ndarray
     size: int
     level: float = np.inf
+    of_stream: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,11 +92,6 @@ class Scan:
     loss: float
     known: np.ndarray
     sample: np.ndarray
-
-
-class Scanner(Protocol):
-    def scan(self, queries: list[Query]) -> list[Scan]:
-        """Answer the queries in one pass."""
 
 
 def highest(margins: np.ndarray, size: int) -> np.ndarray:
@@ -272,7 +270,7 @@ class StreamScanner:
 
     def scan(self, queries: list[Query]) -> list[Scan]:
         # Workers are sent the queries, and need only the weights.
-        sent = [replace(q, scanner=None, solution=q.solution.bare()) for q in queries]  # type: ignore[arg-type]
+        sent = [replace(query, solution=query.solution.bare()) for query in queries]
         visit = partial(_visit, self.whitener, self.n_labels, self.dtype, sent)
         return self.source.reduce(visit, partial(_merge, sizes=[query.size for query in queries]))
 

@@ -163,10 +163,9 @@ def _query(
     """For negatives that are not among the numbers `mined`."""
     if trainer.stream is not None:
         known = np.concatenate([trainer.data.whole_numbers(label.members), mined])
-        return Query(trainer.stream, solution, known, size, level)
-    assert trainer.negatives is not None
+        return Query(solution, known, size, level, of_stream=True)
     known = np.concatenate([label.members, mined, trainer.copies_of_alarms(label)[0]])
-    return Query(trainer.negatives.scanner, solution, known, size, level)
+    return Query(solution, known, size, level)
 
 
 def _n_wanted(trainer: Trainer, label: Label) -> int:

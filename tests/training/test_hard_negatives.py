@@ -47,8 +47,7 @@ def test_the_top_negatives_are_pushed_to_the_level_of_the_next(data, l1):
     model = MomentClassifier(C=0.1, l1=l1, hard_negatives=2, **TIGHT).fit(X, y)
     scores, count = margins(first, X[y == 0]), 2 * y.sum()
     order = np.argsort(-scores)
-    # They push only on features that some positive has.
-    hard = dense(X[y == 0][order[:count]]) * dense(X[y == 1]).any(axis=0)
+    hard = dense(X[y == 0][order[:count]])
     negatives = hard - model.background_.mean, np.full(count, 0.1), scores[order[count]]
     problem = Problem.of(model.background_, X[y == 1])
     best, _ = problem.optimum(C=0.1, l1=l1, negatives=[negatives])
