@@ -210,6 +210,8 @@ def _solve_lasso(problem: Problem, rows: CsrRows, l1: float, start: Solution) ->
         limit = _least_largest_pull(whole, problem.hinge(1.0).costs(problem.weights))
         if l1 >= (1 - 1e-6) * limit:
             return Solution.constant(whitener, len(rows), n_iter)
+    if is_done and optimum.variance <= 1e-20 * optimum.size:  # At l1_max, this is only rounding.
+        return Solution.constant(whitener, len(rows), n_iter)
     solution = Solution.sparse(
         whitener, len(rows), active, optimum.weights, replace(optimum, gap=gap, n_iter=n_iter)
     )
