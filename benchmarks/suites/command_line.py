@@ -90,12 +90,10 @@ def run(options: Options) -> list[Table]:
         megabytes = data.stat().st_size / 1e6
         trained, models = training(corpus, label, data, repeats)
 
-        def predict(source: Path, trainer: str) -> None:
-            run_fastmoc(source, "predict", small, models[trainer], folder / "scores.txt")
-
+        predict = "predict", small, models[MOMENT], folder / "scores.txt"
         imports = sys.executable, "-c", "import numba, scipy.sparse"
         processes = {
-            "`fastmoc predict`": partial(predict, MOMENT),
+            "`fastmoc predict`": partial(run_fastmoc, *predict),
             "Importing NumPy, SciPy and Numba": partial(run_program, *imports),
         }
         readers = {

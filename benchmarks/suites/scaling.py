@@ -160,8 +160,8 @@ class MeteredStream(StreamSource):
         super().__init__(lambda: checked_blocks(blocks))
         self.passes: list[tuple[float, int, int]] = []
 
-    def fold(self, function: Callable[..., Any], merge: Callable[..., Any]) -> Any:
-        seconds, result = timed(partial(super().fold, function, merge))
+    def reduce(self, function: Callable[..., Any], merge: Callable[..., Any]) -> Any:
+        seconds, result = timed(partial(super().reduce, function, merge))
         part = function(next(iter(self.blocks())))
         self.passes.append((seconds, len(pickle.dumps(function)), len(pickle.dumps(part))))
         return result

@@ -36,7 +36,8 @@ class MomentClassifier(LinearRareClassifier):
     n_nonzero : int, default=None
         Keep at most this many features a label. It cannot be combined with `l1`.
     ridge : float, default=15.0
-        Adds ``ridge * trace / n_samples`` to the diagonal of the negatives' covariance.
+        Adds ``ridge * trace / n_samples`` to the diagonal of the negatives' covariance. A column in
+        far larger units than the others is treated as if it had been scaled down first.
     rank : int, default=16
         The number of factors in the covariance, where `fit` builds the background.
     background : Background, default=None

@@ -25,17 +25,18 @@ class RareSVC(LinearRareClassifier):
     ----------
     C : float, "auto" or "cv", default="auto"
         The cost of a row on the wrong side. Clean labels suit a larger one, and noisy labels a
-        smaller. "auto" gives each label 0.3 to 1, by how many positives it has. "cv" tries from
-        half to four times that by cross-validation.
+        smaller. "auto" gives each label 0.04 to 1.28, by how well its held-out rows score. "cv"
+        tries from half to four times that by cross-validation.
     level : float in [0, 1) or "auto", default="auto"
         Negatives are pushed down to this score, where the average row scores 0 and positives are
         pushed up to 1. A lower level favours the top of the ranking, and takes longer. "auto"
-        chooses it for each label, usually from 0.05 to 0.2, by how hard its negatives push back.
+        chooses it for each label, from 0.04 to 0.33, by how hard its negatives push back.
     ridge : float, default=200.0
-        Adds ``ridge * trace / n_samples`` to the diagonal of the negatives' covariance.
+        Adds ``ridge * trace / n_samples`` to the diagonal of the negatives' covariance. A column in
+        far larger units than the others is treated as if it had been scaled down first.
     rank : int or "auto", default="auto"
         The number of factors in that covariance, where `fit` builds the background. "auto" is 16,
-        but 0 for two classes in large, very sparse data, where factors add time and no precision.
+        but 0 for wide, sparse data such as text, where factors add time and no precision.
     background : Background, default=None
         A summary of the negatives to use as it is. `fit` then needs only positives, and any
         negatives that it is given are the ones met one by one.
@@ -68,8 +69,7 @@ class RareSVC(LinearRareClassifier):
         How many raw rows the background keeps, to calibrate labels that are added later. With 0,
         no row of the data is in any pickle or file of the model.
     tol : float, default=0.05
-        Stop at this duality gap over all rows, relative to the objective. With thousands of labels
-        an index chooses the rows that count, unless `tol` is below its default.
+        Stop at this duality gap over all rows, relative to the objective.
     max_iter : int, default=10000
         The most passes in one solve, over the positives and the negatives that resemble them.
     n_jobs : int, default=None
