@@ -176,14 +176,14 @@ def _classes(block: Block) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True)
 class _ClassCounts:
-    """The rows with weight, and their weight, in each group. `nnz` is that of all rows."""
+    """The rows with weight, and their weight, in each class. `nnz` is that of all rows."""
 
     counts: Counter[Any]
     totals: Counter[Any]
     n_rows: int
     nnz: int
     is_labelled: bool
-    has_groups: bool
+    has_classes: bool
 
     @classmethod
     def of(cls, block: Block) -> "_ClassCounts":
@@ -198,7 +198,7 @@ class _ClassCounts:
             n_rows=len(block.rows),
             nnz=block.rows.nnz,
             is_labelled=block.y is not None,
-            has_groups=holds_classes(block.y),
+            has_classes=holds_classes(block.y),
         )
 
     def merge(self, other: "_ClassCounts") -> "_ClassCounts":
@@ -208,7 +208,7 @@ class _ClassCounts:
 
 @dataclass(frozen=True, kw_only=True)
 class _Subsampling:
-    """Rows of the group `common` are kept at `rate`; with None, every row is a positive.
+    """Rows of the class `common` are kept at `rate`; with None, every row is a positive.
 
     `rare` is the class that the background leaves out, where there are two. `factors` has each
     class's weight, where `class_weight` gives one.
@@ -224,18 +224,18 @@ class _Subsampling:
     def of(cls, counts: _ClassCounts, params: FitParams) -> "_Subsampling":
         if not counts.counts:
             raise ValueError("All sample weights are zero. Give at least one row a weight.")
-        common, rare = None if counts.has_groups else False, None
+        common, rare = None if counts.has_classes else False, None
         names, factors = sorted(counts.counts), None
         classes = np.array(names)
         totals, n_rows = (
             np.array([each[n] for n in names]) for each in (counts.totals, counts.counts)
         )
-        if counts.has_groups and len(names) == 1:
+        if counts.has_classes and len(names) == 1:
             read_targets(classes, totals, params.pos_label, params.background)  # It may refuse.
-        elif counts.has_groups and len(names) == 2:
+        elif counts.has_classes and len(names) == 2:
             place = choose_rare(classes, totals, n_rows, params.pos_label, params.background)
             rare, common = names[place], names[1 - place]
-        if counts.has_groups and len(names) > 1 and params.class_weight is not None:
+        if counts.has_classes and len(names) > 1 and params.class_weight is not None:
             factors = dict(
                 zip(names, class_factors(params.class_weight, classes, totals), strict=True)
             )
@@ -302,7 +302,7 @@ class _BackgroundRows(Source):
     def __init__(self, source: Source, subsampling: _Subsampling, counts: _ClassCounts) -> None:
         self.source, self.subsampling = source, subsampling
         n_rows = int(counts.counts.total() - counts.counts[subsampling.rare])
-        weight = sum(total for group, total in counts.totals.items() if group != subsampling.rare)
+        weight = sum(total for name, total in counts.totals.items() if name != subsampling.rare)
         self.totals = Totals(n_rows, counts.nnz, weight)
         self.feature_names, self.index_base = source.feature_names, source.index_base
         self.kept: list[tuple[Block, np.ndarray]] = []
