@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -17,6 +17,6 @@ def read_only(array: np.ndarray) -> np.ndarray:
 def aligned(shape: tuple[int, int], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector read from them straddles two."""
     size = shape[0] * shape[1] * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -raw.__array_interface__["data"][0] % _CACHE_LINE
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -raw.__array_interface__["data"][0] % CACHE_LINE
     return np.ndarray(shape, dtype, raw, start)

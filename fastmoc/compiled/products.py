@@ -3,13 +3,12 @@
 import numpy as np
 from numba import uint64
 
-from fastmoc.compiled import aligned
+from fastmoc.compiled import CACHE_LINE, aligned
 from fastmoc.compiled.jit import jit, jit_strict
 from fastmoc.compiled.rows import STREAM_AHEAD
 from fastmoc.compiled.vectors import add_scaled, loader, prefetch, store
 
 LANES = 16
-_CACHE_LINE = 64
 _ROW = np.uint64(LANES)
 # A panel outgrows the near caches, so its rows are fetched this many entries before their use.
 _AHEAD, _FACTORS_AHEAD = np.uint64(64), np.uint64(24)
@@ -64,7 +63,7 @@ def multiply_panel(
     out: np.ndarray,
 ) -> None:
     """out = start + X panel, where `out` is a panel too."""
-    end, is_two_lines = uint64(len(indices) - 1), panel.itemsize * LANES > _CACHE_LINE
+    end, is_two_lines = uint64(len(indices) - 1), panel.itemsize * LANES > CACHE_LINE
     for i in range(len(out)):
         score = _load(start, 0)
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
@@ -145,24 +144,6 @@ def add_sparse_product(
             j, value = indices[p], data[p]
             for q in range(uint64(right_indptr[j]), uint64(right_indptr[j + 1])):
                 row[right_indices[q]] += value * right_data[q]
-
-
-@jit_strict
-def add_dense_powers(
-    array: np.ndarray, weights: np.ndarray, total: float, first: np.ndarray, second: np.ndarray
-) -> None:
-    """With s = weights / total, add each column's Σ s x to `first` and its Σ s x² to `second`."""
-    step, last = (len(array) + 3) // 4, len(array) - 1
-    for a in range(step):
-        # Four distant rows share the sums' loads and stores, and are fetched side by side.
-        b, c, d = min(a + step, last), min(a + 2 * step, last), min(a + 3 * step, last)
-        s_a, s_b = weights[a] / total, weights[b] / total * (a + step <= last)
-        s_c = weights[c] / total * (a + 2 * step <= last)
-        s_d = weights[d] / total * (a + 3 * step <= last)
-        for j in range(array.shape[1]):
-            x_a, x_b, x_c, x_d = array[a, j], array[b, j], array[c, j], array[d, j]
-            first[j] += (s_a * x_a + s_b * x_b) + (s_c * x_c + s_d * x_d)
-            second[j] += (s_a * x_a * x_a + s_b * x_b * x_b) + (s_c * x_c * x_c + s_d * x_d * x_d)
 
 
 @jit_strict

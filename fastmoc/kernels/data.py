@@ -20,6 +20,7 @@ from fastmoc.training.folds import (
     Observations,
     grouped_resolution,
     join_groups,
+    number_as_they_occur,
     resolution_of,
     unit_weight,
 )
@@ -89,9 +90,8 @@ def _assign_folds(
         strata[rows.members], numbers[rows.members] = rank, rows.members[firsts[observed.numbers]]
     numbers = numbers if groups is None else join_groups(numbers, groups)
     order = np.lexsort((uniforms, strata))
-    _, firsts, places = np.unique(numbers[order], return_index=True, return_inverse=True)
     folds = np.empty_like(order)
-    folds[order] = firsts.argsort().argsort()[places] % N_FOLDS
+    folds[order] = number_as_they_occur(numbers[order]) % N_FOLDS
     for rows, observed in sets:
         has_one_group = groups is not None and len(np.unique(folds[rows.members])) == 1
         if observed.numbers.max(initial=-1) + 1 < N_FOLDS or has_one_group:
@@ -160,14 +160,10 @@ class KernelData:
             for label, members in zip(labels, targets.members, strict=True)
         ]
         unit = unit_weight(weights) if sample is None else sample.weights.min()
-        pairs, groups = (
-            sorted(zip(labels, observed, strict=True), key=lambda pair: len(pair[0])),
-            None,
-        )
-        if data.groups is not None:
-            groups = np.r_[data.groups[counted], len(rows) + np.arange(len(source) - n_counted)][
-                firsts
-            ]
+        pairs = sorted(zip(labels, observed, strict=True), key=lambda pair: len(pair[0]))
+        groups = data.groups
+        if groups is not None:
+            groups = np.r_[groups[counted], len(rows) + np.arange(len(source) - n_counted)][firsts]
         negatives = observe(background, unit)
         folds = _assign_folds([*pairs, (background, negatives)], groups, uniforms)
         negative_folds = folds.copy()

@@ -58,7 +58,14 @@ class TrainingSet:
     numbers: np.ndarray | None = None
     groups: np.ndarray | None = None
 
-    def whole_numbers(self, positions: Any) -> Any:
+    @property
+    def row_groups(self) -> np.ndarray | None:
+        """The groups of these rows alone."""
+        if self.groups is None or self.numbers is None:
+            return self.groups
+        return self.groups[self.numbers]
+
+    def whole_numbers(self, positions: np.ndarray) -> np.ndarray:
         """The numbers of these rows in the whole data."""
         return positions if self.numbers is None else self.numbers[positions]
 
@@ -85,7 +92,7 @@ class TrainingSet:
             background=params.background or _summarise(source, params),
             source=None,
             numbers=None,
-            groups=None if self.groups is None else self.groups[self.whole_numbers(slice(None))],
+            groups=self.row_groups,
         )
 
 

@@ -143,6 +143,11 @@ def number_near_copies(rows: Matrix, whitener: Whitener) -> np.ndarray:
     return parents
 
 
+def number_as_they_occur(values: np.ndarray) -> np.ndarray:
+    _, firsts, places = np.unique(values, return_index=True, return_inverse=True)
+    return firsts.argsort().argsort()[places]
+
+
 def join_groups(numbers: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Number the observations again as they occur, now that the rows of a group are one as well."""
     from scipy.sparse.csgraph import connected_components  # Slow to import.
@@ -154,9 +159,8 @@ def join_groups(numbers: np.ndarray, groups: np.ndarray) -> np.ndarray:
     joined = connected_components(links, directed=False)[1][own]
     # Near-copies that chain a fold's worth of groups together are a kind that new groups repeat.
     joined = np.where(np.bincount(joined)[joined] * N_FOLDS > len(own), size + own, joined)
-    _, firsts, places = np.unique(joined, return_index=True, return_inverse=True)
     renumbered = numbers.copy()
-    renumbered[is_held] = firsts.argsort().argsort()[places]
+    renumbered[is_held] = number_as_they_occur(joined)
     return renumbered
 
 

@@ -17,14 +17,12 @@ from fastmoc.training.data import TrainingSet
 from fastmoc.training.folds import Observations, join_groups, sort_distinct, unit_weight
 from fastmoc.training.negatives import Negatives
 from fastmoc.training.params import FitParams, SvcParams
-from fastmoc.training.scan import Query, Scan, Selection, StreamScanner
+from fastmoc.training.scan import NO_ROWS, Query, Scan, Selection, StreamScanner
 
 Result = TypeVar("Result")
 Params = TypeVar("Params", bound=FitParams)
 # A label's training. It yields a query whenever it needs a scan, so that many labels can share one.
 Steps = Generator[Query, Scan, Result]
-
-_NO_ROWS = np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,7 @@ class Trainer(Generic[Params]):
         if mines and data.source is not None and data.targets.has_negatives:
             assert negatives is not None
             stream = StreamScanner(data.source, whitener, data.targets.n_used, negatives.dtype)
-        alarms, copies = Selection.of(rows, _NO_ROWS, np.zeros(0)), np.zeros((2, 0), np.int64)
+        alarms, copies = Selection.of(rows, NO_ROWS, np.zeros(0)), np.zeros((2, 0), np.int64)
         if data.false_alarms is not None:
             given = data.false_alarms.select(whitener.columns)
             weights = np.full(len(given), data.targets.negative_factor)
@@ -132,7 +130,7 @@ class Trainer(Generic[Params]):
         observed = Observations.of(copied, positives.weights, self.whitener, unit_weight(weights))
         if not data.targets.has_negatives:
             given = copied if self.rows is data.rows else data.rows.take(positives.positions)
-            members = _NO_ROWS if sample is None else sample.copies_of(given.fingerprints()[0])
+            members = NO_ROWS if sample is None else sample.copies_of(given.fingerprints()[0])
         return Label(number, positives, copied, rows.take(firsts), observed, members)
 
     def scan(self, queries: list[Query]) -> list[Scan]:

@@ -21,11 +21,10 @@ from fastmoc.solver.whitened import Whitened
 from fastmoc.training.folds import sort_distinct
 from fastmoc.training.labels import Label, LabelFit, Steps, Trainer
 from fastmoc.training.params import MomentParams
-from fastmoc.training.scan import Query, Selection
+from fastmoc.training.scan import NO_ROWS, Query, Selection
 
 # The range of the hard negatives' level. The negatives' mean is at 0, the positives' margin at 1.
 _LEVELS = (0.03, 0.7)
-_NO_ROWS = np.zeros(0, np.int64)
 
 
 def positives_loss(nu: float, C: float | None) -> Loss:
@@ -72,7 +71,7 @@ class FirstStage:
             or start.slots.max(initial=0) >= len(whitener.columns)
         ):
             start = None
-        split = trainer.split(self.label, _NO_ROWS, _NO_ROWS, self.n_folds)
+        split = trainer.split(self.label, NO_ROWS, NO_ROWS, self.n_folds)
         folds = split.folds if holds_out else None
         solution = self.solver.solve(start, folds, keeps_folds=split.groups is not None)
         if C is None:
@@ -82,8 +81,8 @@ class FirstStage:
             label=self.label,
             solution=solution,
             split=split,
-            kept=_NO_ROWS,
-            places=_NO_ROWS,
+            kept=NO_ROWS,
+            places=NO_ROWS,
             C=float(C),
             start=solution,
         )
@@ -102,7 +101,7 @@ class FirstStage:
         # A hard margin's cost is infinite, so the largest that it actually pays stands in.
         cost = (np.minimum(hinge.costs(own), first.dual.max()) / own).max() / 2
         rows, weights, others = [label.rows], [own], list[tuple[Loss, int]]()
-        kept, places, numbers, margins = _NO_ROWS, _NO_ROWS, _NO_ROWS, np.zeros(0)
+        kept, places, numbers, margins = NO_ROWS, NO_ROWS, NO_ROWS, np.zeros(0)
         if multiple:
             mined, level = yield from _mine(trainer, label, first, multiple * own.sum())
             squares = Whitened.of(whitener, mined.matrix, mined.positions).squares

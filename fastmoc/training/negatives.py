@@ -88,7 +88,7 @@ class Negatives:
         top_size = min(max(int(_TOP_SHARE * len(rows)), _MIN_TOP), _MAX_TOP)
         size = max(_SAMPLED_IN_TOP * len(rows) // top_size, _MIN_SAMPLE)
         sample, sample_weights = _draw(weights, total, is_even, size, params.random_state)
-        groups = None if data.groups is None else data.groups[data.whole_numbers(slice(None))]
+        groups = data.row_groups
         is_plain = is_even and groups is None and len(rows) > _FEW_ROWS
         # Among many equal rows it does not matter that the positives have weight here too.
         own = weights if is_plain else data.targets.background_weights(weights)

@@ -6,7 +6,7 @@ Both results merge across blocks, so rows that are not in memory are scanned as 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,7 +26,9 @@ _COMMON_COLUMNS = 4096
 _ROWS_PER_BLOCK = 2**19
 # Every so many margins give a first guess at where the top begins.
 _STRIDE = 16
-_NO_ROWS = read_only(np.zeros(0, np.int64))
+NO_ROWS = read_only(np.zeros(0, np.int64))
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ class Scan:
 def highest(margins: np.ndarray, size: int) -> np.ndarray:
     """The rising positions of the `size` highest margins above zero. Ties go to the first."""
     if size == 0:
-        return _NO_ROWS
+        return NO_ROWS
     guess, place = margins[::_STRIDE], 4 * size // (3 * _STRIDE) + 8
     floor = max(np.partition(guess, -place)[-place], 0) if len(guess) > place else 0
     above = (margins > floor).nonzero()[0]
@@ -111,6 +113,10 @@ def highest(margins: np.ndarray, size: int) -> np.ndarray:
     if spare := np.count_nonzero(is_kept) - size:
         is_kept[(values == least).nonzero()[0][-spare:]] = False
     return above[is_kept]
+
+
+def in_panels(items: list[Item], size: int = LABELS_PER_PANEL) -> list[list[Item]]:
+    return [items[first : first + size] for first in range(0, len(items), size)]
 
 
 class SplitRows:
@@ -249,13 +255,12 @@ class MemoryScanner:
         self.n_threads = n_threads
 
     def scan(self, queries: list[Query]) -> list[Scan]:
-        def scan_panel(first: int) -> list[Scan]:
-            panel = queries[first : first + size]
+        def scan_panel(panel: list[Query]) -> list[Scan]:
             merge = partial(_merge, sizes=[query.size for query in panel])
             return reduce(merge, (block.scan(panel) for block in self.blocks))
 
         size = min(-(-len(queries) // self.n_threads), LABELS_PER_PANEL)
-        panels = map_in_order(scan_panel, range(0, len(queries), size), self.n_threads)
+        panels = map_in_order(scan_panel, in_panels(queries, size), self.n_threads)
         return [scan for panel in panels for scan in panel]
 
 
@@ -280,12 +285,11 @@ def _visit(
 ) -> list[Scan]:
     rows, weights = block.rows.select(whitener.columns), block.weights
     scored, unweighted = for_scoring(rows, whitener, n_labels, dtype), (weights == 0).nonzero()[0]
-    prepared = _ScoredBlock(scored, rows, 0, block.start, weights, unweighted, _NO_ROWS)
-    panels = (queries[i : i + LABELS_PER_PANEL] for i in range(0, len(queries), LABELS_PER_PANEL))
+    prepared = _ScoredBlock(scored, rows, 0, block.start, weights, unweighted, NO_ROWS)
     return [
         replace(
             scan, top=replace(scan.top, matrix=scan.top.rows(), positions=np.arange(len(scan.top)))
         )
-        for panel in panels
+        for panel in in_panels(queries)
         for scan in prepared.scan(panel)
     ]

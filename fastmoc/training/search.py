@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from fastmoc.compiled.scan import LABELS_PER_PANEL
 from fastmoc.data.errors import ParameterError, ParameterWarning, ignore, warn
 from fastmoc.data.matrix import Matrix, WeightedRows
 from fastmoc.model.fitted import LinearModel
@@ -25,7 +24,7 @@ from fastmoc.training.labels import Label, LabelFit, Steps, Trainer
 from fastmoc.training.loop import fit_linear, run_together
 from fastmoc.training.moment import FirstStage
 from fastmoc.training.params import FitParams, MomentParams, SvcParams
-from fastmoc.training.scan import for_scoring
+from fastmoc.training.scan import for_scoring, in_panels
 from fastmoc.training.svc import solve_costs
 
 # Candidates need only be ranked, which a rough solve does as well as a precise one.
@@ -97,11 +96,7 @@ class Fold:
 
         def steps(number: int) -> Steps[list[float]]:
             solutions, answers = (yield from solve(trainer.label(number))), self.answers[number]
-            panels = (
-                solutions[i : i + LABELS_PER_PANEL]
-                for i in range(0, len(solutions), LABELS_PER_PANEL)
-            )
-            margins = chain.from_iterable(map(rows.margins, panels))
+            margins = chain.from_iterable(map(rows.margins, in_panels(solutions)))
             return [metric(Ranking.of(each, self.weights, answers)) for each in margins]
 
         scores = dict(run_together(trainer, map(steps, judged)))
@@ -155,9 +150,8 @@ def make_folds(data: TrainingSet, params: FitParams, cv: Any) -> Iterator[Fold]:
             "cv",
         )
     data = data if data.targets.has_negatives else _against_sample(data)
-    groups = None if data.groups is None else data.groups[data.whole_numbers(slice(None))]
     data, targets = replace(data, false_alarms=None), data.targets
-    for train, test in _splits(cv, targets.y, groups, params.random_state):
+    for train, test in _splits(cv, targets.y, data.row_groups, params.random_state):
         train, test = train * data.weights, test * data.plain_weights
         has_positives = any(train[members].any() for members in targets.members)
         if has_positives and targets.background_weights(train).any():

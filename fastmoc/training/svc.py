@@ -134,7 +134,7 @@ class _Round:
             prune=prune,
         )
 
-    def start(self, factor: float = 1.0) -> tuple[Descent, float, float]:
+    def start(self, factor: float = 1.0) -> tuple[Descent, Problem, float, float]:
         """Begin the descent, and on the way choose C and the level. `factor` multiplies C."""
         params, (C, level) = self.trainer.params, _first_settings(self.trainer)
         has_negatives = len(self.rows) > len(self.label.positives)
@@ -146,8 +146,9 @@ class _Round:
                 level = automatic_level(-dual[n:].sum() / (dual[:n].sum() or 1.0))
             if isinstance(params.C, str) and self.trainer.data.targets.has_negatives:
                 C = automatic_cost(descent.memorised_share())
-        self.problem(C * factor, level).write_losses(descent.terms)
-        return descent, C * factor, level
+        problem = self.problem(C * factor, level)
+        problem.write_losses(descent.terms)
+        return descent, problem, C * factor, level
 
 
 def _first_settings(trainer: Trainer[SvcParams]) -> tuple[float, float]:
@@ -216,11 +217,10 @@ def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps
     for _ in range(_MAX_ROUNDS):
         rows = _Round.of(trainer, label, mined)
         if dual is None:
-            descent, C, level = rows.start(factor)
+            descent, problem, C, level = rows.start(factor)
         else:
-            dual = np.bincount(rows.originals, dual, len(dual))
-            descent = rows.problem(C, level).descent(dual, rows.split.folds)
-        problem = rows.problem(C, level)
+            dual, problem = np.bincount(rows.originals, dual, len(dual)), rows.problem(C, level)
+            descent = problem.descent(dual, rows.split.folds)
         solution = problem.finish(descent, keeps_folds=trainer.data.groups is not None)
         split, n_iter = rows.split, n_iter + solution.n_iter
         del rows, problem, descent  # Many labels wait at the scan at once.
@@ -261,8 +261,8 @@ def solve_costs(
 ) -> Steps[list[Solution]]:
     """The solutions at those multiples of the automatic C, from one round of mining."""
     rows = _Round.of(trainer, label, (yield from _mine_first(trainer, label)))
-    descent, C, level = rows.start()
-    path = {1.0: rows.problem(C, level).finish(descent)}
+    descent, problem, C, level = rows.start()
+    path = {1.0: problem.finish(descent)}
     for factor in sorted(set(factors) - {1.0}, key=lambda each: abs(math.log(each))):
         nearest = min(path, key=lambda other: abs(math.log(other / factor)))
         path[factor] = rows.problem(C * factor, level).solve(path[nearest])
