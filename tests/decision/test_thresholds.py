@@ -178,7 +178,7 @@ def test_with_rows_the_bound_rests_on_their_variance(rule):
     scores = model.decision_function(X[y == 0])
     assert model.fpr_bound_source_ == "measured"
     assert model.fpr_bound_ == pytest.approx(
-        scores.var() / (scores.var() + min(scores.mean(), 0) ** 2), rel=1e-3
+        scores.var() / (scores.var() + min(scores.mean(), 0) ** 2), rel=2e-4
     )
     assert (scores > 0).mean() <= model.fpr_bound_
 

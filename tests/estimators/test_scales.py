@@ -83,3 +83,12 @@ def test_merged_backgrounds_do_not_depend_on_units():
         for rows in (X, X * units)
     )
     assert_same(scaled.diag / units**2, plain.diag, 1e-6)
+
+
+@LINEAR
+def test_columns_of_uneven_scale_give_a_good_model_and_no_warning(kind):
+    X, y = text(2000)
+    assert kind().fit((X > 0) * 1.0, y).score((X > 0) * 1.0, y) > 0.95
+    X, y = table(5000, distance=6.0)
+    assert kind().fit(X * np.linspace(1, 5, 8), y).score(X * np.linspace(1, 5, 8), y) > 0.99
+    assert kind(ridge=0.01, C=1.0).fit(X * np.r_[30, np.ones(7)], y).coef_.all()

@@ -364,7 +364,8 @@ def test_only_what_a_file_holds_is_imported(small, tmp_path):
         save(load(sys.argv[1]), sys.argv[1])
         assert not imported("sklearn", "fastmoc.estimators")
         load(sys.argv[2])
-        assert not imported("fastmoc.evidence", "fastmoc.kernels", "estimators.svc")
+        assert not imported("fastmoc.evidence", "fastmoc.kernels")
+        assert not imported("estimators.svc", "estimators.evidence")
     """
     paths = [tmp_path / "background", tmp_path / "model"]
     assert subprocess.run([sys.executable, "-c", script, *paths]).returncode == 0

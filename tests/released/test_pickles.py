@@ -3,16 +3,13 @@
 import pickle
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import roc_auc_score
 
 import fastmoc
-from tests.builders import Problem
 from tests.released.data import FIXTURES
 from tests.released.pickles import ESTIMATORS, FOLDER, PICKLES, Tagger, load, observe, words
 
@@ -26,13 +23,16 @@ def assert_same(actual, expected, name=""):
         np.testing.assert_array_equal(actual, expected, name)
 
 
-def assert_as_pickled(name, obj):
-    values = observe(obj, PICKLES[name][0]().test)
-    with np.load(FIXTURES / "pickled.npz") as pinned:
+def assert_as_pinned(path, name, values):
+    with np.load(path) as pinned:
         keys = [key for key in pinned if key.startswith(f"{name}.")]
         assert keys
         for key in keys:
-            assert_same(values[key.rpartition(".")[2]], pinned[key], key)
+            assert_same(values[key.removeprefix(f"{name}.")], pinned[key], key)
+
+
+def assert_as_pickled(name, obj):
+    assert_as_pinned(FIXTURES / "pickled.npz", name, observe(obj, PICKLES[name][0]().test))
 
 
 @pytest.mark.parametrize("name", PICKLES)
@@ -79,20 +79,15 @@ def test_its_threshold_moves(name):
 
 
 @pytest.mark.parametrize("name", ["binary", "wide", "given_background", "search", "subclass"])
-def test_it_gains_a_label(name):
+def test_it_gains_a_label(name, monkeypatch):
     model, data = load(f"{name}.pkl"), PICKLES[f"{name}.pkl"][0]()
     before = model.decision_function(data.test)
     assert_same(model.add_label(data.positives(1)).decision_function(data.test)[:, 0], before)
     # The new label has the ridge that the model was stored with, which capped no column.
-    chosen = getattr(model, "best_params_", {"nu": model.nu, "ridge": model.ridge})
-    if not chosen.get("hard_negatives") and name != "wide":
-        background = model.background_
-        problem = Problem.of(background, data.positives(1))
-        ridge = chosen["ridge"] * background.variance.sum() / background.n_samples
-        problem = replace(problem, E=background.diag + ridge)
-        best = problem.optimum(nu=chosen["nu"])[0]
-        assert problem.objective(model.coef_[1], nu=chosen["nu"]) == pytest.approx(best, rel=1e-3)
-    assert roc_auc_score(data.Y[:, 1], model.decision_function(data.X)[:, 1]) > 0.7
+    monkeypatch.setattr("fastmoc.background.moments._CAP_PARTS", 1)
+    chosen = getattr(model, "best_params_", {"nu": model.nu})
+    alone = fastmoc.MomentClassifier(background=load(f"{name}.pkl").background_, **chosen)
+    np.testing.assert_allclose(model.coef_[1], alone.fit(data.positives(1)).coef_[0], atol=1e-8)
 
 
 @pytest.mark.parametrize("name", [*LINEAR, "l1_max_read"])

@@ -10,7 +10,7 @@ import fastmoc
 from fastmoc import Review
 from tests.released.pickles import observe, words
 from tests.released.stored import FOLDER, ONLY_PICKLED, STORED, review
-from tests.released.test_pickles import assert_same
+from tests.released.test_pickles import assert_as_pinned, assert_same
 
 FILES = [f"{name}.pkl" for name in STORED]
 FILES += [f"{name}.fastmoc" for name in STORED if name not in ONLY_PICKLED]
@@ -22,12 +22,7 @@ def load(file):
 
 
 def assert_as_stored(name, obj):
-    values = observe(obj, STORED[name][0]().test)
-    with np.load(FOLDER / "observed.npz") as pinned:
-        keys = [key for key in pinned if key.startswith(f"{name}.")]
-        assert keys
-        for key in keys:
-            assert_same(values[key.partition(".")[2]], pinned[key], key)
+    assert_as_pinned(FOLDER / "observed.npz", name, observe(obj, STORED[name][0]().test))
 
 
 @pytest.mark.parametrize("file", FILES)

@@ -244,9 +244,7 @@ def test_wide_sparse_data_goes_without_factors_in_any_form():
 
 def test_pruning_drops_the_stated_share_and_keeps_the_mean_at_zero():
     X, y = text(2000, 3000)
-    whole, model = (
-        RareSVC(prune=share, threshold="margin", tol=1e-3).fit(X, y) for share in (0, 0.02)
-    )
+    whole, model = (RareSVC(prune=share, threshold="margin").fit(X, y) for share in (0, 0.02))
     change, w = (whole.coef_ - model.coef_)[0], whole.coef_[0]
     T = Objective.of(whole, X[:1], y[:1]).T
     assert 0.015 < np.diag(T) @ change**2 / (w @ T @ w) <= 0.0201
