@@ -22,6 +22,7 @@ _LABEL_SHARE = 0.12
 _MAX_LABEL_SHARE = 0.8
 _BLOCK_TOKENS = 2**19
 _PILOT_ROWS = 2000
+_MAX_ENTRIES = 2**29
 
 
 def _zipf(rng: np.random.Generator, n_ranks: int, size: Any, offset: float) -> np.ndarray:
@@ -193,10 +194,15 @@ def make_corpus(
     ((2000, 5000), 20)
     """
     check_number("n_rows", n_rows, 2, 2**31, whole=True)
-    check_number("n_features", n_features, 2, 2**31, whole=True)
-    check_number("n_labels", n_labels, 1, whole=True)
+    check_number("n_features", n_features, 2, 2**27, "[]", whole=True)
+    check_number("n_labels", n_labels, 1, 2**18, "[]", whole=True)
     check_number("words_per_row", words_per_row, 1)
     check_number("prior", prior, 0, 1, "()")
+    if n_rows * max(words_per_row, 8 * prior * n_labels) > _MAX_ENTRIES:
+        raise ValueError(
+            f"A corpus has at most {_MAX_ENTRIES:,} entries, and an eighth as many positives. "
+            "Lower n_rows, words_per_row or n_labels."
+        )
     if words_per_row > 0.8 * n_features:
         raise ValueError(
             f"words_per_row={words_per_row} is more than 80% of n_features={n_features}. "

@@ -4,20 +4,26 @@ The graph gives `predict`, thresholds included, and `predict_proba`. It computes
 weights on columns far from zero cancel to more digits than float32 has.
 """
 
-from dataclasses import replace
+import re
 from typing import Any
 
 import numpy as np
+from sklearn.ensemble import AdaBoostClassifier, StackingClassifier, VotingClassifier
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.utils.validation import check_is_fitted
 
 try:
     from onnx import TensorProto, numpy_helper
-    from skl2onnx import update_registered_converter
-    from skl2onnx._parse import _parse_sklearn_classifier
-    from skl2onnx.common.data_types import Int64TensorType, StringTensorType, guess_proto_type
+    from skl2onnx import get_model_alias, update_registered_converter
+    from skl2onnx.common import data_types as types
 except ImportError as error:
-    raise ImportError('fastmoc.onnx needs skl2onnx: pip install "fastmoc[onnx]".') from error
+    raise ImportError(
+        f"fastmoc.onnx cannot import skl2onnx ({error}). Install fastmoc with its onnx extra, "
+        "which chooses versions that work together: pip install '.[onnx]'."
+    ) from error
 
-from fastmoc.data.errors import name_some, warn
+from fastmoc.data.errors import name_some
 from fastmoc.estimators.moment import MomentClassifier, MomentClassifierCV
 from fastmoc.estimators.svc import RareSVC
 from fastmoc.model.fitted import LinearModel
@@ -26,6 +32,9 @@ from fastmoc.model.fitted import LinearModel
 _MAX_BYTES = 2**31 - 2**26
 # From this version on, every operator below has the form that is used here.
 _MIN_OPSET = 13
+_KINDS = RareSVC, MomentClassifier, MomentClassifierCV
+# scikit-learn's words, as ONNX Runtime writes them, and what skl2onnx puts in their place.
+_WORD, _ASCII_WORD = r"[\pL\pN_][\pL\pN_]+", "[a-zA-Z0-9_]+"
 
 
 class _Graph:
@@ -58,7 +67,10 @@ def _option(operator: Any, name: str) -> bool:
 
 def _classes(operator: Any) -> np.ndarray:
     """The classes as ONNX holds them: strings, or int64. The option "nocl" numbers them."""
-    names = operator.raw_operator.classes_.tolist()
+    labels = operator.raw_operator.model_.labels
+    names = labels.classes.tolist()
+    if labels.kind == "multilabel" and any(isinstance(name, str) for name in names):
+        names = list(map(str, labels.names))  # `add_label` may have mixed numbers and names.
     if _option(operator, "nocl"):
         return np.arange(len(names), dtype=np.int64)
     if all(isinstance(name, str) for name in names):
@@ -115,17 +127,69 @@ def _probabilities(node: _Graph, model: LinearModel, margins: str) -> str:
     return node("Softmax", logs, axis=1) if labels.kind == "multiclass" else node("Exp", logs)
 
 
+def _has_own_pattern(step: CountVectorizer) -> bool:
+    return step.token_pattern != CountVectorizer().token_pattern
+
+
+def _how_step_differs(step: Any, container: Any) -> str:
+    """How skl2onnx's graph of another step would depart from it, with the remedy."""
+    if (
+        isinstance(step, OneVsRestClassifier | AdaBoostClassifier)
+        or (isinstance(step, VotingClassifier) and step.voting == "hard")
+        or (isinstance(step, StackingClassifier) and isinstance(step.final_estimator_, _KINDS))
+    ):
+        return "it decides by probabilities, and ignores the thresholds. Fit without it"
+    if getattr(step, "sublinear_tf", False):
+        return "it takes sublinear_tf for log(1 + tf), not 1 + log(tf). Fit without sublinear_tf"
+    if not isinstance(step, CountVectorizer):
+        return ""
+    if step.analyzer != "word":
+        return "it cuts other n-grams of characters. Fit with analyzer='word'"
+    if step.stop_words and step.ngram_range[1] > 1:
+        return "it leaves the stop_words inside n-grams. Fit without one of the two"
+    if (
+        _has_own_pattern(step)
+        and re.search(r"\\[wWbBdD]", step.token_pattern or "")
+        and not all(map(str.isascii, step.vocabulary_))
+        and not (container.get_options(step) or {}).get("tokenexp")
+    ):
+        return r"its token_pattern sees only ASCII. Write it with \pL, as the option tokenexp"
+    return ""
+
+
+def _mend_vectoriser(step: CountVectorizer, container: Any) -> None:
+    """Left alone, skl2onnx cuts words at accents, and puts single letters into n-grams."""
+    options, changes = container.get_options(step) or {}, {}
+    if not (_has_own_pattern(step) or options.get("tokenexp") or options.get("separators")):
+        changes["tokenexp"] = _ASCII_WORD, _WORD
+    if options.get("locale") == "C" and not all(map(str.isascii, step.vocabulary_)):
+        changes["locale"] = "C", "C.UTF-8"  # The plain one puts only ASCII in lower case.
+    # It may convert the vectoriser after the classifier, or may have done so already.
+    options = options | {name: new for name, (_, new) in changes.items()}
+    container.options = (container.options or {}) | {id(step): options}
+    for attribute in (attribute for node in container.nodes for attribute in node.attribute):
+        if attribute.name in changes and attribute.s.decode() == changes[attribute.name][0]:
+            attribute.s = changes[attribute.name][1].encode()
+
+
+def _match_other_steps(scope: Any, container: Any) -> None:
+    """Mend what skl2onnx makes of the other steps, and refuse those that cannot be mended."""
+    for step in [operator.raw_operator for operator in scope.operators.values()]:
+        if fault := _how_step_differs(step, container):
+            raise ValueError(
+                f"skl2onnx's {type(step).__name__} would give other answers than this model: "
+                f"{fault}, or convert fastmoc's classifier alone."
+            )
+        if isinstance(step, CountVectorizer):
+            _mend_vectoriser(step, container)
+
+
 def _convert(scope: Any, operator: Any, container: Any) -> None:
     if container.target_opset < _MIN_OPSET:
         raise ValueError(f"fastmoc's models need a target_opset of {_MIN_OPSET} or more.")
-    if any(getattr(step.raw_operator, "sublinear_tf", False) for step in scope.operators.values()):
-        message = (
-            "skl2onnx converts sublinear_tf as log(1 + tf), not 1 + log(tf), so rows with repeated "
-            "words will score differently. Fit without it, or convert the classifier alone."
-        )
-        warn(UserWarning(message))
+    _match_other_steps(scope, container)
     node, model = _Graph(scope, container), operator.raw_operator.model_
-    labels, (predicted, second) = model.labels, operator.outputs[:2]
+    labels, (predicted, *outputs) = model.labels, operator.outputs
     margins = _margins(node, model, operator.inputs[0].full_name)
     scores = node("Mul", node("Sub", margins, model.cuts), model.gains)
     if labels.kind == "binary":  # A tie goes to the first class, as in `predict`.
@@ -138,7 +202,27 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
         node("Gather", _classes(operator), best, output=predicted.full_name)
     if not _option(operator, "raw_scores"):
         scores = _probabilities(node, model, margins)
-    node("Cast", scores, to=guess_proto_type(second.type), output=second.full_name)
+    _write_scores(node, scores, _classes(operator), outputs)
+
+
+def _write_scores(node: _Graph, scores: str, classes: np.ndarray, outputs: list[Any]) -> None:
+    """As a dict for each row, a vector for each class, or a matrix: whichever the outputs are."""
+    first = outputs[0]
+    if isinstance(first.type, types.SequenceType):
+        keys = {
+            f"classlabels_{'strings' if classes.dtype == object else 'int64s'}": classes.tolist()
+        }
+        singles = node("Cast", scores, to=TensorProto.FLOAT)  # ZipMap takes no other type.
+        node("ZipMap", singles, output=first.full_name, op_domain="ai.onnx.ml", **keys)
+        return
+    scores = node("Cast", scores, to=types.guess_proto_type(first.type))
+    if len(first.type.shape) == 1:
+        for column, output in enumerate(outputs):
+            node("Gather", scores, np.int64(column), axis=1, output=output.full_name)
+        return
+    node("Identity", scores, output=first.full_name)
+    for output in outputs[1:]:
+        node("Identity", classes, output=output.full_name)
 
 
 def _set_shapes(operator: Any) -> None:
@@ -148,28 +232,46 @@ def _set_shapes(operator: Any) -> None:
             f"The model takes one input of shape [None, {model.n_features}]. Declare that in "
             "initial_types, or join the columns with a ColumnTransformer."
         )
-    labels, (predicted, second) = model.labels, operator.outputs[:2]
-    second.type.shape = [shape[0], len(labels.classes)]
-    if labels.kind == "multilabel":
-        predicted.set_type(Int64TensorType(second.type.shape))
-    else:
-        is_text = _classes(operator).dtype == object
-        predicted.set_type((StringTensorType if is_text else Int64TensorType)(shape[:1]))
+    labels, (predicted, second, *_) = model.labels, operator.outputs
+    both = [shape[0], len(labels.classes)]
+    if not isinstance(second.type, types.SequenceType) and second.type.shape != [None]:
+        second.type.shape = both
+    is_many = labels.kind == "multilabel"
+    predicted.set_type(types.Int64TensorType(both) if is_many else _class_type(operator)(shape[:1]))
+
+
+def _class_type(operator: Any) -> type:
+    return types.StringTensorType if _classes(operator).dtype == object else types.Int64TensorType
 
 
 def _parse(scope: Any, estimator: Any, inputs: Any, custom_parsers: Any = None) -> Any:
-    """skl2onnx's outputs for a classifier. It needs classes of one type, unlike `add_label`."""
-    model = estimator.model_
-    if model.labels.kind == "multilabel" and model.labels.classes.dtype == object:
-        classes = np.array(model.labels.classes.tolist())
-        classes = model.labels.names.astype(str) if classes.dtype.kind == "U" else classes
-        options, estimator = scope.get_options(estimator), type(estimator)()
-        estimator.model_ = replace(model, labels=replace(model.labels, classes=classes))
-        scope.add_options(id(estimator), options)
-    return _parse_sklearn_classifier(scope, estimator, inputs, custom_parsers)
+    """Declare the outputs that skl2onnx gives its own classifiers, under the same names."""
+    check_is_fitted(estimator)
+    operator = scope.declare_local_operator(get_model_alias(type(estimator)), estimator)
+    operator.inputs = inputs
+    options = scope.get_options(estimator, {"zipmap": True, "output_class_labels": False})
+    if options["zipmap"] and options["output_class_labels"]:
+        raise ValueError('The option "output_class_labels" needs "zipmap": False.')
+    classes, key = _classes(operator), _class_type(operator)
+    is_double = isinstance(inputs[0].type, types.DoubleTensorType)
+    number = types.DoubleTensorType if is_double else types.FloatTensorType
+    outputs = {"output_label" if options["zipmap"] else "label": key()}
+    if options["zipmap"] == "columns":
+        prefix = "s" if classes.dtype == object else "i"
+        outputs |= {f"{prefix}{name}": number([None]) for name in classes.tolist()}
+    elif options["zipmap"]:
+        entry = types.DictionaryType(key([None]), types.FloatTensorType())
+        outputs["output_probability"] = types.SequenceType(entry)
+    else:
+        outputs["probabilities"] = number()
+    if options["output_class_labels"]:
+        outputs["class_labels"] = key(classes.shape)
+    for name, kind in outputs.items():
+        operator.outputs.append(scope.declare_local_variable(name, kind))
+    return operator.outputs
 
 
-for _kind in (RareSVC, MomentClassifier, MomentClassifierCV):
+for _kind in _KINDS:
     update_registered_converter(
         _kind,
         f"Fastmoc{_kind.__name__}",

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, is_outlier_detector
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
-from fastmoc.data.checks import as_rows, canonical_csr, check_number, column_names
+from fastmoc.data.checks import as_labels, as_rows, canonical_csr, check_number, column_names
 from fastmoc.estimators.base import RareClassifier
 from fastmoc.estimators.path import MomentPath
 from fastmoc.estimators.review import Review
@@ -171,7 +171,7 @@ class ScoreDisplay:
         pos_label = label if pos_label is None else pos_label
         if pos_label is None and isinstance(model := _last_step(estimator), RareClassifier):
             pos_label = model.model_.labels.names[0]
-        y = np.asarray(column_or_1d(y))
+        y = column_or_1d(as_labels(y))
         classes = [-1, 1] if is_outlier_detector(estimator) else estimator.classes_.tolist()
         if not set(y.tolist()) <= set(classes):
             raise ValueError(f"y must hold the classes that the estimator predicts, {classes}.")
@@ -212,7 +212,7 @@ class ScoreDisplay:
         ScoreDisplay
             The display, with its artists as attributes.
         """
-        y, scores = column_or_1d(y_true), _as_scores(y_score, "y_score")
+        y, scores = column_or_1d(as_labels(y_true)), _as_scores(y_score, "y_score")
         check_consistent_length(y, scores)
         is_positive = y == _positive_class(y, pos_label)
         display = cls(scores[~is_positive], scores[is_positive], threshold=threshold)
@@ -233,7 +233,7 @@ class ScoreDisplay:
         ScoreDisplay
             The display, with its artists as attributes.
         """
-        check_number("n_bins", n_bins, 1, whole=True)
+        check_number("n_bins", n_bins, 1, 100_000, "[]", whole=True)
         check_number("threshold", self.threshold, -np.inf, ends="()")
         negatives = np.sort(_as_scores(self.negative_scores, "negative_scores"))
         positives = _as_scores(self.positive_scores, "positive_scores")

@@ -10,8 +10,12 @@ from onnxruntime import InferenceSession
 from scipy import sparse
 from skl2onnx import to_onnx
 from skl2onnx.common.data_types import FloatTensorType, StringTensorType
+from sklearn import ensemble
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -81,9 +85,10 @@ def test_wide_rows_with_added_and_unlearnt_labels():
 
 
 @pytest.mark.parametrize("target", ["y", "classes", "Y"])
-def test_by_default_probabilities_come_as_a_dict_for_each_row(target):
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_by_default_probabilities_come_as_a_dict_for_each_row(target, dtype):
     data = table()
-    model, X = MomentClassifier().fit(data.X, getattr(data, target)), data.test.astype(np.float32)
+    model, X = MomentClassifier().fit(data.X, getattr(data, target)), data.test.astype(dtype)
     labels, dicts = run(model, X)
     assert_array_equal(labels, model.predict(X))
     probabilities = [[row[name] for name in model.classes_.tolist()] for row in dicts]
@@ -137,14 +142,72 @@ def run_on_text(pipeline, texts):
     return session.run(None, {"X": np.array(texts)[:, None]})
 
 
-def test_a_vectoriser_that_skl2onnx_gets_wrong_warns():
+def accented_texts():
+    """With capitals outside ASCII, single letters and repeated words."""
     X, Y, test = texts()
-    pipeline = make_pipeline(TfidfVectorizer(sublinear_tf=True), MomentClassifier()).fit(X, Y)
-    repeats = [text + f" {text.split()[0]}" * 5 for text in test if text]
-    with pytest.warns(UserWarning, match="sublinear_tf"):
-        probabilities = run_on_text(pipeline, repeats)[1]
-    # Once this fails, skl2onnx is mended and the warning can go.
-    assert np.abs(probabilities - pipeline.predict_proba(repeats)).max() > 1e-4
+    X, test = (
+        [f"É{text.replace(' ', ' a é', 3)} {text[:9]}" for text in each] for each in (X, test)
+    )
+    return X, Y, test
+
+
+@pytest.mark.parametrize("vectoriser", [TfidfVectorizer, CountVectorizer])
+@pytest.mark.parametrize("options", [{}, {"ngram_range": (1, 2)}, {"token_pattern": r"\S+"}])
+def test_words_are_cut_as_scikit_learn_cuts_them(vectoriser, options):
+    X, Y, test = accented_texts()
+    pipeline = make_pipeline(vectoriser(**options), MomentClassifier()).fit(X, Y)
+    assert_allclose(run_on_text(pipeline, test)[1], pipeline.predict_proba(test), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"sublinear_tf": True}, "sublinear_tf"),
+        ({"analyzer": "char", "ngram_range": (2, 3)}, "analyzer='word'"),
+        ({"stop_words": "english", "ngram_range": (1, 2)}, "stop_words"),
+        ({"token_pattern": r"\w+"}, "token_pattern"),
+    ],
+)
+def test_a_vectoriser_that_skl2onnx_gets_wrong_is_refused(options, cause):
+    X, Y, test = accented_texts()
+    pipeline = make_pipeline(TfidfVectorizer(**options), MomentClassifier()).fit(X, Y)
+    with pytest.raises(ValueError, match=cause):
+        run_on_text(pipeline, test)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        OneVsRestClassifier,
+        lambda model: ensemble.AdaBoostClassifier(model, n_estimators=2),
+        lambda model: ensemble.VotingClassifier([("a", model)], flatten_transform=False),
+        lambda model: ensemble.StackingClassifier([("a", RareSVC())], model, cv=2),
+    ],
+)
+def test_a_wrapper_that_would_lose_the_threshold_is_refused(wrap):
+    data = table()
+    with pytest.raises(ValueError, match="ignores the thresholds"):
+        run(wrap(RareSVC(max_fpr=0.2)).fit(data.X, data.y), data.test.astype("f4"), zipmap=False)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: CalibratedClassifierCV(model, cv=2),
+        lambda model: GridSearchCV(model, {"C": [1.0]}, cv=2),
+        lambda model: ensemble.BaggingClassifier(model, 2, random_state=0),
+    ],
+)
+def test_other_wrappers_give_their_answers(wrap):
+    data = table()
+    assert_converts(wrap(RareSVC(max_fpr=0.2)).fit(data.X, data.y), data.test.astype("f4"))
+
+
+def test_the_classes_can_be_a_third_output():
+    data = table()
+    model = RareSVC().fit(data.X, data.classes)
+    outputs = run(model, data.test, zipmap=False, output_class_labels=True)
+    assert_array_equal(outputs[2], model.classes_)
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
@@ -184,5 +247,5 @@ def test_what_cannot_be_converted_is_refused():
 @pytest.mark.parametrize("package", ["onnx", "skl2onnx"])
 def test_without_the_extra_the_error_names_it(monkeypatch, package):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(ImportError, match=r'pip install "fastmoc\[onnx\]"'):
+    with pytest.raises(ImportError, match=r"pip install '\.\[onnx\]'"):
         runpy.run_path(fastmoc.onnx.__file__)

@@ -3,13 +3,11 @@
 import io
 import pickle
 
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import skops.io
 from numpy.testing import assert_array_equal
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
@@ -64,7 +62,7 @@ def test_a_text_pipeline_goes_through_skops_and_pickle(estimator):
 def test_a_tagger_from_skops_stays_in_service():
     data = corpus()
     Y = pd.DataFrame(data.Y[:, :2], columns=["art", "law"])
-    model = RareSVC(background=Background.from_data(data.X)).fit(data.X, Y)
+    model = RareSVC(background=Background.from_data(data.X), keep_rows=True).fit(data.X, Y)
     loaded = through_skops(model, "fastmoc.RareSVC", "fastmoc.Background")
     assert loaded.background is loaded.background_
     for each in (model, loaded):
@@ -72,55 +70,6 @@ def test_a_tagger_from_skops_stays_in_service():
     for copy in (loaded, through_skops(loaded, "fastmoc.RareSVC", "fastmoc.Background")):
         assert copy.label_names_.tolist() == ["art", "law", "late"]
         assert_array_equal(copy.decision_function(data.test), model.decision_function(data.test))
-
-
-def stored_forms(model, path):
-    yield pickle.dumps(model)
-    yield skops.io.dumps(model)
-    joblib.dump(model, path)
-    yield path.read_bytes()
-    if hasattr(model, "classes_"):
-        fastmoc.save(model, path)
-        yield path.read_bytes()
-
-
-@pytest.mark.parametrize("has_background", [False, True])
-@pytest.mark.parametrize(
-    "estimator",
-    [
-        RareSVC(),
-        RareSVC(C="cv", cv=2),
-        MomentClassifier(warm_start=True),
-        MomentClassifier(C=1.0, hard_negatives=2),
-        MomentClassifier(n_nonzero=5, warm_start=True),
-        fastmoc.MomentClassifierCV(nu=0.5, ridge=15, hard_negatives=1, cv=2),
-    ],
-    ids=repr,
-)
-def test_with_no_sample_no_raw_value_is_stored(estimator, has_background, tmp_path):
-    rows = sparse.random_array((300, 20), density=0.3, rng=np.random.default_rng(0), format="csr")
-    X, unlabelled, alarms, late = rows[:150], rows[150:270], rows[270:280], rows[280:]
-    y, bits = X[:, :3].sum(axis=1) > 1, rows.data.view(np.uint64)
-
-    def counts(model):
-        """How many of the rows' values each form holds, at any alignment."""
-        return [
-            np.isin(np.ndarray(len(content) - 7, np.uint64, content, strides=1), bits).sum()
-            for content in stored_forms(model, tmp_path / "stored")
-        ]
-
-    background = Background.from_data(unlabelled, rank=2) if has_background else None
-    model = clone(estimator).set_params(background=background, sample_size=0)
-    assert not any(counts(model))
-    assert not any(counts(model.fit(X, y, false_alarms=alarms)))
-    copy = pickle.loads(pickle.dumps(model))
-    assert_array_equal(copy.predict_proba(X), model.predict_proba(X))
-    if has_background or not getattr(model, "hard_negatives", 0):  # Mining needs a sample.
-        assert not any(counts(model.add_label(late, "late", false_alarms=alarms)))
-    assert background is None or model.background.sample is not None
-    # The search does find the rows where they are kept, and the setting can come after the fit.
-    assert all(counts(model.set_params(sample_size=100).fit(X, y)))
-    assert not any(counts(model.set_params(sample_size=0)))
 
 
 def test_a_pickle_from_a_later_release_is_refused():

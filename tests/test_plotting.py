@@ -49,14 +49,14 @@ def test_review_draws_the_rows_found_and_where_it_could_first_stop(corpus):
     review, could_stop = Review(X), []
     review.record(y.argmax(), True)
     assert ReviewDisplay.from_review(review).stopping_line_ is None
-    order = np.append(np.flatnonzero(y), np.flatnonzero(y == 0)[:400])
-    for row in order:
+    could_stop.append(False)
+    for row in review.next(899):
         review.record(row, y[row])
         could_stop.append(review.can_stop(0.8, 0.9))
     display = ReviewDisplay.from_review(review, recall=0.8, confidence=0.9)
-    np.testing.assert_array_equal(display.line_.get_ydata()[1:], y[order].cumsum())
+    np.testing.assert_array_equal(display.line_.get_ydata()[1:], y[review.rows].cumsum())
     assert display.stopping_line_.get_xdata()[0] == could_stop.index(True) + 1
-    assert legend(display)[0] == "50 found in 450 rows"
+    assert legend(display)[0] == f"{review.labels.sum()} found in 900 rows"
     assert display.ax_.get_xlim() == (0, 1000)
 
 

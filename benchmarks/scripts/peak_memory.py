@@ -3,6 +3,7 @@
 import ctypes
 import runpy
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -16,16 +17,20 @@ def resident_bytes(field: str) -> int:
     return next(1024 * int(line.split()[1]) for line in lines if line.startswith(field))
 
 
-def rise_in_fit(folder: Path, kind: type) -> int:
-    X, Y = (sparse.load_npz(folder / f"{stem}.npz") for stem in "XY")
-    y = Y if Y.shape[1] > 1 else Y.toarray().ravel()
-    # Load the compiled code, then hand back what that fit freed, or the next would reuse it unseen.
-    kind().fit(X, Y[:, :48] if Y.shape[1] > 1 else y)
+def rise_during(call: Callable[[], object]) -> int:
+    # Hand back what earlier work freed, or this call would reuse it unseen.
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
     before = resident_bytes("VmRSS")
-    kind().fit(X, y)
+    call()
     return resident_bytes("VmHWM") - before
+
+
+def rise_in_fit(folder: Path, kind: type) -> int:
+    X, Y = (sparse.load_npz(folder / f"{stem}.npz") for stem in "XY")
+    y = Y if Y.shape[1] > 1 else Y.toarray().ravel()
+    kind().fit(X, Y[:, :48] if Y.shape[1] > 1 else y)  # Loads the compiled code.
+    return rise_during(lambda: kind().fit(X, y))
 
 
 def peak_of_command() -> int:

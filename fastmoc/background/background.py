@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from fastmoc.background.factors import Factors, SvdOptions, find_capped_factors
+from fastmoc.background.factors import Factors, SvdOptions, check_rank, find_capped_factors
 from fastmoc.background.moments import (
     DEFAULT_SAMPLE_SIZE,
     Moments,
@@ -47,7 +47,7 @@ _MANY_COLUMNS, _SPARSE = 256, 0.1
 _CACHE_SIZE = 8
 # The rest of the package uses these. They are not public, so `dir` leaves them out.
 _INTERNAL = {
-    "moments", "residual", "low_rank", "sampled",
+    "moments", "residual", "low_rank", "sampled", "is_sample_left_out", "with_sample_left_out",
     "from_parts", "replace", "check_matches", "whitener", "cached", "effective_dimension",
 }  # fmt: skip
 
@@ -71,6 +71,7 @@ BACKGROUND_FIELDS = Table(
         Field("factor_slots", "low_rank.loaded", Subset("slots", "rows")),
         Field("factors", "low_rank.loadings", Floats("rows", None)),
         Field("sample", "sampled", Weighted("features"), optional=True),
+        Field("sample_left_out", "is_sample_left_out", Choice(False, True), optional=True),
     ],
 )
 
@@ -109,6 +110,7 @@ class Background(Picklable):
     residual: np.ndarray
     low_rank: Factors
     sampled: WeightedRows | None
+    is_sample_left_out: bool
 
     feature_names: np.ndarray | None
     index_base: int | None
@@ -149,6 +151,7 @@ class Background(Picklable):
         sampled: WeightedRows | None,
         feature_names: Any = None,
         index_base: int | None = None,
+        is_sample_left_out: bool | None = False,
     ) -> Self:
         """A background from parts that are already checked."""
         if feature_names is not None:
@@ -166,6 +169,7 @@ class Background(Picklable):
             residual=residual,
             low_rank=low_rank,
             sampled=sampled,
+            is_sample_left_out=bool(is_sample_left_out),
             feature_names=feature_names,
             index_base=index_base,
             _cache={},
@@ -350,6 +354,7 @@ class Background(Picklable):
             merge_samples(self.sampled, other.sampled),
             other.feature_names if self.feature_names is None else self.feature_names,
             other.index_base if self.index_base is None else self.index_base,
+            self.is_sample_left_out or other.is_sample_left_out,
         )
 
     def _loadings_over(self, columns: Columns, unit: float) -> np.ndarray:
@@ -365,7 +370,13 @@ class Background(Picklable):
         Background
             A background with the same moments and no sample.
         """
-        return self.replace(sampled=None)
+        return self.replace(sampled=None, is_sample_left_out=False)
+
+    def with_sample_left_out(self) -> Self:
+        """As a stored model holds it by default. Models that share this one share the result."""
+        if self.sampled is None:
+            return self
+        return self.cached("left out", partial(self.replace, sampled=None, is_sample_left_out=True))
 
     def check_matches(
         self, name: str, width: int, feature_names: Any = None, index_base: int | None = None
@@ -480,6 +491,7 @@ def summarise(
         some, n_varying = draw.rows(64).rows, np.count_nonzero(moments.variance > 0)
         is_sparse = np.count_nonzero(some.data) < _SPARSE * len(some) * n_varying
         rank = 0 if is_sparse and n_varying > _MANY_COLUMNS else DEFAULT_RANK
+    check_rank("rank", rank, moments)
     factors = find_capped_factors(source, moments, draw, rank, options, seed)
     return Background.from_parts(
         moments,

@@ -16,8 +16,10 @@ from fastmoc.background.moments import FAR_FROM_ZERO, Draw, Moments, SampleSize,
 from fastmoc.compiled.products import LANES, new_panel
 from fastmoc.data.blocks import Block, Source
 from fastmoc.data.columns import Columns
+from fastmoc.data.errors import ParameterError
 from fastmoc.data.matrix import Matrix, WeightedRows
 
+MAX_RANK, MAX_FACTOR_SIZE = 2048, 2**28
 _EXACT_SIZE = 256
 _PILOT_COLUMNS = 4096
 _PILOT_WORK = 200_000
@@ -259,6 +261,18 @@ def _randomized(
     # A product scales the columns several times faster than broadcasting over rows this short.
     loadings = basis @ np.diag(np.sqrt(values))[:, :rank].astype(basis.dtype)
     return Factors(coords.loaded, np.multiply(loadings, np.sqrt(coords.trace), dtype=np.float64))
+
+
+def check_rank(name: str, rank: int, moments: Moments) -> None:
+    """Refuse factors too many to find. Data of fewer columns has no more than those."""
+    width = len(moments.columns)
+    most = min(MAX_RANK, MAX_FACTOR_SIZE // max(width, 1))
+    if min(rank, moments.columns.width) > most:
+        raise ParameterError(
+            f"{name}={rank} is over the limit of {most:,} for data with {width:,} columns in use. "
+            "Ask for fewer: a few dozen serve a classifier.",
+            name,
+        )
 
 
 def find_factors(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmoc.background.factors import SvdOptions, find_factors
+from fastmoc.background.factors import SvdOptions, check_rank, find_factors
 from fastmoc.background.moments import SampleSize, first_pass
 from fastmoc.data.checks import as_seed, check_number
 from fastmoc.data.columns import Columns
@@ -130,6 +130,7 @@ def centered_svd(
         raise ValueError(
             f"n_components={n_components} exceeds X's rows or columns: ask for {most}."
         )
+    check_rank("n_components", n_components, moments)
     factors = find_factors(source, moments, draw, n_components, options, seed)
     lengths = np.sqrt(np.einsum("ij,ij->j", factors.loadings, factors.loadings))
     vectors = factors.loaded.expand(factors.loadings / lengths)

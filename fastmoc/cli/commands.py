@@ -7,7 +7,8 @@ from click import argument, option
 
 from fastmoc.cli import options
 from fastmoc.cli.console import Command, status
-from fastmoc.cli.options import DATA, INPUT, OUTPUT, check_output, given, refuse
+from fastmoc.cli.options import DATA, INPUT, OUTPUT, given, refuse
+from fastmoc.cli.outputs import check_output, holds_data
 from fastmoc.data.errors import warn
 
 
@@ -23,7 +24,7 @@ def fastmoc() -> None:
 @option(
     "--background",
     type=INPUT,
-    help="A saved background, or a model that holds one. DATA then needs only positives.",
+    help="A saved background, or a model saved with --keep-rows. DATA then needs only positives.",
 )
 @options.classifier
 @options.summary
@@ -34,11 +35,16 @@ def fastmoc() -> None:
     default=None,
     help="Hold only the positives and a sample in memory.  [default: yes for a large file]",
 )
-@option("--no-sample", is_flag=True, help="Leave the background's raw rows out of MODEL.")
+@option(
+    "--keep-rows",
+    is_flag=True,
+    help="Keep a sample of raw rows in MODEL, so that it can learn labels from positives alone.",
+)
+@option("--no-sample", is_flag=True, help="Leave those rows out, even with --keep-rows.")
 @option(
     "-v",
     "--folds",
-    type=click.IntRange(2),
+    type=click.IntRange(2, 1000),
     metavar="FOLDS",
     help="Print cross-validated figures, and write no model. MODEL may be left out.",
 )
@@ -66,10 +72,10 @@ def train(context: click.Context, data: tuple[str, ...], last: str, **settings: 
         raise click.UsageError("Missing argument 'MODEL'.")
     else:
         OUTPUT.convert(last, None, context)
-        check_output(last, [*data, settings.get("background"), settings.get("like")])
+        check_output(last, [*data, settings.get("background"), settings.get("like")], "model")
     from fastmoc.cli import training
 
-    if "folds" in settings and data and not training.holds_data(last):
+    if "folds" in settings and data and not holds_data(last):
         warn(UserWarning(f"-v writes no model, so {last} is ignored."))  # As LIBLINEAR does.
     elif "folds" in settings:
         data = (*data, str(DATA.convert(last, None, context)))
@@ -84,7 +90,7 @@ def train(context: click.Context, data: tuple[str, ...], last: str, **settings: 
 @options.quiet
 def background(data: tuple[str, ...], output: str, **settings: Any) -> None:
     """Summarise all rows of DATA, for train --background."""
-    check_output(output, [*data, settings["like"]])
+    check_output(output, [*data, settings["like"]], "background")
     from fastmoc.cli import training
 
     training.build_background(data, output, **given(settings))
@@ -111,7 +117,7 @@ def predict(data: str, model: str, output: str, **settings: Any) -> None:
 
     OUTPUT is a file, or by default standard output. The label column of DATA is ignored.
     """
-    check_output(output, [data, model, settings["like"]], is_text=True)
+    check_output(output, [data, model, settings["like"]], "predictions")
     if settings["scores"] + settings["probabilities"] + bool(settings["top_k"]) > 1:
         raise click.UsageError("Choose one of --scores, --probabilities and --top-k.")
     from fastmoc.cli import prediction
@@ -140,7 +146,7 @@ def evaluate(data: str, model: str, **settings: Any) -> None:
     help="Also list each label's N largest weights.",
 )
 def inspect(file: str, top_features: int | None) -> None:
-    """Describe a saved model or background."""
+    """Describe a saved model, background or review."""
     from fastmoc.cli import inspection
 
     inspection.inspect(file, top_features)
@@ -151,15 +157,19 @@ def inspect(file: str, top_features: int | None) -> None:
 @argument("output", type=OUTPUT)
 def export(model: str, output: str) -> None:
     """Write a linear MODEL in LIBLINEAR's format."""
-    check_output(output, [model])
+    check_output(output, [model], "LIBLINEAR model")
     from fastmoc.cli import inspection
 
     inspection.export(model, output)
 
 
 @fastmoc.command(cls=Command)
-@option("--rows", type=click.IntRange(1), default=200_000, show_default=True, help="Rows.")
-@option("--features", type=click.IntRange(1), default=50_000, show_default=True, help="Columns.")
+@option(
+    "--rows", type=click.IntRange(1, 4_000_000), default=200_000, show_default=True, help="Rows."
+)
+@option(
+    "--features", type=click.IntRange(1, 2**24), default=50_000, show_default=True, help="Columns."
+)
 def demo(rows: int, features: int) -> None:
     """Show the library at work on a synthetic corpus."""
     from fastmoc.cli.demo import run_demo

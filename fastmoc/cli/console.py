@@ -1,11 +1,12 @@
 """What goes to standard error: progress, and one line for each warning or error."""
 
+import json
 import os
 import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from importlib import import_module, util
+from functools import partial
 from typing import Any
 
 import click
@@ -30,27 +31,41 @@ def is_quiet() -> bool:
     return context is not None and context.params.get("quiet", False)
 
 
+def spell(name: str, separators: str = "") -> str:
+    """A name as it is, or as a JSON string if it could break its line or its column."""
+    if name and name.isprintable() and name[0] != '"' and not set(name) & set(separators):
+        return name
+    return json.dumps(name, ensure_ascii=not name.isprintable())
+
+
+def printable(text: str) -> str:
+    """The text with Python's escapes for whatever a terminal would obey and not show."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def _shows_progress() -> bool:
+    return sys.stderr.isatty() and not is_quiet()
+
+
 def status(text: str = "") -> None:
     """Replace the progress line, which only a terminal shows."""
-    if sys.stderr.isatty() and not is_quiet():
-        click.echo(f"\r\x1b[K{text}", err=True, nl=False)
+    if _shows_progress():
+        click.echo(f"\r\x1b[K{printable(text)}", err=True, nl=False)
 
 
-def reading(name: str) -> Callable[[float], None]:
-    """A progress callback for all the passes over some files."""
-    number, last = 1, 0.0
+def reading(name: str) -> Callable[..., Any] | None:
+    """What makes the progress bar of a pass over some files, if one is shown."""
+    if not _shows_progress():
+        return None
+    from tqdm.auto import tqdm  # Slow to import.
 
-    def report(share: float) -> None:
-        nonlocal number, last
-        number, last = number + (share < last), share
-        status(f"Reading {os.path.basename(name)[-40:]}, pass {number}: {share:.0%}")
-
-    return report
+    title = f"Reading {printable(os.path.basename(name)[-40:])}"
+    return partial(tqdm, desc=title, unit="B", unit_scale=True, leave=False)
 
 
 def _say(kind: str, message: str) -> None:
     status()
-    click.echo(f"fastmoc: {kind}: {message}", err=True)
+    click.echo(f"fastmoc: {kind}: {printable(message)}", err=True)
 
 
 def _describe(error: Exception, command: click.Command) -> str:
@@ -65,18 +80,6 @@ def _describe(error: Exception, command: click.Command) -> str:
     return ("" if is_expected else f"{type(error).__name__}: ") + with_flags(error, command)
 
 
-def _defer_unused_imports() -> None:
-    """SciPy imports every part of NumPy. These two would take a tenth of a short run."""
-    numpy = import_module("numpy")
-    for part in ("f2py", "testing"):
-        name = f"numpy.{part}"
-        if name not in sys.modules and (spec := util.find_spec(name)) and spec.loader:
-            spec.loader = util.LazyLoader(spec.loader)
-            module = sys.modules[name] = util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-            setattr(numpy, part, module)
-
-
 class Command(click.Command):
     """A command that reports its own warnings and errors, and ends quietly when it is stopped."""
 
@@ -84,7 +87,6 @@ class Command(click.Command):
         def show(message: Any, *_: Any, **__: Any) -> None:
             _say("warning", with_flags(message, self))
 
-        _defer_unused_imports()
         shown, warnings.showwarning = warnings.showwarning, show
         try:
             super().invoke(ctx)

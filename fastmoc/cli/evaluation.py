@@ -5,6 +5,7 @@ that AUC and average precision need.
 """
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,21 +13,26 @@ import click
 import numpy as np
 from scipy import sparse
 
-from fastmoc.cli.console import status
+from fastmoc.cli.console import spell, status
 from fastmoc.cli.inputs import should_stream
-from fastmoc.cli.prediction import Predictor, open_model, spell
-from fastmoc.data.errors import warn
+from fastmoc.cli.prediction import Predictor, open_model
+from fastmoc.data.errors import name_some, warn
+from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.ranking import Ranking
 
 _FIGURES = ("auc", "average_precision", "precision", "recall", "f1", "fpr")
 
 
 class Scored(NamedTuple):
-    """Some rows, with a column for each label. High scores speak for the label."""
+    """Some rows, with a column for each label. High scores speak for the label.
+
+    `unknown` has the rows with a label that the model lacks, and beside each such a label.
+    """
 
     truth: np.ndarray
     flagged: np.ndarray
     scores: np.ndarray
+    unknown: tuple[np.ndarray, np.ndarray]
 
 
 def membership(y: Any, labels: np.ndarray) -> np.ndarray:
@@ -41,6 +47,15 @@ def membership(y: Any, labels: np.ndarray) -> np.ndarray:
     return has
 
 
+def _unknown_labels(y: Any, labels: LabelEncoding) -> tuple[np.ndarray, np.ndarray]:
+    rows, numbers = y.tocoo().coords if sparse.issparse(y) else (np.arange(len(y)), y)
+    known = labels.classes.tolist()
+    if labels.kind == "binary" and known[1 - labels.rare] in (0, -1):
+        known += [0, -1]  # Files write the negatives either way.
+    is_unknown = ~np.isin(numbers, known)
+    return rows[is_unknown], numbers[is_unknown]
+
+
 def score_rows(predictor: Predictor, X: sparse.csr_matrix, y: Any) -> Iterator[Scored]:
     labels, numbers = predictor.labels, predictor.label_numbers
     for rows in predictor.batches(X.shape[0]):
@@ -49,7 +64,8 @@ def score_rows(predictor: Predictor, X: sparse.csr_matrix, y: Any) -> Iterator[S
             flagged = scores.argmax(axis=1)[:, None] == np.arange(len(labels))
         else:
             flagged = predictor.is_above(scores) == bool(labels.rare)
-        yield Scored(membership(y[rows], numbers), flagged, scores if labels.rare else -scores)
+        truth, unknown = membership(y[rows], numbers), _unknown_labels(y[rows], labels)
+        yield Scored(truth, flagged, scores if labels.rare else -scores, unknown)
 
 
 def _share(part: int, whole: int) -> float | None:
@@ -61,8 +77,12 @@ def measure(batches: Callable[[], Iterable[Scored]], names: list[str]) -> dict[s
     n_rows = n_right = 0
     hits, flags = np.zeros((2, len(names)), np.int64)
     owners, values = [], []
-    for truth, flagged, scores in batches():
-        n_rows, n_right = n_rows + len(truth), n_right + int((truth == flagged).all(axis=1).sum())
+    unknown: Counter[float] = Counter()
+    for truth, flagged, scores, (unknown_rows, unknown_labels) in batches():
+        is_right = (truth == flagged).all(axis=1)
+        is_right[unknown_rows] = False
+        n_rows, n_right = n_rows + len(truth), n_right + int(is_right.sum())
+        unknown.update(unknown_labels.tolist())
         hits += (truth & flagged).sum(axis=0)
         flags += flagged.sum(axis=0)
         owners.append(truth.nonzero()[1])
@@ -94,7 +114,23 @@ def measure(batches: Callable[[], Iterable[Scored]], names: list[str]) -> dict[s
                 "fpr": _share(flag - hit, n_rows - len(each)),
             }
         )
+    report += [_never_predicted(label, count, n_rows) for label, count in sorted(unknown.items())]
     return {"rows": n_rows, "accuracy": n_right / n_rows, "labels": report, "mean": _mean(report)}
+
+
+def _never_predicted(label: float, n_positives: int, n_rows: int) -> dict[str, Any]:
+    """The figures of a label that the model lacks, which are those of a constant score."""
+    is_ranked = n_positives < n_rows
+    return {
+        "label": f"{label:.17g}" if isinstance(label, float) else str(label),
+        "positives": n_positives,
+        "auc": 0.5 if is_ranked else None,
+        "average_precision": n_positives / n_rows if is_ranked else None,
+        "precision": None,
+        "recall": 0.0,
+        "f1": 0.0,
+        "fpr": _share(0, n_rows - n_positives),
+    }
 
 
 def _count_above(ascending: np.ndarray, cuts: np.ndarray) -> np.ndarray:
@@ -143,13 +179,22 @@ def evaluate(
         )
     reader = predictor.open_data(data, **reading)
     whole = None if should_stream(reader) else [reader.read()]
-    reader.scan.check_has_features(data)
+    scan, kind = reader.scan, predictor.labels.kind
+    if kind == "multiclass" or (kind == "binary" and scan.smallest_label < scan.largest_label[0]):
+        scan.check_blank_labels(reader.options)
 
     def batches() -> Iterator[Scored]:
         return (part for X, y in whole or reader.blocks() for part in score_rows(predictor, X, y))
 
     result = measure(batches, predictor.label_names)
-    if result["mean"]["auc"] is None:
+    n_known = len(predictor.labels)
+    if unknown := [row["label"] for row in result["labels"][n_known:]]:
+        message = (
+            f"{data} has the label {name_some(unknown)}, which {path} lacks. Every row with such a "
+            "label counts as a mistake."
+        )
+        warn(UserWarning(message))
+    if all(row["auc"] is None for row in result["labels"][:n_known]):
         message = (
             f"No label of {path} has both positives and negatives in {data}, so there is no AUC. "
             "Check that the two number their labels alike."

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,6 @@ from fastmoc.io.svmlight import SvmlightReader, read_span, scan_span
 # Files with more text than this are streamed. Their matrix would take up to three times as much.
 LARGE_TEXT = 2**28
 BYTES_PER_SPAN = 2**25
-_USUAL_COMPRESSION = 4
 # Up to here, a label number that no row uses keeps its column.
 MAX_UNUSED_LABELS = 2**12
 _FLAGS = Remedies("--zero-based", "--one-based", "--multilabel", "--no-multilabel", "--like")
@@ -31,8 +31,8 @@ _SECONDS_TO_CONNECT = 10
 
 
 def should_stream(reader: SvmlightReader) -> bool:
-    sizes = (span.size * (_USUAL_COMPRESSION if span.is_compressed else 1) for span in reader.spans)
-    return reader.is_rereadable and sum(sizes) > LARGE_TEXT
+    sizes = accumulate(span.estimate_text_size(LARGE_TEXT) for span in reader.spans)
+    return reader.is_rereadable and any(size > LARGE_TEXT for size in sizes)
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,8 @@ def _checked_layout(reader: SvmlightReader) -> Layout:
     if not reader.options.skip_labels:
         scan.check_labels(reader.options)
     layout = reader.layout
+    if (scan.smallest_label, scan.largest_label[0]) == (0, 1):
+        scan.check_blank_labels(reader.options)
     scan.check_has_features(reader.names[0])
     if scan.non_integer_label:
         raise SvmlightError(f"{scan.non_integer_label} is not a class; number them with integers")
@@ -186,7 +188,8 @@ def open_data(
         asked = ReadOptions(zero_based=options.zero_based, skip_labels=True, remedies=_FLAGS)
         other = SvmlightReader(like, asked, progress=reading(like)).layout
         width = other.n_features if options.n_features is None else options.n_features
-        options = replace(options, zero_based=other.zero_based, n_features=width)
+        owner = like if options.zero_based is None else None
+        options = replace(options, zero_based=other.zero_based, n_features=width, base_owner=owner)
     if saved is not None:
         options = replace(options, n_features=saved.n_features)
     if saved is not None and saved.index_base is not None:

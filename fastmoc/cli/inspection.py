@@ -1,16 +1,20 @@
 """`fastmoc inspect` and `fastmoc export`: a saved file, shown to a person or to LIBLINEAR."""
 
+import os
 from collections.abc import Iterator
 
 import click
 
 from fastmoc.background.background import Background
-from fastmoc.cli.prediction import EvidenceModel, Predictor, name_labels, read_estimator, spell
+from fastmoc.cli.console import printable, spell
+from fastmoc.cli.prediction import EvidenceModel, Predictor, name_labels, read_estimator
 from fastmoc.io.liblinear import write_liblinear
 from fastmoc.io.model_file import SavedModel, read_model
 from fastmoc.model.fitted import FittedModel, LinearModel
 from fastmoc.model.linear import LinearScorer
 from fastmoc.model.thresholds import false_positive_bound
+from fastmoc.records.archive import kind_of
+from fastmoc.screening.saved import SavedReview, read_review
 
 
 def _kind(saved: SavedModel | Background) -> str:
@@ -28,18 +32,38 @@ Facts = Iterator[tuple[str, object]]
 
 
 def _background_facts(background: Background) -> Facts:
-    sample, base = background.sampled, background.index_base
+    base = background.index_base
     yield "features", background.n_features
     yield "index base", "unknown" if base is None else base
     yield "background rows", f"{background.n_samples:.15g}"
     yield "background rank", background.rank
-    yield "raw rows held", 0 if sample is None else len(sample)
+
+
+def _count_raw_rows(saved: SavedModel | Background) -> int:
+    """Those of the backgrounds' samples, and a kernel model's landmarks or support vectors."""
+    if isinstance(saved, Background):
+        return len(saved.sampled or ())
+    if (model := saved.model) is None:
+        return len(saved.attributes["support_"])
+    backgrounds = {model.background, saved.parameters.get("background") or model.background}
+    n_landmarks = 0 if isinstance(model.scorer, LinearScorer) else len(model.scorer.basis)
+    return sum(map(_count_raw_rows, backgrounds)) + n_landmarks
+
+
+def _review_facts(saved: SavedReview) -> Facts:
+    yield "kind", "Review"
+    yield "features", saved.width
+    yield "pool rows", len(saved.checksums)
+    yield "rows read", len(saved.answers.rows)
+    yield "relevant", saved.answers.labels.sum()
+    yield "skipped", len(saved.answers.skipped)
+    yield "raw rows held", len(saved.query or ())
 
 
 def _parameter_facts(saved: SavedModel) -> Facts:
     for name, value in sorted(saved.parameters.items()):
         if value is not None and name != "background":
-            yield name, value
+            yield name, spell(value) if isinstance(value, str) else value
     for name, value in saved.attributes.get("best_params_", {}).items():
         yield f"best {name}", value
 
@@ -75,19 +99,29 @@ def _top_features(path: str, model: LinearModel, count: int) -> Facts:
         yield f"top of {spell(name)}", " ".join(pairs)
 
 
-def inspect(path: str, top_features: int | None) -> None:
+def _saved_facts(path: str, top_features: int | None) -> Facts:
     saved = read_model(path)
-    facts: list[tuple[str, object]] = [("kind", _kind(saved))]
+    yield "kind", _kind(saved)
     if isinstance(saved, Background):
-        facts += _background_facts(saved)
+        yield from _background_facts(saved)
     elif saved.model is None:
-        facts += [*_evidence_facts(saved.to_estimator(path)), *_parameter_facts(saved)]
+        yield from _evidence_facts(saved.to_estimator(path))
     else:
-        facts += [*_model_facts(path, saved.model), *_parameter_facts(saved)]
+        yield from _model_facts(path, saved.model)
+    yield "raw rows held", _count_raw_rows(saved)
+    if isinstance(saved, SavedModel):
+        yield from _parameter_facts(saved)
     if top_features:
-        facts += _top_features(path, _linear_model(saved, path, "--top-features"), top_features)
+        yield from _top_features(path, _linear_model(saved, path, "--top-features"), top_features)
+
+
+def inspect(path: str, top_features: int | None) -> None:
+    is_review = not top_features and os.path.isfile(path) and kind_of(path) == "Review"
+    facts = list(
+        _review_facts(read_review(path)) if is_review else _saved_facts(path, top_features)
+    )
     width = max(len(name) for name, _ in facts)
-    click.echo("\n".join(f"{name:<{width}}  {value}" for name, value in facts))
+    click.echo("\n".join(printable(f"{name:<{width}}  {value}") for name, value in facts))
 
 
 def export(path: str, output: str) -> None:

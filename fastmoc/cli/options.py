@@ -1,6 +1,5 @@
 """The commands' options, and checks of them. One left out keeps the library's default."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -108,8 +107,8 @@ columns = _together(
 multilabel = option(
     "--multilabel/--no-multilabel",
     default=None,
-    help="Whether a row has any number of labels.  [default: yes if there is a header, or a row "
-    "has none or several]",
+    help="Whether a row has any number of labels.  [default: yes if a header counts labels, or a "
+    "row has none or several]",
 )
 
 summary = _together(
@@ -212,7 +211,7 @@ classifier = _together(
     option(
         "--tol",
         type=float,
-        help="Stop at this relative duality gap.  [default: 0.01 for svc, 0.001 for moment]",
+        help="Stop at this relative duality gap.  [default: 0.05 for svc, 0.001 for moment]",
     ),
     option("--max-iter", type=int, help="The most passes of the solver.  [default: 10000]"),
 )
@@ -255,22 +254,3 @@ def choose_estimator(settings: dict[str, Any]) -> str:
     if search:
         settings["C"] = "cv"
     return "RareSVC"
-
-
-def check_output(path: str, inputs: Sequence[str | None], *, is_text: bool = False) -> None:
-    """Refuse a path that is an input or has no folder. Only text may go to "-"."""
-    if path == "-":
-        if not is_text:
-            raise click.UsageError("This output is a file: give its name in place of '-'.")
-        return
-    for other in filter(os.path.exists, filter(None, inputs)):
-        if os.path.isfile(path) and os.path.samefile(path, other):
-            raise click.UsageError(f"The output {path} is the input {other}. Name another file.")
-        inside = os.path.join(os.path.realpath(other), "")
-        if os.path.isdir(other) and os.path.realpath(path).startswith(inside):
-            raise click.UsageError(
-                f"The output {path} is in the input {other}, and would be read as one of its "
-                "parts. Put it elsewhere."
-            )
-    if not os.path.isdir(folder := os.path.dirname(path) or "."):
-        raise click.UsageError(f"There is no folder {folder} for the output. Create it first.")

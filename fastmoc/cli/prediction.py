@@ -1,6 +1,5 @@
 """A saved model as the commands use it, and `fastmoc predict`, a block of rows at a time."""
 
-import json
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
@@ -13,8 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.background.background import Background
-from fastmoc.cli.console import status
+from fastmoc.cli.console import spell, status
 from fastmoc.cli.inputs import SavedColumns, open_data
+from fastmoc.cli.outputs import check_holds_predictions
 from fastmoc.data.checks import as_rows
 from fastmoc.data.threads import count_threads
 from fastmoc.io.model_file import SavedModel, read_model
@@ -34,13 +34,6 @@ _SCORES_PER_BATCH = 2**21
 def name_labels(labels: np.ndarray) -> list[str]:
     """Labels as svmlight files have them: True and 1.0 are both 1."""
     return [name if isinstance(name, str) else str(int(name)) for name in labels.tolist()]
-
-
-def spell(name: str, separators: str = "") -> str:
-    """A name as it is, or as a JSON string if it could break its line or its column."""
-    if name and name.isprintable() and name[0] != '"' and not set(name) & set(separators):
-        return name
-    return json.dumps(name, ensure_ascii=not name.isprintable())
 
 
 class Predictor:
@@ -188,6 +181,7 @@ def predict(
     **reading: Any,
 ) -> None:
     predictor = open_model(path, n_jobs)
+    check_holds_predictions(output, {*_spelt(predictor, ""), *_spelt(predictor, ",")})
 
     def lines_of(X: sparse.csr_matrix) -> _Lines:
         if top_k:
@@ -208,3 +202,4 @@ def predict(
                     out.write(" ".join(lines.columns) + "\n")
                     header = False
                 out.write("\n".join(lines.rows) + "\n")
+            out.flush()

@@ -1,6 +1,6 @@
 """`fastmoc train`, with its cross-validation, and `fastmoc background`."""
 
-import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
 from pkgutil import resolve_name
@@ -11,18 +11,18 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.background.background import Background
-from fastmoc.cli.console import is_quiet, status
+from fastmoc.cli.console import is_quiet, printable, status
 from fastmoc.cli.evaluation import Scored, measure, score_rows
 from fastmoc.cli.inputs import FileData, SavedColumns, load_data, open_data
 from fastmoc.cli.prediction import Predictor
-from fastmoc.data.errors import ParameterError
+from fastmoc.data.errors import ParameterError, warn
 from fastmoc.data.sources import MemorySource
 from fastmoc.data.threads import count_threads
 from fastmoc.io.layout import Layout
 from fastmoc.io.model_file import SavedModel, read_model, save, write_model
 from fastmoc.model.fitted import LinearModel
-from fastmoc.records.archive import is_archive
-from fastmoc.records.atomic import find_descriptor
+from fastmoc.model.saved import as_stored
+from fastmoc.records.atomic import is_replaced
 from fastmoc.training.data import prepare
 from fastmoc.training.loop import fit_linear
 from fastmoc.training.params import FitParams, MomentParams, SvcParams
@@ -33,23 +33,6 @@ _OTHER_DEFAULTS: dict[str, dict[str, Any]] = {
     "MomentClassifier": {"warm_start": False},
     "RareSVC": {"scoring": "average_precision", "cv": 3},
 }
-
-
-def holds_data(path: str) -> bool:
-    """Whether this is a folder, or a file that is neither empty nor one that fastmoc saved."""
-    if not os.path.isfile(path) or not os.path.getsize(path):
-        return os.path.isdir(path)
-    with open(path, "rb") as file:
-        return not is_archive(file)
-
-
-def _check_replaceable(path: str) -> None:
-    """With an argument left out or swapped, the output is someone's data."""
-    if holds_data(path):
-        raise click.UsageError(
-            f"The output {path} exists, and is not a fastmoc file. The last argument is the file "
-            "to write: name a new one, or delete this one first."
-        )
 
 
 def _params(kind: str, given: dict[str, Any]) -> MomentParams | SvcParams:
@@ -83,6 +66,11 @@ def _read_background(path: str) -> Background:
         return saved
     if saved.model is None:
         raise ValueError(f"{path} holds no background. Make one with 'fastmoc background'.")
+    if saved.model.background.sampled is None:
+        raise ValueError(
+            f"{path} holds no sample of raw rows, which new labels need for their thresholds. "
+            "Train it with --keep-rows (keep_rows=True), or use 'fastmoc background'."
+        )
     return saved.model.background
 
 
@@ -100,8 +88,6 @@ def train(
     **given: Any,
 ) -> None:
     """Fit the estimator of that kind and save it, or with `folds` print how well it does."""
-    if not folds:
-        _check_replaceable(output)
     names = ("zero_based", "n_features", "multilabel", "like")
     reading, columns = {name: given.pop(name) for name in names if name in given}, None
     n_threads = _params(kind, given).n_threads  # A bad option should not wait for a long read.
@@ -122,7 +108,7 @@ def train(
             return
         status("Fitting")
         model, saved = _fit(kind, given, data)
-    write_model(saved, output, sample=not no_sample)
+    write_model(saved, output, sample=False if no_sample else None)
     n_labels, note = len(model.labels), _search_result(model, saved)
     _report(output, f"{n_labels:,} label{'s' * (n_labels != 1)} from", data.layout, note)
 
@@ -157,7 +143,6 @@ def build_background(
     n_jobs: int | None = None,
     **given: Any,
 ) -> None:
-    _check_replaceable(output)
     reader = open_data(
         paths, None, like, zero_based=zero_based, n_features=n_features, skip_labels=True
     )
@@ -171,18 +156,19 @@ def _report(output: str, what: str, layout: Layout, note: str = "") -> None:
     status()
     if not is_quiet():
         click.echo(
-            f"{output}: {what} {layout.n_rows:,} rows and {layout.n_features:,} features, "
-            f"counted from {int(not layout.zero_based)}{note}",
+            f"{printable(output)}: {what} {layout.n_rows:,} rows and {layout.n_features:,} "
+            f"features, counted from {int(not layout.zero_based)}{note}",
             # A model sent to standard output must stay whole.
-            err=not os.path.isfile(output) or find_descriptor(output) is not None,
+            err=not is_replaced(output),
         )
 
 
-def _assign_folds(y: Any, n_folds: int, seed: int) -> np.ndarray:
-    """Each row's fold. Rows are shuffled, and each class is dealt out in turn."""
+def _held_out_rows(y: Any, n_folds: int, seed: int) -> list[np.ndarray]:
+    """The rows of each fold. They are shuffled, and stratified where `y` has classes."""
+    from sklearn.model_selection import KFold, StratifiedKFold  # Slow to import.
+
     if n_folds > y.shape[0]:
         raise ParameterError(f"folds must be at most the {y.shape[0]} rows.", "folds")
-    order = np.random.default_rng(seed).permutation(y.shape[0])
     if not sparse.issparse(y):
         classes, counts = np.unique(y, return_counts=True)
         if counts.min() < 2:
@@ -190,8 +176,16 @@ def _assign_folds(y: Any, n_folds: int, seed: int) -> np.ndarray:
                 f"Cross-validation needs two rows of each class, and {classes[counts.argmin()]} "
                 "has one. Add a row, or drop that class."
             )
-        order = order[y[order].argsort(kind="stable")]
-    return order.argsort() % n_folds
+        if n_folds > counts.max():
+            n_folds = int(counts.max())
+            warn(UserWarning(f"No class has over {n_folds} rows, which limits the folds."))
+    folds = (KFold if sparse.issparse(y) else StratifiedKFold)(
+        n_folds, shuffle=True, random_state=seed
+    )
+    with warnings.catch_warnings():
+        # The figures are of all folds together, so it does no harm that some lack a class.
+        warnings.filterwarnings("ignore", "The least populated class")
+        return [held_out for _, held_out in folds.split(np.empty(y.shape[0]), y)]
 
 
 def cross_validate(
@@ -205,18 +199,17 @@ def cross_validate(
         raise ValueError("Cross-validation needs negatives, and every row is a positive.")
     # The folds must agree on the rare class.
     rare = targets.labels.names.item() if targets.labels.kind == "binary" else None
-    fold_of = _assign_folds(y, n_folds, params.random_state)
+    folds = _held_out_rows(y, n_folds, params.random_state)
     models: list[LinearModel] = []
-    for fold in range(n_folds):
-        status(f"Fitting fold {fold + 1} of {n_folds}")
-        kept = np.flatnonzero(fold_of != fold)
+    for number, held_out in enumerate(folds, 1):
+        status(f"Fitting fold {number} of {len(folds)}")
+        kept = np.delete(np.arange(len(rows)), held_out)
         source = MemorySource(rows.take(kept), np.ones(len(kept)), params.n_threads)
         part = replace(data, source=source, y=y[kept], label_numbers=None)
-        models.append(fit(part, rare).without_sample())
+        models.append(as_stored({"model_": fit(part, rare)})["model_"])
 
     def batches() -> Iterator[Scored]:
-        for fold, model in enumerate(models):
-            held_out = np.flatnonzero(fold_of == fold)
+        for held_out, model in zip(folds, models, strict=True):
             X = rows.take(held_out).to_csr().to_scipy()
             yield from score_rows(Predictor("", model, params.n_threads), X, y[held_out])
 

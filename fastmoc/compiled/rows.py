@@ -168,7 +168,7 @@ def fingerprint(
     identities: np.ndarray,
     positions: np.ndarray,
 ) -> None:
-    """Give each row a hash of its non-zeros, and its projection on a fixed direction."""
+    """Give each row a hash of its non-zeros, 0 for none, and its projection on a fixed line."""
     for i in range(len(identities)):
         identity, position = uint64(0), 0.0
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):

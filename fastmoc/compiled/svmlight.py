@@ -55,6 +55,16 @@ def _product_top(_context: Any, left: Any, right: Any) -> Any:
     return types.int64(types.uint64, types.uint64), generate
 
 
+@intrinsic
+def _address(_context: Any, array: Any) -> Any:
+    """A pointer to the first item. Unlike an array, it is passed on without counting references."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return context.make_array(array)(context, builder, arguments[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
 @jit_inline
 def _to_float(digits: np.uint64, exponent: int, is_cut: bool) -> float:
     """Round digits · 10^exponent to the nearest float, or return NaN where that is in doubt.
@@ -78,7 +88,7 @@ def _to_float(digits: np.uint64, exponent: int, is_cut: bool) -> float:
 
 
 @jit_inline
-def _read_integer(text: np.ndarray, at: int) -> tuple[int, int]:
+def _read_integer(text: Any, at: int) -> tuple[int, int]:
     """Return the digits at `at`, or some number above MAX_INDEX, and where they end."""
     number = 0
     while True:
@@ -91,7 +101,7 @@ def _read_integer(text: np.ndarray, at: int) -> tuple[int, int]:
 
 
 @jit_inline
-def _read_decimal(text: np.ndarray, at: int) -> tuple[float, int]:
+def _read_decimal(text: Any, at: int) -> tuple[float, int]:
     """Return the decimal at `at` and where it ends, which is -1 if there is none."""
     sign = text[np.uint64(at)]
     at += (sign == _MINUS) | (sign == _PLUS)
@@ -124,7 +134,7 @@ def _read_decimal(text: np.ndarray, at: int) -> tuple[float, int]:
 
 
 @jit_inline
-def _skip_name(text: np.ndarray, at: int) -> int:
+def _skip_name(text: Any, at: int) -> int:
     """Return where a label or query id ends, whatever it is made of."""
     while text[at] > _SPACE and text[at] != _COMMA and text[at] != _COLON:
         at += 1
@@ -133,7 +143,7 @@ def _skip_name(text: np.ndarray, at: int) -> int:
 
 @jit_strict
 def parse_lines(
-    text: np.ndarray,
+    characters: np.ndarray,
     skips_labels: bool,
     row_starts: np.ndarray,
     indptr: np.ndarray,
@@ -144,17 +154,18 @@ def parse_lines(
     labels: np.ndarray,
     label_starts: np.ndarray,
 ) -> tuple[np.int64, np.int64 | int]:
-    """Fill the arrays from `text`. Return the row count, and where a bad word starts or -1.
+    """Fill the arrays from the text. Return the row count, and where a bad word starts or -1.
 
     The arrays need room for a row per newline, a value per colon and a label per newline or
     comma. Each of the `starts` receives offsets into the text. A number that `_to_float` leaves
     in doubt is stored as NaN, for the caller to convert. With `skips_labels`, a label is any
     word without a colon, and is counted but not stored.
     """
+    text = _address(characters)
     at: Any = np.int64(0)
     n_rows = n_values = n_labels = np.int64(0)
     indptr[0] = label_indptr[0] = 0
-    while at < len(text):
+    while at < len(characters):
         line_start = at
         has_words = False
         while True:

@@ -1,5 +1,6 @@
 """Validation. Every array and data frame from a caller is checked once, and never written to."""
 
+import operator
 from numbers import Integral, Real
 from typing import Any
 
@@ -8,11 +9,13 @@ from scipy import sparse
 
 from fastmoc.compiled import read_only
 from fastmoc.compiled.rows import inspect_indices, may_repeat_index
-from fastmoc.data.errors import ParameterError, name_some
+from fastmoc.data.errors import ParameterError, name_some, shorten
 from fastmoc.data.matrix import CsrRows, DenseRows, Matrix, PowerSums, as_floats, thread_spans
 from fastmoc.data.threads import map_in_order
 
 MAX_WIDTH = 2**31
+# Of a search or a path: its candidates, steps or folds.
+MAX_CANDIDATES = 1000
 # Below this many entries, a copy costs less than avoiding it.
 _LARGE = 2**18
 # Up to this many cells, an array is converted to floats once rather than in every pass.
@@ -24,14 +27,9 @@ def is_frame(X: Any) -> bool:
     return hasattr(type(X), "columns")
 
 
-def _is_pandas(X: Any) -> bool:
+def is_pandas(X: Any) -> bool:
     """Narwhals refuses pandas' repeated names, and does not see that a frame is sparse."""
     return hasattr(X, "iloc")
-
-
-def as_table(X: Any, name: str = "X") -> Any:
-    """X itself, but a table for a batch of Arrow records, which few libraries take for a frame."""
-    return _wrapped(X, name).to_native() if is_frame(X) and not _is_pandas(X) else X
 
 
 def _wrapped(X: Any, name: str) -> Any:
@@ -54,7 +52,7 @@ def column_names(X: Any) -> np.ndarray | None:
     """A data frame's column names, where they are all strings."""
     if not is_frame(X):
         return None
-    names = list(X.columns if _is_pandas(X) else _wrapped(X, "X").columns)
+    names = list(X.columns if is_pandas(X) else _wrapped(X, "X").columns)
     return np.array(names, dtype=object) if all(isinstance(each, str) for each in names) else None
 
 
@@ -64,8 +62,8 @@ def check_names(name: str, names: Any, other: str, expected: Any) -> None:
         return
     for j in np.flatnonzero(np.asarray(names, object) != expected)[:1]:
         raise ValueError(
-            f"{name} has other feature names than {other}: column {j} is {names[j]!r}, not "
-            f"{expected[j]!r}. Give both the same columns, in the same order."
+            f"{name} has other feature names than {other}: column {j} is {name_some([names[j]])}, "
+            f"not {name_some([expected[j]])}. Give both the same columns, in the same order."
         )
 
 
@@ -104,7 +102,7 @@ def _pandas_values(X: Any, name: str) -> np.ndarray | sparse.coo_matrix:
 
 def frame_values(X: Any, name: str) -> np.ndarray | sparse.coo_matrix:
     """The frame's numbers, with NaN for missing ones. A sparse frame stays sparse."""
-    if _is_pandas(X):
+    if is_pandas(X):
         return _pandas_values(X, name)
     import narwhals.stable.v2 as nw
 
@@ -189,16 +187,27 @@ def _is_finite(values: np.ndarray) -> bool:
     return bool(np.isfinite(np.einsum("i->", values)) or np.isfinite(values).all())
 
 
+def refuse_masked(values: Any, name: str) -> None:
+    """NumPy would read whatever lies under the mask."""
+    rows = values if isinstance(values, list | tuple) else [values]
+    if isinstance(next(iter(rows), None), np.ma.MaskedArray) and any(map(np.ma.is_masked, rows)):
+        raise ValueError(
+            f"{name} has masked entries, and fastmoc cannot leave them out. Drop their rows, or "
+            "fill them in. For labels that were not all tested, fit each on its own rows."
+        )
+
+
 def _real_array(X: Any, name: str) -> np.ndarray:
     """A 2-D array of real numbers. The messages have the words that scikit-learn's checks seek."""
+    refuse_masked(X, name)
     try:
         array = np.asarray(X)
         array = array.astype(np.float64) if array.dtype.kind in "OSUT" else array
     except ValueError as error:
         raise ValueError(
-            f"{name} must be a matrix of numbers ({error}). Give all rows one length, and encode "
-            "any text, as with TfidfVectorizer."
-        ) from error
+            f"{name} must be a matrix of numbers ({shorten(str(error), 100)}). Give all rows one "
+            "length, and encode any text, as with TfidfVectorizer."
+        ) from None
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must be real, not {array.dtype}.")
     if array.dtype.kind not in "biuf":
@@ -339,6 +348,7 @@ def as_weights(sample_weight: Any, n_rows: int, *, allow_zero: bool = False) -> 
     """Sample weights as float64 counts, one a row."""
     if sample_weight is None:
         return read_only(np.ones(n_rows))
+    refuse_masked(sample_weight, "sample_weight")
     weights = np.asarray(sample_weight, np.float64)
     weights = np.full(n_rows, weights) if weights.ndim == 0 else np.ascontiguousarray(weights)
     if weights.shape != (n_rows,):
@@ -350,10 +360,26 @@ def as_weights(sample_weight: Any, n_rows: int, *, allow_zero: bool = False) -> 
     return read_only(weights)
 
 
+def as_labels(y: Any) -> np.ndarray:
+    """Dense labels as an array, without NumPy's ways of turning a missing one into a class."""
+    refuse_masked(y, "y")
+    try:
+        labels = np.asarray(y)
+    except ValueError as error:
+        raise ValueError(
+            "y is ragged. Turn lists of labels into a matrix with MultiLabelBinarizer."
+        ) from error
+    is_list_of_text = labels.dtype.kind == "U" and isinstance(y, list | tuple)
+    if is_list_of_text and any(isinstance(each, float) and np.isnan(each) for each in y):
+        raise ValueError("y contains NaN. Drop the rows that have no label.")
+    return labels
+
+
 def as_groups(groups: Any, n_rows: int) -> np.ndarray | None:
     """The groups numbered from zero, one a row."""
     if groups is None:
         return None
+    refuse_masked(groups, "groups")
     names = np.asarray(groups)
     if names.shape != (n_rows,):
         raise ValueError(f"groups has shape {names.shape}; give one a row, ({n_rows},).")
@@ -380,9 +406,18 @@ def check_number(
     ):
         noun = "an integer" if whole else "a number"
         raise ParameterError(
-            f"{name} must be {noun} in {ends[0]}{low}, {high}{ends[1]}, not {value!r}.",
+            f"{name} must be {noun} in {ends[0]}{low}, {high}{ends[1]}, "
+            f"not {shorten(repr(value))}.",
             name.split()[0],
         )
+
+
+def check_few(name: str, values: Any) -> Any:
+    """Return the values of a parameter that is fitted once for each, unless they are too many."""
+    if (count := operator.length_hint(values)) > MAX_CANDIDATES:
+        message = f"{name} has {count:,} values, and the limit is {MAX_CANDIDATES:,}. Give fewer."
+        raise ParameterError(message, name)
+    return values
 
 
 def check_flag(name: str, value: Any) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmoc.compiled import read_only
 from fastmoc.compiled.rows import look_up
+from fastmoc.data.errors import check_dense_size
 
 # Up to this width an array with a cell for every column is cheap.
 NARROW = 2**16
@@ -80,7 +81,9 @@ class Columns:
         if self.index is None:
             return values
         into = Columns(self.width) if into is None else into
-        expanded = np.zeros((len(into), *values.shape[1:]), values.dtype)
+        shape = len(into), *values.shape[1:]
+        check_dense_size(shape, "An array over all columns", "Drop the columns that are empty.")
+        expanded = np.zeros(shape, values.dtype)
         expanded[self.index if into.index is None else into.find(self.index)] = values
         return expanded
 

@@ -5,6 +5,7 @@ Dask's own arithmetic fails on SciPy blocks, or is silently wrong, so none of it
 
 import copy
 import pickle
+import re
 import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
@@ -17,13 +18,16 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import delayed
+from dask.utils import key_split
 from scipy import sparse
 
 from fastmoc.compiled.products import LANES, new_panel
 from fastmoc.data.blocks import Block, Part, Source, stack_arrays
-from fastmoc.data.checks import as_rows, as_weights, is_dask
+from fastmoc.data.checks import as_rows, as_weights, is_dask, refuse_masked
 
 _PARTS_PER_MERGE = 4
+# The tasks of shuffles on disk and between workers, which join rows as they happen to arrive.
+_UNORDERED_SHUFFLE = re.compile("shuffle-partition|shuffle-transfer|join-transfer")
 # The warning would advise scattering the shared function.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
 
@@ -125,8 +129,19 @@ def _row_chunks(array: da.Array) -> tuple[list[Any], list[int]]:
 def _sliceable(values: Any) -> Any:
     """CSR for a sparse matrix. A sparse vector has one number a row, so it may be dense."""
     if not sparse.issparse(values):
+        refuse_masked(values, "y or sample_weight")
         return np.asarray(values)
     return values.toarray() if values.ndim == 1 else values.tocsr()
+
+
+def _check_order_is_fixed(array: da.Array, name: str) -> None:
+    """Columns of one frame go through separate shuffles, even when they are computed together."""
+    if any(_UNORDERED_SHUFFLE.search(key_split(key)) for key in array.__dask_graph__()):
+        raise ValueError(
+            f"{name} comes from a Dask frame that is merged, sorted or shuffled, whose rows come "
+            "in another order each time, and so would not line up with their labels. Call "
+            "frame.persist() first, and take X and y from the result."
+        )
 
 
 def _cut(chunk: Any, start: int, stop: int) -> Any:
@@ -136,7 +151,7 @@ def _cut(chunk: Any, start: int, stop: int) -> Any:
 def _cut_like(values: Any, name: str, bounds: list[int]) -> Callable[[int, int], Any]:
     """A function that gives a range of the rows of `y` or `sample_weight`, wherever they are."""
     if is_dask(values):
-        values = da.asarray(values)
+        _check_order_is_fixed(values := da.asarray(values), name)
         chunks, own = _row_chunks(values) if values.ndim else ([], [0])
         n_rows = own[-1]
     else:
@@ -175,9 +190,11 @@ def _block(X: Any, sample_weight: Any, y: Any, start: int, shape: tuple[int, int
 def from_arrays(X: Any, sample_weight: Any = None, y: Any = None) -> DaskSource:
     """The blocks of a Dask array. The other two may be in memory, or chunked in any way."""
     _check_matrix(X)
+    is_one_weight = sample_weight is None or np.isscalar(sample_weight)
+    if y is not None or not is_one_weight:
+        _check_order_is_fixed(X, "X")
     chunks, bounds = _row_chunks(X)
     width = chunks[0].shape[1].compute() if np.isnan(X.shape[1]) else X.shape[1]
-    is_one_weight = sample_weight is None or np.isscalar(sample_weight)
     weights = None if is_one_weight else _cut_like(sample_weight, "sample_weight", bounds)
     labels = None if y is None else _cut_like(y, "y", bounds)
     blocks = [

@@ -1,5 +1,6 @@
 """What the classifiers share: a `FittedModel` behind scikit-learn's methods."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -15,22 +16,39 @@ from sklearn.utils.validation import validate_data
 from fastmoc.background.background import Background
 from fastmoc.data.checks import (
     UncheckedRows,
-    as_table,
+    check_names,
     check_number,
     column_names,
     is_dask,
+    is_pandas,
     refuse_dask,
 )
 from fastmoc.data.errors import warn
 from fastmoc.data.matrix import Matrix
 from fastmoc.data.threads import count_threads
 from fastmoc.model.fitted import FittedModel, S
-from fastmoc.model.saved import without_raw_rows
+from fastmoc.model.saved import as_stored, holds_spare_rows
 from fastmoc.model.thresholds import Rule, false_positive_bound
 from fastmoc.records.pickling import Picklable
 from fastmoc.training.params import FitParams, warn_if_reweighted
 
 Params = TypeVar("Params", bound=FitParams)
+
+
+def check_columns(estimator: BaseEstimator, X: Any, width: int) -> None:
+    """Refuse X unless its columns are those that the estimator was fitted on."""
+    names, expected = column_names(X), getattr(estimator, "feature_names_in_", None)
+    if names is None or expected is None or is_pandas(X):
+        like_X = X if is_pandas(X) else sparse.csr_array((1, width))
+        validate_data(estimator, like_X, reset=False, skip_check_array=True)
+    # Not every release of scikit-learn sees the names of other frames.
+    elif len(names) != len(expected):
+        raise ValueError(
+            f"X has {len(names)} features, and the feature names in training were {len(expected)}. "
+            "Give both the same columns, in the same order."
+        )
+    else:
+        check_names("X", names, "the training data", expected)
 
 
 class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
@@ -41,6 +59,7 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
     min_recall: float | None
     min_precision: float | None
     prior: float | None
+    keep_rows: bool
     n_jobs: int | None
     # Under metadata routing, the groups that split a cross-validation split these folds too.
     __metadata_request__fit: ClassVar = {"groups": True}
@@ -54,9 +73,24 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)
 
-    def _state(self) -> Any:
-        state = super()._state()
-        return without_raw_rows(state) if state.get("sample_size") == 0 else state
+    def __getstate__(self) -> dict[str, Any]:
+        return self._pickled(as_stored(BaseEstimator.__getstate__(self)))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "keep_rows" not in state:
+            self.keep_rows = holds_spare_rows(self.__dict__)
+
+    def __copy__(self) -> Self:
+        # Copies would otherwise go by way of a pickle's state, which leaves out the raw rows.
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def __dir__(self) -> list[str]:
         # scikit-learn's `dir` and HTML repr read every attribute, and two are costly to build.
@@ -190,14 +224,10 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
         if is_plain and model.feature_names is None:
             return UncheckedRows(X, n_threads=count_threads(self.n_jobs))
         refuse_dask(X)
-        names = column_names(X)
-        if names is not None:
-            validate_data(self, as_table(X), reset=False, skip_check_array=True)
-            # A model that was fitted on an array may still have a background with names.
-            model.background.check_matches("X", len(names), names)
-            return UncheckedRows(X)
-        rows = UncheckedRows(X)
-        validate_data(self, sparse.csr_array((1, rows.width)), reset=False, skip_check_array=True)
+        rows, names = UncheckedRows(X), column_names(X)
+        check_columns(self, X, rows.width)
+        # A model that was fitted on an array may still have a background with names.
+        model.background.check_matches("X", rows.width, names)
         return rows
 
     def _score(self, X: Any, method: Callable[[Matrix, int], Any]) -> Any:

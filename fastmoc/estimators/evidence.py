@@ -13,13 +13,22 @@ from sklearn.utils.validation import (
     check_consistent_length,
     check_is_fitted,
     column_or_1d,
-    validate_data,
 )
 
 from fastmoc.compiled import read_only
-from fastmoc.data.checks import as_rows, as_seed, as_table, as_weights, check_flag, check_number
+from fastmoc.data.checks import (
+    as_labels,
+    as_rows,
+    as_seed,
+    as_weights,
+    check_few,
+    check_flag,
+    check_number,
+    column_names,
+)
 from fastmoc.data.errors import ParameterError, warn
 from fastmoc.data.matrix import DenseRows
+from fastmoc.estimators.base import check_columns
 from fastmoc.evidence import one_class, rbf, two_class
 from fastmoc.evidence.posterior import hinge, label_log_odds, log_labelled
 from fastmoc.evidence.rbf import Array, ColumnScaling
@@ -28,6 +37,7 @@ from fastmoc.records.pickling import Picklable
 
 # Below about this mean weight, test error and log loss rise steeply.
 _LEAST_MEAN_WEIGHT = 0.25
+_MAX_ONE_CLASS_ROWS = 100_000
 
 
 class EvidenceEstimator(Picklable, BaseEstimator):
@@ -49,14 +59,17 @@ class EvidenceEstimator(Picklable, BaseEstimator):
         """What is subtracted from each column. It is built on demand, as X may be very wide."""
         return read_only(self.scaling_.to_dense()[0])
 
-    def _keep_columns(self, X: Any) -> None:
+    def _keep_columns(self, width: int, names: np.ndarray | None) -> None:
         """Note the number and names of the columns. A fit does so last, in case it fails."""
-        validate_data(self, as_table(X), skip_check_array=True)
+        self.n_features_in_ = width
+        self.__dict__.pop("feature_names_in_", None)
+        if names is not None:
+            self.feature_names_in_ = names
 
     def _rows_to_score(self, X: Any) -> Array:
         check_is_fitted(self)
         rows = as_matrix(X)
-        validate_data(self, as_table(X), reset=False, skip_check_array=True)
+        check_columns(self, X, rows.shape[1])
         return rows
 
 
@@ -72,7 +85,7 @@ def check_candidates(name: str, value: Any, below: float = np.inf) -> np.ndarray
     """The increasing candidates that a parameter lists, or None if it is "auto"."""
     if isinstance(value, str) and value == "auto":
         return None
-    values = np.ravel(np.asarray(value, dtype=object))
+    values = np.ravel(np.asarray(check_few(name, value), dtype=object))
     if not (len(values) and all(isinstance(v, Real) and 0 < float(v) < below for v in values)):
         raise ParameterError(
             f'{name} must be "auto", a number in (0, {below:g}) or a list of such; got {value!r}.',
@@ -185,7 +198,7 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
         Cs, gammas = check_candidates("C", self.C), check_candidates("gamma", self.gamma)
         check_flag("normalize", self.normalize)
         seed = as_seed(self.random_state)
-        given, X, y = X, as_matrix(X), column_or_1d(y, warn=True)
+        given, X, y = X, as_matrix(X), column_or_1d(y if y is None else as_labels(y), warn=True)
         check_consistent_length(X, y)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
@@ -225,7 +238,7 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
             seed if self.normalize else None,
         )
         support = np.flatnonzero(choice.alpha)
-        self._keep_columns(given)
+        self._keep_columns(X.shape[1], column_names(given))
         self.classes_, self.scaling_ = classes, scaling
         self.C_, self.gamma_, self.sharpness_ = choice.C, choice.gamma, choice.sharpness
         self.log_evidence_, self.evidence_grid_ = choice.log_evidence, choice.grid
@@ -346,7 +359,7 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         The spread, in the columns' standard deviations, of the normal distribution that the rows
         are modelled as accepted from. Larger values choose wider kernels.
     max_samples : int, default=10000
-        The most distinct rows that the SVM and its threshold are fitted on.
+        The most distinct rows that the SVM and its threshold are fitted on, up to 100,000.
     random_state : int, RandomState or None, default=0
         The seed of the samples of rows and of the normaliser's points.
 
@@ -448,6 +461,12 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         rng = np.random.default_rng(as_seed(self.random_state))
         given, X = X, as_matrix(X)
         index, weights = rbf.distinct_rows(X, as_weights(sample_weight, X.shape[0]))
+        if min(len(index), self.max_samples) > _MAX_ONE_CLASS_ROWS:
+            raise ParameterError(
+                f"The SVM is fitted on at most {_MAX_ONE_CLASS_ROWS:,} distinct rows, since its "
+                "time grows with their square. Lower max_samples.",
+                "max_samples",
+            )
         sample, weights = rbf.thin(weights, self.max_samples, rng)
         index, X = index[sample], X[index[sample]]
 
@@ -476,7 +495,7 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         alpha, _ = one_class.solve_one_class(Z[kept], weights[kept], best["nu"], best["gamma"])
 
         support = kept[alpha > 0]
-        self._keep_columns(given)
+        self._keep_columns(X.shape[1], column_names(given))
         self.scaling_ = scaling
         self.gamma_, self.nu_, self.C_ = best["gamma"], best["nu"], best["C"]
         self.log_evidence_, self.evidence_grid_ = best["log_evidence"], grid

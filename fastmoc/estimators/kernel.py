@@ -59,6 +59,9 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
     pos_label : label, default=None
         The rare class of two. By default it is the one with less weight, except that with a
         background it is 1 for the classes 0 and 1, or -1 and 1.
+    keep_rows : bool, default=False
+        Whether a file or pickle of the fitted model holds the background's sample of raw rows.
+        The landmarks are raw rows too, and always stay, since they are the model.
     tol : float, default=1e-3
         Stop at this duality gap, relative to the objective. In the exact form, libsvm's `tol`.
     max_iter : int, default=10000
@@ -115,6 +118,7 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
         min_precision: float | None = None,
         prior: float | None = None,
         pos_label: Any = None,
+        keep_rows: bool = False,
         tol: float = 1e-3,
         max_iter: int = 10_000,
         n_jobs: int | None = None,
@@ -135,6 +139,7 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
         self.min_precision = min_precision
         self.prior = prior
         self.pos_label = pos_label
+        self.keep_rows = keep_rows
         self.tol = tol
         self.max_iter = max_iter
         self.n_jobs = n_jobs

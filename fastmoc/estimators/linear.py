@@ -1,28 +1,20 @@
 """What the linear classifiers share: weights, explanations, and labels that come and go."""
 
 import dataclasses
-import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
-from sklearn.metrics import check_scoring
 
 from fastmoc.compiled import read_only
 from fastmoc.data.checks import check_names, check_number, column_names, is_frame
-from fastmoc.data.errors import ParameterError, ParameterWarning, warn
-from fastmoc.data.matrix import Matrix
 from fastmoc.estimators.base import RareClassifier
-from fastmoc.model.fitted import LinearModel
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
 from fastmoc.training.data import prepare_label
 from fastmoc.training.loop import fit_linear
 from fastmoc.training.params import MomentParams, SvcParams
-from fastmoc.training.search import METRICS, ModelScorer
 
 _MAX_COEF_SIZE = 2**30
 
@@ -77,7 +69,7 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
 
         A multiclass model gains a class. Any other gains a last column; a two-class model thus
         becomes one of two labels, the first of them its rare class. The label is cut by the
-        estimator's threshold parameters.
+        estimator's threshold parameters. A model that was stored needs ``keep_rows=True`` for this.
 
         Parameters
         ----------
@@ -102,6 +94,12 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
             This estimator.
         """
         model, rows = self.model_, self._checked_rows(X)
+        if model.background.sampled is None:
+            raise ValueError(
+                "add_label needs the background's sample of raw rows to set a threshold, and this "
+                "model has none. A stored model has one only if it was fitted with "
+                "keep_rows=True, and with a sample_size above 0. Fit it again in that way."
+            )
         params = dataclasses.replace(self._label_params(), prior=prior, class_weight=None)
         if replace and label is None:
             raise ValueError("replace=True needs the label that it replaces. Pass label.")
@@ -187,41 +185,3 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         if len(row) != 1:
             raise ValueError(f"explain takes one row, not {len(row)}. Pass X[[i]].")
         return self.model_.explain(row, n, label, feature_names)
-
-
-def _takes(function: Callable[..., Any], name: str) -> bool:
-    parameters = inspect.signature(function).parameters
-    return name in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-
-
-def as_model_scorer(scoring: Any, kind: type[LinearRareClassifier]) -> str | ModelScorer:
-    """The name of a metric that needs only a ranking, or else a judge of whole models."""
-    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
-        raise ParameterError(f"scoring must be one scorer or its name, not {scoring!r}.", "scoring")
-    if isinstance(scoring, str) and scoring in METRICS:
-        return scoring
-    scorer = check_scoring(kind(), scoring)
-    # A scorer from `make_scorer` shows its metric and keywords only under these names.
-    metric, keywords = getattr(scorer, "_score_func", scorer), getattr(scorer, "_kwargs", {})
-    judges_one = metric is not scorer and "pos_label" in inspect.signature(metric).parameters
-    judges_one &= keywords.get("pos_label") is None and "labels" not in keywords
-
-    def score(model: LinearModel, rows: Matrix, y: Any, weights: np.ndarray) -> float:
-        labels, y = model.labels, y.toarray() if sparse.issparse(y) else y
-        if labels.kind == "binary" and judges_one:
-            # Left to itself it would judge class 1, so the rare class is given that name.
-            y, labels = (y == labels.names[0]) * 1, replace(labels, classes=np.arange(2), rare=1)
-        elif labels.kind == "multilabel" and len(labels) == 2:
-            # Two numbers would pass for two classes, and lose a column of the probabilities.
-            labels = replace(labels, classes=np.eye(2, dtype=int))
-        estimator = kind()
-        estimator.model_ = replace(model, labels=labels, feature_names=None)
-        if not np.ptp(weights):
-            return scorer(estimator, rows.to_matrix(), y)
-        if _takes(metric, "sample_weight"):
-            return scorer(estimator, rows.to_matrix(), y, sample_weight=weights)
-        message = "scoring takes no sample_weight, so all rows count alike. Let it take one."
-        warn(ParameterWarning(message, "scoring"))
-        return scorer(estimator, rows.to_matrix(), y)
-
-    return score

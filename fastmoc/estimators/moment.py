@@ -1,5 +1,6 @@
 """`MomentClassifier`, and `MomentClassifierCV`, which chooses its parameters."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -8,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmoc.background.background import Background
-from fastmoc.data.checks import refuse_dask
-from fastmoc.estimators.linear import LinearRareClassifier, as_model_scorer
+from fastmoc.data.checks import check_few, refuse_dask
+from fastmoc.estimators.linear import LinearRareClassifier
+from fastmoc.estimators.scoring import as_model_scorer
 from fastmoc.model.saved import MOMENT_FIELDS, SEARCH_FIELDS
 from fastmoc.solver.sparse import L1Limit
 from fastmoc.training.data import prepare
@@ -63,8 +65,10 @@ class MomentClassifier(LinearRareClassifier):
         Multiplies the weights of each class, once the rare class is chosen. Rare classes do not
         need it. For many labels, the classes of each are 0 and 1.
     sample_size : int, default=4096
-        How many raw rows the background keeps, to calibrate labels that are added later. With 0,
-        no row of the data is in any pickle or file of the model.
+        How many raw rows the background keeps in memory, to calibrate labels that are added later.
+    keep_rows : bool, default=False
+        Whether a file or pickle of the fitted model holds the background's sample of raw rows.
+        A loaded model needs them for `add_label`, and for nothing that it has learnt already.
     tol : float, default=0.001
         Stop at this duality gap, relative to the objective.
     max_iter : int, default=10000
@@ -127,6 +131,7 @@ class MomentClassifier(LinearRareClassifier):
         pos_label: Any = None,
         class_weight: Any = None,
         sample_size: int = 4096,
+        keep_rows: bool = False,
         tol: float = 1e-3,
         max_iter: int = 10_000,
         warm_start: bool = False,
@@ -149,6 +154,7 @@ class MomentClassifier(LinearRareClassifier):
         self.pos_label = pos_label
         self.class_weight = class_weight
         self.sample_size = sample_size
+        self.keep_rows = keep_rows
         self.tol = tol
         self.max_iter = max_iter
         self.warm_start = warm_start
@@ -203,7 +209,7 @@ class MomentClassifier(LinearRareClassifier):
             self.model_ = replace(model, l1_max=value)
         if value is None and len(model.labels) == 1:
             raise AttributeError(
-                "l1_max_ needs the positives, which a model file leaves out. "
+                "l1_max_ needs the positives, which were left out when this model was stored. "
                 "Read it before saving, or fit again."
             )
         if value is None:
@@ -253,8 +259,10 @@ class MomentClassifierCV(MomentClassifier):
         Multiplies the weights of each class, once the rare class is chosen. Rare classes do not
         need it. For many labels, the classes of each are 0 and 1.
     sample_size : int, default=4096
-        How many raw rows the background keeps, to calibrate labels that are added later. With 0,
-        no row of the data is in any pickle or file of the model.
+        How many raw rows the background keeps in memory, to calibrate labels that are added later.
+    keep_rows : bool, default=False
+        Whether a file or pickle of the fitted model holds the background's sample of raw rows.
+        A loaded model needs them for `add_label`, and for nothing that it has learnt already.
     tol : float, default=0.001
         Stop at this duality gap, relative to the objective.
     max_iter : int, default=10000
@@ -302,6 +310,7 @@ class MomentClassifierCV(MomentClassifier):
         pos_label: Any = None,
         class_weight: Any = None,
         sample_size: int = 4096,
+        keep_rows: bool = False,
         tol: float = 1e-3,
         max_iter: int = 10_000,
         n_jobs: int | None = None,
@@ -322,6 +331,7 @@ class MomentClassifierCV(MomentClassifier):
         self.pos_label = pos_label
         self.class_weight = class_weight
         self.sample_size = sample_size
+        self.keep_rows = keep_rows
         self.tol = tol
         self.max_iter = max_iter
         self.n_jobs = n_jobs
@@ -360,9 +370,9 @@ class MomentClassifierCV(MomentClassifier):
         MomentClassifierCV
             This estimator, fitted.
         """
-        grid = Grid(
-            *(np.ravel(each).tolist() for each in (self.nu, self.ridge, self.hard_negatives))
-        )
+        lists = {name: getattr(self, name) for name in ("nu", "ridge", "hard_negatives")}
+        grid = Grid(*(np.ravel(check_few(*each)).tolist() for each in lists.items()))
+        check_few("The grid", range(math.prod(map(len, vars(grid).values()))))
         if not grid.candidates:
             raise ValueError("nu, ridge and hard_negatives each need at least one candidate.")
         scoring = as_model_scorer(self.scoring, MomentClassifier)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from fastmoc.data.checks import check_number
+from fastmoc.data.checks import MAX_CANDIDATES, check_few, check_number
 from fastmoc.data.errors import warn
 from fastmoc.records.pickling import Picklable
 from fastmoc.solver.sparse import L1Limit
@@ -91,7 +91,8 @@ def moment_path(
     MomentPath
         The model at each penalty.
     """
-    check_number("n_steps", n_steps, 1, whole=True)
+    check_number("n_steps", n_steps, 1, MAX_CANDIDATES, "[]", whole=True)
+    check_few("l1", l1)
     check_number("ratio", ratio, 0, 1, "()")
     params.pop("warm_start", None)  # Every step is warm.
     checked = MomentParams(**params)

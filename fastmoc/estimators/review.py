@@ -1,22 +1,21 @@
 """`Review`: rank a pool, learn from a reader's answers, and test whether to stop."""
 
 import os
-from bisect import bisect_left
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import hypergeom
 
 from fastmoc.background.background import Background
 from fastmoc.compiled import read_only
-from fastmoc.data.checks import as_rows, check_flag, check_number, column_names
+from fastmoc.data.checks import as_rows, check_flag, check_number, column_names, refuse_masked
 from fastmoc.data.errors import name_some
 from fastmoc.data.matrix import CsrRows, DenseRows, Matrix, stack
 from fastmoc.estimators.svc import RareSVC
-from fastmoc.records.archive import read_object, write_object
-from fastmoc.records.fields import Array, Field, Indices, Rows, Table, Width, require
+from fastmoc.screening.answers import Answers
+from fastmoc.screening.saved import SavedReview, read_review, restore_answers, write_review
+from fastmoc.screening.stopping import RecallTest, recall_test
 from fastmoc.solver.whitened import Whitened
 from fastmoc.training.params import SvcParams
 from fastmoc.training.svc import svc_problem
@@ -26,79 +25,12 @@ from fastmoc.training.svc import svc_problem
 _C, _LEVEL, _RIDGE_PER_ROW, _NEGATIVES_SHARE = 3.0, 0.0, 0.006, 0.15
 # `next` and `model` solve by different paths, and agree on close rows only at a tight tolerance.
 _TOL = 1e-7
-# Checksums that differ by less than this share of the largest one differ only by rounding.
-_CHECKSUM_TOL = 1e-6
-
-
-@dataclass(frozen=True)
-class RecallTest:
-    """The null hypothesis is that less than `recall` of the positives have been read.
-
-    This is the hypergeometric test of Callaghan and Müller-Hansen (Systematic Reviews, 2020).
-    `labels` are the answers in the order of reading. Those with `is_known` came from outside the
-    review, so they count as found but say nothing about the unread rows.
-    """
-
-    labels: np.ndarray
-    is_known: np.ndarray
-    n_rows: int
-    recall: float
-
-    @property
-    def _n_unread(self) -> int:
-        return self.n_rows - len(self.labels)
-
-    @property
-    def _n_missed(self) -> int:
-        """The fewest unread positives with which recall is too low."""
-        n_found = int(self.labels.sum())
-        return int(n_found / self.recall + 1e-9) + 1 - n_found
-
-    def _tails(self) -> np.ndarray:
-        """The hypergeometric's arguments, with a column for each tail of the review.
-
-        A tail counts as a random draw from itself and the unread rows. Of the tails with the same
-        number of positives, only the longest is listed, since it is the least likely.
-        """
-        latest_first = self.labels[~self.is_known][::-1]
-        drawn = np.append(np.flatnonzero(latest_first), len(latest_first))
-        found = np.arange(len(drawn))
-        tails = np.array([found, self._n_unread + drawn, self._n_missed + found, drawn])
-        return tails[:, drawn > 0]
-
-    def p_value(self) -> float:
-        """The least probability, over the tails, of drawing so few positives."""
-        if self._n_missed > self._n_unread:
-            return 0.0
-        return float(hypergeom.cdf(*self._tails()).min(initial=1.0))
-
-    def rejects(self, significance: float) -> bool:
-        """Whether `p_value` is at most that. Two bounds spare most tails the slow exact sum."""
-        if self._n_missed > self._n_unread:
-            return True
-        tails = found, n_total, n_positives, drawn = self._tails()
-        may_reject = hypergeom.logpmf(*tails) <= np.log(significance) + 1e-6
-        if significance < 0.5:  # The median is less than one above the mean.
-            may_reject &= found < drawn * n_positives / n_total + 1
-        return any(hypergeom.cdf(*tail) <= significance for tail in tails[:, may_reject].T)
-
-    def first_rejection(self, significance: float) -> int | None:
-        """The fewest of the answers with which the test `rejects`, if it ever does."""
-
-        def rejects_after(n: int) -> bool:
-            earlier = replace(self, labels=self.labels[:n], is_known=self.is_known[:n])
-            return earlier.rejects(significance)
-
-        # Between two positives the p-value only falls, so look at the end of each such run.
-        start = 1
-        for end in [*np.flatnonzero(self.labels).tolist(), len(self.labels)]:
-            if end >= start and rejects_after(end):
-                return bisect_left(range(end), True, start, key=rejects_after)
-            start = end + 1
-        return None
+# More copies of one row than both of these are taken for a placeholder, such as "No abstract".
+_COPIES_SHARE, _FEW_COPIES = 0.01, 10
 
 
 def _as_row_numbers(rows: ArrayLike, n_rows: int) -> np.ndarray:
+    refuse_masked(rows, "rows")
     numbers = np.atleast_1d(rows)
     if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
         raise ValueError(
@@ -114,6 +46,7 @@ def _as_row_numbers(rows: ArrayLike, n_rows: int) -> np.ndarray:
 
 
 def _as_answers(labels: ArrayLike, n_answers: int) -> np.ndarray:
+    refuse_masked(labels, "labels")
     answers = np.asarray(labels, dtype=object)
     if answers.shape not in ((), (n_answers,)):
         raise ValueError(
@@ -134,36 +67,15 @@ def _significance(confidence: float) -> float:
     return 1 - confidence
 
 
-def _checksums(pool: Matrix) -> np.ndarray:
-    """A number for each row. Unlike a hash, it survives rounding and a change of format."""
-    columns, rows = pool.compact()
-    return rows.times(1 + columns * np.sqrt(2) % 1)
+def _is_placeholder(hashes: np.ndarray) -> np.ndarray:
+    _, which, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    return counts[which] > max(_COPIES_SHARE * len(hashes), _FEW_COPIES)
 
 
 def _as_plain(rows: Matrix | None) -> Any:
     if rows is None:
         return None
     return rows.data if isinstance(rows, DenseRows) else rows.to_scipy()
-
-
-def _checked_answers(**saved: Any) -> dict[str, Any]:
-    rows = saved["rows"]
-    require(len(np.unique(rows)) == len(rows), "repeats a row", "rows")
-    require(len(saved["labels"]) == len(rows), "does not have one for each row", "labels")
-    return saved
-
-
-_FILE = Table(
-    _checked_answers,
-    [
-        Field("n_features", "width", Width()),
-        Field("checksums", "checksums", Array(np.float64, "rows")),
-        Field("rows", "rows", Indices("rows")),
-        Field("labels", "labels", Array(np.bool_, "answers")),
-        Field("known", "is_known", Array(np.bool_, "answers")),
-        Field("query", "query", Rows(None, "features"), optional=True),
-    ],
-)
 
 
 class Review:
@@ -188,6 +100,8 @@ class Review:
         The numbers of the rows that have been read, in the order of reading.
     labels : ndarray of shape (n_read,)
         Whether each of them is relevant.
+    skipped : ndarray of shape (n_skipped,)
+        The rows that were set aside, and have not been recorded since.
     n_rows : int
         The number of rows in the pool.
     model : RareSVC
@@ -220,7 +134,14 @@ class Review:
         if self._query is not None:
             self._whitener = self._whitener.including(self._query.used_columns)
         self._pool_by_slot = pool.select(self._whitener.columns)
-        self._set_answers(np.zeros(0, np.int64), np.zeros(0, bool), np.zeros(0, bool))
+        hashes = pool.fingerprints()[0]
+        self._is_empty = hashes == 0
+        self._is_unranked = self._is_empty | _is_placeholder(hashes)
+        # A pool is often sorted, so its own order must not break ties.
+        self._tie_breaks = np.random.default_rng(0).permutation(len(pool))
+        # What each file held when it was last read or written.
+        self._last_stored: dict[str, Answers] = {}
+        self._set_answers(Answers())
 
     def _checked_query(self, query: Any) -> Matrix:
         if isinstance(query, str):
@@ -235,26 +156,31 @@ class Review:
             )
         return rows
 
-    def _set_answers(self, rows: np.ndarray, labels: np.ndarray, is_known: np.ndarray) -> None:
-        self._rows, self._labels, self._is_known = read_only(rows), read_only(labels), is_known
+    def _set_answers(self, answers: Answers) -> None:
+        self._answers = answers
         self._scores: np.ndarray | None = None
         self._model: RareSVC | None = None
 
     def __repr__(self) -> str:
         return (
-            f"<Review: {len(self._rows):,} of {self.n_rows:,} rows read, "
-            f"{self._labels.sum():,} relevant>"
+            f"<Review: {len(self.rows):,} of {self.n_rows:,} rows read, "
+            f"{self.labels.sum():,} relevant>"
         )
 
     @property
     def rows(self) -> np.ndarray:
         """The numbers of the rows that have been read, in the order of reading."""
-        return self._rows
+        return read_only(self._answers.rows)
 
     @property
     def labels(self) -> np.ndarray:
         """Whether each of `rows` is relevant."""
-        return self._labels
+        return read_only(self._answers.labels)
+
+    @property
+    def skipped(self) -> np.ndarray:
+        """The rows that were set aside, and have not been recorded since."""
+        return read_only(self._answers.skipped)
 
     @property
     def n_rows(self) -> int:
@@ -262,9 +188,10 @@ class Review:
         return len(self._pool)
 
     def record(self, rows: ArrayLike, labels: ArrayLike, *, known: bool = False) -> None:
-        """Record answers, in the order in which the rows were read.
+        """Record answers. Recording a row again corrects its answer, and keeps its place.
 
-        Recording a row again corrects its answer, and keeps its place in the order.
+        The stopping test relies only on rows that `next` offered, up to the first of them that you
+        have neither recorded nor skipped. Any other answer counts as `known`.
 
         Parameters
         ----------
@@ -273,25 +200,48 @@ class Review:
         labels : bool or array-like of shape (n,)
             True or 1 for a relevant row, and False or 0 for any other.
         known : bool, default=False
-            Whether these answers come from outside this review, such as from an earlier pool or
-            a search by keyword. They train the model and count as found, but the stopping test
-            draws no conclusion from them about the unread rows.
+            Whether these answers come from outside this review, even if `next` offered their
+            rows, as from an earlier pool or a search by keyword. They train the model and count as
+            found, but the stopping test draws no conclusion from them about the unread rows.
         """
         check_flag("known", known)
         numbers = _as_row_numbers(rows, self.n_rows)
-        answers = np.concatenate([self._labels, _as_answers(labels, len(numbers))])
-        is_known = np.concatenate([self._is_known, np.full(len(numbers), known)])
-        numbers = np.concatenate([self._rows, numbers])
-        first = np.unique(numbers, return_index=True)[1]
-        last = len(numbers) - 1 - np.unique(numbers[::-1], return_index=True)[1]
-        first, last = np.sort(first), last[first.argsort()]
-        self._set_answers(numbers[first], answers[last], is_known[first])
+        labels, answers = _as_answers(labels, len(numbers)), self._answers
+        new = np.setdiff1d(numbers, answers.rows)
+        if len(new) and not (known or np.isin(new, answers.offered).any()) and self._can_rank:
+            # They may have been offered by a process that did not save afterwards.
+            best = self._best_rows(len(new))
+            answers = replace(answers, offered=best) if np.isin(new, best).all() else answers
+        self._set_answers(answers.recording(numbers, labels, known))
+
+    def skip(self, rows: ArrayLike) -> None:
+        """Set rows aside unjudged, so that `next` no longer offers them.
+
+        They are listed in `skipped`, and you may record them at any time. Until then they count as
+        unread in the stopping test, and as likely to be relevant as the rows offered after them.
+
+        Parameters
+        ----------
+        rows : int or array-like of shape (n,)
+            Row numbers in the pool, from zero.
+        """
+        numbers = _as_row_numbers(rows, self.n_rows)
+        if len(answered := np.intersect1d(numbers, self.rows)):
+            raise ValueError(
+                f"Row {name_some(answered)} has an answer already, so nothing was skipped. To "
+                "correct an answer, record the row again."
+            )
+        self._answers = self._answers.skipping(numbers)
+
+    @property
+    def _can_rank(self) -> bool:
+        return self._query is not None or not self._is_empty[self.rows[self.labels]].all()
 
     def _require_a_positive(self) -> None:
-        if self._query is None and not self._labels.any():
+        if not self._can_rank:
             raise ValueError(
-                "The review has no relevant row yet, so it has nothing to look for. Record one "
-                "with record(row, True), or start from Review(X, query=...)."
+                "The review has no relevant row yet, or only empty ones, so it has nothing to look "
+                "for. Record one with record(row, True), or start from Review(X, query=...)."
             )
 
     def _training_rows(self) -> tuple[Matrix, Matrix, float]:
@@ -301,8 +251,9 @@ class Review:
         they look relevant, so at full weight they would cancel the words of the topic.
         """
         self._require_a_positive()
-        positives = self._pool.take(self._rows[self._labels])
-        negatives = self._pool.take(self._rows[~self._labels])
+        is_useful = ~self._is_empty[self.rows]
+        positives = self._pool.take(self.rows[is_useful & self.labels])
+        negatives = self._pool.take(self.rows[is_useful & ~self.labels])
         if self._query is not None:
             positives = stack([self._query, positives])
         return (
@@ -340,10 +291,28 @@ class Review:
         )
         return self._pool_by_slot.times(problem.solve().weights(whitener))
 
+    def _best_rows(self, n: int) -> np.ndarray:
+        """Up to `n` rows that are neither read nor skipped, best first."""
+        is_open = np.ones(self.n_rows, bool)
+        is_open[self.rows] = is_open[self.skipped] = False
+        if not is_open.any():
+            return np.zeros(0, np.int64)
+        if self._scores is None:
+            self._scores = self._score_pool()
+        scores = self._scores
+        # Unranked rows must all be read. Their turn comes once the ranking does no better.
+        if self._answers.has_run_dry(self._is_unranked):
+            scores = scores + self._is_unranked * (np.ptp(scores) + 1)
+        rows = np.flatnonzero(is_open)
+        n = min(n, len(rows))
+        rows = rows[scores[rows] >= np.partition(scores[rows], -n)[-n]]
+        return rows[np.lexsort([self._tie_breaks[rows], -scores[rows]])[:n]]
+
     def next(self, n: int = 1) -> np.ndarray:
         """Choose the unread rows that are most likely to be relevant.
 
-        A row stays unread until its answer is recorded.
+        A row is offered again until you record or skip it. Rows that no model can rank, such as
+        empty ones, are offered once the others have become unlikely.
 
         Parameters
         ----------
@@ -356,24 +325,28 @@ class Review:
             Row numbers, best first.
         """
         check_number("n", n, 1, whole=True)
-        n = min(n, self.n_rows - len(self._rows))
-        if n == 0:
+        best = self._best_rows(n)
+        if not len(best) and len(self.skipped):
+            raise ValueError(
+                f"Only the {len(self.skipped):,} rows that you skipped are left. They are "
+                "review.skipped: record them as you can."
+            )
+        if not len(best):
             raise ValueError(
                 f"No unread row is left: all {self.n_rows:,} rows of the pool have been read. The "
                 "relevant ones are review.rows[review.labels]."
             )
-        if self._scores is None:
-            self._scores = self._score_pool()
-            self._scores[self._rows] = -np.inf
-        best = np.flatnonzero(self._scores >= np.partition(self._scores, -n)[-n])
-        return best[np.argsort(-self._scores[best], kind="stable")[:n]]
+        # A look at the head of an offer must not withdraw the rest of it.
+        if not np.array_equal(self._answers.offered[:n], best):
+            self._answers = replace(self._answers, offered=best.copy())
+        return best
 
     def p_value(self, recall: float = 0.9) -> float:
         """Test the hypothesis that less than `recall` of the relevant rows have been found.
 
-        The test assumes that the answers are right, that they were recorded in the order of
-        reading, and that the latest rows were at least as likely to be relevant as the unread
-        ones. It is repeated as the review goes on, so it is a guide and not a guarantee.
+        The test assumes that the answers are right, and that the latest rows from `next` were at
+        least as likely to be relevant as the unread ones. It is repeated as the review goes on, so
+        it is a guide and not a guarantee.
 
         Parameters
         ----------
@@ -425,24 +398,25 @@ class Review:
     def _test(self, recall: float) -> RecallTest:
         check_number("recall", recall, 0, 1, "(]")
         self._require_a_positive()
-        return RecallTest(self._labels, self._is_known, self.n_rows, recall)
-
-    def _answers(self) -> dict[str, np.ndarray]:
-        return {"rows": self._rows, "labels": self._labels, "is_known": self._is_known}
-
-    def _restore_answers(self, saved: dict[str, Any]) -> None:
-        self._set_answers(saved["rows"].astype(np.int64), saved["labels"], saved["is_known"])
+        return recall_test(self._answers, self._is_unranked, recall)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the answers and the query to a file, which holds no pickle and no row of the pool.
+
+        Answers that another reader has saved there meanwhile are kept, and join this review. Where
+        the two disagree, or the file holds another review's answers, nothing is saved and the error
+        says so.
 
         Parameters
         ----------
         path : str or path
             The file to write. A failure leaves an existing one as it was.
         """
-        pool = {"width": self._pool.width, "checksums": _checksums(self._pool)}
-        write_object(self._answers() | pool | {"query": self._query}, path, "Review", _FILE)
+        saved, key = SavedReview.of(self._pool, self._answers, self._query), os.path.realpath(path)
+        answers = self._last_stored[key] = write_review(saved, path, self._last_stored.get(key))
+        if len(answers.changed_since(self._answers)):
+            self._set_answers(answers)
+        self._answers = answers
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], X: Any) -> Self:
@@ -460,31 +434,26 @@ class Review:
         Review
             The review as it was saved.
         """
-        saved, pool = read_object(path, "Review", _FILE), as_rows(X)
-        expected = saved["checksums"]
-        if (shape := (len(pool), pool.width)) != (len(expected), saved["width"]):
-            fault = f"X has shape {shape}, not {(len(expected), saved['width'])}"
-        else:
-            is_same = np.abs(_checksums(pool) - expected) <= _CHECKSUM_TOL * np.abs(expected).max()
-            fault = "" if is_same.all() else f"row {name_some(np.flatnonzero(~is_same))} differs"
-        if fault:
+        saved = read_review(path)
+        if fault := saved.how_pool_differs(SavedReview.of(as_rows(X), Answers(), None)):
             raise ValueError(
                 f"{path} is a review of another pool: {fault}. Pass the same rows in the same "
                 "order. To carry the answers to a new pool, load them with the old one and "
                 "record them in a new Review with known=True."
             )
-        review = cls(X, query=_as_plain(saved["query"]))
-        review._restore_answers(saved)
+        review = cls(X, query=_as_plain(saved.query))
+        review._answers = review._last_stored[os.path.realpath(path)] = saved.answers
         return review
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain data only, so that a pickle outlives any change to the package's classes."""
-        return self._answers() | {
+        return vars(self._answers) | {
             "X": _as_plain(self._pool),
             "feature_names": self._background.feature_names,
             "query": _as_plain(self._query),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._begin(as_rows(state["X"]), state["feature_names"], state["query"])
-        self._restore_answers(state)
+        saved = dict(state)
+        self._begin(as_rows(saved.pop("X")), saved.pop("feature_names"), saved.pop("query"))
+        self._answers = restore_answers(**saved)

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmoc.background.background import Background
-from fastmoc.estimators.linear import LinearRareClassifier, as_model_scorer
+from fastmoc.estimators.linear import LinearRareClassifier
+from fastmoc.estimators.scoring import as_model_scorer
 from fastmoc.model.saved import SVC_FIELDS
 from fastmoc.training.data import prepare
 from fastmoc.training.loop import fit_linear
@@ -66,8 +67,10 @@ class RareSVC(LinearRareClassifier):
     cv : int, splitter or iterable of (train, test), default=3
         The folds of ``C="cv"``. An integer gives shuffled folds, stratified where `y` has classes.
     sample_size : int, default=4096
-        How many raw rows the background keeps, to calibrate labels that are added later. With 0,
-        no row of the data is in any pickle or file of the model.
+        How many raw rows the background keeps in memory, to calibrate labels that are added later.
+    keep_rows : bool, default=False
+        Whether a file or pickle of the fitted model holds the background's sample of raw rows.
+        A loaded model needs them for `add_label`, and for nothing that it has learnt already.
     tol : float, default=0.05
         Stop at this duality gap over all rows, relative to the objective.
     max_iter : int, default=10000
@@ -130,6 +133,7 @@ class RareSVC(LinearRareClassifier):
         scoring: str | Callable[..., float] = "average_precision",
         cv: Any = 3,
         sample_size: int = 4096,
+        keep_rows: bool = False,
         tol: float = 0.05,
         max_iter: int = 10_000,
         n_jobs: int | None = None,
@@ -151,6 +155,7 @@ class RareSVC(LinearRareClassifier):
         self.scoring = scoring
         self.cv = cv
         self.sample_size = sample_size
+        self.keep_rows = keep_rows
         self.tol = tol
         self.max_iter = max_iter
         self.n_jobs = n_jobs

@@ -31,8 +31,8 @@ class Draw:
 
 
 def _checked_pool(pool: ArrayLike, n_samples: int, n_steps: int, **scales: float) -> np.ndarray:
-    check_number("n_samples", n_samples, 1, whole=True)
-    check_number("n_steps", n_steps, 1, whole=True)
+    check_number("n_samples", n_samples, 1, 10**7, "[]", whole=True)
+    check_number("n_steps", n_steps, 1, 10**6, "[]", whole=True)
     for name, value in scales.items():
         check_number(name, value, 0, ends="()")
     rows = check_array(pool, dtype=np.float64, input_name="pool")

@@ -38,8 +38,6 @@ class _SupportVectors(Rows):
         return node["dense"] if isinstance(rows, DenseRows) else rows.to_scipy()
 
 
-# Version 1 has a shift and a scale for every column. Past this width, a file lists the used ones.
-_MAX_DENSE_SCALING = 2**22
 _SCALING = Table(
     dict,
     [
@@ -51,15 +49,9 @@ _SCALING = Table(
 )
 
 
-def _wide_scaling(state: Parts) -> Any:
-    return state["scaling_"] if state["n_features_in_"] > _MAX_DENSE_SCALING else None
-
-
-def _dense_scaling(key: str, part: int, kind: Floats) -> Field:
-    def get(state: Parts) -> np.ndarray | None:
-        return None if _wide_scaling(state) else state["scaling_"].to_dense()[part]
-
-    return Field(key, key, kind, get=get, only="file", optional=True)
+def _dense_scaling(key: str, kind: Floats) -> Field:
+    """Earlier files have a number for every column in place of `scaling`. It is only read."""
+    return Field(key, key, kind, get=lambda state: None, only="file", optional=True)
 
 
 _SVM = [
@@ -72,9 +64,8 @@ _SVM = [
     Field("support", "support_", Array(np.int64, "vectors")),
     Field("support_vectors", "support_vectors_", _SupportVectors("vectors", "features")),
     Field("dual_coef", "dual_coef_", Floats("vectors"), get=lambda state: state["dual_coef_"][0]),
-    _dense_scaling("shift", 0, Floats("features")),
-    Field("scaling", "scaling_", _SCALING, get=_wide_scaling, only="file", needs_version=2),
-    Field("scaling", "scaling_", _SCALING, only="pickle"),
+    _dense_scaling("shift", Floats("features")),
+    Field("scaling", "scaling_", _SCALING, optional=True),
 ]
 _TWO_CLASS = [
     Field("classes", "classes_", Names(None)),
@@ -84,7 +75,7 @@ _TWO_CLASS = [
 _ONE_CLASS = [
     Field("nu", "nu_", Number(0.0, 1.0)),
     Field("offset", "offset_", Number()),
-    _dense_scaling("scale", 1, Floats("features", low=POSITIVE)),
+    _dense_scaling("scale", Floats("features", low=POSITIVE)),
     Field("support_counts", "support_counts_", Floats("vectors", low=0.0)),
 ]
 
@@ -108,7 +99,7 @@ def _two_class(intercept_: float, **parts: Any) -> Parts:
 
 def _one_class(**parts: Any) -> Parts:
     require((parts["dual_coef_"] > 0).all(), "is not positive", "dual_coef")
-    require("scaling_" in parts or parts["scale"] is not None, "is missing", "scale")
+    require(parts["scaling_"] or parts["scale"] is not None, "is missing", "scale")
     return _svm(**parts)
 
 

@@ -1,14 +1,15 @@
 """Files, folders and open streams as chunks of whole lines, and errors that say where they are."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -18,6 +19,7 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 
 MAX_LINE_LENGTH = 2**27
+_TRIAL_SIZE = 2**20
 
 File: TypeAlias = str | os.PathLike[str] | IO[Any]
 Files: TypeAlias = File | Sequence[File]
@@ -61,18 +63,16 @@ class Chunk:
         return SvmlightError(f"{self.place(offset)}: {cause}")
 
 
-class _Bytes(io.RawIOBase):
-    """The bytes of an open file up to an offset. Closing this leaves the file open."""
+class _Bytes:
+    """The bytes of an open file up to an offset."""
 
     def __init__(self, file: IO[Any], start: int | None, stop: int | None) -> None:
         self._file, self._position, self._stop = file, start, stop
 
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
+    def read(self, size: int) -> bytes:
         if self._position is None:
-            data = self._file.read(size)
+            # A pipe's `read` would wait for all of `size`.
+            data = getattr(self._file, "read1", self._file.read)(size)
         else:  # Another pass may have moved the file meanwhile.
             self._file.seek(self._position)
             limit = size if self._stop is None else min(size, self._stop - self._position)
@@ -107,6 +107,21 @@ class Span:
         """The bytes on disk, or zero where that is unknown."""
         return os.path.getsize(self.name) if self.stream is None else 0
 
+    def estimate_text_size(self, enough: int) -> float:
+        """The bytes of text, judged from a compressed file's start. It stops at `enough`."""
+        if not self.is_compressed:
+            return self.size
+        with open(self.name, "rb") as file, self._decompressed(file) as text:
+            n_bytes = 0
+            while file.tell() < _TRIAL_SIZE or file.tell() == self.size:
+                n_bytes += len(data := self._read(text, _TRIAL_SIZE))
+                if not data or n_bytes > enough:
+                    break
+            return n_bytes * self.size / max(file.tell(), 1)
+
+    def _decompressed(self, file: IO[bytes]) -> Any:
+        return _DECOMPRESSORS[Path(self.name).suffix.lower()](file)
+
     def split(self, size: int) -> list["Span"]:
         """Spans of about `size` bytes that other machines can read. A compressed file is one."""
         whole, cuts = replace(self, name=os.path.abspath(self.name)), [0]
@@ -125,49 +140,57 @@ class Span:
                 cuts.append(file.tell())
         return [replace(whole, start=a, stop=b) for a, b in pairwise([*cuts, self.size])]
 
-    def chunks(self, size: int, progress: Callable[[int], object] | None = None) -> Iterator[Chunk]:
-        """Yield about `size` characters at a time. `progress` is told the bytes read."""
-        with ExitStack() as stack:
-            file = (
-                stack.enter_context(open(self.name, "rb")) if self.stream is None else self.stream
+    def chunks(self, size: int, bar: Any = None) -> Iterator[Chunk]:
+        """Yield about `size` characters at a time, or what a pipe has. `bar` counts the bytes."""
+        line, is_leading, begun = 1, self.stream is not None or not self.start, ""
+        for text in self._texts(size, bar):
+            if len(begun) + len(text.partition("\n")[0]) > MAX_LINE_LENGTH:
+                raise SvmlightError(
+                    f"{self.name}, line {line}: the line is over the limit of {MAX_LINE_LENGTH:,} "
+                    "characters; put each row on its own line"
+                )
+            begun += text
+            start, stop = 0, begun.rfind("\n", len(begun) - len(text)) + 1
+            while start < stop:
+                end = begun.find("\n", start) + 1 if is_leading else stop
+                lines, start = begun[start:end], end
+                yield (chunk := Chunk(self.name, line, lines.encode(), is_leading))
+                line, is_leading = line + chunk.n_lines, is_leading and _is_skipped(lines)
+            begun = begun[stop:]
+        if begun:
+            yield Chunk(self.name, line, f"{begun}\n".encode(), is_leading)
+
+    def _texts(self, size: int, bar: Any) -> Iterator[str]:
+        utf8 = codecs.getincrementaldecoder("utf-8-sig")("replace")
+        decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
+        with open(self.name, "rb") if self.stream is None else nullcontext(self.stream) as file:
+            raw = (
+                self._decompressed(file)
+                if self.is_compressed
+                else _Bytes(file, self.start, self.stop)
             )
-            raw: Any = _Bytes(file, self.start, self.stop)
-            if self.is_compressed:
-                raw = _DECOMPRESSORS[Path(self.name).suffix.lower()](file)
-            stream = stack.enter_context(io.TextIOWrapper(raw, "utf-8-sig", "replace"))
-            line, is_leading = 1, self.stream is not None or not self.start
-            while text := self._read_lines(stream, 0 if is_leading else size, line):
-                ended = text if text.endswith("\n") else text + "\n"
-                yield (chunk := Chunk(self.name, line, ended.encode(), is_leading))
-                line, is_leading = line + chunk.n_lines, is_leading and _is_skipped(ended)
-                if progress is not None and self.stream is None and file.seekable():
-                    progress(file.tell())
+            n_counted = 0
+            while data := self._read(raw, size):
+                yield decoder.decode(data)
+                if bar is not None:
+                    is_measured = self.is_compressed and file.seekable()
+                    bar.update(n_new := file.tell() - n_counted if is_measured else len(data))
+                    n_counted += n_new
+            yield decoder.decode(b"", final=True)
             # bz2 and lzma stop silently at a later stream that starts badly.
             if self.is_compressed and file.read(1).strip(b"\0"):
-                raise SvmlightError(
-                    f"{self.name}, line {line}: the data from here on is corrupt; "
-                    "get the file again"
-                )
+                raise SvmlightError(f"{self.name}: the later data is corrupt; get the file again")
 
-    def _read_lines(self, stream: io.TextIOWrapper, size: int, line: int) -> str:
+    def _read(self, raw: Any, size: int) -> bytes:
         try:
-            head = stream.read(size)
-            n_begun = len(head) - head.rfind("\n") - 1
-            tail = stream.readline(MAX_LINE_LENGTH + 1 - n_begun)
+            return raw.read(size)
         except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
             if getattr(error, "errno", None) or isinstance(error, io.UnsupportedOperation):
                 raise  # The system failed, not the file's contents.
             raise SvmlightError(
-                f"{self.name}, line {line} or later: the compressed data is truncated or corrupt "
+                f"{self.name}: the compressed data is truncated or corrupt "
                 f"({error}); get the file again, or correct its suffix"
             ) from error
-        if n_begun + len(tail) - tail.endswith("\n") > MAX_LINE_LENGTH:
-            line += head.count("\n")
-            raise SvmlightError(
-                f"{self.name}, line {line}: the line is over the limit of {MAX_LINE_LENGTH:,} "
-                "characters; put each row on its own line"
-            )
-        return head + tail
 
 
 def _is_skipped(line: str) -> bool:

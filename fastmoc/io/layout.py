@@ -18,7 +18,9 @@ from fastmoc.io.parsing import LABEL_WEIGHT_ADVICE, ParsedChunk, is_digit, parse
 _ABSENT = MAX_INDEX + 1
 # With fewer rows, the first indices often lie below all the others by chance.
 _ENOUGH_ROWS = 10
-_HEADER = re.compile(rb"[ \t]*(\d{1,18})[ \t]+(\d{1,18})[ \t]+(\d{1,18})[ \t]*(?:#.*)?\n")
+# With fewer, they are often all the same by chance.
+_ENOUGH_EQUAL_ROWS = 3
+_HEADER = re.compile(rb"[ \t]*(\d{1,18})[ \t]+(\d{1,18})(?:[ \t]+(\d{1,18}))?[ \t]*(?:#.*)?\n")
 _STATED_BASE = re.compile(rb"[ \t]*# *Column indices are (zero|one)-based")
 
 
@@ -63,7 +65,7 @@ class BareRows(NamedTuple):
         return BareRows(*map(operator.call, merges, self, later))
 
     def check(self, n_file_rows: int, remedy: str) -> None:
-        """Refuse rows that almost surely hold weights, and warn of those that well may."""
+        """Refuse rows that may well hold weights. Those that pass for one-hot rows only warn."""
         if self.rules_out_weights or self.smallest_later == _ABSENT:
             return
         message = (
@@ -76,13 +78,14 @@ class BareRows(NamedTuple):
         is_apart = (
             is_varied and self.largest_first < self.smallest_later and not self.are_firsts_one
         )
-        if is_whole_file and (self.has_first_descent or (is_binary and is_apart)):
-            raise SvmlightError(message)
+        is_never_varied = not is_varied and self.n_rows >= _ENOUGH_EQUAL_ROWS
         if (
             self.has_first_descent
-            or (is_binary and (is_varied or not is_whole_file))
-            or (is_apart and self.n_rows >= _ENOUGH_ROWS)
+            or (is_apart and (is_binary or self.n_rows >= _ENOUGH_ROWS))
+            or (not is_whole_file and (is_binary or is_apart or is_never_varied))
         ):
+            raise SvmlightError(message)
+        if is_binary and is_varied:
             warn(UserWarning(message))
 
 
@@ -100,8 +103,8 @@ class Remedies(NamedTuple):
 class ReadOptions:
     """How to read, as in `read_svmlight`, with None for whatever the files are to settle.
 
-    With `skip_labels`, the label column may hold any word. `base_owner` names the saved model or
-    background that `zero_based` came from, since the caller cannot then choose another base.
+    With `skip_labels`, the label column may hold any word. `base_owner` names the model or file
+    that `zero_based` came from, if the caller did not choose it. A file's own comment then wins.
     """
 
     zero_based: bool | None = None
@@ -112,6 +115,10 @@ class ReadOptions:
     skip_labels: bool = False
     base_owner: str | None = None
     remedies: Remedies = field(default_factory=Remedies)
+
+    @property
+    def is_base_chosen(self) -> bool:
+        return self.zero_based is not None and self.base_owner is None
 
 
 @dataclass(frozen=True)
@@ -127,7 +134,10 @@ class Layout:
 
 
 class Header(NamedTuple):
-    """The first line of a file from the Extreme Classification Repository."""
+    """The first line of a file from the Extreme Classification Repository.
+
+    A file of features alone leaves out `n_labels`, which is then -1.
+    """
 
     n_rows: int
     n_features: int
@@ -167,6 +177,7 @@ class FileScan:
     smallest_index: int = _merged_by(min, MAX_INDEX + 1)
     largest_index: tuple[int, str] = _merged_by(_larger, (-1, ""))
     largest_label: tuple[int, str] = _merged_by(_larger, (-1, ""))
+    smallest_label: int = _merged_by(min, MAX_INDEX + 1)
     no_label: str = _merged_by(_first, "")
     several_labels: str = _merged_by(_first, "")
     non_integer_label: str = _merged_by(_first, "")
@@ -184,28 +195,39 @@ class FileScan:
     def has_features(self) -> bool:
         return self.largest_index[0] >= 0
 
+    @property
+    def has_label_count(self) -> bool:
+        return self.header is not None and self.header.n_labels >= 0
+
+    @property
+    def may_be_table(self) -> bool:
+        """A table of numbers reads as lists of labels, and a list of words as single ones."""
+        return bool(self.several_labels or self.lone_word) and not self.has_features
+
     def is_multilabel(self, options: ReadOptions) -> bool:
         if options.multilabel is not None:
             return options.multilabel
-        return bool(self.header or self.no_label or self.several_labels)
+        return bool(self.has_label_count or self.no_label or self.several_labels)
 
     def count_rows(self, multilabel: bool) -> int:
         return self.n_rows + multilabel * self.n_lone_spaces
 
     def known_base(self, options: ReadOptions) -> bool | None:
         """Whether indices start at 0, or None if nothing says."""
+        if (self.says_zero_based or self.says_one_based) and not options.is_base_chosen:
+            return not self.says_one_based
         if options.zero_based is not None:
             return options.zero_based
-        if self.index_zero or self.says_zero_based:
-            return True
-        return False if self.says_one_based else True if self.header else None
+        return True if self.index_zero or self.header else None
 
     def check_file(self, options: ReadOptions, is_complete: bool) -> None:
         """Check one file, or its start, against the index base and its own header."""
         remedies = options.remedies
-        if self.index_zero and options.zero_based is False:
+        if self.index_zero and self.known_base(options) is False:
             cause = f"{self.index_zero}: feature index 0 in a file read as one-based; "
-            if options.base_owner:
+            if self.says_one_based and not options.is_base_chosen:
+                cause += f"correct the comment at {self.says_one_based}"
+            elif options.base_owner:
                 cause += (
                     f"{options.base_owner} counts from 1, so renumber this file, or make that "
                     f"one again with {remedies.zero_based}"
@@ -224,7 +246,11 @@ class FileScan:
                 f"features; correct the header, or pass {remedies.one_based} if indices start at 1"
             )
         multilabel, (label, quoted) = self.is_multilabel(options), self.largest_label
-        if multilabel and (self.non_column_label or label >= header.n_labels):
+        if (
+            multilabel
+            and self.has_label_count
+            and (self.non_column_label or label >= header.n_labels)
+        ):
             raise SvmlightError(
                 f"{self.non_column_label or quoted} is not a whole number from 0 to "
                 f"{header.n_labels - 1:,}, as the header requires; correct one of them"
@@ -259,6 +285,19 @@ class FileScan:
                 "'label index:value ...', and scikit-learn's dump_svmlight_file converts a table"
             )
 
+    def check_is_no_table(self, name: str) -> None:
+        if self.may_be_table:
+            self.check_has_features(name)
+
+    def check_blank_labels(self, options: ReadOptions) -> None:
+        """For a file that looks like one of classes, whose blank labels are not negatives."""
+        is_stated = options.multilabel or self.has_label_count or self.several_labels
+        if self.no_label and not is_stated:
+            raise SvmlightError(
+                f"{self.no_label}: the row has no label, and no row has several; label such rows "
+                f"or delete them, or pass {options.remedies.multilabel} if they are negatives"
+            )
+
     def check_words(self) -> None:
         if self.lone_word and not self.has_word_labels:
             raise SvmlightError(
@@ -272,9 +311,7 @@ class FileScan:
         header, multilabel = self.header, self.is_multilabel(options)
         if self.count_rows(multilabel) == 0:
             raise SvmlightError(f"{name}: the file has no rows; check how it was written")
-        # A table of numbers would otherwise pass for lists of labels.
-        if self.n_rows and (options.skip_labels or self.several_labels):
-            self.check_has_features(name)
+        self.check_is_no_table(name)
         self.check_words()
         if not (options.multilabel or header or self.several_labels):
             self.bare.check(self.n_rows, options.remedies.multilabel)
@@ -324,7 +361,7 @@ def scan_chunks(
     """Parse each chunk, and describe it. A header or a leading comment gives no rows."""
     for chunk in chunks:
         if chunk.is_leading and (numbers := _HEADER.fullmatch(chunk.text)):
-            n_rows, n_features, n_labels = map(int, numbers.groups())
+            n_rows, n_features, n_labels = map(int, numbers.groups(-1))
             if max(n_features, n_labels) > MAX_INDEX:
                 cause = f"the header's feature or label count is over the limit of {MAX_INDEX:,}"
                 raise chunk.error(0, f"{cause}; correct the header")
@@ -352,6 +389,7 @@ def _describe(parsed: ParsedChunk) -> FileScan:
             facts["index_zero"] = parsed.place_of_value(smallest)
     if len(labels):
         facts["largest_label"] = int(labels.max()), parsed.quote_label(labels.argmax())
+        facts["smallest_label"] = int(labels.min())
         is_fraction = labels != np.floor(labels)
         if parsed.integer_labels is None:
             first = (is_fraction | (np.abs(labels) >= 2**63)).argmax()

@@ -47,7 +47,7 @@ def _check_exportable(model: LinearModel) -> None:
 def _write_weights(file: IO[str], weights: np.ndarray, ids: np.ndarray, width: int) -> None:
     """A line for each of `width` columns. Those outside `ids` are zeros."""
     order = ids.argsort()
-    ids, step = ids[order].astype(np.int64), max(_NUMBERS_PER_WRITE // weights.shape[1], 1)
+    ids, step = ids[order], max(_NUMBERS_PER_WRITE // weights.shape[1], 1)
     zeros = " ".join("0" * weights.shape[1])
     for start in range(0, width, step):
         lines = [zeros] * min(step, width - start)
@@ -61,12 +61,6 @@ def write_liblinear(model: LinearModel, path: str | os.PathLike[str]) -> None:
     _check_exportable(model)
     encoding, columns = model.labels, model.scorer.whitener.columns
     labels = _integer_labels(encoding.classes)
-    if model.background.index_base == 0:
-        message = (
-            "The model was trained on zero-based files, and LIBLINEAR counts features from 1. "
-            "Add 1 to every index in the files that you give it."
-        )
-        warn(UserWarning(message))
 
     weights = np.column_stack(list(map(model.weights, range(len(encoding)))))
     weights = np.vstack([weights, model.intercepts()])
@@ -75,21 +69,31 @@ def write_liblinear(model: LinearModel, path: str | os.PathLike[str]) -> None:
         if encoding.kind == "multiclass":  # The other classes were removed.
             weights = np.diff(weights)
         labels, weights = (labels[::-1], weights) if encoding.rare else (labels, -weights)
+    ids, width = np.append(columns.ids.astype(np.int64), columns.width), columns.width
+    if model.background.index_base == 0:  # LIBLINEAR's first line is for index 1.
+        if weights[ids == 0].any():
+            message = (
+                "The model uses feature 0, and LIBLINEAR refuses a row that has that index. For "
+                "such rows, add 1 to every index of the training files and train again."
+            )
+            warn(UserWarning(message))
+        weights, ids, width = weights[ids > 0], ids[ids > 0] - 1, width - 1
     with atomic_write(path, "w") as file:
         file.write(
             "solver_type L2R_L2LOSS_SVC\n"
             f"nr_class {len(labels)}\nlabel {' '.join(map(str, labels))}\n"
-            f"nr_feature {columns.width}\nbias 1\nw\n"
+            f"nr_feature {width}\nbias 1\nw\n"
         )
-        _write_weights(file, weights, np.append(columns.ids, columns.width), columns.width + 1)
+        _write_weights(file, weights, ids, width + 1)
 
 
 def export_liblinear(model: "LinearRareClassifier", path: str | os.PathLike[str]) -> None:
     """Write a two-class or multiclass linear model for LIBLINEAR's `predict`.
 
-    Column j of X becomes LIBLINEAR's feature j + 1, and the rare class of two its first label.
-    It gives the labels of `predict`, threshold included, and no probabilities. The file appears
-    whole or not at all.
+    Features keep the numbers that they had in the training files, where the model knows its index
+    base. Otherwise column j of X becomes feature j + 1. The rare class of two is the first label.
+    LIBLINEAR gives the labels of `predict`, threshold included, and no probabilities. The file
+    appears whole or not at all.
 
     Parameters
     ----------

@@ -9,9 +9,17 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from fastmoc.background.background import BACKGROUND_FIELDS, Background
+from fastmoc.data.checks import check_flag
 from fastmoc.data.errors import warn
 from fastmoc.model.fitted import FittedModel
-from fastmoc.model.saved import MOMENT_FIELDS, SEARCH_FIELDS, SHARED, SVC_FIELDS, without_raw_rows
+from fastmoc.model.saved import (
+    MOMENT_FIELDS,
+    SEARCH_FIELDS,
+    SHARED,
+    SVC_FIELDS,
+    as_stored,
+    holds_spare_rows,
+)
 from fastmoc.records.archive import (
     Path,
     opened,
@@ -44,9 +52,6 @@ KINDS = (
     "EvidenceSVC",
     "EvidenceOneClassSVM",
 )
-# The first release refuses a file with a parameter that it lacks, so these are left out of a file
-# while they have these values.
-ADDED_PARAMETERS = {"class_weight": None, "min_precision": None, "sample_size": 4096}
 
 
 def _fields_of(kind: str) -> Table:
@@ -88,7 +93,7 @@ class SavedModel:
         return estimator
 
 
-def save(obj: Any, path: Path, *, sample: bool = True) -> None:
+def save(obj: Any, path: Path, *, sample: bool | None = None) -> None:
     """Write a background or a fitted estimator to a file that every later release can open.
 
     The file holds no pickle. It appears whole or not at all, and a failure leaves an existing
@@ -101,9 +106,10 @@ def save(obj: Any, path: Path, *, sample: bool = True) -> None:
         What to save. For a pipeline or a subclass, use pickle, joblib or skops.
     path : str or path
         Where to write. No suffix is added.
-    sample : bool, default=True
-        Whether to keep the raw rows of a background's sample. No score or threshold of a fitted
-        model needs them; labels fitted later do.
+    sample : bool, default=None
+        Whether to keep the raw rows of the background's sample. By default an estimator keeps them
+        only with ``keep_rows=True``, and a `Background` always does. No score or threshold of a
+        fitted model needs them; labels fitted later do.
 
     Examples
     --------
@@ -117,10 +123,11 @@ def save(obj: Any, path: Path, *, sample: bool = True) -> None:
             f"save(obj, path) takes a {', '.join(KINDS[:-1])} or {KINDS[-1]}, not a {kind}. "
             "For a pipeline or a subclass, use pickle, joblib or skops."
         )
-    if sample not in (True, False):
-        raise ValueError(f"sample must be True or False, not {sample!r}.")
+    if sample is not None:
+        check_flag("sample", sample)
     if kind == "Background":
-        write_object(vars(obj if sample else obj.without_sample()), path, kind, BACKGROUND_FIELDS)
+        kept = obj if sample is None or sample else obj.without_sample()
+        write_object(vars(kept), path, kind, BACKGROUND_FIELDS)
     elif obj.__sklearn_is_fitted__():
         write_model(SavedModel(kind, obj.get_params(deep=False), vars(obj)), path, sample=sample)
     else:
@@ -161,10 +168,8 @@ def load(path: Path) -> Any:
     return saved if isinstance(saved, Background) else saved.to_estimator(os.fspath(path))
 
 
-def write_model(saved: SavedModel, path: Path, *, sample: bool = True) -> None:
-    state, context = saved.attributes | saved.parameters, Context("file")
-    if not sample or state.get("sample_size") == 0:
-        state = without_raw_rows(state)
+def write_model(saved: SavedModel, path: Path, *, sample: bool | None = None) -> None:
+    state, context = as_stored(saved.attributes | saved.parameters, sample), Context("file")
     record: Record = {"background": None, "parameters": {}}
     for name in saved.parameters:
         value = state[name]
@@ -173,17 +178,10 @@ def write_model(saved: SavedModel, path: Path, *, sample: bool = True) -> None:
             record["given_background"] = (
                 SHARED if is_shared else BACKGROUND_FIELDS.write(vars(value), context)
             )
-        elif not _is_added_default(name, value):
+        else:
             record["parameters"] |= _parameter(name, value, context)
     table = _fields_of(saved.kind)
-    write_record(record | table.write(state, context), path, saved.kind, table, context)
-
-
-def _is_added_default(name: str, value: Any) -> bool:
-    if name not in ADDED_PARAMETERS:
-        return False
-    default = ADDED_PARAMETERS[name]
-    return type(value) is type(default) and value == default
+    write_record(record | table.write(state, context), path, saved.kind, table)
 
 
 def _parameter(name: str, value: Any, context: Context) -> Record:
@@ -216,4 +214,6 @@ def read_model(path: Path) -> SavedModel | Background:
             parameters["background"] = read_field(
                 record, "given_background", BACKGROUND_FIELDS, context
             )
+        if "model_" in attributes:
+            parameters.setdefault("keep_rows", holds_spare_rows(attributes))
         return SavedModel(kind, parameters, attributes)

@@ -1,6 +1,7 @@
 """Read svmlight and LIBSVM files, whole or in blocks under one layout."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, reduce
 from numbers import Integral
@@ -42,15 +43,16 @@ def read_svmlight(
         .gz, .bz2 or .xz is decompressed. An open file is read from its position, and left open.
     like : str, path-like, open file or list of those, default=None
         Another file, usually the training file, whose columns this one must share. It is scanned
-        for whichever of the next four options are not given.
+        for whichever of the next four options are not given. A comment in which this file states
+        its own index base still holds.
     zero_based : bool or "auto", default="auto"
-        Whether the first feature has index 0 or 1. "auto" takes 0 if the file has that index.
-        Otherwise it follows the comment that scikit-learn writes, takes 0 if there is a header,
-        and else assumes 1. With `n_features` it raises an error rather than assume that.
+        Whether the first feature has index 0 or 1. "auto" follows the comment that scikit-learn
+        writes. Without one it takes 0 if the file has that index or a header, and otherwise
+        assumes 1. With `n_features` it raises an error rather than assume that.
     n_features : int, default=None
         The width of `X`. Features beyond it are ignored. By default, what the file needs.
     multilabel : bool or "auto", default="auto"
-        Whether `y` is an indicator matrix. With "auto" it is if the file has a header, or any row
+        Whether `y` is an indicator matrix. With "auto" it is if a header counts labels, or any row
         has no label or several.
     n_labels : int, default=None
         The width of the indicator matrix. Labels beyond it are ignored. Implies `multilabel`.
@@ -161,6 +163,7 @@ def _check_options(
         options = replace(
             options,
             zero_based=other.zero_based,
+            base_owner="the file given as like" if options.zero_based is None else None,
             n_features=other.n_features if n_features is None else options.n_features,
             n_labels=other.n_labels if n_labels is None else options.n_labels,
         )
@@ -188,7 +191,7 @@ def _check_count(name: str, value: int, low: int = 0, high: int = MAX_INDEX + 1)
 
 
 class SvmlightReader:
-    """Passes over svmlight files. `progress` is told the share of each pass that is done."""
+    """Passes over svmlight files. `progress` makes a tqdm bar for each, from its `total` bytes."""
 
     def __init__(
         self,
@@ -196,12 +199,13 @@ class SvmlightReader:
         options: ReadOptions,
         *,
         block_size: int = BLOCK_SIZE,
-        progress: Callable[[float], object] | None = None,
+        progress: Callable[..., Any] | None = None,
     ) -> None:
         self.spans, self.options = list_spans(files), options
         self.names = [span.name for span in self.spans]
         self._block_size, self._progress = block_size, progress
         self._scan: FileScan | None = None
+        self._names_by_base: dict[bool, str] = {}
 
     @property
     def is_rereadable(self) -> bool:
@@ -224,7 +228,7 @@ class SvmlightReader:
         """Take the place of a scan with those made elsewhere, for each span of each file."""
         files = [reduce(FileScan.merge, parts) for parts in scans]
         for name, file in zip(self.names, files, strict=True):
-            self._check_whole(name, file)
+            self._check_file(name, file, is_complete=True)
         self._scan = reduce(FileScan.merge, files)
 
     def read(self) -> tuple[sparse.csr_matrix, Labels]:
@@ -242,7 +246,7 @@ class SvmlightReader:
         if with_labels := with_labels and not self.options.skip_labels:
             self.scan.check_labels(self.options)
         layout = self.layout
-        for builder, seen in self._gather():
+        for builder, seen in self._gather(self._block_size):
             if (
                 (seen.index_zero and not layout.zero_based)
                 or seen.is_multilabel(self.options) > layout.multilabel
@@ -263,22 +267,27 @@ class SvmlightReader:
         return self.stream_features()
 
     def stream_features(self) -> Iterator[sparse.csr_matrix]:
-        """Yield blocks of a known width in a single pass, so that a pipe reads as a file does."""
+        """Yield blocks of a known width in a single pass, and a pipe's rows as they arrive."""
         options = self.options
         if options.zero_based is None:  # Any row may settle the base.
             yield from self.feature_blocks() if self.is_rereadable else self.read()[:1]
             return
-        layout = None
-        for builder, seen in self._gather():
-            layout = layout or seen.layout(options, self.names)
+        is_checked, n_dropped = not self.is_rereadable, 0
+        for builder, seen in self._gather(self._block_size if self.is_rereadable else 1):
+            # A pipe's first block may be a single row, which is too little to judge a file by.
+            if seen is self._scan or not is_checked:
+                is_checked = bool(seen.layout(options, self.names))
             seen.check_words()
-            if seen.n_lone_spaces and seen.is_multilabel(options) != layout.multilabel:
+            if not (multilabel := seen.is_multilabel(options)):
+                n_dropped = seen.n_lone_spaces
+            elif n_dropped:
                 raise SvmlightError(
                     f"{seen.several_labels or seen.no_label}: only this row shows that the file is "
                     "multi-label, where a line of one space is a row; pass "
                     + options.remedies.multilabel
                 )
-            X = builder.features(layout.zero_based, layout.n_features, layout.multilabel)
+            assert options.n_features is not None
+            X = builder.features(bool(seen.known_base(options)), options.n_features, multilabel)
             if X.shape[0]:
                 yield X
 
@@ -292,37 +301,39 @@ class SvmlightReader:
 
     def _parse(self) -> Iterator[tuple[ParsedChunk, FileScan]]:
         """Yield each chunk, with what the files have held up to its end."""
-        sizes = [span.size if self._progress else 0 for span in self.spans]
-        earlier, n_done, n_bytes = FileScan(), 0, max(sum(sizes), 1)
-
-        def report(n_read: int) -> None:
-            if self._progress is not None:
-                self._progress((n_done + n_read) / n_bytes)
-
-        for span, size in zip(self.spans, sizes, strict=True):
-            file, chunks = FileScan(), span.chunks(min(self._block_size, _CHUNK_SIZE), report)
-            for parsed, scan in scan_chunks(chunks, self.options):
-                file = file.merge(scan)
-                file.check_file(self.options, is_complete=False)
-                if parsed is not None:
-                    yield parsed, earlier.merge(file)
-            self._check_whole(span.name, file)
-            earlier, n_done = earlier.merge(file), n_done + size
+        earlier, total = FileScan(), sum(span.size for span in self.spans)
+        with self._progress(total=total) if self._progress else nullcontext() as bar:
+            for span in self.spans:
+                file = FileScan()
+                chunks = span.chunks(min(self._block_size, _CHUNK_SIZE), bar)
+                for parsed, scan in scan_chunks(chunks, self.options):
+                    file = file.merge(scan)
+                    self._check_file(span.name, file, is_complete=False)
+                    if parsed is not None:
+                        yield parsed, earlier.merge(file)
+                self._check_file(span.name, file, is_complete=True)
+                earlier = earlier.merge(file)
         if self._scan not in (None, earlier):
             raise self._changed()
         self._scan = earlier
 
-    def _check_whole(self, name: str, file: FileScan) -> None:
-        file.check_file(self.options, is_complete=True)
-        if file.n_rows and self.spans[1:]:  # A table among the parts would pass for empty rows.
-            file.check_has_features(name)
+    def _check_file(self, name: str, file: FileScan, is_complete: bool) -> None:
+        file.check_file(self.options, is_complete)
+        if is_complete and self.spans[1:]:
+            file.check_is_no_table(name)
+        if file.has_features and (zero_based := file.known_base(self.options)) is not None:
+            self._names_by_base.setdefault(zero_based, name)
+        if len(self._names_by_base) > 1:
+            raise SvmlightError(
+                f"{self._names_by_base[True]} counts its features from 0, and "
+                f"{self._names_by_base[False]} from 1; number them alike, or read them apart"
+            )
 
-    def _gather(self) -> Iterator[tuple[CsrBuilder, FileScan]]:
+    def _gather(self, size: int) -> Iterator[tuple[CsrBuilder, FileScan]]:
         builder = CsrBuilder(self.options.dtype)
         for parsed, seen in self._parse():
             builder.add(parsed)
-            # The first block waits for a feature, which shows that this is an svmlight file.
-            if builder.n_characters >= self._block_size and (self._scan or seen.has_features):
+            if builder.n_characters >= size and (self._scan or not seen.may_be_table):
                 yield builder, seen
                 builder = CsrBuilder(self.options.dtype)
         yield builder, self.scan

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import sparse
 
 from fastmoc.background.background import Background
 from fastmoc.data.blocks import stack_arrays
-from fastmoc.data.errors import Warn
+from fastmoc.data.errors import Warn, check_dense_size
 from fastmoc.data.matrix import ENTRIES_PER_THREAD, Matrix
 from fastmoc.data.threads import map_in_order
 from fastmoc.model.calibration import Calibration, bend
@@ -112,7 +113,17 @@ class FittedModel(Generic[S]):
         def score_batch(start: int) -> Any:
             return finish(self.scorer.margins(rows.slice(start, start + size)))
 
-        return stack_arrays(list(map_in_order(score_batch, range(0, len(rows), size), n_threads)))
+        starts = range(0, len(rows), size)
+        batches = map_in_order(score_batch, starts, n_threads)
+        first = next(batches)
+        if len(starts) == 1 or sparse.issparse(first):
+            return stack_arrays([first, *batches])
+        shape = len(rows), *first.shape[1:]
+        check_dense_size(shape, "The result", "Use predict_top_k, or score fewer rows at a time.")
+        result = np.empty(shape, first.dtype)
+        for start, batch in zip(starts, chain([first], batches), strict=True):
+            result[start : start + size] = batch
+        return result
 
     def _decisions(self, margins: np.ndarray) -> np.ndarray:
         margins -= self.cuts
@@ -245,11 +256,6 @@ class FittedModel(Generic[S]):
         calibrations = [self.calibrations[each] for each in chosen]
         cuts[chosen] = find_cuts(calibrations, rule, self.labels.names[chosen], warn)
         return replace(self, cuts=cuts)
-
-    def without_sample(self) -> Self:
-        """This model with none of the raw rows that scoring can do without."""
-        l1_max = None if isinstance(self.l1_max, L1Limit) else self.l1_max
-        return replace(self, background=self.background.without_sample(), l1_max=l1_max)
 
 
 LinearModel: TypeAlias = FittedModel[LinearScorer]

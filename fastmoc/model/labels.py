@@ -1,6 +1,7 @@
 """`LabelEncoding`: what a model's labels mean to the caller."""
 
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any, Literal
 
 import numpy as np
@@ -63,7 +64,8 @@ class LabelEncoding:
         names = (self.names if self.kind == "binary" else self.classes).tolist()
         if name is None:
             numbers = (each for each in names if isinstance(each, int))
-            name = max(numbers, default=len(names) - 1) + 1
+            first = max(numbers, default=len(names) - 1) + 1
+            name = next(number for number in count(first) if not self.has(number))
         if self.has(name):
             raise ValueError(
                 f"The model already has a label {name!r}. Choose another name, or replace=True."

@@ -178,7 +178,7 @@ MODEL_FIELDS = (
     Field("labels/predicts_sparse", "labels.is_sparse", Choice(False, True)),
     # The cuts are kept, since a later release may place the same rule's cut a little differently.
     Field("labels/cut", "cuts", Floats("labels")),
-    Field("labels/names", "labels.columns", Names("labels"), needs_version=1),
+    Field("labels/names", "labels.columns", Names("labels"), optional=True),
     Field("labels/dual_gap", "reports.dual_gap", Array(np.float64, "labels")),
     Field("labels/n_iter", "reports.n_iter", Array(np.int64, "labels")),
     *under("labels/", "calibrations.", *_CALIBRATION),
@@ -239,7 +239,7 @@ _LINEAR = under(
     Field("weights/along_factors", "scorer.factor_coef", Floats("labels", "factors")),
     Field("weights/offset", "scorer.offsets", Floats("labels")),
     Field("weights/along_mean", "scorer.mean_coef", Floats("labels")),
-    Field("weights/factored", "scorer.factored", Array(np.bool_, "labels"), needs_version=1),
+    Field("weights/factored", "scorer.factored", Array(np.bool_, "labels"), optional=True),
     Field("C", "reports.C", Array(np.float64, "labels")),
 )
 _MOMENT = _LINEAR + under(
@@ -257,7 +257,7 @@ _MOMENT = _LINEAR + under(
 )
 _RARE_SVC = [
     Field("level", "model_.reports.level", Floats("labels", low=0.0, high=1.0)),
-    Field("cv_results", "cv_results_", Value(), needs_version=1),
+    Field("cv_results", "cv_results_", Value(), optional=True),
 ]
 _SEARCH = [
     Field("best_params", "best_params_", Values()),
@@ -272,7 +272,8 @@ def _linear(model_: Parts, **rest: Any) -> Parts:
     scorer["sparse_part"] = scorer["sparse_part"].to_csr()
     if positives := model_.pop("positives", None):
         model_["l1_max"] = L1Limit(whitener=whitener, **positives)
-    return {"model_": build_model(scorer=LinearScorer(**scorer), **model_), **rest}
+    present = {name: value for name, value in rest.items() if value is not None}
+    return {"model_": build_model(scorer=LinearScorer(**scorer), **model_), **present}
 
 
 def _search(**parts: Any) -> Parts:
@@ -282,16 +283,33 @@ def _search(**parts: Any) -> Parts:
     return _linear(**parts)
 
 
-def without_raw_rows(state: Parts) -> Parts:
-    """An estimator's `vars` with none of the rows of data that scoring can do without."""
-    model, given, state = state.get("model_"), state.get("background"), dict(state)
-    if isinstance(given, Background):
-        state["background"] = given.without_sample()
+def as_stored(state: Parts, sample: bool | None = None) -> Parts:
+    """An estimator's `vars`, less the raw rows that its file or pickle is not to hold.
+
+    `sample` overrules its parameters. Unfitted, it keeps its given background, which a parallel
+    search must send whole to its workers.
+    """
+    model, given = state.get("model_"), state.get("background")
+    is_declined = not sample if sample is not None else state.get("sample_size") == 0
+    if not is_declined and (sample or model is None or state.get("keep_rows")):
+        return state
+    # Whoever did not ask for this is told when the sample is missed.
+    strip = Background.without_sample if is_declined else Background.with_sample_left_out
+    state = dict(state)
     if model is not None:
-        state["model_"] = replace(model, l1_max=_known_l1_max(state)).without_sample()
-        if given is model.background:
-            state["background"] = state["model_"].background
+        state["model_"] = replace(
+            model, background=strip(model.background), l1_max=_known_l1_max(state)
+        )
+    if isinstance(given, Background):
+        is_shared = model is not None and given is model.background
+        state["background"] = state["model_"].background if is_shared else strip(given)
     return state
+
+
+def holds_spare_rows(state: Parts) -> bool:
+    """Whether it has rows that scoring does not need. Stored before `keep_rows`, it keeps them."""
+    model = state.get("model_")
+    return model is not None and bool(model.background.sampled or _waiting_limit(model))
 
 
 MOMENT_FIELDS = Table(_linear, _MOMENT)

@@ -1,20 +1,22 @@
 """The container of a saved object: a ZIP of one JSON manifest and NumPy arrays.
 
 In memory its content is a tree of dicts and lists whose leaves may be arrays. In the manifest
-each array gives way to ``{"npy": member}``. In a large file the long arrays are *packed*: the n-th
-bytes of all their numbers form a plane, and each plane is compressed by itself.
+each array gives way to ``{"npy": member}``. A large file's members are deflated. Those of version 2
+were *packed* instead: the n-th bytes of an array's numbers form a plane, compressed by itself.
 """
 
 import io
 import json
 import math
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any
+from zipfile import ZIP_DEFLATED, ZIP_STORED
 
 import numpy as np
 from numpy.lib import format as npy
@@ -38,80 +40,49 @@ Path = str | os.PathLike[str]
 MANIFEST = "fastmoc.json"
 # The manifest comes first, so its name follows ZIP's first header even in a truncated file.
 _NAME_OFFSET = 30
+_KIND = re.compile(rb'"kind": "(\w+)"')
 # An empty array takes no bytes, whatever its other axes declare. An axis longer than this must
 # not be longer than the file.
 _LONG_AXIS = 2**16
-# Packing needs format version 2, so it is kept for files whose arrays have more bytes than this.
+# Deflating is slow, so it is kept for files whose arrays have more bytes than this.
 _LARGE_FILE = 10**8
-_LONG_ARRAY = 2**14
 _PACKED_TYPES = ("<f8", "<f4", "<i8", "<u4")
 
 
-def _deflate(plane: np.ndarray) -> bytes:
-    # A search for repeated strings would take several times as long, and find few.
-    compressor = zlib.compressobj(1, strategy=zlib.Z_RLE)
-    return compressor.compress(plane.tobytes()) + compressor.flush()
+def _most_inflated(file_size: int) -> int:
+    """The bytes that a file may hold in all. Real models shrink by about half."""
+    return 2**28 + 50 * file_size
 
 
-def _planes(array: np.ndarray, differences: bool) -> np.ndarray:
-    bits = np.ascontiguousarray(array).view(f"<u{array.itemsize}")
-    if differences:  # They wrap around, so that summing them restores every bit.
-        bits = np.diff(bits, prepend=bits.dtype.type(0))
-    return bits.view(np.uint8).reshape(-1, array.itemsize).T
-
-
-def _pack(array: np.ndarray) -> tuple[list[bytes], bool]:
-    """The compressed planes, and whether they are of differences. A trial on a part decides."""
-    part = array[len(array) // 2 :][: 2**16]
-    trials = [[len(_deflate(plane)) for plane in _planes(part, each)] for each in (False, True)]
-    differences = sum(trials[True]) < sum(trials[False])
-    # The last bytes of a float are noise, which level 0 merely copies.
-    return [
-        _deflate(plane) if size < 0.98 * len(part) else zlib.compress(plane.tobytes(), 0)
-        for plane, size in zip(_planes(array, differences), trials[differences], strict=True)
-    ], differences
+def _zipped(manifest: str, arrays: dict[str, np.ndarray], compression: int) -> memoryview:
+    with zipfile.ZipFile(content := io.BytesIO(), "w", compression, compresslevel=1) as archive:
+        # These members have a fixed date, so equal objects give equal files.
+        archive.writestr(zipfile.ZipInfo(MANIFEST), manifest)
+        for name, array in arrays.items():
+            with archive.open(name, "w", force_zip64=True) as member:
+                npy.write_array(member, array, version=(1, 0), allow_pickle=False)
+    return content.getbuffer()
 
 
 def write_archive(file: IO[bytes], tree: dict[str, Any]) -> None:
-    """Write the tree, and raise its "version" to 2 if an array is packed."""
-    arrays: dict[str, tuple[np.ndarray, dict[str, Any]]] = {}
+    arrays: dict[str, np.ndarray] = {}
 
     def set_arrays_aside(node: Any, path: str) -> Any:
         if isinstance(node, np.ndarray):
-            entry: dict[str, Any] = {}  # Filled in below, once the size of the file is known.
-            arrays[path[1:]] = node, entry
-            return entry
+            arrays[name := f"{path[1:]}.npy"] = node
+            return {"npy": name}
         if isinstance(node, dict):
             return {name: set_arrays_aside(item, f"{path}/{name}") for name, item in node.items()}
         if isinstance(node, list) and not all(isinstance(item, str) for item in node):
             return [set_arrays_aside(item, f"{path}/{i}") for i, item in enumerate(node)]
         return node
 
-    manifest = set_arrays_aside(tree, "")
-    members: dict[str, np.ndarray | bytes] = {}
-    is_large = sum(array.nbytes for array, _ in arrays.values()) > _LARGE_FILE
-    for path, (array, entry) in arrays.items():
-        is_long = array.ndim == 1 and len(array) >= _LONG_ARRAY
-        if is_large and is_long and array.dtype.str in _PACKED_TYPES:
-            planes, differences = _pack(array)
-            names = [f"{path}.{i}.zlib" for i in range(len(planes))]
-            members.update(zip(names, planes, strict=True))
-            entry.update(
-                planes=names, type=array.dtype.str, length=len(array), differences=differences
-            )
-            manifest["version"] = max(manifest["version"], 2)
-        else:
-            members[f"{path}.npy"], entry["npy"] = array, f"{path}.npy"
-
-    with zipfile.ZipFile(file, "w") as archive:
-        # A bare ZipInfo has a fixed date, so equal objects give equal files.
-        archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest, allow_nan=False))
-        for name, content in members.items():
-            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
-                if isinstance(content, bytes):
-                    member.write(content)
-                else:
-                    npy.write_array(member, content, version=(1, 0), allow_pickle=False)
+    manifest = json.dumps(set_arrays_aside(tree, ""), allow_nan=False)
+    size = sum(array.nbytes for array in arrays.values())
+    content = _zipped(manifest, arrays, ZIP_DEFLATED if size > _LARGE_FILE else ZIP_STORED)
+    if 2 * size > _most_inflated(len(content)):  # A reader might refuse a file that shrank so far.
+        content = _zipped(manifest, arrays, ZIP_STORED)
+    file.write(content)
 
 
 def is_archive(file: IO[bytes]) -> bool:
@@ -141,7 +112,7 @@ def _parse_plane(content: bytes, length: int) -> np.ndarray:
 
 
 class Archive:
-    """An open file. No member is read twice, so memory is bounded by what the members hold."""
+    """An open file. No member is read twice, so memory is bounded by the file's size."""
 
     def __init__(self, file: IO[bytes]) -> None:
         try:
@@ -150,18 +121,27 @@ class Archive:
             raise Damaged("it", "is cut short, or its table of contents is corrupt") from error
         members, size = self._zip.infolist(), file.seek(0, os.SEEK_END)
         if sum(member.compress_size for member in members) > size or not all(
-            member.compress_type == zipfile.ZIP_STORED and 0 <= member.header_offset < size
+            member.compress_type in (ZIP_STORED, ZIP_DEFLATED) and 0 <= member.header_offset < size
             for member in members
         ):
-            raise Damaged("its table of contents", "is corrupt, or lists compressed members")
-        self._size, self._unread = size, {member.filename for member in members}
+            raise Damaged("its table of contents", "is corrupt")
+        self._unread = {member.filename: member for member in members}
+        self._n_inflated, self._limit = 0, _most_inflated(size)
+        self._count_inflated(sum(member.file_size for member in members))
+
+    def _count_inflated(self, n_bytes: int) -> None:
+        self._n_inflated += n_bytes
+        fault = f"would inflate past the limit of {self._limit:,} bytes for a file of its size"
+        require(self._n_inflated <= self._limit, fault, "it")
 
     def _read(self, name: Any, parse: Callable[[bytes], Any]) -> Any:
         if not isinstance(name, str) or name not in self._unread:
             raise Damaged("it", f"lacks the member {name!r}")
-        self._unread.remove(name)
+        member = self._unread.pop(name)
         try:
-            return parse(self._zip.read(name))
+            with self._zip.open(member) as content:
+                # Asked for everything, it would inflate a gigabyte before it saw a false size.
+                return parse(content.read(member.file_size + 1))
         except (MemoryError, OSError):
             raise
         except Exception as error:  # ZIP, JSON and NumPy's header each fail in many ways.
@@ -174,8 +154,9 @@ class Archive:
         dtype, names = np.dtype(field("type", Choice(*_PACKED_TYPES))), entry["planes"]
         is_whole = isinstance(names, list) and len(names) == dtype.itemsize
         require(is_whole, "lacks a plane", "a packed array")
-        parse = partial(_parse_plane, length=field("length", Integer(0)))
-        planes = [self._read(name, parse) for name in names]
+        length = field("length", Integer(0))
+        self._count_inflated(length * dtype.itemsize)
+        planes = [self._read(name, partial(_parse_plane, length=length)) for name in names]
         bits = np.column_stack(planes).view(f"<u{dtype.itemsize}").ravel()
         if field("differences", Choice(False, True)):
             bits.cumsum(dtype=bits.dtype, out=bits)
@@ -188,7 +169,7 @@ class Archive:
         """That part of the manifest, with its arrays in their places."""
         if isinstance(node, dict):
             if "npy" in node:
-                return self._read(node["npy"], partial(_parse_array, file_size=self._size))
+                return self._read(node["npy"], partial(_parse_array, file_size=self._n_inflated))
             if "planes" in node:
                 return self._unpack(node)
             return {name: self.with_arrays(item) for name, item in node.items()}
@@ -197,24 +178,23 @@ class Archive:
 
 def write_object(obj: Any, path: Path, kind: str, table: Table) -> None:
     """Write any object by its table."""
-    context = Context("file")
-    write_record(table.write(obj, context), path, kind, table, context)
+    write_record(table.write(obj, Context("file")), path, kind, table)
 
 
 def read_object(path: Path, kind: str, table: Table) -> Any:
     with opened(path) as (found, record):
         if found != kind:
-            raise ValueError(f"{path} holds a {found}, not a {kind}. Open it with fastmoc.load.")
+            raise ValueError(f"{path} holds a {found!r}, not a {kind}. Open it with fastmoc.load.")
         return table.read(record, Context("file"))
 
 
-def write_record(record: Record, path: Path, kind: str, table: Table, context: Context) -> None:
+def write_record(record: Record, path: Path, kind: str, table: Table) -> None:
     try:  # It is better to hear of a fault now than when the file is all that is left.
-        table.read(record, context)
+        table.read(record, Context("file"))
     except Damaged as error:
         raise ValueError(f"This {kind} cannot be saved: {error}. Fit it again.") from None
     with atomic_write(path) as file:
-        write_archive(file, {"version": max(context.versions), "kind": kind, **record})
+        write_archive(file, {"version": VERSION, "kind": kind, **record})
 
 
 def too_new(path: Path, novelty: str) -> ValueError:
@@ -245,3 +225,10 @@ def opened(path: Path) -> Iterator[tuple[str, Record]]:
             yield manifest["kind"], record
         except (Damaged, RecursionError) as error:
             raise ValueError(f"{path} is damaged: {error}. Copy or save it again.") from None
+
+
+def kind_of(path: Path) -> str | None:
+    """What a fastmoc file holds, by the start of its manifest. Any other file gives None."""
+    with open(path, "rb") as file:
+        found = is_archive(file) and _KIND.search(file.read(256))
+    return found[1].decode() if found else None

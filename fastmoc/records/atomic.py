@@ -1,21 +1,19 @@
 """Write a file whole or not at all."""
 
-import errno
-import io
 import os
 import re
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import IO, Any, Literal
+
+from boltons.fileutils import atomic_save
 
 _DESCRIPTOR = re.compile(r"(?:/dev|/proc/(\d+)(?:/task/\d+)?)/fd/(\d+)")
 _MOST_LINKS = 40
 
 
-def find_descriptor(path: str) -> int | None:
+def _find_descriptor(path: str) -> int | None:
     """The descriptor of this process that a path such as /dev/stdout stands for, if any."""
     for _ in range(_MOST_LINKS):
         folder, name = os.path.split(path)
@@ -28,11 +26,9 @@ def find_descriptor(path: str) -> int | None:
     return None
 
 
-class _Descriptor(io.FileIO):
-    """Writers must not seek back in it, since a shell's >> sends every write to the end."""
-
-    def seekable(self) -> bool:
-        return False
+def is_replaced(path: str) -> bool:
+    """Whether writing there takes the place of a file, unlike writing to a pipe or a device."""
+    return os.path.isfile(path) and _find_descriptor(path) is None
 
 
 @contextmanager
@@ -43,53 +39,33 @@ def atomic_write(
 
     Otherwise it acts as `open` does: it follows a symbolic link, keeps an existing file's
     permissions and refuses a read-only one. Text is UTF-8 with bare line feeds. A pipe, a device
-    or a descriptor cannot be replaced, and is written directly. A file that is a mount point, or
-    whose folder is read-only, is overwritten once the new one is complete.
+    or a descriptor cannot be replaced, and is written directly.
     """
     text: dict[str, Any] = {} if mode == "wb" else {"encoding": "utf-8", "newline": "\n"}
     path = os.fspath(path)
-    if (descriptor := find_descriptor(path)) is not None:
-        # Opening the path afresh would empty the file that the shell has opened for us.
+    if not is_replaced(path) and (os.path.exists(path) or not os.path.basename(path)):
+        # Opening a descriptor's path afresh would empty the file that the shell has opened for us.
+        descriptor = _find_descriptor(path)
         sys.stdout.flush()
-        binary = io.BufferedWriter(_Descriptor(descriptor, "w", closefd=False))
-        with binary if mode == "wb" else io.TextIOWrapper(binary, **text) as direct:
-            yield direct
-        return
-    is_special = os.path.exists(path) and not os.path.isfile(path)
-    if is_special or not os.path.basename(path):
-        with open(path, mode, **text) as file:
+        with open(path if descriptor is None else os.dup(descriptor), mode, **text) as file:
             yield file
         return
-
-    target = os.path.realpath(path)
-    folder, replaces = os.path.dirname(target), os.path.exists(target)
-    if replaces and not os.access(folder, os.W_OK):
-        folder = tempfile.gettempdir()
-    temporary = os.path.join(folder, f".{os.urandom(8).hex()}.part")
+    if os.path.exists(path):
+        os.close(os.open(path, os.O_WRONLY))
+    part = f".{os.urandom(8).hex()}.part"
     try:
-        if replaces:
-            os.close(os.open(path, os.O_WRONLY))
-        with open(temporary, mode.replace("w", "x"), **text) as file:
-            if replaces:
-                shutil.copymode(target, temporary)
+        with (
+            atomic_save(os.path.realpath(path), part_file=part, buffering=0) as raw,
+            open(raw.fileno(), mode, closefd=False, **text) as file,
+        ):
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        _replace(temporary, target)
-    except BaseException as error:
-        with suppress(OSError):
-            os.remove(temporary)
-        if isinstance(error, OSError) and error.filename == temporary:
-            raise OSError(error.errno, error.strerror, path) from None
-        raise
-
-
-def _replace(temporary: str, target: str) -> None:
-    try:
-        os.replace(temporary, target)
     except OSError as error:
-        # A container's bind mount cannot be renamed over, nor can a file in a read-only folder.
-        if error.errno not in (errno.EBUSY, errno.EXDEV, errno.EROFS, errno.EACCES, errno.EPERM):
+        if not str(error.filename).endswith(part):
             raise
-        shutil.copyfile(temporary, target)
-        os.remove(temporary)
+        reason = error.strerror
+        if os.path.exists(path):
+            reason = (
+                f"{reason}. It cannot be replaced in one step, so it was left as it is. Write to "
+                "a folder that you may change, and in a container mount the folder, not the file"
+            )
+        raise OSError(error.errno, reason, path) from None

@@ -22,8 +22,8 @@ Record = dict[str, Any]
 Parts = dict[str, Any]
 Medium = Literal["file", "pickle"]
 
-# The latest format version. Every earlier one is still read, and written where it is enough.
-VERSION = 2
+# The format version that is written. Every earlier one is still read.
+VERSION = 3
 _LARGEST = sys.float_info.max
 # As a lower limit, this admits any number above zero.
 POSITIVE = 5e-324
@@ -50,13 +50,12 @@ class Context:
     """What the earlier fields of a record tell the later ones.
 
     `sizes` has the length of each named axis, which its first use sets. `values` has each field's
-    value by its key. `versions` gathers the format versions that the written fields need.
+    value by its key.
     """
 
     medium: Medium
     sizes: dict[str, int] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)
-    versions: set[int] = field(default_factory=lambda: {1})
 
     def match(self, axis: str | None, size: int) -> None:
         if axis is not None and self.sizes.setdefault(axis, size) != size:
@@ -93,8 +92,7 @@ class Field:
     """A record's `key`, and the dotted `attribute` of the object that it holds.
 
     An attribute of a list stands for that of each item. `get` replaces the attribute in writing.
-    A field that the first release lacked has `needs_version`: 1 if an earlier release may ignore
-    it, and otherwise the new format version. It is left out where its value is None.
+    An `optional` field may be None, and is then left out of the record.
     """
 
     key: str
@@ -104,7 +102,6 @@ class Field:
     optional: bool = False
     get: Callable[[Any], Any] | None = None
     only: Medium | None = None
-    needs_version: int | None = None
 
     def value_in(self, obj: Any) -> Any:
         if self.get is not None:
@@ -144,21 +141,17 @@ class Table:
         fields, context = self._in(context)
         for each in fields:
             item = context.values[each.key] = each.value_in(value)
-            if item is not None or each.needs_version is None:
-                node = None if item is None else each.type.write(item, context)
-                _put(record, each.key.split("/"), node)
-                context.versions.add(each.needs_version or 1)
+            if item is not None:
+                _put(record, each.key.split("/"), each.type.write(item, context))
         return record
 
     def read(self, node: Any, context: Context) -> Any:
         parts: dict[str, Any] = {}
         fields, context = self._in(context)
         for each in fields:
-            optional = each.optional or each.needs_version is not None
-            value = read_field(node, each.key, each.type, context, optional)
+            value = read_field(node, each.key, each.type, context, each.optional)
             context.values[each.key] = value
-            if value is not None or each.needs_version is None:
-                _put(parts, each.attribute.split("."), value)
+            _put(parts, each.attribute.split("."), value)
         return self.build(**parts)
 
 

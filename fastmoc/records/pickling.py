@@ -23,16 +23,13 @@ class Picklable:
         if cls.__module__.startswith("fastmoc.") and cls.__name__ in sys.modules["fastmoc"].__all__:
             cls.__module__ = "fastmoc"
 
-    def _state(self) -> Any:
-        """The attributes to pickle."""
-        return super().__getstate__()
-
     def __getstate__(self) -> dict[str, Any]:
-        state = self._state()
+        return self._pickled(super().__getstate__())
+
+    def _pickled(self, state: Any) -> dict[str, Any]:
         if self._fields is None or not getattr(self, "__sklearn_is_fitted__", lambda: True)():
             return state
-        context = Context("pickle")
-        record = self._fields.write(state, context) | {"version": max(context.versions)}
+        record = self._fields.write(state, Context("pickle")) | {"version": VERSION}
         saved = {"_cache", *(field.attribute.partition(".")[0] for field in self._fields.fields)}
         return {name: state[name] for name in state if name not in saved} | {RECORD: record}
 

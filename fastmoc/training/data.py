@@ -17,13 +17,14 @@ from fastmoc.background.background import Background, summarise
 from fastmoc.background.factors import SvdOptions
 from fastmoc.data.blocks import Block, Part, Source, Totals, is_drawn, row_keys, stack_arrays
 from fastmoc.data.checks import as_groups, as_rows, as_weights, check_names, column_names
-from fastmoc.data.errors import warn
+from fastmoc.data.errors import ParameterError, warn
 from fastmoc.data.matrix import Matrix, stack
 from fastmoc.data.sources import MemorySource, as_source
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.training.params import FitParams, warn_if_reweighted
 from fastmoc.training.targets import (
     Targets,
+    check_class_count,
     choose_rare,
     class_factors,
     find_classes,
@@ -129,6 +130,13 @@ def prepare(
         if data.targets.labels.kind == "multilabel":
             labels = replace(data.targets.labels, columns=label_names(y))
             data = replace(data, targets=replace(data.targets, labels=labels))
+    if data.background.is_sample_left_out and not data.targets.has_negatives:
+        raise ParameterError(
+            "Positives alone need the background's sample of raw rows to set a threshold, and it "
+            "was left out when its model was stored. Fit that model with keep_rows=True, or build "
+            "a Background from the data.",
+            "keep_rows",
+        )
     data.background.check_matches("X", data.rows.width, data.feature_names, source.index_base)
     alarms = _checked_alarms(false_alarms, data.background)
     if alarms is not None:
@@ -231,6 +239,7 @@ class _Subsampling:
     def of(cls, counts: _ClassCounts, params: FitParams) -> "_Subsampling":
         if not counts.counts:
             raise ValueError("All sample weights are zero. Give at least one row a weight.")
+        check_class_count(len(counts.counts), counts.n_rows)
         common, rare = None if counts.has_classes else False, None
         names, factors = sorted(counts.counts), None
         classes = np.array(names)

@@ -6,7 +6,7 @@ from typing import Any
 
 from fastmoc.background.background import Background
 from fastmoc.background.moments import DEFAULT_SAMPLE_SIZE
-from fastmoc.data.checks import as_seed, check_number
+from fastmoc.data.checks import as_seed, check_flag, check_number
 from fastmoc.data.errors import ParameterError, ParameterWarning, warn
 from fastmoc.data.threads import count_threads
 from fastmoc.model.thresholds import Rule
@@ -35,6 +35,7 @@ class FitParams:
     rank: Any = 16
     background: Background | None = None
     sample_size: int = DEFAULT_SAMPLE_SIZE
+    keep_rows: bool = False
     threshold: str | float | None = None
     max_fpr: float | None = None
     min_recall: float | None = None
@@ -52,6 +53,7 @@ class FitParams:
         if not (isinstance(self, SvcParams) and isinstance(self.rank, str) and self.rank == "auto"):
             check_number("rank", self.rank, 0, whole=True)
         check_number("sample_size", self.sample_size, 0, whole=True)
+        check_flag("keep_rows", self.keep_rows)
         check_number("tol", self.tol, 0, 1)
         check_number("max_iter", self.max_iter, 1, whole=True)
         if self.prior is not None:

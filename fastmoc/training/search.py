@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmoc.data.checks import MAX_CANDIDATES, check_number
 from fastmoc.data.errors import ParameterError, ParameterWarning, ignore, warn
 from fastmoc.data.matrix import Matrix, WeightedRows
 from fastmoc.model.fitted import LinearModel
@@ -131,6 +132,7 @@ def _splits(cv: Any, y: Any, groups: Any, seed: int) -> Iterator[tuple[np.ndarra
     from sklearn import model_selection as selection  # Slow to import.
 
     if cv is None or isinstance(cv, Integral):
+        check_number("cv", 5 if cv is None else cv, 2, MAX_CANDIDATES, "[]", whole=True)
         plain, stratified = selection.KFold, selection.StratifiedKFold
         if groups is not None:
             plain, stratified = selection.GroupKFold, selection.StratifiedGroupKFold

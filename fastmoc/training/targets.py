@@ -2,19 +2,21 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastmoc.background.background import Background
-from fastmoc.data.checks import as_rows, check_number
+from fastmoc.data.checks import as_labels, as_rows, check_number
 from fastmoc.data.errors import ParameterError, ParameterWarning, name_some, warn
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.records.old_pickles import OldObject
 
 # Each label without positives still takes room in the model, and a column in every score.
 MAX_UNUSED_LABELS = 2**18
+MAX_CLASSES, _MANY_CLASSES = 2**16, 1000
 # The pickles of release e1bc336 look for this class here.
 Scheme = OldObject
 
@@ -71,6 +73,26 @@ def label_names(y: Any) -> np.ndarray | None:
     return np.array(names, dtype=object) if names and all(is_usable) else None
 
 
+def _refuse_stray_label(Y: Any, names: np.ndarray | None) -> None:
+    """Name the first value that is not 0 or 1, if there is one."""
+    values = Y.data if sparse.issparse(Y) else Y.ravel()
+    if values.dtype == object:
+        is_stray = [not (isinstance(v, Real | np.bool_) and v in (0, 1)) for v in values]
+    else:
+        is_stray = (values != 0) & (values != 1)
+    for place in np.flatnonzero(is_stray)[:1]:
+        if sparse.issparse(Y):
+            row, column = Y.indptr.searchsorted(place, "right") - 1, Y.indices[place]
+        else:
+            row, column = divmod(place, Y.shape[1])
+        raise ValueError(
+            f"Unknown label type: a 2-D y must be an indicator matrix of 0 and 1, and row {row} "
+            f"has {name_some(values[[place]])} in column "
+            f"{column if names is None else name_some(names[[column]])}. Correct it, or make the "
+            "matrix with MultiLabelBinarizer."
+        )
+
+
 def _indicator_targets(y: Any, weights: np.ndarray, names: np.ndarray | None) -> Targets:
     Y = as_rows(y, "y").to_csr().to_scipy() if sparse.issparse(y) else y
     n_spare = y.shape[1] - MAX_UNUSED_LABELS
@@ -79,12 +101,7 @@ def _indicator_targets(y: Any, weights: np.ndarray, names: np.ndarray | None) ->
             f"Over {MAX_UNUSED_LABELS:,} of the {y.shape[1]:,} labels have no positives. "
             "Number the labels in use from zero, as MultiLabelBinarizer does."
         )
-    values = Y.data if sparse.issparse(y) else Y
-    if values.dtype.kind not in "biuf" or not ((values == 0) | (values == 1)).all():
-        raise ValueError(
-            "Unknown label type: a 2-D y must be an indicator matrix of 0 and 1. "
-            "MultiLabelBinarizer makes one."
-        )
+    _refuse_stray_label(Y, names)
     Y = sparse.csc_array(Y != 0)
     members = [np.zeros(0, np.int64)] * Y.shape[1]
     for label in np.flatnonzero(np.diff(Y.indptr)):
@@ -123,6 +140,16 @@ def find_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError("y mixes types or has missing labels. Use strings or integers.") from error
 
 
+def check_class_count(n_classes: int, n_rows: int) -> None:
+    """Each class is a fit of its own, so a column of ids or prices would run for hours."""
+    if n_classes > MAX_CLASSES or n_classes > max(_MANY_CLASSES, n_rows / 2):
+        raise ValueError(
+            f"y has {n_classes:,} classes in {n_rows:,} rows, so it looks like ids or amounts. "
+            f"The limit is {MAX_CLASSES:,} classes, and past {_MANY_CLASSES:,} they need two rows "
+            "each on average. Pass the column of labels, or merge the smallest classes."
+        )
+
+
 def choose_rare(
     classes: np.ndarray,
     totals: np.ndarray,
@@ -134,7 +161,9 @@ def choose_rare(
     names = classes.tolist()
     if pos_label is not None:
         if pos_label not in names:
-            message = f"pos_label={pos_label!r} is not among the classes {names}."
+            message = (
+                f"pos_label={name_some([pos_label])} is not among the classes [{name_some(names)}]."
+            )
             raise ParameterError(message, "pos_label")
         return names.index(pos_label)
     # Beside a background the rows are often a hand-picked batch, whose shares mean nothing.
@@ -223,12 +252,7 @@ def read_targets(
             "To fit from positives alone, set background=."
         )
     names = label_names(y)
-    try:
-        y = y if sparse.issparse(y) else np.asarray(y)
-    except ValueError as error:
-        raise ValueError(
-            "y is ragged. Turn lists of labels into a matrix with MultiLabelBinarizer."
-        ) from error
+    y = y if sparse.issparse(y) else as_labels(y)
     if y.ndim not in (1, 2) or y.shape[0] != len(weights):
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {len(weights)} rows and y has shape "
@@ -259,6 +283,7 @@ def _class_targets(
     pos_label: Any,
     background: Background | None,
 ) -> Targets:
+    check_class_count(len(classes), len(codes))
     if len(classes) == 2:
         codes = codes.astype(bool, copy=False)
         # Gathering the few rows of one class is several times faster than a masked sum.

@@ -12,11 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 from sklearn import metrics
 from sklearn.datasets import dump_svmlight_file
+from sklearn.model_selection import KFold, StratifiedKFold
 
 import fastmoc
 from fastmoc import Background, MomentClassifier, MomentClassifierCV, RareSVC, load, save
 from fastmoc.cli.commands import train
-from fastmoc.cli.training import _assign_folds
 from fastmoc.io.model_file import read_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*reduced hull")
@@ -106,12 +106,12 @@ def test_cross_validation_pools_the_held_out_scores(cli, data, kind, model):
     before, y = set(Path().iterdir()), getattr(data, kind)
     result = json.loads(cli(f"train -v 3 {kind} --model {model} --json").out)
     assert set(Path().iterdir()) == before
-    X, y_file = fastmoc.read_svmlight(kind)
-    fold_of, scores = _assign_folds(y_file, 3, 0), np.zeros((300, len(result["labels"])))
-    for fold in range(3):
+    X, scores = fastmoc.read_svmlight(kind)[0], np.zeros((300, len(result["labels"])))
+    folds = (KFold if y.ndim == 2 else StratifiedKFold)(3, shuffle=True, random_state=0)
+    for train_rows, test_rows in folds.split(X, y):
         fitted = (RareSVC if model == "svc" else MomentClassifier)()
-        fitted.fit(X[fold_of != fold], y[fold_of != fold])
-        scores[fold_of == fold] = fitted.decision_function(X[fold_of == fold]).reshape(100, -1)
+        fitted.fit(X[train_rows], y[train_rows])
+        scores[test_rows] = fitted.decision_function(X[test_rows]).reshape(100, -1)
     for row, score in zip(result["labels"], scores.T, strict=True):
         truth = y[:, int(row["label"])] if y.ndim == 2 else y == int(row["label"])
         expected = metrics.roc_auc_score(truth, -score if kind == "rare_first" else score)

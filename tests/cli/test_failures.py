@@ -62,7 +62,7 @@ from fastmoc.data.errors import ParameterError
         ("background binary multiclass", 2, "not a fastmoc file"),
         ("background binary out --rank -1", 1, "not -1. See --rank."),
         ("predict binary model model", 2, "is the input"),
-        ("predict broken model multiclass", 1, "broken, line 2"),
+        ("predict broken model labels", 1, "broken, line 2"),
         ("predict zero model out", 1, "make that one again with --zero-based"),
         ("predict binary corpus", 1, "is a background"),
         ("predict model binary", 1, "not a fastmoc file"),
@@ -80,6 +80,7 @@ def test_an_error_is_one_line_and_changes_no_file(cli, data, line, status, words
     Path("table").write_text("1,0,3\n0,5,1\n")
     Path("titled").write_text("label,features\n1 1:1\n")
     Path("weighted").write_text("1:5 2:1\n0:1 2:1\n")
+    Path("labels").write_text("1\n-1\n")
     Path("link").symlink_to("binary")
     cli("train binary model")
     cli("background binary corpus")
@@ -120,5 +121,5 @@ def test_ctrl_c_is_quiet_and_leaves_no_file(cli, data, monkeypatch):
 def test_progress_shows_on_a_terminal_only(cli, data, monkeypatch):
     assert cli("train binary model --stream").err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    assert "Reading binary, pass" in cli("train binary model --stream").err
+    assert "Reading binary:" in cli("train binary model --stream").err
     assert cli("train -q binary model --stream") == ("", "")

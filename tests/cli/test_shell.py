@@ -2,6 +2,7 @@
 
 import io
 import os
+import select
 import subprocess
 import sys
 from pathlib import Path
@@ -38,7 +39,6 @@ def test_linear_models_import_only_what_they_need(cli, data):
     lines = (
         "background binary corpus",
         "train multilabel model --background corpus",
-        "train binary -v 2",
         "train binary model",
         "train binary model --model svc --stream",
         "predict binary model",
@@ -50,7 +50,7 @@ def test_linear_models_import_only_what_they_need(cli, data):
         cli(line)
     imported = modules_after(*lines)
     assert "numba" in imported
-    assert not imported & {"sklearn", "dask", "scipy.optimize", "scipy.stats", "numpy.f2py.f2py2e"}
+    assert not imported & {"sklearn", "dask", "scipy.optimize", "scipy.stats"}
 
 
 @needs_devices
@@ -106,3 +106,15 @@ def test_globs_are_expanded_on_windows(cli, data, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["fastmoc", "background", "multi*", "out"])
     assert run(fastmoc) == 0
     assert "600 rows" in capsys.readouterr().out
+
+
+@needs_devices
+def test_a_row_is_answered_while_its_pipe_stays_open(cli, data):
+    cli("train binary model")
+    rows, expected = Path("binary").read_text().splitlines(), cli("predict binary model").out
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    with subprocess.Popen([*FASTMOC, "predict", "-", "model"], **pipes, text=True) as process:
+        for row, answer in zip(["1", *rows[:3]], ["-1", *expected.split()[:3]], strict=True):
+            print(row, file=process.stdin, flush=True)
+            assert select.select([process.stdout], [], [], 120)[0]
+            assert process.stdout.readline().strip() == answer

@@ -1,62 +1,30 @@
-"""Cached machine code is never stale, and a bad cache costs only a compilation."""
+"""Cached machine code is never stale, and nothing depends on a cache."""
 
-import errno
 import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
-
-import numba
-import pytest
 
 from fastmoc.compiled import jit
 
 
-def double(x):
-    return 2 * x
+def run_python(script, folder, **environment):
+    command = [sys.executable, "-B", "-c", script]
+    return subprocess.run(
+        command, cwd=folder, env=os.environ | environment, text=True, capture_output=True
+    )
 
 
-def was_compiled(x=21):
-    """Run the loop as a new process would, with nothing in memory."""
-    loop = jit.jit(double)
-    assert loop(x) == 2 * x
-    return not loop.stats.cache_hits
+def test_a_loop_runs_with_nowhere_to_cache_it():
+    namespace = {}
+    exec("def double(x): return 2 * x", namespace)  # It has no file, and so no folder.
+    assert jit.jit(namespace["double"])(21) == 42
 
 
-@pytest.fixture
-def entry(tmp_path, monkeypatch):
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    assert was_compiled()
-    (path,) = tmp_path.rglob("*.nbc")
-    return path
-
-
-def test_each_signature_is_compiled_once(entry):
-    assert [was_compiled(x) for x in (21, 0.25, 0.25, 21)] == [False, True, False, False]
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [lambda _: b"", lambda code: code[:-100], lambda code: code[:900] + b"\xff" * 9 + code[909:]],
-)
-def test_a_damaged_file_is_compiled_again_and_mended(entry, damage):
-    entry.write_bytes(damage(entry.read_bytes()))
-    assert [was_compiled(), was_compiled()] == [True, False]
-
-
-def test_a_file_that_cannot_be_opened(entry):
-    entry.unlink()
-    entry.mkdir()
-    assert was_compiled()
-
-
-def test_a_full_disk(entry, monkeypatch):
-    def fail(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(Path, "write_bytes", fail)
-    assert [was_compiled(0.25), was_compiled(0.25)] == [True, True]
+def test_switching_numba_off_is_named(tmp_path):
+    script = "import fastmoc, io; fastmoc.read_svmlight(io.StringIO('1 1:1'))"
+    result = run_python(script, tmp_path, NUMBA_DISABLE_JIT="1")
+    assert "NUMBA_DISABLE_JIT is set" in result.stderr.splitlines()[-1]
 
 
 def test_an_edit_of_another_file_is_noticed(tmp_path):
@@ -70,9 +38,6 @@ def test_an_edit_of_another_file_is_noticed(tmp_path):
         f"{start}from fastmoc.compiled.inner import inner\n@jit\ndef outer(): return inner()\n"
     )
     script = "from fastmoc.compiled.outer import outer; print(outer(), len(outer.stats.cache_hits))"
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     for value, expected in (1, "1 0"), (1, "1 1"), (2, "2 0"):
         (folder / "inner.py").write_text(f"{start}@jit\ndef inner(): return {value}\n")
-        command = [sys.executable, "-B", "-c", script]
-        output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
-        assert output.strip() == expected
+        assert run_python(script, tmp_path, PYTHONPATH=str(tmp_path)).stdout.strip() == expected

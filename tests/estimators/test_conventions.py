@@ -104,7 +104,7 @@ def test_weights_are_routed():
 @LINEAR
 def test_a_copy_scores_and_changes_like_the_original(kind, data, duplicate):
     X, y = data
-    model = kind().fit(X, y)
+    model = kind(keep_rows=duplicate is not copy.deepcopy).fit(X, y)
     twin = duplicate(model)
     assert_same(twin.decision_function(X), model.decision_function(X), 0)
     positives = text(seed=7)[0][text(seed=7)[1] == 1]

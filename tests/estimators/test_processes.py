@@ -9,11 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from textwrap import dedent
 
+import joblib
 import numpy as np
 import pytest
 
 import fastmoc
 from fastmoc import Background, MomentClassifier, centered_svd
+from fastmoc.data.threads import count_threads
 from tests.builders import assert_same, corpus, models, text
 
 ROOT = Path(fastmoc.__file__).parents[1]
@@ -163,3 +165,9 @@ def test_it_runs_where_no_cache_can_be_written(tmp_path):
     """
     assert run(script, tmp_path, os.environ | homes) == f"{package / '__init__.py'} 0.5"
     assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_n_jobs_follows_joblibs_context():
+    with joblib.parallel_config(n_jobs=3):
+        assert [count_threads(n_jobs) for n_jobs in (None, 2)] == [3, 2]
+    assert [count_threads(n_jobs) for n_jobs in (None, -1)] == [1, joblib.cpu_count()]

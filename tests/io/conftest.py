@@ -34,7 +34,6 @@ def reloaded(tmp_path):
 
 
 @pytest.fixture
-def packing(monkeypatch):
-    """Small files are packed as large ones are."""
+def deflating(monkeypatch):
+    """Small files are compressed as large ones are."""
     monkeypatch.setattr(archive, "_LARGE_FILE", 0)
-    monkeypatch.setattr(archive, "_LONG_ARRAY", 1)

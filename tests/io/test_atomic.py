@@ -1,10 +1,10 @@
 import errno
 import os
 import stat
-import zipfile
 
 import pytest
 
+from fastmoc import Background, load, save
 from fastmoc.records.atomic import atomic_write
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes, links and pipes")
@@ -97,34 +97,33 @@ def test_a_descriptor_is_written_where_it_stands(tmp_path, is_linked):
 
 @posix_only
 def test_an_archive_survives_a_descriptor_that_appends(tmp_path):
-    with (
-        (tmp_path / "log").open("ab") as log,
-        atomic_write(f"/dev/fd/{log.fileno()}") as file,
-        zipfile.ZipFile(file, "w") as archive,
-    ):
-        archive.writestr("a", "text")
-    with zipfile.ZipFile(tmp_path / "log") as archive:
-        assert archive.read("a") == b"text"
+    with (tmp_path / "log").open("ab") as log:
+        save(Background.from_data([[0.0], [2.0]]), f"/dev/fd/{log.fileno()}")
+    assert load(tmp_path / "log").mean == [1]
 
 
-def test_a_file_in_a_read_only_folder_is_overwritten(tmp_path, monkeypatch):
-    def refuse(*_):
-        raise OSError(errno.EROFS, "Read-only file system")
+@pytest.mark.parametrize("number", [errno.EBUSY, errno.EROFS, errno.EACCES])
+def test_a_file_that_cannot_be_replaced_is_left_as_it_was(tmp_path, monkeypatch, number):
+    def refuse(source, target):
+        raise OSError(number, os.strerror(number), source, None, target)
 
-    write(path := tmp_path / "model", b"old and long")
-    monkeypatch.setattr(os, "access", lambda *_: False)
-    monkeypatch.setattr(os, "replace", refuse)
-    with atomic_write(path) as file:
-        file.write(b"new")
-        assert (os.listdir(tmp_path), path.read_bytes()) == (["model"], b"old and long")
-    assert path.read_bytes() == b"new"
+    write(path := tmp_path / "model", b"old")
+    monkeypatch.setattr(os, "rename", refuse)
+    with pytest.raises(OSError, match=r"left as it is.*mount the folder.*model"):
+        write(path)
+    assert (os.listdir(tmp_path), path.read_bytes()) == (["model"], b"old")
 
 
-def test_a_mount_point_is_overwritten(tmp_path, monkeypatch):
-    def refuse(*_):
-        raise OSError(errno.EBUSY, "Device or resource busy")
+@posix_only
+def test_a_full_disk_leaves_the_old_file_and_no_other(tmp_path):
+    import resource
 
-    write(path := tmp_path / "model", b"old and long")
-    monkeypatch.setattr(os, "replace", refuse)
-    write(path)
-    assert (os.listdir(tmp_path), path.read_bytes()) == (["model"], b"new")
+    write(path := tmp_path / "model", b"old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            write(path, bytes(200))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (os.listdir(tmp_path), path.read_bytes()) == (["model"], b"old")

@@ -37,7 +37,10 @@ def test_a_fixture_scores_as_it_did(path):
     if isinstance(loaded, Background):
         return
     assert clone(loaded).get_params() == loaded.get_params()
-    if isinstance(loaded, MomentClassifier | RareSVC):
+    if isinstance(loaded, MomentClassifier | RareSVC) and loaded.background_.sample is None:
+        with pytest.raises(ValueError, match="keep_rows=True"):
+            loaded.add_label(X, 9)
+    elif isinstance(loaded, MomentClassifier | RareSVC):
         assert 9 in loaded.add_label(X, 9).classes_
         assert np.isfinite(loaded.decision_function(X)).all()
 
@@ -51,7 +54,7 @@ def test_a_review_resumes():
     for review in (Review.load(FIXTURES / "review.fastmoc", pool), pickled):
         assert (review.rows.tolist(), review.labels.tolist()) == ([5, 2, 7], [True, False, True])
         assert_array_equal(review.next(5), again.next(5))
-        assert review.p_value() == again.p_value()
+        assert review.p_value() == pytest.approx(20 / 21)  # Rows 2 and 7 were stored as draws.
 
 
 def test_each_kind_and_each_version_has_a_fixture():

@@ -74,12 +74,14 @@ def test_a_search(small, path):
     assert_array_equal(run_liblinear(path, X)[0], model.predict(X))
 
 
-def test_a_zero_based_model_warns_and_starts_at_one(small, path):
-    X, y, _, _ = small
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_a_zero_based_model_keeps_the_numbers_of_its_files(small, widen, path, is_wide):
+    X, y = widen(small[0], 2**17) if is_wide else small[0], small[1]
     model = MomentClassifier(background=Background.from_data(X, index_base=0)).fit(X, y)
-    with pytest.warns(UserWarning, match="Add 1 to every index"):
+    with pytest.warns(UserWarning, match="uses feature 0"):
         export_liblinear(model, path)
-    assert_array_equal(run_liblinear(path, X)[0], model.predict(X))
+    readable = X[X[:, [0]].toarray().ravel() == 0]
+    assert_array_equal(run_liblinear(path, readable[:, 1:])[0], model.predict(readable))
 
 
 @pytest.mark.skipif(not shutil.which("liblinear-predict"), reason="liblinear-tools is absent")

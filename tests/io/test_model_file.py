@@ -29,9 +29,8 @@ from fastmoc import (
     save,
 )
 from fastmoc.background import whitener
-from fastmoc.io.model_file import ADDED_PARAMETERS
 from fastmoc.model import linear
-from tests.released.data import FIXTURES
+from fastmoc.records.fields import VERSION
 
 ESTIMATORS = [
     MomentClassifier(),
@@ -95,9 +94,7 @@ def test_a_loaded_model_is_whole(small, reloaded, tmp_path, estimator, form):
     X = pd.DataFrame(X.toarray()).add_prefix("wört ") if form == "frame" else X
     model = clone(estimator).fit(X, y)
     loaded = reloaded(model)
-    manifest = manifest_of(tmp_path / "saved")
-    assert manifest["version"] == 1
-    assert ("sample_size" in manifest["parameters"]) == ("sample_size" in repr(model))
+    assert manifest_of(tmp_path / "saved")["version"] == VERSION
     assert_same_model(loaded, model, X)
     assert_same_model(pickle.loads(pickle.dumps(loaded)), model, X)
     assert_same_model(reloaded(loaded), model, X)
@@ -112,7 +109,7 @@ def test_thresholds_and_new_labels(small, widen, reloaded, kind, task, is_wide):
     X, y, classes, Y = small
     X = widen(X) if is_wide else X
     # Three rows leave the positives many columns that the background lacks.
-    model = kind(background=Background.from_data(X[:3] if is_wide else X, rank=2))
+    model = kind(background=Background.from_data(X[:3] if is_wide else X, rank=2), keep_rows=True)
     targets = {"binary": y, "multiclass": classes, "multilabel": sparse.csr_array(Y)}
     model.fit(X[y == 1]) if task == "positives" else model.fit(X, targets[task])
     loaded = reloaded(model)
@@ -126,7 +123,7 @@ def test_thresholds_and_new_labels(small, widen, reloaded, kind, task, is_wide):
 
 
 @pytest.mark.parametrize("estimator", [RareSVC(C="cv", cv=2), MomentClassifier()], ids=repr)
-def test_a_tagger_keeps_its_names_and_cuts(small, reloaded, tmp_path, monkeypatch, estimator):
+def test_a_tagger_keeps_its_names_and_cuts(small, reloaded, monkeypatch, estimator):
     # With no room for dense weights, a fourth label is scored in another way than the first three.
     monkeypatch.setattr(linear, "_DENSE_LIMIT", 1)
     X, Y = small[0], pd.DataFrame(small[3], columns=["art", "läw", "sea"])
@@ -137,22 +134,12 @@ def test_a_tagger_keeps_its_names_and_cuts(small, reloaded, tmp_path, monkeypatc
         assert copy.label_names_.tolist() == ["läw", "sea", "late"]
         assert_same_model(copy, model, X)
         assert copy.top_features(label="sea") == model.top_features(label="sea")
-    assert manifest_of(tmp_path / "saved")["version"] == 1
-
-
-@pytest.mark.parametrize("name", sorted({type(each).__name__ for each in ESTIMATORS} - {"RareSVC"}))
-def test_added_parameters_at_their_defaults_stay_out_of_a_file(name):
-    """The first release refuses a file with a parameter that it lacks."""
-    released = {each[0] for each in json.loads((FIXTURES / "signatures.json").read_text())[name]}
-    defaults = getattr(fastmoc, name)().get_params()
-    added = {key: value for key, value in defaults.items() if key not in released}
-    assert added.items() <= ADDED_PARAMETERS.items()
 
 
 def test_a_search_adds_labels_with_its_choice(small, reloaded):
     X, y, _, _ = small
     model = clone(ESTIMATORS[3]).fit(X, y)
-    assert_same_model(reloaded(model).add_label(X[:20]), model.add_label(X[:20]), X)
+    assert_same_model(reloaded(model, sample=True).add_label(X[:20]), model.add_label(X[:20]), X)
 
 
 @pytest.mark.parametrize("n_landmarks", [None, 20])
@@ -251,21 +238,6 @@ def test_a_background_set_after_the_fit_is_kept_apart(small, reloaded):
     assert loaded.background.sample is None
 
 
-def test_no_raw_value_is_saved_but_the_sample(small, tmp_path):
-    (X, y, _, _), path = small, tmp_path / "model"
-    model = MomentClassifier().fit(X, y)
-
-    def saved_values(rows, **options):
-        save(model, path, **options)
-        content = path.read_bytes()
-        return np.mean([value.tobytes() in content for value in rows.data])
-
-    assert (saved_values(X[y == 0]), saved_values(X[y == 1])) == (1, 0)
-    assert saved_values(X, sample=False) == 0
-    assert model.background_.sample is not None
-    assert_same_model(load(path).set_threshold("f1"), model.set_threshold("f1"), X)
-
-
 def test_l1_max_is_kept_where_it_is_at_hand(small, reloaded):
     X, y, _, _ = small
     model = MomentClassifier().fit(X, y)
@@ -334,11 +306,10 @@ def test_labels_are_stacked(small, tmp_path):
 
 
 @pytest.mark.parametrize("estimator", [ESTIMATORS[0], *ESTIMATORS[-2:]], ids=repr)
-def test_a_packed_model_is_whole(small, reloaded, packing, tmp_path, estimator):
+def test_a_deflated_model_is_whole(small, reloaded, deflating, estimator):
     X, y = small[0][:120].astype(np.float32), small[1][:120]
     model = clone(estimator).fit(X, y)
     assert_same_model(reloaded(model), model, X)
-    assert manifest_of(tmp_path / "saved")["version"] == 2
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS[-2:], ids=repr)
@@ -347,7 +318,6 @@ def test_a_wide_evidence_model_has_a_small_file(small, widen, reloaded, tmp_path
     model = clone(estimator).fit(X, y)
     assert_array_equal(reloaded(model).decision_function(X), model.decision_function(X))
     assert (tmp_path / "saved").stat().st_size < 20_000
-    assert manifest_of(tmp_path / "saved")["version"] == 2
 
 
 def test_only_what_a_file_holds_is_imported(small, tmp_path):

@@ -36,7 +36,7 @@ def test_it_scores_as_it_did_and_is_stored_again(file, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["pkl", "fastmoc"])
-@pytest.mark.parametrize("name", ["binary", "svc", "svc_frame", "svc_positives", "svc_search"])
+@pytest.mark.parametrize("name", ["binary", "svc", "svc_frame", "svc_positives"])
 def test_it_gains_a_label_and_fits_again(name, suffix):
     model, data = load(f"{name}.{suffix}"), STORED[name][0]()
     before = model.decision_function(data.test)
@@ -53,4 +53,23 @@ def test_a_review_resumes():
         np.testing.assert_array_equal(stored.rows, fresh.rows)
         np.testing.assert_array_equal(stored.labels, fresh.labels)
         np.testing.assert_array_equal(stored.next(5), fresh.next(5))
-        assert stored.p_value() == fresh.p_value()
+        assert stored.p_value() == pytest.approx(54 / 55)  # Its last 40 answers count as draws.
+
+
+@pytest.mark.parametrize("suffix", ["pkl", "fastmoc"])
+@pytest.mark.parametrize("name", ["binary", "svc", "kernel"])
+def test_it_keeps_the_rows_that_it_has_until_told_otherwise(name, suffix, tmp_path):
+    model = load(f"{name}.{suffix}")
+    fastmoc.save(model, tmp_path / "again")
+    for copy in (fastmoc.load(tmp_path / "again"), pickle.loads(pickle.dumps(model))):
+        assert copy.background_.sample.shape == model.background_.sample.shape
+    assert pickle.loads(pickle.dumps(model.set_params(keep_rows=False))).background_.sample is None
+
+
+@pytest.mark.parametrize("suffix", ["pkl", "fastmoc"])
+def test_without_rows_it_refuses_a_label_and_fits_again(suffix):
+    model, data = load(f"svc_search.{suffix}"), words()
+    with pytest.raises(ValueError, match="keep_rows=True"):
+        model.add_label(data.positives(1))
+    fresh = clone(model).fit(data.X, data.y).decision_function(data.test)
+    assert_same(model.fit(data.X, data.y).decision_function(data.test), fresh)

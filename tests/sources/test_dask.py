@@ -9,6 +9,7 @@ from itertools import pairwise
 from operator import iadd
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -135,7 +136,9 @@ def test_a_worker_killed_in_mid_pass(client, corpus, tmp_path):
 
 def test_a_new_process_without_a_client():
     script = """
-import dask.array as da, fastmoc, scipy.sparse
+import dask.array as da
+import dask.dataframe as dd
+import pandas as pd, fastmoc, scipy.sparse
 X = da.from_array(scipy.sparse.eye_array(4, format="csr"), (3, 4), asarray=False)
 print(fastmoc.Background.from_data(X, 0).mean.tolist())
 """
@@ -206,3 +209,29 @@ def test_a_workers_error_names_the_line(cluster, tmp_path, capsys, monkeypatch):
     paths = [str(tmp_path / name) for name in ("a", "model")]
     assert run(command, ["train", *paths, "--scheduler", cluster.scheduler_address]) == 1
     assert f"fastmoc: error: {paths[0]}, line 2" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("how", ["merge", "sort", "shuffle"])
+def test_a_frame_whose_order_is_not_fixed_must_be_persisted(how):
+    dd = pytest.importorskip("dask.dataframe")
+    values = np.random.default_rng(0).normal(size=(600, 2))
+    table = pd.DataFrame(values, columns=["a", "b"]).assign(id=range(600), y=values[:, 0] > 1)
+    frame = dd.from_pandas(table, npartitions=4)
+    frame = {
+        "merge": lambda: frame.drop(columns="y").merge(frame[["id", "y"]], on="id"),
+        "sort": lambda: frame.sort_values("b"),
+        "shuffle": lambda: frame.shuffle("id"),
+    }[how]()
+    with pytest.raises(ValueError, match=r"frame\.persist\(\)"):
+        MomentClassifier().fit(frame[["a", "b"]].to_dask_array(), frame.y.to_dask_array())
+    assert Background.from_data(frame[["a", "b"]].to_dask_array()).n_samples == 600
+    frame = frame.persist()
+    model = MomentClassifier().fit(frame[["a", "b"]].to_dask_array(), frame.y.to_dask_array())
+    assert model.score(values, table.y) > 0.95
+
+
+def test_masked_labels_are_refused():
+    X, y = np.eye(6), np.ma.array([0, 0, 0, 0, 1, 1], mask=[1, 0, 0, 0, 0, 0])
+    for labels in y, da.from_array(y, 3, asarray=False):
+        with pytest.raises(ValueError, match="masked"):
+            MomentClassifier().fit(da.from_array(X, 3), labels)

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+from tqdm import tqdm
 
 from fastmoc import read_svmlight, read_svmlight_blocks
 from fastmoc.io.chunks import SvmlightError
@@ -173,18 +174,51 @@ def test_rows_without_labels_are_not_taken_for_weighted_ones(write):
     assert dense(X) == [[0, 5, 1], [1, 0, 1]]
 
 
+@pytest.mark.parametrize("text", ["1:5 2:1\n0:1 1:1\n", "1:1 2:1\n0:1 2:1\n"])
+def test_rows_that_may_as_well_be_one_hot_are_warned_of(write, text):
+    with pytest.warns(UserWarning, match="label:weight"):
+        read_svmlight(write(text))
+
+
 @pytest.mark.parametrize(
     "text",
     [
-        "1:5 2:1\n0:1 1:1\n",
-        "1:1 2:1\n0:1 2:1\n",
         "0 2:1\n1:5 2:1\n0 3:1\n",
+        "0 2:1\n1:1 2:1\n",
+        "1 2:1 9:1\n7:2.5 8:1\n" * 3,
+        "1 9:1\n2:3 9:1\n3:2 8:1\n",
         "1:0.5 7:1\n2:2 9:1\n3:1 8:1\n" * 4,
     ],
 )
-def test_a_doubtful_weight_is_warned_of(write, text):
-    with pytest.warns(UserWarning, match="label:weight"):
+def test_weights_on_some_labels_or_all_are_refused(write, text):
+    with pytest.raises(ValueError, match=r"label:weight.*pass multilabel=True"):
         read_svmlight(write(text))
+
+
+def test_a_header_of_rows_and_columns(write):
+    X, Y = read_svmlight(write("2 4\n1:5\n0:1 2:3\n"))
+    assert (dense(X), Y.shape) == ([[0, 5, 0, 0], [1, 0, 3, 0]], (2, 0))
+    assert dense(read_svmlight(write("2 4\n1 1:5\n-1 2:3\n"))[1]) == [1, -1]
+    with pytest.raises(ValueError, match="promises 3 rows"):
+        read_svmlight(write("3 4\n1:5\n"))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("zero_based", [True, False])
+def test_a_files_own_comment_overrules_that_of_another(write, zero_based):
+    rows, train, test = [[0, 1, 2], [0, 3, 0]], write("", "train"), write("", "test")
+    dump_svmlight_file(rows, [1, 0], str(train), comment="mine", zero_based=zero_based)
+    dump_svmlight_file(rows, [1, 0], str(test), comment="mine", zero_based=not zero_based)
+    assert dense(read_svmlight(test, like=train)[0]) == rows
+    assert dense(*read_svmlight_blocks(test, like=train)()) == rows
+    for files, like in ([train, test], None), ([test, write("1 1:1\n")], train):
+        with pytest.raises(ValueError, match=r"from 0, and .* from 1"):
+            read_svmlight(files, like=like)
+
+
+def test_index_zero_under_a_comment_that_denies_it(write):
+    with pytest.raises(ValueError, match=r"line 2: feature index 0.*correct the comment"):
+        read_svmlight(write("# Column indices are one-based\n1 0:1\n"))
 
 
 def test_rows_with_no_feature_in_range_are_warned_of(write):
@@ -272,10 +306,10 @@ def test_line_limit(write, monkeypatch):
 
 @pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
 def test_compression(write, suffix, module):
-    packed, calls = module.compress(PLAIN.encode()), []
-    file = SvmlightReader(write(packed, f"a.{suffix}"), ReadOptions(), progress=calls.append)
+    packed, bar = module.compress(PLAIN.encode()), tqdm(file=io.StringIO())
+    file = SvmlightReader(write(packed, f"a.{suffix}"), ReadOptions(), progress=lambda total: bar)
     assert dense(file.read()[1]) == [1, -1]
-    assert calls[-1] == 1
+    assert bar.n == len(packed)
     for broken in packed[:-9], packed[:12] + bytes(8) + packed[20:], PLAIN:
         with pytest.raises(ValueError, match="truncated or corrupt"):
             read_svmlight(write(broken, f"a.{suffix}"))

@@ -1,9 +1,12 @@
 """`MomentClassifierCV` against `GridSearchCV`, which refits everything in every fold."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.metrics import get_scorer
+from sklearn import config_context
+from sklearn.metrics import f1_score, get_scorer, make_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 
 from fastmoc import Background, MomentClassifier, MomentClassifierCV
@@ -121,3 +124,32 @@ def test_one_positive_cannot_be_cross_validated():
 def test_bad_settings_are_refused(params, message):
     with pytest.raises(ValueError, match=message):
         MomentClassifierCV(**params).fit(*text())
+
+
+def best_score(scoring, y, weights=None):
+    X, _ = text()
+    search = MomentClassifierCV(nu=0.5, ridge=15, hard_negatives=0, scoring=scoring)
+    return search.fit(X, y, weights).best_score_
+
+
+def test_a_scorer_judges_the_rare_class_unless_it_names_another():
+    y = 1 - text()[1]
+    rare, common = (best_score(make_scorer(f1_score, pos_label=name), y) for name in (0, 1))
+    assert rare < common
+    assert best_score(make_scorer(f1_score), y) == best_score("f1", y) == rare
+    for name, expected in (0, rare), (1, common):
+        assert best_score(make_scorer(partial(f1_score, pos_label=name)), y) == expected
+
+
+@pytest.mark.parametrize("is_requested", [True, False])
+def test_a_scorer_gets_the_weights_unless_it_declines_them(is_requested):
+    y, seen = text()[1], set()
+
+    def metric(truth, predicted, sample_weight=None):
+        seen.add(sample_weight is not None)
+        return 1.0
+
+    with config_context(enable_metadata_routing=True):
+        scorer = make_scorer(metric).set_score_request(sample_weight=is_requested)
+        best_score(scorer, y, 1.0 + np.arange(len(y)) % 5)
+    assert seen == {is_requested}

@@ -103,9 +103,10 @@ def test_a_query_guides_the_review_but_is_not_found():
 
 def test_known_answers_teach_the_model_and_do_not_stop_the_review():
     known, drawn = started(), started()
-    known.record(NEGATIVES[:1400], False, known=True)
-    drawn.record(NEGATIVES[:1400], False)
-    known.record(NEGATIVES[:1400], False)  # A correction does not make them draws.
+    rows = known.next(1400)
+    known.record(rows, False, known=True)
+    drawn.record(drawn.next(1400), False)
+    known.record(rows, False)  # A correction does not make them draws.
     assert known.p_value() == 1 > 10 * drawn.p_value()
     np.testing.assert_array_equal(known.next(10), drawn.next(10))
 
@@ -137,7 +138,7 @@ def test_it_resumes_where_it_was(query, tmp_path):
 
 def test_a_file_of_the_first_release_with_reviews_opens_whole():
     pool = np.arange(24.0).reshape(8, 3) % 7
-    review = Review.load(Path(__file__).parent / "io/fixtures/screening.review", pool)
+    review = Review.load(Path(__file__).parents[1] / "io/fixtures/screening.review", pool)
     assert (review.rows.tolist(), review.labels.tolist()) == ([5, 0, 2], [False, True, False])
     assert review.p_value() == pytest.approx(5 / 6)  # Row 5 was known, so it is not a draw.
     assert review.model.class_weight == {False: 0.15}  # The query is a second positive.

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastmoc.estimators.review import RecallTest
+from fastmoc.screening.stopping import RecallTest
 
 
 def all_drawn(labels, n_rows, recall=0.9):

@@ -1,0 +1,1 @@
+"""What a `Review` keeps of its reader's answers, and the test for stopping."""
