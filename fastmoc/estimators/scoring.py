@@ -27,9 +27,10 @@ def _assumes_class_one(scorer: Any) -> bool:
     unfitted = LogisticRegression()
     unfitted.classes_ = np.array([2, 3])
     try:
-        scorer(unfitted, None, None)
+        if "pos_label=1" not in repr(scorer):
+            scorer(unfitted, None, None)
     except (AttributeError, TypeError, ValueError) as error:
-        return "pos_label=1 " in str(error) and "pos_label=1" not in repr(scorer)
+        return "pos_label=1 " in str(error)
     return False
 
 
