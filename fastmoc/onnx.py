@@ -124,7 +124,10 @@ def _probabilities(node: _Graph, model: LinearModel, margins: str) -> str:
     # The logarithm of the sigmoid, in a form that cannot overflow.
     tail = node("Log", node("Add", node("Exp", node("Neg", node("Abs", odds))), 1.0))
     logs = node("Sub", node("Min", odds, 0.0), tail)
-    return node("Softmax", logs, axis=1) if labels.kind == "multiclass" else node("Exp", logs)
+    if labels.kind != "multiclass":
+        return node("Exp", logs)
+    shares = node("Mul", odds, 1 - model.saturation), node("Mul", logs, model.saturation)
+    return node("Softmax", node("Add", *shares), axis=1)
 
 
 def _has_own_pattern(step: CountVectorizer) -> bool:

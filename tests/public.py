@@ -10,7 +10,7 @@ INTERNAL = {
     f"Background.{name}"
     for name in (
         "check_matches", "from_parts", "cached", "replace", "whitener",
-        "effective_dimension", "with_sample_left_out",
+        "effective_dimension", "with_sample_left_out", "counting_rows",
     )
 }  # fmt: skip
 # Users receive these and never construct them.

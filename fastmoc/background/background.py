@@ -1,5 +1,6 @@
 """`Background`: what is kept of many rows, and how it is built and merged."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
@@ -19,7 +20,7 @@ from fastmoc.background.moments import (
 from fastmoc.background.whitener import Whitener
 from fastmoc.compiled import read_only
 from fastmoc.data.blocks import Source
-from fastmoc.data.checks import as_seed, check_names, check_number
+from fastmoc.data.checks import as_seed, check_names, check_number, count_scale
 from fastmoc.data.columns import Columns
 from fastmoc.data.errors import ParameterError
 from fastmoc.data.matrix import WeightedRows
@@ -30,6 +31,7 @@ from fastmoc.records.fields import (
     Choice,
     Field,
     Floats,
+    Integer,
     Names,
     Number,
     Parts,
@@ -48,6 +50,7 @@ _CACHE_SIZE = 8
 # The rest of the package uses these. They are not public, so `dir` leaves them out.
 _INTERNAL = {
     "moments", "residual", "low_rank", "sampled", "is_sample_left_out", "with_sample_left_out",
+    "n_rows", "counting_rows",
     "from_parts", "replace", "check_matches", "whitener", "cached", "effective_dimension",
 }  # fmt: skip
 
@@ -61,6 +64,7 @@ BACKGROUND_FIELDS = Table(
     [
         Field("n_features", "width", Width(), get=lambda state: state["moments"].columns.width),
         Field("n_samples", "moments.total", Number(POSITIVE)),
+        Field("n_rows", "n_rows", Integer(0), optional=True),
         Field("feature_names", "feature_names", Names("features"), optional=True),
         Field("index_base", "index_base", Choice(0, 1), optional=True),
         Field("columns", "moments.columns", Subset("features", "slots")),
@@ -111,6 +115,7 @@ class Background(Picklable):
     low_rank: Factors
     sampled: WeightedRows | None
     is_sample_left_out: bool
+    n_rows: int  # Those with weight, or 0 if that is not known.
 
     feature_names: np.ndarray | None
     index_base: int | None
@@ -152,6 +157,7 @@ class Background(Picklable):
         feature_names: Any = None,
         index_base: int | None = None,
         is_sample_left_out: bool | None = False,
+        n_rows: int | None = 0,
     ) -> Self:
         """A background from parts that are already checked."""
         if feature_names is not None:
@@ -170,6 +176,7 @@ class Background(Picklable):
             low_rank=low_rank,
             sampled=sampled,
             is_sample_left_out=bool(is_sample_left_out),
+            n_rows=n_rows or 0,
             feature_names=feature_names,
             index_base=index_base,
             _cache={},
@@ -238,6 +245,7 @@ class Background(Picklable):
             found.sampled,
             found.feature_names if feature_names is None else feature_names,
             found.index_base if index_base is None else index_base,
+            n_rows=found.n_rows,
         )
 
     @classmethod
@@ -355,6 +363,7 @@ class Background(Picklable):
             other.feature_names if self.feature_names is None else self.feature_names,
             other.index_base if self.index_base is None else self.index_base,
             self.is_sample_left_out or other.is_sample_left_out,
+            self.n_rows + other.n_rows,
         )
 
     def _loadings_over(self, columns: Columns, unit: float) -> np.ndarray:
@@ -377,6 +386,16 @@ class Background(Picklable):
         if self.sampled is None:
             return self
         return self.cached("left out", partial(self.replace, sampled=None, is_sample_left_out=True))
+
+    def counting_rows(self) -> Self:
+        """This background, with weights that averaged below one scaled up to count its rows."""
+        if (scale := count_scale(self.n_samples, self.n_rows)) == 1:
+            return self
+        if (sample := self.sampled) is not None:
+            own = None if sample.own_weights is None else sample.own_weights * scale
+            sample = WeightedRows(sample.rows, sample.weights * scale, own)
+        moments = dataclasses.replace(self.moments, total=float(self.n_rows))
+        return self.cached("counting", partial(self.replace, moments=moments, sampled=sample))
 
     def check_matches(
         self, name: str, width: int, feature_names: Any = None, index_base: int | None = None
@@ -499,6 +518,7 @@ def summarise(
         draw.sample(size) if sample_size else None,
         source.feature_names,
         source.index_base,
+        n_rows=draw.totals.n_rows,
     )
 
 

@@ -40,14 +40,15 @@ def _background_facts(background: Background) -> Facts:
 
 
 def _count_raw_rows(saved: SavedModel | Background) -> int:
-    """Those of the backgrounds' samples, and a kernel model's landmarks or support vectors."""
+    """Those of the samples, the kept negatives, and any landmarks or support vectors."""
     if isinstance(saved, Background):
         return len(saved.sampled or ())
     if (model := saved.model) is None:
         return len(saved.attributes["support_"])
     backgrounds = {model.background, saved.parameters.get("background") or model.background}
     n_landmarks = 0 if isinstance(model.scorer, LinearScorer) else len(model.scorer.basis)
-    return sum(map(_count_raw_rows, backgrounds)) + n_landmarks
+    n_negatives = len(model.negatives.rows) if model.negatives else 0
+    return sum(map(_count_raw_rows, backgrounds)) + n_landmarks + n_negatives
 
 
 def _review_facts(saved: SavedReview) -> Facts:
@@ -78,6 +79,8 @@ def _model_facts(path: str, model: FittedModel) -> Facts:
         source = "measured" if calibration.is_measured else "model"
         yield "rare class", spell(predictor.label_names[0])
         yield "fpr bound", f"{bound:.4g} ({source} variance)"
+    for label, rule in sorted(model.own_rules.items()):
+        yield f"threshold of {spell(predictor.label_names[label])}", rule
     yield from _background_facts(model.background)
     yield "duality gap", f"{model.reports.dual_gap.max():.3g}"
 
@@ -91,7 +94,7 @@ def _evidence_facts(estimator: EvidenceModel) -> Facts:
 def _top_features(path: str, model: LinearModel, count: int) -> Facts:
     predictor = Predictor(path, model, 1)
     names, base = predictor.label_names, model.background.index_base or 0
-    for label, name in zip(predictor.label_numbers.tolist(), names, strict=True):
+    for label, name in zip(model.labels.names.tolist(), names, strict=True):
         pairs = (
             f"{spell(feature) if isinstance(feature, str) else feature + base}:{weight:.4g}"
             for feature, weight in model.top_features(count, label)

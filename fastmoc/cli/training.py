@@ -194,7 +194,7 @@ def cross_validate(
     """The figures of all folds together. `fit` takes some of the rows, and the rare class."""
     assert isinstance(data.source, MemorySource)
     rows, y = data.source.rows, data.y
-    targets = read_targets(y, np.ones(len(rows)), params.pos_label, params.background)
+    targets = read_targets(y, np.ones(len(rows)), params.pos_label, params.background, rows)
     if not targets.has_negatives:
         raise ValueError("Cross-validation needs negatives, and every row is a positive.")
     # The folds must agree on the rare class.

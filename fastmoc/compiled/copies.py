@@ -14,6 +14,9 @@ SKETCH_SIZE = 64
 _WINDOW_BITS = 12
 DIRECTIONS = np.random.RandomState(0).normal(size=2**_WINDOW_BITS + SKETCH_SIZE).astype(np.float32)
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+# The squared sine of the largest angle that rounding gives to three rows on a line.
+_OFF_LINE = 1e-6
+_ALL_BITS = ~np.uint64(0)
 _load = loader(SKETCH_SIZE)
 
 
@@ -116,3 +119,38 @@ def number_groups(parents: np.ndarray, sizes: np.ndarray, largest: int) -> None:
             n_groups += 1
         else:
             parents[row] = parents[parents[row]]
+
+
+@jit
+def find_ends(sketches: np.ndarray, row: int, candidates: np.ndarray) -> tuple[int, int]:
+    """Return two candidates that the row lies between, or -1 twice.
+
+    Seen from the row they lie in opposite directions, so their signs differ in every place.
+    """
+    size = 16
+    while size < 4 * len(candidates):
+        size *= 2
+    table, signatures = np.full(size, -1, np.int64), np.empty(size, np.uint64)
+    for a in candidates:
+        signature = uint64(0)
+        for c in range(SKETCH_SIZE):
+            signature |= uint64(sketches[a, c] > sketches[row, c]) << uint64(c)
+        opposite = signature ^ _ALL_BITS
+        cell = np.int64(min(signature, opposite) * GOLDEN >> uint64(33)) & (size - 1)
+        # In few dimensions many directions share their signs, so the search is cut short.
+        for _ in range(8 if signature else 0):
+            b = table[cell]
+            if b < 0:
+                table[cell], signatures[cell] = a, signature
+                break
+            if signatures[cell] == opposite:
+                first = second = product = 0.0
+                for c in range(SKETCH_SIZE):
+                    to_a = np.float64(sketches[a, c] - sketches[row, c])
+                    to_b = np.float64(sketches[b, c] - sketches[row, c])
+                    first, second = first + to_a * to_a, second + to_b * to_b
+                    product += to_a * to_b
+                if product * product > (1 - _OFF_LINE) * first * second:
+                    return a, b
+            cell = (cell + 1) & (size - 1)
+    return -1, -1

@@ -120,3 +120,48 @@ def fit_sigmoid(
         if is_done:
             break
     return slope, offset - slope * centre
+
+
+@jit
+def softmax_loss(
+    odds: np.ndarray,
+    classes: np.ndarray,
+    weights: np.ndarray,
+    offsets: np.ndarray,
+    slopes: np.ndarray,
+    biases: np.ndarray,
+    saturation: float,
+    gradient: np.ndarray,
+) -> float:
+    """The weighted log-loss of rows whose own class is their first, with a line for each row.
+
+    The last class has a row's offset besides its bias, and does not saturate. Each class's
+    derivatives by its slope, its bias and the saturation are added to the lines of `gradient`.
+    """
+    loss, last = 0.0, len(slopes) - 1
+    terms, softplus, sigmoid = np.empty((3, odds.shape[1]))
+    for i in range(len(odds)):
+        largest = -np.inf
+        for j in range(len(terms)):
+            k = classes[i, j]
+            logit = slopes[k] * odds[i, j] + biases[k] + (offsets[i] if k == last else 0.0)
+            softplus[j] = sigmoid[j] = 0.0
+            if k != last and logit > -7.0:  # Below this, the two are under 0.001.
+                small = math.exp(-abs(logit))
+                softplus[j] = max(logit, 0.0) + math.log1p(small)
+                sigmoid[j] = (1.0 if logit > 0 else small) / (1.0 + small)
+            terms[j] = logit - saturation * softplus[j]
+            largest = max(largest, terms[j])
+        total, shortfall = 0.0, largest - terms[0]
+        for j in range(len(terms)):
+            terms[j] = math.exp(terms[j] - largest)
+            total += terms[j]
+        loss += weights[i] * (shortfall + math.log(total))
+        terms[0] -= total
+        for j in range(len(terms)):
+            residual, k = weights[i] / total * terms[j], classes[i, j]
+            by_logit = residual * (1.0 - saturation * sigmoid[j])
+            gradient[0, k] += by_logit * odds[i, j]
+            gradient[1, k] += by_logit
+            gradient[2, k] -= residual * softplus[j]
+    return loss

@@ -20,6 +20,8 @@ MAX_CANDIDATES = 1000
 _LARGE = 2**18
 # Up to this many cells, an array is converted to floats once rather than in every pass.
 _CONVERTED_ONCE = 2**22
+# A weight is at least this share of the largest. Ratios of smaller ones overflow when squared.
+_LEAST_WEIGHT = 1e-30
 
 
 def is_frame(X: Any) -> bool:
@@ -357,7 +359,22 @@ def as_weights(sample_weight: Any, n_rows: int, *, allow_zero: bool = False) -> 
         raise ValueError("Sample weights are counts: remove any that is negative, NaN or infinite.")
     if not allow_zero and not weights.any():
         raise ValueError("All sample weights are zero. Give at least one row a positive weight.")
-    return read_only(weights)
+    least = _LEAST_WEIGHT * weights.max(initial=0.0)
+    return read_only(np.where(weights > 0, np.maximum(weights, least), 0.0))
+
+
+def count_scale(total: float, n_rows: int) -> float:
+    """What makes weights average at least one. Smaller ones are shares, and cannot count rows."""
+    return n_rows / total if 0 < total < (1 - 1e-9) * n_rows else 1.0
+
+
+def as_counts(sample_weight: Any, n_rows: int) -> np.ndarray:
+    """The weights of a fit."""
+    weights = as_weights(sample_weight, n_rows)
+    if sample_weight is None:
+        return weights
+    scale = count_scale(float(weights.sum()), int(np.count_nonzero(weights)))
+    return read_only(weights * scale)
 
 
 def as_labels(y: Any) -> np.ndarray:

@@ -1,9 +1,12 @@
 """What the classifiers share: a `FittedModel` behind scikit-learn's methods."""
 
 import copy
+import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, ClassVar, Generic, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -30,9 +33,11 @@ from fastmoc.model.fitted import FittedModel, S
 from fastmoc.model.saved import as_stored, holds_spare_rows
 from fastmoc.model.thresholds import Rule, false_positive_bound
 from fastmoc.records.pickling import Picklable
-from fastmoc.training.params import FitParams, warn_if_reweighted
+from fastmoc.training.params import FitParams
 
 Params = TypeVar("Params", bound=FitParams)
+# A lock cannot be pickled or copied, so it is no attribute.
+_LOCKS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 def check_columns(estimator: BaseEstimator, X: Any, width: int) -> None:
@@ -107,6 +112,10 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
     @model_.setter
     def model_(self, model: FittedModel[S]) -> None:
         self.__dict__["model_"] = model
+
+    def _lock(self) -> AbstractContextManager[Any]:
+        """Held while the model is changed, or a change in one thread would undo another's."""
+        return _LOCKS.setdefault(self, threading.RLock())
 
     def _params(self, kind: type[Params], **chosen: Any) -> Params:
         """This estimator's parameters, checked, with `chosen` in place of its own."""
@@ -206,8 +215,8 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
             This estimator.
         """
         rule = Rule(threshold, max_fpr, min_recall, min_precision)
-        self.model_ = self.model_.with_cuts(rule, label, warn)
-        warn_if_reweighted(rule, getattr(self, "class_weight", None), self.prior)
+        with self._lock():
+            self.model_ = self.model_.with_cuts(rule, label, warn)
         if label is None:
             for name, value in vars(rule).items():
                 setattr(self, name, value)

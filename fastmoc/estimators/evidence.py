@@ -17,16 +17,16 @@ from sklearn.utils.validation import (
 
 from fastmoc.compiled import read_only
 from fastmoc.data.checks import (
+    as_counts,
     as_labels,
     as_rows,
     as_seed,
-    as_weights,
     check_few,
     check_flag,
     check_number,
     column_names,
 )
-from fastmoc.data.errors import ParameterError, warn
+from fastmoc.data.errors import ParameterError
 from fastmoc.data.matrix import DenseRows
 from fastmoc.estimators.base import check_columns
 from fastmoc.evidence import one_class, rbf, two_class
@@ -35,8 +35,6 @@ from fastmoc.evidence.rbf import Array, ColumnScaling
 from fastmoc.evidence.saved import ONE_CLASS_FIELDS, TWO_CLASS_FIELDS
 from fastmoc.records.pickling import Picklable
 
-# Below about this mean weight, test error and log loss rise steeply.
-_LEAST_MEAN_WEIGHT = 0.25
 _MAX_ONE_CLASS_ROWS = 100_000
 
 
@@ -58,6 +56,11 @@ class EvidenceEstimator(Picklable, BaseEstimator):
     def shift_(self) -> np.ndarray:
         """What is subtracted from each column. It is built on demand, as X may be very wide."""
         return read_only(self.scaling_.to_dense()[0])
+
+    @property
+    def scale_(self) -> np.ndarray:
+        """What each column is divided by. It is built on demand, as X may be very wide."""
+        return read_only(self.scaling_.to_dense()[1])
 
     def _keep_columns(self, width: int, names: np.ndarray | None) -> None:
         """Note the number and names of the columns. A fit does so last, in case it fails."""
@@ -98,8 +101,8 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
     """An RBF support vector classifier whose C and gamma are chosen by Bayesian evidence.
 
     The SVM is the most probable function under a Gaussian process with covariance RBF + 1, so
-    its bias is penalised, unlike that of `SVC`. Scale the columns first, as for `SVC`. It takes
-    two classes and at most 5,000 distinct rows.
+    its bias is penalised, unlike that of `SVC`. It takes two classes and at most 5,000 distinct
+    rows.
 
     Parameters
     ----------
@@ -108,7 +111,8 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
         1/4 to 32.
     gamma : "auto", float or list of float, default="auto"
         The kernel is exp(-gamma |x - x'|^2). "auto" tries the powers of two from 1/8 to 16,
-        divided by the sum of the columns' variances.
+        divided by the sum of the columns' variances. It first rescales any column that is over
+        three times as wide or narrow as the typical one. A gamma that you give applies to X itself.
     normalize : bool, default=False
         Whether to divide the evidence by N(X), the probability that no row is "I don't know".
         That takes a slow Monte Carlo run, and at most 1,000 distinct rows.
@@ -141,6 +145,8 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
         The bias, which is the sum of those coefficients.
     shift_ : ndarray of shape (n_features,)
         What is subtracted from each column to keep distances accurate.
+    scale_ : ndarray of shape (n_features,)
+        What each column is then divided by. `gamma_` applies to the result.
     n_features_in_ : int
         The number of columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -207,7 +213,7 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
                 f"Only binary classification is supported. y has {len(classes)} classes: wrap "
                 "EvidenceSVC in OneVsRestClassifier."
             )
-        index, weights = rbf.distinct_rows(X, as_weights(sample_weight, X.shape[0]), labels)
+        index, weights = rbf.distinct_rows(X, as_counts(sample_weight, X.shape[0]), labels)
         signs = 2.0 * labels[index] - 1
         if signs.min() == signs.max():
             raise ValueError(
@@ -215,17 +221,11 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
                 "EvidenceOneClassSVM."
             )
         self._check_size(len(index))
-        if weights.mean() < _LEAST_MEAN_WEIGHT:
-            message = (
-                f"The weights of {len(index):,} distinct rows sum to {weights.sum():.3g}. Weights "
-                "are counts, so the evidence sees too few rows and will choose too smooth a model. "
-                "Scale sample_weight to a mean of one."
-            )
-            warn(UserWarning(message))
 
         X = X[index]
-        columns, mean, spread = rbf.column_moments(X, weights)
-        scaling = rbf.ColumnScaling.of(columns, mean, spread, standardize=False)
+        statistics = rbf.ColumnStatistics.of(X, weights)
+        scaling = rbf.ColumnScaling.of(statistics.evened(), standardize=gammas is None)
+        spread = statistics.spread / scaling.scale
         kept, weights = rbf.merge_near_copies(scaling.apply(X), weights, signs)
         index, X, signs = index[kept], X[kept], signs[kept]
         choice = two_class.choose_two_class(
@@ -251,8 +251,8 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
         if n_rows > two_class.MAX_ROWS:
             raise ValueError(
                 f"EvidenceSVC takes at most {two_class.MAX_ROWS:,} distinct rows; got {n_rows:,}. "
-                "Fit it on a sample and pass its C_ and gamma_ to SVC, or use "
-                "KernelMomentClassifier."
+                "Fit it on a sample and pass its C_ and gamma_ to an SVC on X / scale_, "
+                "or use KernelMomentClassifier."
             )
         if self.normalize and n_rows > two_class.MAX_NORMALIZED_ROWS:
             raise ValueError(
@@ -353,8 +353,8 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         anomalies to leave out of the fit. It is in [0, 0.5]. Use 0 if every row is known to be
         normal.
     standardize : bool, default=True
-        Whether to divide each column by its standard deviation. Turn it off for rows whose
-        distances already mean something, such as tf-idf.
+        Whether to divide each column by a standard deviation that ignores its wild values.
+        Indicators stay as they are, and so do rows of unit length, such as tf-idf.
     base_scale : float, default=1.0
         The spread, in the columns' standard deviations, of the normal distribution that the rows
         are modelled as accepted from. Larger values choose wider kernels.
@@ -390,7 +390,9 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
     shift_ : ndarray of shape (n_features,)
         What is subtracted from each column to keep distances accurate.
     scale_ : ndarray of shape (n_features,)
-        What each column is then divided by. It is 1 for a constant column.
+        What each column is then divided by.
+    copy_radius_ : float
+        A row within this squared distance of a support vector is taken for a copy of it.
     n_features_in_ : int
         The number of columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -460,7 +462,8 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         self._check_parameters()
         rng = np.random.default_rng(as_seed(self.random_state))
         given, X = X, as_matrix(X)
-        index, weights = rbf.distinct_rows(X, as_weights(sample_weight, X.shape[0]))
+        in_order = X
+        index, weights = rbf.distinct_rows(X, as_counts(sample_weight, X.shape[0]))
         if min(len(index), self.max_samples) > _MAX_ONE_CLASS_ROWS:
             raise ParameterError(
                 f"The SVM is fitted on at most {_MAX_ONE_CLASS_ROWS:,} distinct rows, since its "
@@ -470,10 +473,11 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         sample, weights = rbf.thin(weights, self.max_samples, rng)
         index, X = index[sample], X[index[sample]]
 
-        columns, mean, spread = rbf.column_moments(X, weights)
-        scaling = rbf.ColumnScaling.of(columns, mean, spread, self.standardize)
-        Z = rbf.select_columns(scaling.apply(X), columns)
-        center, spread = (mean - scaling.shift) / scaling.scale, spread / scaling.scale
+        statistics = rbf.ColumnStatistics.of(X, weights)
+        scaling = rbf.ColumnScaling.of(statistics, self.standardize)
+        Z = rbf.select_columns(scaling.apply(X), statistics.columns)
+        center = (statistics.mean - scaling.shift) / scaling.scale
+        spread = statistics.spread / scaling.scale
         unit = rbf.unit_gamma(spread)
 
         sample, weights = rbf.merge_near_copies(Z, weights)
@@ -501,24 +505,33 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         self.log_evidence_, self.evidence_grid_ = best["log_evidence"], grid
         self.support_, self.support_vectors_ = index[support], X[support]
         self.support_counts_, self.dual_coef_ = counts[support], alpha[None, alpha > 0]
-        self.offset_ = one_class.alarm_threshold(self._score(X), weights, self.contamination)
+        self.copy_radius_ = one_class.find_copy_radius(Z)
+        run = one_class.run_length(in_order, scaling)
+
+        def is_near_in_time(rows: slice) -> np.ndarray:
+            return (np.abs(index[rows, None] - self.support_) < run) & (self.support_counts_ <= 1)
+
+        scores = self._score(X, is_near_in_time if run else None)
+        self.offset_ = one_class.alarm_threshold(scores, weights, self.contamination)
         return self
 
-    @property
-    def scale_(self) -> np.ndarray:
-        """What each column is divided by. It is built on demand, as X may be very wide."""
-        return read_only(self.scaling_.to_dense()[1])
-
-    def _score(self, X: rbf.Array) -> np.ndarray:
+    def _score(self, X: rbf.Array, is_left_out: Any = None) -> np.ndarray:
         rows, support = self.scaling_.apply(X), self.scaling_.apply(self.support_vectors_)
         return one_class.log_kernel_sum(
-            rows, support, self.dual_coef_[0], self.support_counts_, self.gamma_
+            rows,
+            support,
+            self.dual_coef_[0],
+            self.support_counts_,
+            self.gamma_,
+            self.copy_radius_,
+            is_left_out,
         )
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Score rows by the logarithm of the SVM's kernel sum. Lower is more anomalous.
 
-        A training row is scored without its own term, so that it compares with new rows.
+        A training row, or a near-copy of one, is scored without its own term, so that it
+        compares with new rows.
 
         Parameters
         ----------

@@ -12,9 +12,10 @@ from fastmoc.data.checks import check_names, check_number, column_names, is_fram
 from fastmoc.estimators.base import RareClassifier
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
-from fastmoc.training.data import prepare_label
-from fastmoc.training.loop import fit_linear
+from fastmoc.training.data import checked_alarms
+from fastmoc.training.loop import fit_label
 from fastmoc.training.params import MomentParams, SvcParams
+from fastmoc.training.upkeep import prepare_label
 
 _MAX_COEF_SIZE = 2**30
 
@@ -52,7 +53,8 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
     @property
     def margin_threshold_(self) -> Any:
         """b = 1 + m'w, the value of x'w on the positives' margin, for w pointing to them."""
-        return self._per_label(1 + self.model_.scorer.offsets)
+        sides = [-1 if each.is_complement else 1 for each in self.model_.calibrations]
+        return self._per_label(self.model_.scorer.offsets + sides)
 
     def add_label(
         self,
@@ -93,28 +95,34 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         self
             This estimator.
         """
-        model, rows = self.model_, self._checked_rows(X)
-        if model.background.sampled is None:
+        rows = self._checked_rows(X)
+        if self.model_.background.sampled is None:
             raise ValueError(
                 "add_label needs the background's sample of raw rows to set a threshold, and this "
                 "model has none. A stored model has one only if it was fitted with "
                 "keep_rows=True, and with a sample_size above 0. Fit it again in that way."
             )
-        params = dataclasses.replace(self._label_params(), prior=prior, class_weight=None)
         if replace and label is None:
             raise ValueError("replace=True needs the label that it replaces. Pass label.")
-        if replace and model.labels.has(label):
-            labels, order = model.labels, np.arange(len(model.labels))
-            order[labels.find_label(label)] = len(order)
-        else:
-            labels, order = model.labels.with_label(label)
-        params.rule.check_applies(labels.kind)
-        name = labels.names[[order.argmax()]]
-        alone = LabelEncoding("multiclass" if labels.kind == "multiclass" else "multilabel", name)
-        data = prepare_label(rows, sample_weight, alone, model.background, false_alarms, groups)
-        if data.false_alarms is not None:
-            check_names("false_alarms", column_names(false_alarms), "X", model.feature_names)
-        self.model_ = model.joined(fit_linear(data, params, beside=model)).select(order, labels)
+        alarms = checked_alarms(false_alarms, rows, self.model_.background)
+        check_names("false_alarms", column_names(false_alarms), "X", self.model_.feature_names)
+        params = dataclasses.replace(self._label_params(), prior=prior, class_weight=None)
+        with self._lock():
+            model, replaced = self.model_, None
+            if replace and model.labels.has(label):
+                labels, order = model.labels, np.arange(len(model.labels))
+                order[replaced := labels.find_label(label)] = len(order)
+            else:
+                labels, order = model.labels.with_label(label)
+            params.rule.check_applies(labels.kind)
+            name = labels.names[[order.argmax()]]
+            alone = LabelEncoding(
+                "multiclass" if labels.kind == "multiclass" else "multilabel", name
+            )
+            data = prepare_label(model, replaced, alone, rows, sample_weight, alarms, groups)
+            self.model_ = model.joined(fit_label(data, params, model, replaced)).select(
+                order, labels
+            )
         return self
 
     def remove_label(self, label: Any) -> Self:
@@ -130,8 +138,9 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         self
             This estimator, whose later columns have each moved one to the left.
         """
-        labels, kept = self.model_.labels.without_label(label)
-        self.model_ = self.model_.select(kept, labels)
+        with self._lock():
+            labels, kept = self.model_.labels.without_label(label)
+            self.model_ = self.model_.select(kept, labels)
         return self
 
     def top_features(

@@ -9,6 +9,7 @@ prior variance that matches. So one fit serves all C:
 N is the mean acceptance, under the Laplace posterior, of points drawn from Q.
 """
 
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
@@ -21,6 +22,7 @@ from sklearn.utils import gen_batches
 from fastmoc.evidence.posterior import Mode, curvature, log_acceptance, margin_rows, rescaled_log_z
 from fastmoc.evidence.rbf import (
     Array,
+    ColumnScaling,
     distance_batches,
     rbf,
     squared_distances,
@@ -42,6 +44,11 @@ _GROUP_RATIO = 1.5
 # Below this squared distance, relative to their squared norm, two rows differ only by rounding.
 _SAME_ROW = 1e-12
 _TIE = 1e-9
+# A copy is within this share of the squared distance from a typical row to its nearest one.
+_COPY_RATIO, _PROBE_ROWS = 0.01, 256
+# Rows are a series if neighbours have under the first share of the squared distance of rows that
+# are far apart. They are strangers once they have the second.
+_SERIES_RATIO, _STRANGER_RATIO, _SERIES_ROWS = 0.7, 0.9, 1000
 
 
 def run_libsvm(
@@ -152,14 +159,22 @@ def one_class_grid(
 
 
 def log_kernel_sum(
-    X: Array, support: Array, alpha: np.ndarray, counts: np.ndarray, gamma: float
+    X: Array,
+    support: Array,
+    alpha: np.ndarray,
+    counts: np.ndarray,
+    gamma: float,
+    copy_radius: float = 0.0,
+    is_left_out: Callable[[slice], np.ndarray] | None = None,
 ) -> np.ndarray:
     """ln sum alpha_i k(x_i, x) for each row x, which ranks far rows where the sum underflows.
 
-    A row that equals a support vector is scored without one of that vector's `counts`
-    observations. Otherwise training rows would outscore new ones, and set too high a threshold.
+    A row within the squared distance `copy_radius` of a support vector is scored without one of
+    that vector's `counts` observations. Otherwise training rows would outscore new ones, and set
+    too high a threshold. `is_left_out` marks further vectors that a span of rows must do without.
     """
-    log_alpha, same_within = np.log(alpha), _SAME_ROW * squared_norms(support)
+    log_alpha = np.log(alpha)
+    same_within = np.maximum(_SAME_ROW * squared_norms(support), copy_radius)
     with np.errstate(divide="ignore"):
         log_others = np.log(1 - 1 / np.maximum(counts, 1))
     result = np.empty(X.shape[0])
@@ -170,10 +185,46 @@ def log_kernel_sum(
         terms += log_alpha
         if len(alpha) > 1:
             terms[same, nearest[same]] += log_others[nearest[same]]
+        if is_left_out is not None:
+            left_out = is_left_out(batch)
+            has_others = (np.isfinite(terms) & ~left_out).any(axis=1, keepdims=True)
+            terms[left_out & has_others] = -np.inf
         largest = terms.max(axis=1)
         np.subtract(largest[:, None], terms, out=terms)
         result[batch] = largest + np.log(rbf(terms, 1.0).sum(axis=1))
     return result
+
+
+def find_copy_radius(X: Array) -> float:
+    """The squared distance below which a row is another one, slightly altered."""
+    if X.shape[0] < 2:
+        return 0.0
+    probes = X[:: -(-X.shape[0] // _PROBE_ROWS)]
+    nearest = [np.partition(block, 1)[:, 1] for _, block in distance_batches(probes, X)]
+    low, middle, high = np.quantile(np.concatenate(nearest), [0.25, 0.5, 0.75])
+    # In few dimensions these distances vary widely, and a stranger may come very near by chance.
+    return float(_COPY_RATIO * middle * (low / (high or 1.0)) ** 3)
+
+
+def run_length(X: Array, scaling: ColumnScaling) -> int:
+    """How many rows apart two rows of a series must be before they are strangers. 0 if no series.
+
+    Rows that are merely sorted by kind are as alike at any such distance, and give 0 too.
+    """
+    longest = X.shape[0] // 10
+    if longest < 4:
+        return 0
+    starts = np.unique(np.linspace(0, X.shape[0] - longest - 1, _SERIES_ROWS).astype(int))
+    first = scaling.apply(X[starts])
+
+    def distance(lag: int) -> float:
+        return float(np.median(squared_norms(scaling.apply(X[starts + lag]) - first)))
+
+    far = distance(longest)
+    if distance(1) >= _SERIES_RATIO * far:
+        return 0
+    lags = np.unique(np.geomspace(1, longest, 30).astype(int)).tolist()
+    return next((lag for lag in lags if distance(lag) >= _STRANGER_RATIO * far), longest)
 
 
 def alarm_threshold(scores: np.ndarray, weights: np.ndarray, share: float) -> float:

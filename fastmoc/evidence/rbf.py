@@ -4,12 +4,11 @@ Nothing here takes time or memory for a column that no row uses.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils import gen_batches
 from sklearn.utils.extmath import safe_sparse_dot
 
@@ -33,6 +32,12 @@ _NEIGHBOUR_RANK = 10
 _NEAR_COPY_RATIO = 0.01
 _NEAR_COPIES_BY_CHANCE = 0.25
 _PROBE_ROWS = 256
+# A value is wild if it is this many times as far from the median as all but that share of them.
+_WILD, _TAIL = 10.0, 0.1
+# A column within this factor of the typical scale was scaled by its owner.
+_UNEVEN = 3.0
+# Values of one column that differ by less than this share differ only by rounding.
+_ROUNDING, _TIE = 1e-14, 1e-9
 
 
 def _batches(X: Array, entries_per_row: int) -> Iterator[slice]:
@@ -125,16 +130,77 @@ def select_columns(X: Array, columns: Columns) -> Array:
     return X[:, columns.selector]
 
 
-def column_moments(X: Array, weights: np.ndarray) -> tuple[Columns, np.ndarray, np.ndarray]:
-    """The columns in use, their means and their standard deviations, which are 0 if constant."""
-    if max(X.max(), -X.min()) > _MAX_VALUE:
-        raise ValueError(f"X has values beyond {_MAX_VALUE:.0e} in size. Scale its columns.")
-    columns = _used_columns(X)
-    with np.errstate(invalid="ignore"):  # Rounding can make a constant column's variance negative.
-        scaler = StandardScaler(with_mean=False).fit(select_columns(X, columns), None, weights)
-    # The scaler gives 1 as the scale of a column whose variance is only rounding error.
-    varies = np.isclose(scaler.scale_**2, scaler.var_, atol=0)
-    return columns, scaler.mean_, np.where(varies, scaler.scale_, 0.0)
+@dataclass(frozen=True)
+class ColumnStatistics:
+    """The columns in use, each without its wild values.
+
+    `spread` is a standard deviation, and 0 for a constant column. `scale` is what makes the column
+    comparable with the others, whatever its unit.
+    """
+
+    columns: Columns
+    mean: np.ndarray
+    spread: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, X: Array, weights: np.ndarray) -> Self:
+        if max(X.max(), -X.min()) > _MAX_VALUE:
+            raise ValueError(f"X has values beyond {_MAX_VALUE:.0e} in size. Scale its columns.")
+        columns = _used_columns(X)
+        owners, values, shares = _sorted_cells(select_columns(X, columns), weights / weights.sum())
+
+        def sums(terms: np.ndarray) -> np.ndarray:
+            return np.bincount(owners, terms, len(columns))
+
+        def quantile(shares: np.ndarray, level: float) -> np.ndarray:
+            totals = sums(shares)
+            places = (shares / np.where(totals, totals, 1.0)[owners]).cumsum()
+            before = np.r_[0.0, (totals > 0).cumsum()[:-1]]
+            return values[places.searchsorted(before + level - _TIE).clip(max=len(values) - 1)]
+
+        # Most of a column may be one value, as in an indicator. Its others then show its scale.
+        median = quantile(shares, 0.5)
+        steps = values - median[owners]
+        others = shares * (np.abs(steps) > _ROUNDING * np.abs(median)[owners])
+        ends = [quantile(others, level) - median for level in (_TAIL, 1 - _TAIL)]
+        reach = np.maximum(*np.abs(ends))
+        is_tame = (others == 0) | (np.abs(steps) <= _WILD * reach[owners])
+        steps *= others > 0
+        shares = shares * is_tame / sums(shares * is_tame)[owners]
+        offset, share_of_others = sums(shares * steps), sums(shares * (others > 0))
+        spread = np.sqrt(sums(shares * (steps - offset[owners]) ** 2))
+        # This leaves an indicator as it is, and divides a column with few ties by its spread.
+        few_ties = np.interp(share_of_others, [0.5, 0.9], [0.25, 1.0])
+        ties = np.where(share_of_others < 0.5, share_of_others * (1 - share_of_others), few_ties)
+        scale = spread / np.sqrt(np.where(ties > 0, ties, 1.0))
+        scale = np.where(spread > 0, scale, np.where(median != 0, np.abs(median), 1.0))
+        return cls(
+            columns, median + offset, spread, np.ones(len(scale)) if _has_unit_rows(X) else scale
+        )
+
+    def evened(self) -> Self:
+        """With a scale only for the columns whose unit is far from the typical one's."""
+        varies = self.spread > 0
+        typical = np.exp(np.median(np.log(self.scale[varies]))) if varies.any() else 1.0
+        ratios = self.scale / typical
+        return replace(self, scale=np.where(np.abs(np.log(ratios)) > np.log(_UNEVEN), ratios, 1.0))
+
+
+def _sorted_cells(X: Array, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each cell's column, value and share, by column and then by value. Zeros are one cell."""
+    cells, width = sparse.coo_array(X), X.shape[1]
+    of_zeros = np.maximum(1 - np.bincount(cells.col, shares[cells.row], width), 0.0)
+    of_zeros[np.bincount(cells.col, minlength=width) == X.shape[0]] = 0.0
+    owners, values = np.r_[cells.col, np.arange(width)], np.r_[cells.data, np.zeros(width)]
+    order = np.lexsort((values, owners))
+    return owners[order], values[order], np.r_[shares[cells.row], of_zeros][order]
+
+
+def _has_unit_rows(X: Array) -> bool:
+    """Rows that were scaled to unit length, as tf-idf is, have distances that mean something."""
+    norms = squared_norms(X)
+    return X.shape[1] > 2 and bool(np.mean((np.abs(norms - 1) < 1e-3) | (norms == 0)) > 0.99)
 
 
 def unit_gamma(spread: np.ndarray) -> float:
@@ -152,11 +218,11 @@ class ColumnScaling:
     scale: np.ndarray
 
     @classmethod
-    def of(cls, columns: Columns, mean: np.ndarray, spread: np.ndarray, standardize: bool) -> Self:
+    def of(cls, statistics: ColumnStatistics, standardize: bool) -> Self:
         """Only the large means of mostly full columns are subtracted, so sparse rows stay so."""
-        scale = np.where(standardize & (spread > 0), spread, 1.0)
-        shift = explicit_shift(mean, spread**2, limit=1.0)
-        return cls(columns, np.zeros(len(mean)) if shift is None else shift, scale)
+        shift = explicit_shift(statistics.mean, statistics.spread**2, limit=1.0)
+        scale = statistics.scale if standardize else np.ones(len(statistics.scale))
+        return cls(statistics.columns, 0 * scale if shift is None else shift, scale)
 
     @classmethod
     def from_dense(cls, shift: np.ndarray, scale: np.ndarray) -> Self:

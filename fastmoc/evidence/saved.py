@@ -77,6 +77,7 @@ _ONE_CLASS = [
     Field("offset", "offset_", Number()),
     _dense_scaling("scale", Floats("features", low=POSITIVE)),
     Field("support_counts", "support_counts_", Floats("vectors", low=0.0)),
+    Field("copy_radius", "copy_radius_", Number(0.0), optional=True),
 ]
 
 
@@ -100,7 +101,7 @@ def _two_class(intercept_: float, **parts: Any) -> Parts:
 def _one_class(**parts: Any) -> Parts:
     require((parts["dual_coef_"] > 0).all(), "is not positive", "dual_coef")
     require(parts["scaling_"] or parts["scale"] is not None, "is missing", "scale")
-    return _svm(**parts)
+    return _svm(**parts) | {"copy_radius_": parts["copy_radius_"] or 0.0}
 
 
 TWO_CLASS_FIELDS = Table(_two_class, _SVM + _TWO_CLASS)

@@ -13,7 +13,8 @@ from fastmoc.background.moments import DEFAULT_SAMPLE_SIZE
 from fastmoc.background.whitener import Whitener
 from fastmoc.data.blocks import priority_sample
 from fastmoc.data.matrix import Matrix, WeightedRows, find_distinct, stack
-from fastmoc.model.calibration import Calibration, Scored, make_calibration, row_resolutions
+from fastmoc.model.calibration import Calibration, Scored, row_resolutions
+from fastmoc.model.softmax import Rivals
 from fastmoc.solver.dual import NEVER_HELD_OUT
 from fastmoc.training.data import TrainingSet
 from fastmoc.training.folds import (
@@ -24,6 +25,7 @@ from fastmoc.training.folds import (
     resolution_of,
     unit_weight,
 )
+from fastmoc.training.targets import Targets
 
 N_FOLDS = 5
 # The background, and each label's positives, are sampled down to this many rows.
@@ -107,7 +109,7 @@ class KernelData:
     `negative_folds` are the folds of rows in their role as negatives. `observed` says how each
     label's rows repeat. `background` gives the moments in feature space, and rests on `n_observed`
     rows. `reference` stands for the negatives in thresholds, once a label's own weight is taken
-    off; if `is_sample`, it is a background's sample, which may hide positives. `is_given` says that
+    off; beside positives alone, it is a background's sample. `is_given` says that
     the background is not made of X's rows.
     """
 
@@ -122,8 +124,8 @@ class KernelData:
     background: RowSet
     n_observed: float
     reference: RowSet
-    is_sample: bool
     is_given: bool
+    targets: Targets
 
     @classmethod
     def of(
@@ -181,8 +183,8 @@ class KernelData:
             background=background,
             n_observed=n_observed,
             reference=reference,
-            is_sample=not targets.has_negatives,
             is_given=sample is not None,
+            targets=targets,
         )
 
     def rows(self, numbers: np.ndarray) -> Matrix:
@@ -218,7 +220,7 @@ class KernelData:
 
     def calibration(
         self,
-        observed: Observations,
+        label: int,
         positives: RowSet,
         margins: np.ndarray,
         negatives: Scored,
@@ -228,8 +230,22 @@ class KernelData:
         if (self.folds[positives.members] == NEVER_HELD_OUT).all() and negatives.weights.any():
             # Halfway to the negatives is the neutral guess.
             margins = (margins + np.average(negatives.margins, weights=negatives.weights)) / 2
+        observed = self.observed[label]
         # A sample of the positives resolves no more than its own rows do.
         is_whole = len(margins) == len(observed.numbers)
         resolution = observed.resolution if is_whole else resolution_of(positives.weights)
         scored = self._scored(positives, margins, resolution)
-        return make_calibration(negatives, scored, prior, is_sample=self.is_sample)
+        return self.targets.calibrate(label, negatives, scored, prior)
+
+    def rivals(
+        self, scored: RowSet, margins: np.ndarray, calibrations: list[Calibration]
+    ) -> Rivals:
+        """The scored rows of competing classes. A row that several have is listed for each."""
+        shares = scored.weights / self.reference.weights_of(scored.members)
+        own = [label.weights_of(scored.members) * shares for label in self.labels]
+        places = [np.flatnonzero(weights) for weights in own]
+        classes = np.repeat(np.arange(len(own)), list(map(len, places)))
+        rivals = Rivals(classes, np.concatenate([weights[weights > 0] for weights in own]))
+        for number, scores in enumerate(margins):
+            rivals.add(number, scores[np.concatenate(places)], calibrations[number])
+        return rivals

@@ -1,6 +1,7 @@
 """`fit_kernel`: from a training set to a fitted model, on landmarks or in the exact form."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 from scipy.linalg.lapack import dpstrf
@@ -15,11 +16,11 @@ from fastmoc.kernels.landmarks import MAX_LANDMARKS, KernelFit, fit_on_landmarks
 from fastmoc.kernels.scorer import KERNELS, Basis, Kernel, KernelScorer
 from fastmoc.model.calibration import Calibration, Scored
 from fastmoc.model.fitted import FittedModel, Reports
+from fastmoc.model.softmax import compete
 from fastmoc.model.thresholds import find_cuts
 from fastmoc.solver.solution import Outcome
 from fastmoc.training.data import TrainingSet
-from fastmoc.training.folds import Observations
-from fastmoc.training.loop import OUTCOME_WARNINGS, warn_if_weightless, warn_of_outcomes
+from fastmoc.training.loop import OUTCOME_WARNINGS, warn_of_outcomes
 from fastmoc.training.params import MomentParams
 
 MAX_POSITIVES = 10_000
@@ -120,29 +121,34 @@ def fit_exactly(
     reference = data.scored_reference()
     margins = np.ascontiguousarray(model.margins(data.rows(reference.members)).T)
 
-    def calibration(
-        label: RowSet, observed: Observations, own: np.ndarray, scores: np.ndarray
-    ) -> Calibration:
+    def calibration(number: int, own: np.ndarray, scores: np.ndarray) -> Calibration:
+        label, observed = data.labels[number], data.observed[number]
         if len(label) == 0:
             return Calibration.unlearnt(always=False)
         if len(reference):
-            negatives = data.negatives(label, observed, reference, scores)
+            negatives = data.negatives(label, observed, reference, scores.copy())
         else:
             negatives = _simulated_negatives(model, background, params.random_state)
-        return data.calibration(observed, label, own, negatives, params.prior)
+        is_own = label.weights_of(reference.members) > 0
+        scores[is_own] = own[label.members.searchsorted(reference.members[is_own])]
+        return data.calibration(number, label, own, negatives, params.prior)
 
     return KernelFit(
         model,
-        list(map(calibration, data.labels, data.observed, held_out, margins)),
+        list(map(calibration, range(len(duals)), held_out, margins)),
         [Outcome.SOLVED if len(label) else Outcome.NO_POSITIVES for label in data.labels],
         np.full(len(duals), np.nan),
         np.array(n_iters),
+        reference,
+        margins,
     )
 
 
 @dataclass(kw_only=True)
 class KernelParams(MomentParams):
     """Those of `KernelMomentClassifier`."""
+
+    solves_complements: ClassVar[bool] = False
 
     kernel: str
     gamma: float | str
@@ -173,7 +179,6 @@ def fit_kernel(data: TrainingSet, params: KernelParams) -> FittedModel[KernelSco
     background, labels = data.background, data.targets.labels
     sample = None if params.background is None else background.sampled
     whitener, gamma, seed = background.whitener(params.ridge), params.gamma, params.random_state
-    warn_if_weightless(background, params.ridge, warn)
     distinct = KernelData.of(data, sample, whitener, seed)
     if isinstance(gamma, str):
         gamma = 1 / (2 * background.effective_dimension(whitener) or 1.0)
@@ -187,9 +192,11 @@ def fit_kernel(data: TrainingSet, params: KernelParams) -> FittedModel[KernelSco
             "Landmarks need negative rows, and this background kept none. Pass negatives in "
             "X and y, build the background with a sample, or set n_landmarks=None."
         )
-    calibrations = fit.calibrations
+    calibrations, saturation = fit.calibrations, 1.0
     if labels.kind == "multiclass":
         calibrations = [each.straightened() for each in calibrations]
+        rivals = distinct.rivals(fit.scored, fit.margins, calibrations)
+        calibrations, saturation = compete(calibrations, rivals)
     model = FittedModel(
         scorer=fit.model,
         labels=labels,
@@ -198,6 +205,7 @@ def fit_kernel(data: TrainingSet, params: KernelParams) -> FittedModel[KernelSco
         reports=Reports(dual_gap=fit.gaps, n_iter=fit.n_iters, C=np.full(len(labels), np.nan)),
         background=background,
         feature_names=data.feature_names,
+        saturation=saturation,
     )
     warn_of_outcomes(model, fit.outcomes, _WARNINGS, params, warn)
     return model

@@ -38,13 +38,18 @@ _JITTER = 1e-9
 
 @dataclass(frozen=True)
 class KernelFit:
-    """A fit's model, and its reports with an entry for each label."""
+    """A fit's model, and its reports with an entry for each label.
+
+    `margins` are held out, with a line for each label and a column for each of the rows `scored`.
+    """
 
     model: KernelScorer
     calibrations: list[Calibration]
     outcomes: list[Outcome]
     gaps: np.ndarray
     n_iters: np.ndarray
+    scored: RowSet
+    margins: np.ndarray
 
 
 def choose_landmarks(data: KernelData, count: int) -> np.ndarray:
@@ -223,7 +228,7 @@ def fit_on_landmarks(
             fit.held_out[:] -= lift
     calibrations = [
         data.calibration(
-            observed,
+            number,
             fit.positives,
             fit.held_out,
             data.negatives(label, observed, reference, scores),
@@ -231,8 +236,8 @@ def fit_on_landmarks(
         )
         if len(label)
         else Calibration.unlearnt(always=False)
-        for label, observed, fit, scores in zip(
-            data.labels, data.observed, fits, margins, strict=True
+        for number, (label, observed, fit, scores) in enumerate(
+            zip(data.labels, data.observed, fits, margins, strict=True)
         )
     ]
     return KernelFit(
@@ -241,4 +246,6 @@ def fit_on_landmarks(
         [fit.outcome for fit in fits],
         np.array([fit.gap for fit in fits]),
         np.array([fit.n_iter for fit in fits]),
+        reference,
+        margins,
     )

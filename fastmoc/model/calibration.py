@@ -7,6 +7,7 @@ standard deviations a larger margin says less and less. An infinite knee is the 
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ def unbend(bent: float, knee: float) -> float:
     )
 
 
-def calibrate(
+def _fit_log_odds(
     bins: np.ndarray, n_positives: float, prior: float, spread: float, knee: float
 ) -> tuple[float, float, float]:
     """Return the slope, the margin of even odds, and the knee, which a weak label goes without.
@@ -58,7 +59,7 @@ def calibrate(
         slope, offset = _FLAT, math.log(prior / (1 - prior)) - _FLAT * scores[0]
     midpoint = -offset * spread / slope
     if abs(midpoint) > _MAX_BEND * knee:
-        return calibrate(bins, n_positives, prior, spread, math.inf)
+        return _fit_log_odds(bins, n_positives, prior, spread, math.inf)
     return slope / spread, unbend(midpoint, knee), knee
 
 
@@ -87,6 +88,11 @@ class Calibration:
     the negatives'; unless `is_measured`, they are the background's model and the histogram's
     negatives are an assumed shape. A resolution is the weight of one effective observation.
     `slope`, `midpoint` and `knee` give the log-odds of a margin.
+
+    Unless `is_labelled`, the negatives are a background's sample, which may hide positives. The two
+    weights are those that the classes had in training. They are the costs of mistakes, so they
+    move the default cut by `cost_shift` from the midpoint, and move nothing else.
+    `is_complement` says that the label was solved for the rows that lack it.
     """
 
     bins: np.ndarray
@@ -99,6 +105,12 @@ class Calibration:
     slope: float
     midpoint: float
     knee: float = np.inf
+    is_prior_given: bool = False
+    is_labelled: bool = True
+    positive_weight: float = 1.0
+    negative_weight: float = 1.0
+    cost_shift: float = 0.0
+    is_complement: bool = False
 
     @property
     def n_positives(self) -> float:
@@ -109,7 +121,7 @@ class Calibration:
         """With log-odds linear in the margin, as competing classes need theirs to be."""
         if self.knee == np.inf:
             return self
-        slope, midpoint, knee = calibrate(
+        slope, midpoint, knee = _fit_log_odds(
             self.bins, self.n_positives, self.prior, self.knee / KNEE, np.inf
         )
         return replace(self, slope=slope, midpoint=midpoint, knee=knee)
@@ -132,6 +144,9 @@ class Scored:
     margins: np.ndarray
     weights: np.ndarray
     resolution: float = 1.0
+
+    def mirrored(self) -> "Scored":
+        return replace(self, margins=-self.margins)
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:
@@ -163,11 +178,15 @@ def make_calibration(
     prior: float | None,
     *,
     is_sample: bool = False,
+    class_weights: tuple[float, float] = (1.0, 1.0),
+    earlier_prior: float | None = None,
 ) -> Calibration:
     """Tally the margins and fit the sigmoid.
 
     `is_sample` marks negatives from a background, which are merely unlabelled and were weighted
-    apart from the positives.
+    apart from the positives. `class_weights` are those of the negatives and of the positives,
+    which are taken out again, so that probabilities are for the classes as they occur.
+    `earlier_prior` was counted before, and stands in for a count of these rows.
     """
     total, mean, variance = loops.describe(*negatives.arrays)
     if total == 0.0:
@@ -191,15 +210,22 @@ def make_calibration(
     loops.add_to_histogram(*positives.arrays, centre, spread, POSITIVES, bins, lines)
     bins = bins.compress(bins[:-1, LOWEST] <= bins[:-1, HIGHEST], axis=0)
 
-    for_odds = bins
+    for_odds, is_prior_given = bins, prior is not None
+    # A background's sample has no class weight in it.
+    ratio = class_weights[1] / (1.0 if is_sample else class_weights[0])
     if prior is None:
-        # Positives whose weights were scaled to sum to one still number more than one.
-        is_scaled = is_sample and positive_total < 1 + 1e-6 < total
-        count = n_positives if is_scaled else positive_total
-        prior = count / (count + total)
+        prior = (
+            positive_total / (positive_total + total * ratio)
+            if earlier_prior is None
+            else earlier_prior
+        )
     elif is_sample and negative_resolution:
         for_odds = without_hidden_positives(bins, prior)
-    slope, midpoint, knee = calibrate(for_odds, n_positives, prior, spread, KNEE * spread)
+    fit = partial(_fit_log_odds, for_odds, n_positives, spread=spread, knee=KNEE * spread)
+    slope, midpoint, knee = fit(prior)
+    cost_shift = 0.0
+    if ratio != 1 and not is_prior_given:
+        cost_shift = fit(prior * ratio / (prior * ratio + 1 - prior))[1] - midpoint
     return Calibration(
         bins=bins,
         mean=mean,
@@ -211,4 +237,9 @@ def make_calibration(
         slope=slope,
         midpoint=midpoint,
         knee=knee,
+        is_prior_given=is_prior_given,
+        is_labelled=not is_sample,
+        negative_weight=class_weights[0],
+        positive_weight=class_weights[1],
+        cost_shift=cost_shift,
     )

@@ -1,7 +1,7 @@
 """`FittedModel`: all that a fit leaves behind, and how it turns rows into predictions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
@@ -17,6 +17,8 @@ from fastmoc.data.threads import map_in_order
 from fastmoc.model.calibration import Calibration, bend
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
+from fastmoc.model.negatives import KeptNegatives, join_negatives
+from fastmoc.model.softmax import saturate
 from fastmoc.model.thresholds import Rule, find_cuts
 from fastmoc.solver.solution import Solution
 from fastmoc.solver.sparse import L1Limit
@@ -63,8 +65,12 @@ class Reports:
 class FittedModel(Generic[S]):
     """The scorer gives each label's margin, which is cut at `cuts` or calibrated.
 
-    Two fields serve only the moment model. `warm_starts` has a solution for each label.
-    `l1_max` is that value where there is one label, or what it can be found from.
+    `own_rules` has the rule of each label that was cut apart from the others. `saturation` is that
+    of the softmax over competing classes.
+
+    Only `RareSVC` has `negatives`. Two fields serve only the moment model. `warm_starts` has a
+    solution for each label. `l1_max` is that value where there is one label, or what it can be
+    found from.
     """
 
     scorer: S
@@ -74,6 +80,9 @@ class FittedModel(Generic[S]):
     reports: Reports
     background: Background
     feature_names: np.ndarray | None = None
+    own_rules: dict[int, Rule] = field(default_factory=dict)
+    saturation: float = 1.0
+    negatives: KeptNegatives | None = None
     warm_starts: list[Solution] | None = None
     l1_max: float | L1Limit | None = None
 
@@ -132,11 +141,11 @@ class FittedModel(Generic[S]):
         return margins[:, 0] if self.labels.kind == "binary" else margins
 
     def _probabilities(self, margins: np.ndarray) -> np.ndarray:
-        from scipy.special import expit, log_expit, softmax  # Slow to import.
+        from scipy.special import expit, softmax  # Slow to import.
 
         odds = self._log_odds(margins)
         if self.labels.kind == "multiclass":
-            return softmax(log_expit(odds), axis=1)
+            return softmax(saturate(odds, self.saturation), axis=1)
         if self.labels.kind == "binary":
             return expit(odds * ([-1.0, 1.0] if self.labels.rare else [1.0, -1.0]))
         return expit(odds.clip(-700.0, _MAX_LOG_ODDS, out=odds))
@@ -233,6 +242,10 @@ class FittedModel(Generic[S]):
             calibrations=self.calibrations + other.calibrations,
             cuts=np.concatenate([self.cuts, other.cuts]),
             reports=self.reports.joined(other.reports),
+            own_rules=self.own_rules | {len(self.cuts) + i: r for i, r in other.own_rules.items()},
+            negatives=join_negatives(
+                self.negatives, len(self.cuts), other.negatives, len(other.cuts)
+            ),
         )
 
     def select(self: "LinearModel", chosen: np.ndarray, labels: LabelEncoding) -> "LinearModel":
@@ -244,6 +257,12 @@ class FittedModel(Generic[S]):
             calibrations=[self.calibrations[label] for label in chosen.tolist()],
             cuts=self.cuts[chosen],
             reports=self.reports.take(chosen),
+            own_rules={
+                place: self.own_rules[label]
+                for place, label in enumerate(chosen.tolist())
+                if label in self.own_rules
+            },
+            negatives=self.negatives and self.negatives.take(chosen),
             warm_starts=None,
             l1_max=None,
         )
@@ -255,7 +274,8 @@ class FittedModel(Generic[S]):
         chosen = np.arange(len(cuts)) if label is None else [self.labels.find_label(label)]
         calibrations = [self.calibrations[each] for each in chosen]
         cuts[chosen] = find_cuts(calibrations, rule, self.labels.names[chosen], warn)
-        return replace(self, cuts=cuts)
+        own_rules = {} if label is None else self.own_rules | {int(chosen[0]): rule}
+        return replace(self, cuts=cuts, own_rules=own_rules)
 
 
 LinearModel: TypeAlias = FittedModel[LinearScorer]

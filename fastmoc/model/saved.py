@@ -19,14 +19,18 @@ from fastmoc.model.calibration import Calibration
 from fastmoc.model.fitted import FittedModel, Reports
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
+from fastmoc.model.negatives import KeptNegatives
+from fastmoc.model.thresholds import Rule
 from fastmoc.records.fields import (
     POSITIVE,
     Array,
     Choice,
     Context,
+    Damaged,
     Field,
     Floats,
     Indices,
+    Integer,
     Names,
     Number,
     Parts,
@@ -146,6 +150,12 @@ _CALIBRATION = (
     Field("is_measured", "is_measured", Array(np.bool_, "labels")),
     Field("negative_grain", "negative_resolution", Floats("labels", low=0.0)),
     Field("positive_grain", "positive_resolution", Floats("labels", low=0.0)),
+    Field("is_prior_given", "is_prior_given", Array(np.bool_, "labels"), optional=True),
+    Field("is_labelled", "is_labelled", Array(np.bool_, "labels"), optional=True),
+    Field("positive_weight", "positive_weight", Floats("labels", low=POSITIVE), optional=True),
+    Field("negative_weight", "negative_weight", Floats("labels", low=POSITIVE), optional=True),
+    Field("cost_shift", "cost_shift", Floats("labels"), optional=True),
+    Field("is_complement", "is_complement", Array(np.bool_, "labels"), optional=True),
     Field("bin_starts", "starts", Array(np.int64, None), get=lambda s: starts_of(_bins(s))),
     _bin_field("bin_lowest", LOWEST, Floats("bins")),
     _bin_field("bin_highest", HIGHEST, Floats("bins")),
@@ -155,6 +165,7 @@ _CALIBRATION = (
 
 
 def _calibrations(starts: np.ndarray, bins: Parts, **columns: Any) -> list[Calibration]:
+    columns = {name: each for name, each in columns.items() if each is not None}
     table = np.column_stack([bins[str(column)] for column in range(len(bins))])
     parts = split(table, starts, "labels/bin_starts")
     require(len(parts) == len(columns["slope"]), "lacks a label", "labels/bin_starts")
@@ -168,6 +179,21 @@ def _calibrations(starts: np.ndarray, bins: Parts, **columns: Any) -> list[Calib
     return [made[place] for place in (is_new.cumsum() - 1).tolist()]
 
 
+class _OwnRules:
+    """A list of a label's position and its rule's parameters."""
+
+    def write(self, value: dict[int, Rule], context: Context) -> Any:
+        return Value().write([[label, vars(rule).copy()] for label, rule in value.items()], context)
+
+    def read(self, node: Any, context: Context) -> dict[int, Rule]:
+        position = Integer(0, context.sizes["labels"] - 1)
+        try:
+            pairs = Value().read(node, context)
+            return {position.read(label, context): Rule(**rule) for label, rule in pairs}
+        except (TypeError, ValueError) as error:
+            raise Damaged("", "is not a list of labels and their rules") from error
+
+
 MODEL_FIELDS = (
     Field("n_features", "n_features", Width()),
     Field("background", "background", _FittedBackground()),
@@ -179,6 +205,8 @@ MODEL_FIELDS = (
     # The cuts are kept, since a later release may place the same rule's cut a little differently.
     Field("labels/cut", "cuts", Floats("labels")),
     Field("labels/names", "labels.columns", Names("labels"), optional=True),
+    Field("labels/own_rules", "own_rules", _OwnRules(), optional=True),
+    Field("labels/saturation", "saturation", Number(low=0.0, high=1.0), optional=True),
     Field("labels/dual_gap", "reports.dual_gap", Array(np.float64, "labels")),
     Field("labels/n_iter", "reports.n_iter", Array(np.int64, "labels")),
     *under("labels/", "calibrations.", *_CALIBRATION),
@@ -201,7 +229,7 @@ def build_model(
         labels=encoding,
         calibrations=_calibrations(**calibrations),
         reports=Reports(**{"C": np.full(n_labels, np.nan)} | reports),
-        **rest,
+        **{name: value for name, value in rest.items() if value is not None},
     )
 
 
@@ -255,7 +283,25 @@ _MOMENT = _LINEAR + under(
         only="pickle",
     ),
 )
+
+
+class _Negatives:
+    def write(self, value: KeptNegatives, context: Context) -> Any:
+        positions = np.concatenate(value.of_label).astype(np.uint32)
+        lists = {"positions": positions, "label_starts": starts_of(value.of_label)}
+        return Weighted("features").write(value.rows, context) | lists
+
+    def read(self, node: Any, context: Context) -> KeptNegatives:
+        rows = Weighted("features").read(node, context)
+        context.match("negatives", len(rows))
+        positions = read_field(node, "positions", Indices("negatives"), context).astype(np.int64)
+        starts = read_field(node, "label_starts", Array(np.int64, None), context)
+        context.match("labels", len(starts) - 1)
+        return KeptNegatives(rows, split(positions, starts, "label_starts"))
+
+
 _RARE_SVC = [
+    Field("negatives", "model_.negatives", _Negatives(), optional=True),
     Field("level", "model_.reports.level", Floats("labels", low=0.0, high=1.0)),
     Field("cv_results", "cv_results_", Value(), optional=True),
 ]
@@ -298,7 +344,7 @@ def as_stored(state: Parts, sample: bool | None = None) -> Parts:
     state = dict(state)
     if model is not None:
         state["model_"] = replace(
-            model, background=strip(model.background), l1_max=_known_l1_max(state)
+            model, background=strip(model.background), negatives=None, l1_max=_known_l1_max(state)
         )
     if isinstance(given, Background):
         is_shared = model is not None and given is model.background

@@ -14,6 +14,11 @@ from fastmoc.model.calibration import Calibration, bend, unbend
 _NAMED = ("f1", "margin")
 # A cut's weight falls by a factor of e for each this many standard errors of F1 below the best.
 _F1_SMOOTHING = 0.25
+# A cut is worth its F1 if a positive is surely that many times as likely to pass it as a negative
+# is, or else if it has that precision.
+_LEAST_LIKELIHOOD_RATIO, _LEAST_PRECISION = 2.0, 0.25
+# The tail beyond the highest negative is judged from this many, or from a tenth of them all.
+_TAIL_SIZE = 20
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,9 @@ class Rule:
     @property
     def settings(self) -> list[str]:
         return [name for name, value in vars(self).items() if value is not None]
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={getattr(self, name)}" for name in self.settings) or "even odds"
 
     def check_applies(self, kind: str, prior: float | None = None) -> None:
         settings = self.settings + ["prior"] * (prior is not None)
@@ -92,94 +100,148 @@ def _shares_above(calibration: Calibration) -> tuple[np.ndarray, np.ndarray]:
     return false_alarms, hits
 
 
+def _cut_past(calibration: Calibration, n_passed: int) -> float:
+    """The lowest cut that only the top `n_passed` bins pass."""
+    return _cut_below(calibration, len(calibration.bins) - n_passed, lean=0.0)
+
+
+def _cut_at_fpr(calibration: Calibration, rate: float) -> tuple[float, bool]:
+    """Past the highest negative, the tail is taken to fall as a power, as heavy ones do."""
+    if not calibration.is_measured:
+        return calibration.mean + math.sqrt(calibration.variance * (1 / rate - 1)), True
+    bins, resolution = calibration.bins[::-1], calibration.negative_resolution
+    n_passed, is_resolved = _passable(bins[:, NEGATIVES], rate, resolution)
+    cut = _cut_past(calibration, n_passed)
+    if is_resolved:
+        return cut, True
+    counts, distances = bins[:, NEGATIVES] / resolution, bins[:, HIGHEST] - calibration.mean
+    size = min(_TAIL_SIZE, counts.sum() / 10)
+    end = max(int(counts.cumsum().searchsorted(size)) + 1, n_passed + 1)
+    # No distribution with this variance has a heavier tail than Cantelli's bound.
+    distance = math.sqrt(calibration.variance * (1 / rate - 1))
+    if end < len(bins) and distances[end] > 0:
+        logs = counts[:end] @ np.log(distances[:end] / distances[end])
+        power, rarity = logs / counts[:end].sum(), 1 / (rate * (counts.sum() + 1))
+        distance = min(
+            distance, (cut - calibration.mean) * math.exp(min(power * math.log(rarity), 50))
+        )
+    return max(cut, calibration.mean + distance), False
+
+
+def _cut_at_recall(calibration: Calibration, recall: float) -> tuple[float, bool]:
+    """Below the lowest positive, their margins are taken to be normal."""
+    bins, resolution = calibration.bins, calibration.positive_resolution
+    n_lost, is_resolved = _passable(bins[:, POSITIVES], 1 - recall, resolution)
+    cut = _cut_below(calibration, n_lost, lean=1.0)
+    if is_resolved or (n := calibration.n_positives) < 2:
+        return cut, is_resolved
+    from scipy.special import stdtrit  # Slow to import.
+
+    shares, margins = bins[:, POSITIVES] / bins[:, POSITIVES].sum(), bins[:, :2].mean(axis=1)
+    mean = shares @ margins
+    spread = math.sqrt(shares @ (margins - mean) ** 2 * (n + 1) / (n - 1))
+    predicted = mean - spread * stdtrit(n - 1, min(recall, 1 - 0.01 / n))
+    # At worst, a positive below all the others scores as a negative does.
+    n_safe = _passable(bins[:n_lost, NEGATIVES], (1 - recall) * (n + 1), 0.0)[0] if n_lost else 0
+    return min(cut, max(predicted, _cut_below(calibration, n_safe, lean=1.0))), False
+
+
 def _cut_at_precision(calibration: Calibration, precision: float) -> tuple[float, bool]:
-    """The lowest cut with that precision, or else the most precise one, and which it is."""
+    """The lowest cut with that precision, or else one that no negative passes, and which it is."""
     false_alarms, hits = _shares_above(calibration)
     one = calibration.negative_resolution / calibration.bins[:, NEGATIVES].sum()
     one = one * (1 - calibration.prior) + 1e-300
     # A new false alarm is counted in, as for the other rates. A precision that would not survive a
     # second one rests on a few lucky rows, and is not taken as reached.
     precisions, cautious = (hits / (hits + false_alarms + count * one) for count in (1, 2))
-    is_reached = bool(cautious.max() >= precision)
-    best = (precisions >= precision if is_reached else cautious).argmax()
-    return _cut_below(calibration, int(best)), is_reached
+    if cautious.max() < precision:
+        return _cut_past(calibration, int(np.count_nonzero(false_alarms == 0))), False
+    return _cut_below(calibration, int((precisions >= precision).argmax())), True
 
 
-def _best_f1(calibration: Calibration) -> float:
+def _best_f1(calibration: Calibration) -> tuple[float, bool]:
     """The mean of the cuts, each weighted by how plausibly it is the best.
 
-    F1's maximum over few positives is mostly noise, and this mean does better on new rows.
+    F1's maximum over few positives is mostly noise, and this mean does better on new rows. A label
+    that cannot be learnt has its best F1 where every row passes, so only cuts that tell the classes
+    apart are considered. Also returns whether there is one.
     """
     bins, prior = calibration.bins, calibration.prior
     false_alarms, hits = _shares_above(calibration)
-    f1 = 2 * hits / (hits + false_alarms + prior)
+    recall, n = np.minimum(hits / prior, 1.0), calibration.n_positives
+    # The lower end of Wilson's interval, at two standard errors.
+    least_recall = (n * recall + 2 - 2 * np.sqrt(n * recall * (1 - recall) + 1)) / (n + 4)
+    is_telling = least_recall > _LEAST_LIKELIHOOD_RATIO * false_alarms / (1 - prior)
+    is_telling = (is_telling | (hits >= _LEAST_PRECISION * (hits + false_alarms))) & (hits > 0)
+    # Higher cuts are safer still, even where too few positives are left to show it.
+    is_telling = np.logical_or.accumulate(is_telling)
+    if not is_telling.any():
+        return _cut_past(calibration, 0), False
+    f1 = 2 * hits / (hits + false_alarms + prior) * is_telling
     best = _cut_below(calibration, int(f1.argmax()))
     error = math.sqrt((f1.max() * (1 - f1.max()) + 1e-3) / calibration.n_positives)
     low, high = bins[:-1, HIGHEST], bins[1:, LOWEST]
     # The cuts between two bins' middles all give about the upper bin's F1.
-    weights = np.exp((f1[1:] - f1.max()) / (_F1_SMOOTHING * error)) * np.diff(
-        bins[:, :2].mean(axis=1)
-    )
+    weights = np.exp((f1[1:] - f1.max()) / (_F1_SMOOTHING * error)) * is_telling[1:]
+    weights *= np.diff(bins[:, :2].mean(axis=1))
     if f1.argmax() == 0 or not weights.any():
-        return best
-    return float(np.average((low + high) / 2, weights=weights))
+        return best, True
+    return float(np.average((low + high) / 2, weights=weights)), True
 
 
 def _cut_at_probability(calibration: Calibration, probability: float) -> float:
-    midpoint = bend(calibration.midpoint, calibration.knee)
-    return unbend(
-        midpoint + math.log(probability / (1 - probability)) / calibration.slope, calibration.knee
-    )
+    midpoint, odds = bend(calibration.midpoint, calibration.knee), probability / (1 - probability)
+    return unbend(midpoint + math.log(odds) / calibration.slope, calibration.knee)
 
 
 def find_cut(calibration: Calibration, rule: Rule) -> tuple[float, bool]:
-    """The margin above which the label is predicted, and whether the data resolves the rule."""
-    bins = calibration.bins
-    if len(bins) == 0 or not rule.settings:
+    """The margin above which the label is predicted, and whether the data supports the rule."""
+    if len(calibration.bins) == 0:
         return calibration.midpoint, True
-    if rule.max_fpr is not None and not calibration.is_measured:
-        return calibration.mean + math.sqrt(calibration.variance * (1 / rule.max_fpr - 1)), True
     if rule.max_fpr is not None:
-        count, resolved = _passable(
-            bins[::-1, NEGATIVES], rule.max_fpr, calibration.negative_resolution
-        )
-        return _cut_below(calibration, len(bins) - count, lean=0.0), resolved
+        return _cut_at_fpr(calibration, rule.max_fpr)
     if rule.min_recall is not None:
-        count, resolved = _passable(
-            bins[:, POSITIVES], 1 - rule.min_recall, calibration.positive_resolution
-        )
-        return _cut_below(calibration, count, lean=1.0), resolved
+        return _cut_at_recall(calibration, rule.min_recall)
     if rule.min_precision is not None:
         return _cut_at_precision(calibration, rule.min_precision)
     if rule.threshold == "f1":
-        return _best_f1(calibration), True
+        return _best_f1(calibration)
+    if rule.threshold == "margin":
+        return -1.0 if calibration.is_complement else 1.0, True
     if isinstance(rule.threshold, Real):
         return _cut_at_probability(calibration, float(rule.threshold)), True
-    return 1.0, True  # The positives' margin.
+    return calibration.midpoint + calibration.cost_shift, True
+
+
+_UNSUPPORTED = {
+    "threshold": (
+        "Label {labels} cannot be told from the other rows, so under {asked} it will seldom be "
+        "predicted. Check its labels, or give more positives."
+    ),
+    "min_precision": (
+        "No threshold reaches {asked} for label {labels}, so it will seldom be predicted. Ask for "
+        "less, or give more labelled rows (from a background: a larger sample_size)."
+    ),
+    "max_fpr": (
+        "There are too few negatives to resolve {asked} for label {labels}, once copies and uneven "
+        "weights are allowed for, so the threshold is a cautious guess beyond them. Ask for less, "
+        "or give more negatives (from a background: a larger sample_size)."
+    ),
+    "min_recall": (
+        "There are too few positives to resolve {asked} for label {labels}, once copies and uneven "
+        "weights are allowed for, so the threshold is a cautious guess beyond them. Ask for less, "
+        "or give more positives."
+    ),
+}
 
 
 def find_cuts(
     calibrations: list[Calibration], rule: Rule, names: np.ndarray, warn: Warn
 ) -> np.ndarray:
-    """Each label's cut, with one warning for all whose data cannot resolve the rule."""
-    cuts, resolved = zip(*(find_cut(each, rule) for each in calibrations), strict=True)
-    if not all(resolved):
-        name, labels = rule.settings[0], name_some(names[~np.array(resolved)])
-        asked, side = (
-            f"{name}={getattr(rule, name)}",
-            "positives" if rule.min_recall else "negatives",
-        )
-        if rule.min_precision:
-            message = (
-                f"No threshold reaches {asked} for label {labels}, so the most precise one is "
-                "used. Ask for less, or give more labelled rows (from a background: a larger "
-                "sample_size)."
-            )
-        else:
-            message = (
-                f"There are too few {side} to resolve {asked} for label {labels}, once copies and "
-                "uneven weights are allowed for. The threshold lies past all of them, and may "
-                f"still miss that rate. Ask for less, or give more {side}"
-            ) + ("." if rule.min_recall else " (from a background: a larger sample_size).")
+    """Each label's cut, with one warning for all whose data cannot support the rule."""
+    cuts, supported = zip(*(find_cut(each, rule) for each in calibrations), strict=True)
+    if not all(supported):
+        labels, name = name_some(names[~np.array(supported)]), rule.settings[0]
+        message = _UNSUPPORTED[name].format(labels=labels, asked=rule)
         warn(ParameterWarning(message, name, "sample_size"))
     return np.array(cuts)

@@ -62,6 +62,11 @@ class Solution:
         """Without anything that grows with the problem's rows."""
         return replace(self, dual=_NOTHING, margins=_NOTHING, held_out=_NOTHING, folds=())
 
+    def turned(self) -> "Solution":
+        """-w, for scoring alone."""
+        parts = ("values", "factor_coef", "mean_coef", "offset")
+        return replace(self.bare(), **{name: -getattr(self, name) for name in parts})
+
     def as_start(self) -> "Solution":
         """With only what a later solve begins from."""
         kept = slice(None if self.is_sparse else 0)

@@ -16,27 +16,38 @@ import numpy as np
 from fastmoc.background.background import Background, summarise
 from fastmoc.background.factors import SvdOptions
 from fastmoc.data.blocks import Block, Part, Source, Totals, is_drawn, row_keys, stack_arrays
-from fastmoc.data.checks import as_groups, as_rows, as_weights, check_names, column_names
+from fastmoc.data.checks import (
+    as_counts,
+    as_groups,
+    as_rows,
+    check_names,
+    column_names,
+    count_scale,
+)
 from fastmoc.data.errors import ParameterError, warn
-from fastmoc.data.matrix import Matrix, stack
+from fastmoc.data.matrix import Matrix, WeightedRows, block_spans, stack
 from fastmoc.data.sources import MemorySource, as_source
-from fastmoc.model.labels import LabelEncoding
-from fastmoc.training.params import FitParams, warn_if_reweighted
+from fastmoc.training.oversampling import find_interpolated
+from fastmoc.training.params import FitParams
 from fastmoc.training.targets import (
     Targets,
     check_class_count,
     choose_rare,
+    class_codes,
     class_factors,
     find_classes,
     holds_classes,
     label_names,
     read_targets,
+    weigh_classes,
     with_class_weight,
+    with_complements,
 )
 
 # The sample of a stream's negatives stops at whichever of these comes first.
 SAMPLE_ROWS = 2**18
 SAMPLE_ENTRIES = 2**23
+_FAR_OUT = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +65,7 @@ class TrainingSet:
     targets: Targets
     background: Background
     feature_names: np.ndarray | None = None
-    false_alarms: Matrix | None = None
+    false_alarms: WeightedRows | None = None
     source: Source | None = None
     numbers: np.ndarray | None = None
     groups: np.ndarray | None = None
@@ -107,23 +118,13 @@ def prepare(
 ) -> TrainingSet:
     """Check the data, and build its background unless `params` has one. X may be a `Source`."""
     source = as_source(X, sample_weight, y, params.n_threads)
-    warn_if_reweighted(params.rule, params.class_weight, params.prior)
     if isinstance(source, MemorySource):
-        targets = read_targets(y, source.weights, params.pos_label, params.background)
-        params.rule.check_applies(targets.labels.kind, params.prior)
-        targets, weights = with_class_weight(targets, source.weights, params.class_weight)
-        background = params.background or _summarise(
-            source.reweighted(targets.background_weights(weights)), params
-        )
-        data = TrainingSet(
-            rows=source.rows,  # Asked for last, since the summary checks them on its way.
-            weights=weights,
-            plain_weights=source.weights,
-            targets=targets,
-            background=background,
-            feature_names=source.feature_names,
-            groups=as_groups(groups, len(weights)),
-        )
+        if sample_weight is not None:
+            source = source.reweighted(as_counts(source.weights, len(source.weights)))
+        data = _in_memory(source, y, params, groups)
+        whitener = data.background.whitener(params.ridge)
+        if len(made := find_interpolated(data.rows, data.weights, data.targets, whitener)):
+            data = _in_memory(source, y, params, groups, made)
     else:
         data = _subsample_negatives(source, params, groups)
         params.rule.check_applies(data.targets.labels.kind, params.prior)
@@ -138,39 +139,82 @@ def prepare(
             "keep_rows",
         )
     data.background.check_matches("X", data.rows.width, data.feature_names, source.index_base)
-    alarms = _checked_alarms(false_alarms, data.background)
+    alarms = checked_alarms(false_alarms, data.rows, data.background)
     if alarms is not None:
         check_names("false_alarms", column_names(false_alarms), "X", data.feature_names)
-    return data if alarms is None else replace(data, false_alarms=alarms)
+        weights = np.full(len(alarms), data.targets.negative_factor)
+        return replace(data, false_alarms=WeightedRows(alarms, weights))
+    if params.solves_complements and params.background is None and data.source is None:
+        return replace(data, targets=with_complements(data.targets, data.weights))
+    return data
 
 
-def prepare_label(
-    positives: Matrix,
-    sample_weight: Any,
-    labels: LabelEncoding,
-    background: Background,
-    false_alarms: Any,
-    groups: Any,
+def _in_memory(
+    source: MemorySource, y: Any, params: FitParams, groups: Any, made: np.ndarray | None = None
 ) -> TrainingSet:
-    """The set of a model's new label, from rows that the model has already checked."""
-    weights = as_weights(sample_weight, len(positives))
+    """The rows `made` by oversampling are dropped, and their weight is left to their classes."""
+    weights = plain = source.weights
+    if made is not None:
+        plain = weights.copy()
+        plain[made] = 0.0
+    rows = None if params.background is None else source.rows
+    if params.background is not None:
+        params.background.check_matches("X", source.rows.width, source.feature_names)
+    targets = read_targets(y, plain, params.pos_label, params.background, rows)
+    params.rule.check_applies(targets.labels.kind, params.prior)
+    if made is not None:
+        codes = class_codes(targets, len(plain))
+        if targets.has_negatives:
+            codes[made] = targets.labels.classes.searchsorted(targets.y[made])
+        else:
+            codes[made] = targets.labels.rare
+        given, real = (
+            np.bincount(codes, each, len(targets.labels.classes)) for each in (weights, plain)
+        )
+        targets, weights = weigh_classes(
+            targets, plain, np.divide(given, real, where=real > 0, out=real * 0 + 1)
+        )
+    targets, weights = with_class_weight(targets, weights, params.class_weight)
+    background = params.background or _summarise(
+        source.reweighted(targets.background_weights(weights)), params
+    )
     return TrainingSet(
-        rows=positives,
+        rows=source.rows,  # Asked for last, since the summary checks them on its way.
         weights=weights,
-        plain_weights=weights,
-        targets=Targets(labels, [np.flatnonzero(weights)], has_negatives=False),
+        plain_weights=plain,
+        targets=targets,
         background=background,
-        false_alarms=_checked_alarms(false_alarms, background),
+        feature_names=source.feature_names,
         groups=as_groups(groups, len(weights)),
     )
 
 
-def _checked_alarms(false_alarms: Any, background: Background) -> Matrix | None:
+def _largest_norm(rows: Matrix) -> float:
+    parts = (rows.slice(*span).to_matrix() for span in block_spans(rows))
+    return max(float(np.sqrt((X * X).sum(axis=1).max())) for X in parts)
+
+
+def checked_alarms(false_alarms: Any, rows: Matrix, background: Background) -> Matrix | None:
+    """The false alarms, if there are any. `rows` are the others of the fit."""
     if false_alarms is None:
         return None
     alarms = as_rows(false_alarms, "false_alarms", allow_empty=True)
     background.check_matches("false_alarms", alarms.width, column_names(false_alarms))
-    return alarms if len(alarms) else None
+    if not len(alarms):
+        return None
+    moments, X = background.moments, alarms.to_matrix()
+    with np.errstate(over="ignore"):
+        typical = np.sqrt(np.median((X * X).sum(axis=1)))
+        usual = np.sqrt(moments.mean @ moments.mean + moments.variance.sum()) * moments.unit
+        known = [rows, *([background.sampled.rows] if background.sampled else [])]
+        is_far = typical > _FAR_OUT * usual and typical > _FAR_OUT * max(map(_largest_norm, known))
+    if is_far:
+        raise ValueError(
+            f"Most false_alarms are over {_FAR_OUT} times as large as any training row, so they "
+            "were not transformed as X was. In a Pipeline, set transform_input=['false_alarms'] "
+            "with metadata routing, or transform them yourself."
+        )
+    return alarms
 
 
 def _summarise(source: Source, params: FitParams) -> Background:
@@ -226,7 +270,7 @@ class _Subsampling:
     """Rows of the class `common` are kept at `rate`; with None, every row is a positive.
 
     `rare` is the class that the background leaves out, where there are two. `factors` has each
-    class's weight, where `class_weight` gives one.
+    class's weight, where `class_weight` gives one. `scale` makes the sample weights count rows.
     """
 
     common: Any
@@ -234,6 +278,7 @@ class _Subsampling:
     rate: float
     seed: int
     factors: dict[Any, float] | None
+    scale: float
 
     @classmethod
     def of(cls, counts: _ClassCounts, params: FitParams) -> "_Subsampling":
@@ -246,15 +291,18 @@ class _Subsampling:
         totals, n_rows = (
             np.array([each[n] for n in names]) for each in (counts.totals, counts.counts)
         )
+        scale = count_scale(totals.sum(), n_rows.sum())
         if counts.has_classes and len(names) == 1:
             read_targets(classes, totals, params.pos_label, params.background)  # It may refuse.
         elif counts.has_classes and len(names) == 2:
-            place = choose_rare(classes, totals, n_rows, params.pos_label, params.background)
+            # Beside a background, the rows that are kept have the last word.
+            farther = None if params.background is None else int(n_rows[1] <= n_rows[0])
+            place = choose_rare(classes, n_rows, params.pos_label, farther)
             rare, common = names[place], names[1 - place]
         if counts.has_classes and len(names) > 1 and params.class_weight is not None:
-            factors = dict(
-                zip(names, class_factors(params.class_weight, classes, totals), strict=True)
-            )
+            weights = class_factors(params.class_weight, classes, totals)
+            weights *= count_scale(scale * weights @ totals, n_rows.sum())
+            factors = dict(zip(names, weights, strict=True))
         size = min(SAMPLE_ROWS, SAMPLE_ENTRIES * counts.n_rows / max(counts.nnz, 1))
         n_common = counts.counts[common]
         n_positives = counts.counts.total() - n_common
@@ -266,7 +314,14 @@ class _Subsampling:
             )
             warn(UserWarning(message))
         rate = min(max(size, 2**10) / max(n_common, 1), 1.0)
-        return cls(common=common, rare=rare, rate=rate, seed=params.random_state, factors=factors)
+        return cls(
+            common=common,
+            rare=rare,
+            rate=rate,
+            seed=params.random_state,
+            factors=factors,
+            scale=scale,
+        )
 
     def is_common(self, block: Block) -> np.ndarray:
         if self.common is None:
@@ -282,6 +337,8 @@ class _Subsampling:
 
     def weighted(self, block: Block, function: Callable[[Block], Part]) -> Part:
         """Apply the function to the block under the class weights."""
+        if self.scale != 1:
+            block = replace(block, weights=block.weights * self.scale)
         if self.factors is None:
             return function(block)
         classes, codes = np.unique(_classes(block), return_inverse=True)
@@ -319,7 +376,7 @@ class _BackgroundRows(Source):
         self.source, self.subsampling = source, subsampling
         n_rows = int(counts.counts.total() - counts.counts[subsampling.rare])
         weight = sum(total for name, total in counts.totals.items() if name != subsampling.rare)
-        self.totals = Totals(n_rows, counts.nnz, weight)
+        self.totals = Totals(n_rows, counts.nnz, weight * subsampling.scale)
         self.feature_names, self.index_base = source.feature_names, source.index_base
         self.kept: list[tuple[Block, np.ndarray]] = []
 
@@ -360,10 +417,15 @@ def _subsample_negatives(source: Source, params: FitParams, groups: Any) -> Trai
         is_common = subsampling.is_common(kept)
         thinning = counts.totals[subsampling.common] / kept.weights[is_common].sum()
         kept.weights[is_common] *= thinning
-    rare = params.pos_label if subsampling.rare is None else subsampling.rare
-    targets = read_targets(kept.y, kept.weights, rare, params.background)
-    targets, weights = with_class_weight(targets, kept.weights, params.class_weight)
+    kept.weights[:] *= subsampling.scale
     is_sample = subsampling.rate < 1.0
+    # A class of which only a sample was kept cannot be the rare one.
+    rare = subsampling.rare if is_sample and subsampling.rare is not None else params.pos_label
+    background.check_matches("X", kept.rows.width, source.feature_names)
+    targets = read_targets(kept.y, kept.weights, rare, params.background, kept.rows)
+    targets, weights = with_class_weight(
+        targets, kept.weights, subsampling.factors or params.class_weight
+    )
     return TrainingSet(
         rows=kept.rows,
         weights=weights,

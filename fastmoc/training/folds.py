@@ -122,14 +122,18 @@ def _is_discrete(rows: CsrRows, count: float) -> bool:
     return bool(-shares @ np.log(np.maximum(shares, 1e-300)) < math.log(10 * count))
 
 
+def sketch(rows: Matrix, whitener: Whitener) -> tuple[np.ndarray, np.ndarray, float]:
+    """Random projections of rows over slots, their signs, and the reciprocal of their dimension."""
+    sketches = np.zeros((len(rows) + 1, loops.SKETCH_SIZE), np.float32)
+    signatures, arrays = np.empty(len(rows), np.uint64), rows.minus(whitener.shift).to_csr().arrays
+    flatness = loops.sketch(*arrays, whitener.arrays[0], loops.DIRECTIONS, sketches, signatures)
+    return sketches, signatures, flatness
+
+
 def number_near_copies(rows: Matrix, whitener: Whitener) -> np.ndarray:
     """Number rows over slots from zero as they occur, with one number for nearly equal ones."""
-    n_rows, rows = len(rows), rows.minus(whitener.shift).to_csr()
-    sketches = np.zeros((n_rows + 1, loops.SKETCH_SIZE), np.float32)
-    signatures, parents = np.empty(n_rows, np.uint64), np.arange(n_rows)
-    flatness = loops.sketch(
-        *rows.arrays, whitener.arrays[0], loops.DIRECTIONS, sketches, signatures
-    )
+    n_rows, parents = len(rows), np.arange(len(rows))
+    sketches, signatures, flatness = sketch(rows, whitener)
     # In few dimensions strangers are near as well, and a copy has to be nearer than they are.
     near = min(_NEAR, 0.5 * (_CHANCE / max(n_rows, 1)) ** (2 * flatness))
     reach = _REACH if n_rows > _ALL_PAIRS else n_rows

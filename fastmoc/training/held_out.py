@@ -9,10 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastmoc.model.calibration import Calibration, Scored, assumed_negatives, make_calibration
+from fastmoc.model.calibration import (
+    Calibration,
+    Scored,
+    assumed_negatives,
+)
 from fastmoc.solver.dual import NEVER_HELD_OUT
 from fastmoc.training.folds import MAX_COPIES, grouped_resolution, resolution_of
-from fastmoc.training.labels import LabelFit, Steps, Trainer
+from fastmoc.training.labels import Label, LabelFit, Steps, Trainer
 from fastmoc.training.negatives import Negatives, Shares
 from fastmoc.training.scan import Query, Scan
 
@@ -36,7 +40,7 @@ class HeldOut:
 
 
 def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
-    label, solution, pool, prior = fit.label, fit.solution, trainer.negatives, trainer.params.prior
+    label, solution, pool = fit.label, fit.solution, trainer.negatives
     # New rows will repeat those of discrete data, and be as much a part of the mean.
     shares = None if pool is None or label.observed.is_discrete else pool.shares
     if pool is not None and shares is not None and solution.is_sparse:
@@ -45,7 +49,7 @@ def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
     positives = _of_positives(trainer, fit, margins[: len(label.positives)], shares)
     if pool is None or (pool.is_unlabelled and len(label.members) == len(pool.weights)):
         negatives = assumed_negatives(solution.variance, trainer.data.background.n_samples)
-        calibration = make_calibration(negatives, positives, prior, is_sample=True)
+        calibration = _calibrate(trainer, label.number, negatives, positives)
         calibration = replace(calibration, mean=0.0, variance=solution.variance)
         return HeldOut(positives, negatives, label.members[:0], calibration)
 
@@ -61,8 +65,32 @@ def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
         margins, weights = map(np.concatenate, zip(negatives.arrays, copies.arrays, strict=True))
         negatives = Scored(margins, weights, negatives.resolution)
     negatives = replace(negatives, margins=negatives.margins + _rounding(fit, negatives.margins))
-    calibration = make_calibration(negatives, positives, prior, is_sample=pool.is_unlabelled)
+    if pool.stretches is not None:
+        negatives = _stretched(negatives, pool.stretches[rows], solution.offset)
+        positives = _stretched(positives, pool.stretches[label.positives.numbers], solution.offset)
+    calibration = _calibrate(trainer, label.number, negatives, positives)
     return HeldOut(positives, negatives, rows, calibration)
+
+
+def _stretched(scored: Scored, stretches: np.ndarray, offset: float) -> Scored:
+    return replace(scored, margins=(scored.margins + offset) * stretches - offset)
+
+
+def _calibrate(trainer: Trainer, label: int, negatives: Scored, positives: Scored) -> Calibration:
+    targets = trainer.data.targets
+    if targets.is_turned(label):
+        negatives, positives = positives.mirrored(), negatives.mirrored()
+    return targets.calibrate(label, negatives, positives, trainer.params.prior)
+
+
+def margins_of_sample(pool: Negatives, label: Label, held_out: HeldOut) -> np.ndarray:
+    """The held-out margin of each row in the pool's sample, whatever its class."""
+    rows = np.concatenate([held_out.rows, label.members])
+    margins = np.concatenate([held_out.negatives.margins, held_out.positives.margins[label.places]])
+    places = pool.sample[:-1].searchsorted(rows)
+    is_drawn, found = pool.sample[places] == rows, np.zeros(len(pool.sample))
+    found[places[is_drawn]] = margins[is_drawn]
+    return -found if held_out.calibration.is_complement else found
 
 
 def _rounding(fit: LabelFit, margins: np.ndarray) -> np.ndarray:

@@ -30,6 +30,7 @@ class Label:
     """One label's distinct positives, in an order that ignores how they came.
 
     `rows` is a copy of them. `members` are its positives among the trainer's negatives.
+    `places` has the position among the distinct ones of each positive that was given.
     """
 
     number: int
@@ -38,6 +39,7 @@ class Label:
     whitened: Whitened
     observed: Observations
     members: np.ndarray
+    places: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ class Trainer(Generic[Params]):
                 source = data.source or MemorySource(data.rows, data.weights)
                 whitener = whitener.including(source.reduce(_used_columns, np.union1d))
         if data.false_alarms is not None:
-            whitener = whitener.including(data.false_alarms.used_columns)
+            whitener = whitener.including(data.false_alarms.rows.used_columns)
         rows = data.rows.select(whitener.columns)
         if data.targets.has_negatives:
             negatives: Negatives | None = Negatives.of_rows(data, rows, whitener, params)
@@ -113,9 +115,8 @@ class Trainer(Generic[Params]):
             stream = StreamScanner(data.source, whitener, data.targets.n_used, negatives.dtype)
         alarms, copies = Selection.of(rows, NO_ROWS, np.zeros(0)), np.zeros((2, 0), np.int64)
         if data.false_alarms is not None:
-            given = data.false_alarms.select(whitener.columns)
-            weights = np.full(len(given), data.targets.negative_factor)
-            alarms = Selection.of(given, np.arange(len(given)), weights)
+            given = data.false_alarms.rows.select(whitener.columns)
+            alarms = Selection.of(given, np.arange(len(given)), data.false_alarms.weights)
             copies = copies if negatives is None else _copies(negatives.rows, given)
         return cls(data, params, whitener, rows, negatives, stream, alarms, copies)
 
@@ -131,7 +132,7 @@ class Trainer(Generic[Params]):
         if not data.targets.has_negatives:
             given = copied if self.rows is data.rows else data.rows.take(positives.positions)
             members = NO_ROWS if sample is None else sample.copies_of(given.fingerprints()[0])
-        return Label(number, positives, copied, rows.take(firsts), observed, members)
+        return Label(number, positives, copied, rows.take(firsts), observed, members, places)
 
     def scan(self, queries: list[Query]) -> list[Scan]:
         """Answer queries that all ask for the same rows, in one pass."""

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from fastmoc.background.background import Background
 from fastmoc.compiled.scan import LABELS_PER_PANEL
 from fastmoc.data import errors
 from fastmoc.data.errors import ParameterWarning, Warn, name_some
@@ -19,16 +18,19 @@ from fastmoc.data.threads import map_in_order
 from fastmoc.model.calibration import Calibration
 from fastmoc.model.fitted import FittedModel, LinearModel, Reports
 from fastmoc.model.linear import LinearScorer
+from fastmoc.model.softmax import Rivals, compete, join, saturate
 from fastmoc.model.thresholds import find_cuts
 from fastmoc.solver.solution import Outcome, Solution
 from fastmoc.solver.sparse import L1Limit
 from fastmoc.training.data import TrainingSet
-from fastmoc.training.held_out import HeldOut, hold_out
-from fastmoc.training.labels import LabelFit, Result, Steps, Trainer
+from fastmoc.training.held_out import HeldOut, hold_out, margins_of_sample
+from fastmoc.training.labels import Label, LabelFit, Result, Steps, Trainer
 from fastmoc.training.moment import positives_loss, train_moment
 from fastmoc.training.params import FitParams, MomentParams, SvcParams
 from fastmoc.training.scan import Query, Scan
 from fastmoc.training.svc import train_svc
+from fastmoc.training.targets import class_codes
+from fastmoc.training.upkeep import HardNegatives
 
 # Reading a stream is slow, so one pass serves this many labels.
 _LABELS_PER_STREAM_PASS = 128
@@ -112,11 +114,10 @@ def fit_linear(
     """Fit every label of the data.
 
     `starts` are an earlier moment model's `warm_starts`. `factors` multiply each label's C in an
-    SVC. `beside` is a model that the result will be joined to, whose slots and ridge it shares.
+    SVC. `beside` is a model that the result will be joined to, whose slots and ridge it shares,
+    and with whose classes a new one competes.
     """
     whitener = data.background.whitener(params.ridge) if beside is None else beside.scorer.whitener
-    if beside is None:
-        warn_if_weightless(data.background, whitener.ridge, warn)
     trainer, labels = Trainer.of(data, whitener, params), data.targets.labels
     is_svc, limit = isinstance(params, SvcParams), None
     # These stand for the labels without positives.
@@ -125,18 +126,34 @@ def fit_linear(
     calibrations = [Calibration.unlearnt(always=False)] * len(labels)
     costs, levels = np.full(len(labels), np.nan), np.zeros(len(labels))
     starts = starts if starts and len(starts) == len(labels) else None
+    rivals, hard = None, HardNegatives(trainer)
+    if labels.kind == "multiclass" and beside is None and (pool := trainer.negatives):
+        rivals = Rivals(class_codes(data.targets, len(data.rows))[pool.sample], pool.sample_weights)
     # Only what the model needs is kept of each fit. Together, their rows can outweigh X.
     for fit, held_out in fit_labels(trainer, starts, factors):
         number, label, calibration = fit.label.number, fit.label, held_out.calibration
-        solutions[number], costs[number], levels[number] = fit.solution.bare(), fit.C, fit.level
-        calibrations[number] = (
-            calibration.straightened() if labels.kind == "multiclass" else calibration
+        if labels.kind == "multiclass":
+            calibration = calibration.straightened()
+        solutions[number] = (
+            fit.solution.turned() if calibration.is_complement else fit.solution.bare()
         )
+        costs[number], levels[number], calibrations[number] = fit.C, fit.level, calibration
+        if is_svc:
+            hard.add(fit)
+        if rivals is not None:
+            assert trainer.negatives is not None
+            rivals.add(number, margins_of_sample(trainer.negatives, label, held_out), calibration)
+        elif labels.kind == "multiclass":
+            assert beside is not None
+            calibrations[number] = _join_classes(trainer, label, held_out, beside)
         if isinstance(params, MomentParams) and fit.start is not None:
             new_starts[number] = fit.start.as_start()
             loss = positives_loss(params.nu, None if params.C is None else fit.C)
             if len(labels) == 1:
                 limit = L1Limit(trainer.whitener, label.rows, label.positives.weights, loss)
+    saturation = 1.0
+    if rivals is not None:
+        calibrations, saturation = compete(calibrations, rivals)
     model = FittedModel(
         scorer=LinearScorer.of(trainer.whitener, solutions),
         labels=labels,
@@ -150,6 +167,8 @@ def fit_linear(
         ),
         background=data.background,
         feature_names=data.feature_names,
+        saturation=saturation,
+        negatives=hard.kept(),
         warm_starts=None if is_svc else new_starts,
         l1_max=limit,
     )
@@ -164,15 +183,44 @@ def fit_linear(
     return model
 
 
-def warn_if_weightless(background: Background, ridge: float, warn: Warn) -> None:
-    """The ridge is `ridge` x total variance / total weight, so tiny weights inflate it."""
-    if background.n_samples < 1 + 1e-6 and ridge >= 1 and background.moments.variance.any():
-        message = (
-            f"The weights of the background's rows sum to {background.n_samples:.3g}. Weights "
-            "count rows, so the model is regularised as if it had seen one row at most, and ranks "
-            "less well. Multiply sample_weight, or class_weight, by the number of rows."
-        )
-        warn(ParameterWarning(message, "sample_weight", "class_weight"))
+def fit_label(
+    data: TrainingSet, params: MomentParams | SvcParams, model: LinearModel, replaced: int | None
+) -> LinearModel:
+    """Fit one more label for the model. One that replaces another keeps that one's settings."""
+    if replaced is None:
+        return fit_linear(data, params, beside=model)
+    old, rule, reports = model.calibrations[replaced], model.own_rules.get(replaced), model.reports
+    settings: dict[str, Any] = {} if rule is None else dict(vars(rule))
+    if params.prior is None and old.is_prior_given:
+        settings["prior"] = old.prior
+    if reports.level is not None and old.is_labelled and old.prior > 0:
+        # These were chosen with all the negatives in view.
+        found = {"C": float(reports.C[replaced]), "level": float(reports.level[replaced])}
+        settings |= {name: found[name] for name in found if isinstance(getattr(params, name), str)}
+    if model.labels.kind == "multiclass":  # It does not compete with its old self.
+        model = model.select(np.delete(np.arange(len(model.cuts)), replaced), model.labels)
+    new = fit_linear(data, replace(params, **settings), beside=model)
+    return new if rule is None else replace(new, own_rules={0: rule})
+
+
+def _join_classes(
+    trainer: Trainer, label: Label, held_out: HeldOut, model: LinearModel
+) -> Calibration:
+    """Set a new class's logit by its held-out positives against the background's sample."""
+    from scipy.special import logsumexp  # Slow to import.
+
+    data, positives, negatives = trainer.data, held_out.positives, held_out.negatives
+    calibration = held_out.calibration.straightened()
+    assert data.background.sampled is not None
+    if not len(held_out.rows):
+        return calibration
+    parts = (
+        data.background.sampled.rows.take(held_out.rows),
+        data.rows.take(label.positives.positions),
+    )
+    logits = (saturate(model.decision_function(each), model.saturation) for each in parts)
+    rivals = np.concatenate([logsumexp(each, axis=1) for each in logits])
+    return join(calibration, negatives, positives, rivals, model.saturation)
 
 
 def warn_of_outcomes(

@@ -19,11 +19,15 @@ from fastmoc.training.data import TrainingSet
 from fastmoc.training.folds import resolution_of, sort_distinct
 from fastmoc.training.params import FitParams
 from fastmoc.training.scan import MemoryScanner, PlainRows, SplitRows, for_scoring
+from fastmoc.training.targets import class_codes
 
 # Calibration lists this share of the rows from the top, within those limits. A sample stands for
 # the others. It is large enough for that many of its rows to lie in the top.
 _TOP_SHARE, _MIN_TOP, _MAX_TOP, _SAMPLED_IN_TOP = 0.02, 256, 2**14, 82
 _MIN_SAMPLE = 4096
+_ROWS_PER_CLASS, _MAX_CLASS_SAMPLE = 64, 2**14
+# With fewer words of their own than this a row, new rows score like the training rows.
+_FEW_OWN_WORDS = 0.05
 # Among more rows than this a share is so small that the mean of some squares stands for each one's.
 _FEW_ROWS, _TYPICAL_ROWS = 1024, 128
 # Choosing the best features flatters the rows about as much again as weighing them.
@@ -64,6 +68,7 @@ class Negatives:
     `is_unlabelled` they are a background's sample, which may hide positives. `shares` is None
     where the rows are not the background's. `resolutions` has the weight of one effective row,
     in data that is not discrete and in data that is, and then that of one effective group.
+    `stretches` multiply x'w, where new rows would be scaled otherwise than these were.
     """
 
     rows: Matrix
@@ -76,6 +81,7 @@ class Negatives:
     shares: Shares | None
     resolutions: tuple[float, ...]
     groups: np.ndarray | None = None
+    stretches: np.ndarray | None = None
     dtype: type = np.float64
     is_unlabelled: bool = False
 
@@ -87,7 +93,10 @@ class Negatives:
         is_even = bool(total == weights.max() * len(weights))
         top_size = min(max(int(_TOP_SHARE * len(rows)), _MIN_TOP), _MAX_TOP)
         size = max(_SAMPLED_IN_TOP * len(rows) // top_size, _MIN_SAMPLE)
-        sample, sample_weights = _draw(weights, total, is_even, size, params.random_state)
+        if data.targets.labels.kind == "multiclass":
+            sample, sample_weights = _draw_by_class(data, size, params.random_state)
+        else:
+            sample, sample_weights = _draw(weights, total, is_even, size, params.random_state)
         groups = data.row_groups
         is_plain = is_even and groups is None and len(rows) > _FEW_ROWS
         # Among many equal rows it does not matter that the positives have weight here too.
@@ -114,6 +123,7 @@ class Negatives:
             shares=None if params.background else shares,
             resolutions=(*row_resolutions(weights[:1] if is_even else own), grouped),
             groups=groups,
+            stretches=None if params.background else _stretches(data),
             dtype=dtype,
         )
 
@@ -187,6 +197,44 @@ def _draw(
         drawn = weights.cumsum()[:-1].searchsorted(points * total, "right")
     firsts = np.flatnonzero(np.diff(drawn, prepend=-1))
     return drawn[firsts], np.diff(firsts, append=size) * (total / size)
+
+
+def _draw_by_class(data: TrainingSet, size: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The classes' softmax is fitted on this sample, so half of it is shared evenly among them."""
+    weights, codes = data.weights, class_codes(data.targets, len(data.weights))
+    totals = np.bincount(codes, weights)
+    boost = 1 + totals.mean() / np.where(totals > 0, totals, 1.0)[codes]
+    size = max(size, min(_ROWS_PER_CLASS * len(totals), _MAX_CLASS_SAMPLE))
+    sample, boosted = _draw(weights * boost, float(weights @ boost), False, size, seed)
+    return sample, boosted / boost[sample]
+
+
+def _stretches(data: TrainingSet) -> np.ndarray | None:
+    """What each row's other entries would grow by, were it a new text to the vocabulary.
+
+    A vocabulary made from these rows has words that one row alone uses. A new row loses its own
+    such words before it is scaled to unit length, so the rest of it scores higher. Where many
+    columns are empty the vocabulary was made otherwise, and new rows are like these.
+    """
+    rows, moments, n_rows = data.rows, data.background.moments, data.background.n_rows
+    if not isinstance(rows, CsrRows) or data.source is not None:
+        return None
+    # The moments tell whether it is worth a pass over the rows.
+    squares, n_empty = moments.mean**2, rows.width - np.count_nonzero(moments.mean)
+    n_single = np.count_nonzero(squares * n_rows < 1.2 * (moments.variance + squares))
+    if (
+        n_single < _FEW_OWN_WORDS * n_rows
+        or n_empty > n_single * (3 * len(rows) / n_rows - 2.99) + 5
+    ):
+        return None
+    counts = np.bincount(rows.indices, minlength=rows.width)
+    if np.count_nonzero(counts == 0) > 0.01 * n_single + 5:
+        return None
+    entries = replace(rows, data=np.square(rows.data, dtype=np.float64))
+    whole, shared = entries.times(np.ones(rows.width)), entries.times((counts > 1) * 1.0)
+    if np.mean(np.abs(whole - np.median(whole)) < 0.01 * whole) < 0.8:
+        return None
+    return np.sqrt(np.divide(whole, shared, out=np.ones(len(rows)), where=shared > 0))
 
 
 def _thinned(sample: np.ndarray) -> np.ndarray:

@@ -2,34 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from fastmoc.background.background import Background
 from fastmoc.background.moments import DEFAULT_SAMPLE_SIZE
 from fastmoc.data.checks import as_seed, check_flag, check_number
-from fastmoc.data.errors import ParameterError, ParameterWarning, warn
+from fastmoc.data.errors import ParameterError
 from fastmoc.data.threads import count_threads
 from fastmoc.model.thresholds import Rule
 from fastmoc.solver.dual import Stopping
 
 
-def warn_if_reweighted(rule: Rule, class_weight: Any, prior: float | None) -> None:
-    """Precision and F1 depend on the share of positives, which `class_weight` changes."""
-    if (
-        class_weight is not None
-        and prior is None
-        and (rule.min_precision or rule.threshold == "f1")
-    ):
-        message = (
-            f"{rule.settings[0]} is met for the classes as class_weight weighs them, and not as "
-            "they occur. Leave class_weight out, or set prior to the true share of positives."
-        )
-        warn(ParameterWarning(message, rule.settings[0], "class_weight", "prior"))
-
-
 @dataclass(kw_only=True)
 class FitParams:
     """What every model has. `random_state` becomes one integer, so that all stages agree."""
+
+    solves_complements: ClassVar[bool] = True
 
     ridge: float
     rank: Any = 16
@@ -60,6 +48,7 @@ class FitParams:
             check_number("prior", self.prior, 0, 1, "()")
         if not (self.background is None or isinstance(self.background, Background)):
             raise ValueError("background must be a Background. Use Background.from_data(X).")
+        self.background = self.background and self.background.counting_rows()
         self.random_state = as_seed(self.random_state)
         self.rule = Rule(self.threshold, self.max_fpr, self.min_recall, self.min_precision)
         self.n_threads = count_threads(self.n_jobs)

@@ -9,14 +9,18 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.background.background import Background
-from fastmoc.data.checks import as_labels, as_rows, check_number
+from fastmoc.data.checks import as_labels, as_rows, check_number, count_scale
 from fastmoc.data.errors import ParameterError, ParameterWarning, name_some, warn
+from fastmoc.data.matrix import Matrix
+from fastmoc.model.calibration import Calibration, Scored, make_calibration
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.records.old_pickles import OldObject
+from fastmoc.solver.whitened import Whitened
 
 # Each label without positives still takes room in the model, and a column in every score.
 MAX_UNUSED_LABELS = 2**18
 MAX_CLASSES, _MANY_CLASSES = 2**16, 1000
+_LIKENESS_ROWS, _LIKENESS_RIDGE = 256, 200.0
 # The pickles of release e1bc336 look for this class here.
 Scheme = OldObject
 
@@ -25,8 +29,10 @@ Scheme = OldObject
 class Targets:
     """`members` holds each label's rows, less those of zero weight. `y` is the checked input.
 
-    `positive_factors` multiply the weights of each label's positives, for that label alone.
-    `negative_factor` is the class weight of rows that are negative for every label.
+    `positive_factors` multiply the weights of each label's members, for that label alone.
+    `class_weights` has what each label's negatives and positives were weighed by. The members of
+    a label with `is_complement` are the rows that lack it. `earlier_prior` is that of a
+    fit which this one replaces, if it had labelled negatives. The sample then hides no positives.
     """
 
     labels: LabelEncoding
@@ -34,7 +40,42 @@ class Targets:
     has_negatives: bool = True
     y: Any = None
     positive_factors: np.ndarray | None = None
-    negative_factor: float = 1.0
+    class_weights: np.ndarray | None = None
+    is_complement: np.ndarray | None = None
+    earlier_prior: float | None = None
+
+    def weights_of_classes(self, label: int) -> tuple[float, float]:
+        return (
+            (1.0, 1.0) if self.class_weights is None else tuple(self.class_weights[label].tolist())
+        )
+
+    def is_turned(self, label: int) -> bool:
+        return self.is_complement is not None and bool(self.is_complement[label])
+
+    def calibrate(
+        self, label: int, negatives: Scored, positives: Scored, prior: float | None
+    ) -> Calibration:
+        """That label's calibration, from the held-out margins of the rows without and with it."""
+        weights, competes = self.weights_of_classes(label), self.labels.kind == "multiclass"
+        calibration = make_calibration(
+            negatives,
+            positives,
+            prior,
+            is_sample=not self.has_negatives and self.earlier_prior is None,
+            # Competing classes have no cut to move, so their weights stay in their probabilities.
+            class_weights=(1.0, 1.0) if competes else weights,
+            earlier_prior=self.earlier_prior,
+        )
+        if competes or self.is_turned(label):
+            return replace(
+                calibration, positive_weight=weights[1], is_complement=self.is_turned(label)
+            )
+        return calibration
+
+    @property
+    def negative_factor(self) -> float:
+        """The class weight of rows that are negative for every label."""
+        return self.weights_of_classes(0)[0]
 
     @cached_property
     def n_used(self) -> int:
@@ -64,13 +105,10 @@ def positives_only(weights: np.ndarray, pos_label: Any) -> Targets:
 
 
 def label_names(y: Any) -> np.ndarray | None:
-    """A data frame's columns, unless they could be mistaken for column numbers."""
+    """A data frame's columns, unless they are just their own positions."""
     names = list(getattr(y, "column_names", getattr(y, "columns", [])))
-    is_usable = (
-        isinstance(name, str) or (isinstance(name, int) and not 0 <= name < len(names))
-        for name in names
-    )
-    return np.array(names, dtype=object) if names and all(is_usable) else None
+    is_usable = all(isinstance(name, str | int) for name in names)
+    return np.array(names, dtype=object) if is_usable and names != [*range(len(names))] else None
 
 
 def _refuse_stray_label(Y: Any, names: np.ndarray | None) -> None:
@@ -150,39 +188,54 @@ def check_class_count(n_classes: int, n_rows: int) -> None:
         )
 
 
+def is_clearly_fewer(count: float, other: float) -> bool:
+    """Of classes nearer in size than this, chance would pick the smaller."""
+    return count < 0.75 * other
+
+
 def choose_rare(
-    classes: np.ndarray,
-    totals: np.ndarray,
-    counts: np.ndarray,
-    pos_label: Any,
-    background: Background | None,
+    classes: np.ndarray, counts: np.ndarray, pos_label: Any, farther: int | None = None
 ) -> int:
-    """Which of two sorted classes is rare, given the weight and the number of rows of each."""
+    """Which of two sorted classes is rare, given each one's rows. Weights have no say.
+
+    Beside a background the rows are often a hand-picked batch, whose shares mean nothing, and
+    `farther` is the class that lies farther from its mean.
+    """
     names = classes.tolist()
-    if pos_label is not None:
-        if pos_label not in names:
-            message = (
-                f"pos_label={name_some([pos_label])} is not among the classes [{name_some(names)}]."
-            )
-            raise ParameterError(message, "pos_label")
-        return names.index(pos_label)
-    # Beside a background the rows are often a hand-picked batch, whose shares mean nothing.
-    if background is not None and names in ([0, 1], [-1, 1]):
-        return 1
-    fewer = int(counts[1] <= counts[0])
-    if abs(totals[1] - totals[0]) <= 1e-9 * totals.sum():
-        rare = fewer
-    else:
-        rare = int(totals[1] < totals[0])
-    if rare != fewer and counts[0] != counts[1]:
-        doubt = f"it has less weight, although {names[fewer]!r} has fewer rows"
-    elif background is not None and totals.sum() < background.n_samples / 2:
-        doubt = "it is the rarer in these rows, which are few beside the background's"
-    else:
-        return rare
-    message = f"{names[rare]!r} is taken as the rare class, since {doubt}. Name it with pos_label."
-    warn(ParameterWarning(message, "pos_label"))
+    if pos_label is None:
+        return int(not is_clearly_fewer(*counts)) if farther is None else farther
+    # cross_val_predict gives the estimator its classes as 0 and 1, whatever their names.
+    is_renumbered = names == [0, 1] and classes.dtype.kind == "i"
+    hint = " cross_val_predict renumbers the classes, so there give it y == pos_label instead."
+    if pos_label not in names:
+        message = (
+            f"pos_label={name_some([pos_label])} is not among the classes [{name_some(names)}]."
+        )
+        raise ParameterError(message + hint * is_renumbered, "pos_label")
+    rare = names.index(pos_label)
+    if is_renumbered and farther is None and counts[rare] > 4 * counts[1 - rare]:
+        message = f"pos_label={pos_label} has {counts[rare] / counts.sum():.0%} of the rows."
+        warn(ParameterWarning(message + hint, "pos_label"))
     return rare
+
+
+def _farther_class(
+    rows: Matrix, sides: list[np.ndarray], classes: np.ndarray, background: Background
+) -> int:
+    """Which class lies farther from the mean, as shown by how alike its rows are about it."""
+    whitener, likeness, error = background.whitener(_LIKENESS_RIDGE), np.zeros(2), np.zeros(2)
+    for side, members in enumerate(sides):
+        some = rows.take(members[:: -(-len(members) // _LIKENESS_ROWS)])
+        wider = whitener.including(some.used_columns)
+        gram = Whitened.of(wider, some.select(wider.columns)).gram()
+        norms = np.sqrt(gram.diagonal()) + 1e-150
+        cosines = (gram / norms / norms[:, None])[np.triu_indices(len(some), 1)]
+        if len(cosines):
+            likeness[side], error[side] = cosines.mean(), cosines.std() / np.sqrt(len(some))
+    # Hand-picked negatives may be far out too, so the usual names are overruled only clearly.
+    if classes.tolist() in ([0, 1], [-1, 1]):
+        return int(likeness[0] - error[0] <= 10 * max(likeness[1], 0.0) or len(sides[0]) < 5)
+    return int(likeness[1] >= likeness[0])
 
 
 def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
@@ -223,7 +276,8 @@ def with_class_weight(
             raise ParameterError(message, "class_weight")
         sides = zip(rules, np.column_stack([total - totals, totals]), strict=True)
         factors = np.array([class_factors(rule, np.arange(2), both) for rule, both in sides])
-        return replace(targets, positive_factors=factors[:, 1] / factors[:, 0]), weights
+        factors /= factors[:, :1]
+        return replace(targets, positive_factors=factors[:, 1], class_weights=factors), weights
     if labels.kind == "binary":
         totals = np.roll([totals[0], total - totals[0]], labels.rare)
     if not targets.has_negatives and isinstance(class_weight, str):
@@ -232,18 +286,64 @@ def with_class_weight(
             "class_weight",
         )
     factors = class_factors(class_weight, labels.classes, totals)
-    codes = np.full(len(weights), 1 - labels.rare)
-    for label, rows in enumerate(targets.members):
+    if targets.has_negatives:
+        factors *= count_scale(factors @ totals, int(np.count_nonzero(weights)))
+    return weigh_classes(targets, weights, factors)
+
+
+def class_codes(targets: Targets, n_rows: int) -> np.ndarray:
+    """Each row's position among the classes. That of a row without weight is arbitrary."""
+    labels = targets.labels
+    codes = np.full(n_rows, 1 - labels.rare)
+    turned = sorted(range(len(labels)), key=lambda label: not targets.is_turned(label))
+    for label in turned:
+        rows = slice(None) if targets.is_turned(label) else targets.members[label]
         codes[rows] = labels.rare if labels.kind == "binary" else label
+    return codes
+
+
+def weigh_classes(
+    targets: Targets, weights: np.ndarray, factors: np.ndarray
+) -> tuple[Targets, np.ndarray]:
+    """Multiply the weights of each of two or more classes by its factor."""
+    labels, weighted = targets.labels, weights * factors[class_codes(targets, len(weights))]
     if labels.kind == "binary":
-        targets = replace(targets, negative_factor=factors[1 - labels.rare])
-    return targets, weights * factors[codes]
+        both = factors[[1 - labels.rare, labels.rare]] * targets.weights_of_classes(0)
+        return replace(targets, class_weights=both[None]), weighted
+    both = np.c_[np.ones(len(factors)), factors]
+    earlier = 1.0 if targets.class_weights is None else targets.class_weights
+    return replace(targets, class_weights=both * earlier), weighted
+
+
+def with_complements(targets: Targets, weights: np.ndarray) -> Targets:
+    """A label that most rows have lies at the background's mean, so the other rows are sought."""
+    if targets.labels.kind == "binary":
+        return targets
+    total, counted, members = weights.sum(), np.flatnonzero(weights > 0), list(targets.members)
+    fewest = total / 2 / weights.max()
+    is_complement = np.array(
+        [fewest < len(rows) < len(counted) and weights[rows].sum() > total / 2 for rows in members]
+    )
+    if not is_complement.any():
+        return targets
+    for label in np.flatnonzero(is_complement):
+        members[label] = np.setdiff1d(counted, members[label], assume_unique=True)
+    factors = targets.positive_factors
+    factors = None if factors is None else np.where(is_complement, 1 / factors, factors)
+    return replace(targets, members=members, positive_factors=factors, is_complement=is_complement)
 
 
 def read_targets(
-    y: Any, weights: np.ndarray, pos_label: Any, background: Background | None
+    y: Any,
+    weights: np.ndarray,
+    pos_label: Any,
+    background: Background | None,
+    rows: Matrix | None = None,
 ) -> Targets:
-    """Check `y`, which is binary, multiclass, an indicator matrix or, given a background, None."""
+    """Check `y`, which is binary, multiclass, an indicator matrix or, given a background, None.
+
+    The `rows` are needed only beside a background.
+    """
     if y is None:
         if background is not None:
             return positives_only(weights, pos_label)
@@ -269,7 +369,7 @@ def read_targets(
     if y.ndim == 2:
         targets = _indicator_targets(y, weights, names)
     else:
-        targets = _class_targets(*find_classes(y), weights, pos_label, background)
+        targets = _class_targets(*find_classes(y), weights, pos_label, background, rows)
     if pos_label is not None and targets.labels.kind != "binary":
         message = f"pos_label is for two classes, and these labels are {targets.labels.kind}."
         raise ParameterError(f"{message} Leave it out.", "pos_label")
@@ -282,19 +382,17 @@ def _class_targets(
     weights: np.ndarray,
     pos_label: Any,
     background: Background | None,
+    rows: Matrix | None,
 ) -> Targets:
     check_class_count(len(classes), len(codes))
+    counted = weights > 0
     if len(classes) == 2:
         codes = codes.astype(bool, copy=False)
-        # Gathering the few rows of one class is several times faster than a masked sum.
-        is_low_few = 2 * np.count_nonzero(codes) > len(codes)
-        few = weights[np.flatnonzero(~codes if is_low_few else codes)]
-        n_others = np.count_nonzero(weights > 0) - np.count_nonzero(few)
-        rest = max(weights.sum() - few.sum(), np.finfo(float).tiny) if n_others else 0.0
-        totals = np.array([few.sum(), rest] if is_low_few else [rest, few.sum()])
+        n_high = np.count_nonzero(codes & counted)
+        counts = np.array([np.count_nonzero(counted) - n_high, n_high])
     else:
-        totals = np.bincount(codes, weights)
-    present, counted = np.flatnonzero(totals), weights > 0
+        counts = np.bincount(codes, counted)
+    present = np.flatnonzero(counts)
     among = " among the rows with weight" if len(present) < len(classes) else ""
     classes = classes[present]
     if len(classes) == 1:
@@ -309,9 +407,13 @@ def _class_targets(
         raise ParameterError(message, "background")
     if len(classes) == 2:
         is_high = (codes if codes.dtype == bool else codes == present[1]) & counted
-        n_high = np.count_nonzero(is_high)
-        counts = np.array([np.count_nonzero(counted) - n_high, n_high])
-        rare = choose_rare(classes, totals[present], counts, pos_label, background)
+        farther = None
+        if background is not None and rows is not None:
+            sides = [np.flatnonzero(counted & ~is_high), np.flatnonzero(is_high)]
+            farther = (
+                1 if pos_label is not None else _farther_class(rows, sides, classes, background)
+            )
+        rare = choose_rare(classes, counts[present], pos_label, farther)
         positives = np.flatnonzero(is_high if rare else counted & ~is_high)
         return Targets(LabelEncoding("binary", classes, rare), [positives])
     order = np.flatnonzero(counted)

@@ -15,6 +15,7 @@ from sklearn.datasets import dump_svmlight_file
 import fastmoc
 from fastmoc import MomentClassifier, RareSVC, Review, load, save
 from fastmoc.io.chunks import Span
+from tests.builders import corpus
 
 
 def facts(cli, path):
@@ -37,11 +38,12 @@ def test_inspect_counts_the_rows_of_every_kind_of_file(cli, data):
     detector = fastmoc.EvidenceOneClassSVM(gamma=0.5).fit(X[:60])
     two_samples = RareSVC(keep_rows=True, sample_size=7).fit(X, y)
     two_samples.set_params(background=fastmoc.Background.from_data(X[:9]))
+    n_negatives = len(two_samples.model_.negatives.rows)
     for obj, n_rows in [
         (fastmoc.Background.from_data(X), 300),
         (fastmoc.KernelMomentClassifier(n_landmarks=20).fit(X, y), 20),
         (detector, len(detector.support_)),
-        (two_samples, len(two_samples.background_.sample.indptr) - 1 + 9),
+        (two_samples, two_samples.background_.sample.shape[0] + 9 + n_negatives),
     ]:
         save(obj, "file")
         assert facts(cli, "file")["raw rows held"] == str(n_rows)
@@ -174,3 +176,9 @@ def test_the_help_states_the_defaults_that_are_used(cli, model, estimator):
     for name in ("tol", "ridge"):
         entry = text.partition(f"--{name} FLOAT")[2].partition("]")[0]
         assert f"{getattr(estimator(), name):g} for {model}" in entry
+
+
+def test_inspect_shows_a_threshold_that_one_label_was_given(cli):
+    X, Y = corpus(n_labels=2)
+    save(RareSVC().fit(X, Y).set_threshold(max_fpr=0.25, label=1), "file")
+    assert facts(cli, "file")["threshold of 1"] == "max_fpr=0.25"

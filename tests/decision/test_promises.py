@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 from fastmoc import Background, MomentClassifier, RareSVC
-from tests.builders import corpus, table, text
+from tests.builders import assert_same, corpus, table, text
 
 KINDS = pytest.mark.parametrize("kind", [MomentClassifier, RareSVC])
 
@@ -149,11 +149,11 @@ def test_the_effective_number_of_rows_sets_what_can_be_resolved(weights, rule):
 
 
 @KINDS
-def test_weights_that_sum_to_one_still_predict_and_are_reported(kind):
+def test_weights_that_sum_to_one_count_as_rows(kind):
     X, y = text(2000)
-    with pytest.warns(
-        UserWarning, match="Multiply sample_weight, or class_weight, by the number of rows"
-    ):
-        model = kind().fit(X[:1000], y[:1000], np.full(1000, 1e-3))
+    model = kind().fit(X[:1000], y[:1000], np.full(1000, 1e-3))
+    assert_same(
+        model.decision_function(X), kind().fit(X[:1000], y[:1000]).decision_function(X), 1e-6
+    )
     assert recall_score(y[1000:], model.predict(X[1000:])) > 0.8
     assert model.predict_proba(X[1000:])[:, 1].mean() == pytest.approx(y.mean(), rel=0.2)

@@ -199,13 +199,13 @@ def test_a_given_background_is_used_and_x_sets_the_thresholds():
         (10, 1, None, "a"),
         (50, 1, None, "b"),
         (30, 1, None, "b"),
-        (50, 0.1, None, "a"),
+        (50, 0.1, None, "b"),
+        (29, 1, None, "b"),
         (10, 1, "b", "b"),
     ],
 )
 @LINEAR
-@pytest.mark.filterwarnings("ignore:.*is taken as the rare class")
-def test_the_rare_class_is_named_or_lighter_or_second(kind, n_first, first_weight, pos_label, rare):
+def test_the_rare_class_is_named_or_fewer_or_second(kind, n_first, first_weight, pos_label, rare):
     X, is_first = table(60, 4, n_first, distance=10.0)
     y, weights = np.where(is_first, "a", "b"), np.where(is_first, first_weight, 1.0)
     model = kind(pos_label=pos_label).fit(X, y, weights)

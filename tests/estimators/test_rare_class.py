@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.metrics import fbeta_score, make_scorer
+from sklearn.model_selection import cross_val_predict
 from sklearn.utils.class_weight import compute_sample_weight
 
 from fastmoc import (
@@ -42,20 +43,30 @@ def test_beside_a_background_a_mostly_positive_batch_trains_the_positives(kind, 
     assert rare_class(model) == 1
 
 
-def test_other_names_in_a_small_batch_get_a_warning():
+@pytest.mark.parametrize("names", [["no", "yes"], ["ok", "fraud"], [1, 0]])
+@pytest.mark.parametrize(("n_rare", "n_common"), [(30, 10), (20, 20), (10, 90)])
+def test_beside_a_background_the_rare_class_is_the_one_far_from_it(names, n_rare, n_common):
     X, y = text()
-    model, names = RareSVC(background=Background.from_data(X)), np.where(y, "yes", "no")
-    with pytest.warns(UserWarning, match="'yes' is taken as the rare class.*pos_label"):
-        model.fit(X[:100], names[:100])
-    assert rare_class(model.fit(X, names)) == "yes"
+    batch = np.r_[np.flatnonzero(y)[:n_rare], np.flatnonzero(y == 0)[:n_common]]
+    model = RareSVC(background=Background.from_data(X)).fit(X[batch], np.array(names)[y[batch]])
+    assert rare_class(model) == names[1]
 
 
 @LINEAR
-def test_weights_that_disagree_with_the_counts_get_a_warning(kind):
+def test_weights_have_no_say(kind):
     X, y = table(distance=6.0)
-    with pytest.warns(UserWarning, match="0 is taken as the rare class.*pos_label"):
-        kind().fit(X, y, np.where(y, 10.0, 1.0))
-    assert rare_class(kind(pos_label=1).fit(X, y, np.where(y, 10.0, 1.0))) == 1
+    assert rare_class(kind().fit(X, y, np.where(y, 100.0, 1.0))) == 1
+    assert rare_class(kind().fit(X, 1 - y, np.where(y, 100.0, 1.0))) == 0
+
+
+def test_cross_val_predict_is_named_where_it_hides_pos_label():
+    X, y = table(distance=6.0)
+    with pytest.raises(ValueError, match="cross_val_predict"):
+        cross_val_predict(
+            RareSVC(pos_label="spam"), X, np.where(y, "spam", "ham"), method="predict_proba"
+        )
+    with pytest.warns(UserWarning, match="cross_val_predict"):
+        cross_val_predict(RareSVC(pos_label=1), X, 2 - y, method="predict_proba")
 
 
 @pytest.mark.parametrize("names", [["ok", "fraud"], ["fine", "spam"]])
@@ -88,13 +99,6 @@ def test_class_weights_of_many_labels_weigh_each_ones_positives(class_weight):
 def test_bad_class_weights_are_refused(class_weight):
     with pytest.raises(ValueError, match="class_weight"):
         RareSVC(class_weight=class_weight).fit(*table())
-
-
-def test_precision_under_class_weights_gets_a_warning():
-    with pytest.warns(UserWarning, match="as class_weight weighs them"):
-        model = RareSVC(class_weight="balanced", min_precision=0.5).fit(*text())
-    with pytest.warns(UserWarning, match="as class_weight weighs them"):
-        model.set_threshold("f1")
 
 
 @SEARCHES

@@ -331,6 +331,9 @@ def test_a_write_to_a_derived_attribute_is_not_silently_lost(name):
         getattr(EvidenceOneClassSVM(gamma=1.0).fit(X), name)[0] = 3.0
 
 
-def test_weights_that_sum_to_one_get_a_warning():
-    with pytest.warns(UserWarning, match="sum to 1. .* mean of one"):
-        EvidenceSVC(gamma=1.0).fit(X, y, np.full(len(y), 1 / len(y)))
+@both
+def test_weights_that_sum_to_one_count_as_rows(model):
+    shares = np.full(len(y), 1 / len(y))
+    np.testing.assert_allclose(
+        scores(model, X, X_new, sample_weight=shares), scores(model, X, X_new), atol=1e-6
+    )

@@ -1,0 +1,164 @@
+"""The probabilities of competing classes: a softmax, fitted to the rows' held-out margins.
+
+With t_k the log-odds of class k against all the others, its logit is exp(u + d_k) t_k + b_k. All
+classes share u. Each one's own d_k and b_k are held near zero, so that a class with few rows in the
+sample keeps what its own calibration found.
+
+Where classes overlap, a row can be far inside two of them, and which margin is larger says little.
+So a fitted saturation s flattens high logits: z becomes z - s log(1 + exp(z)). At 0 that is a plain
+softmax, and at 1 it normalises each class's sigmoid.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastmoc.compiled.scores import softmax_loss
+from fastmoc.model.calibration import Calibration, Scored
+
+# The standard deviations of the normal priors of u, of each d and of each b.
+_COMMON_SPREAD, _DEVIATION_SPREAD, _BIAS_SPREAD = 0.5, 0.3, 0.3
+_SATURATION_SPREAD = 0.5
+# Those of d and b are halved for a class with this many rows, and shrink further with fewer.
+_ROWS_FOR_FREEDOM = 200
+# A class that is added later was learnt otherwise than its rivals, so its bias is left freer.
+_NEWCOMER_SPREAD = 4.0
+# Slopes turn about the log-odds at which classes typically compete.
+_PIVOT = -2.0
+# A row lists this many of its likeliest classes.
+_MAX_RIVALS = 32
+# Small classes are sampled more densely, so a row may count as this many on average.
+_ROWS_STOOD_FOR = 8
+# The fit ends within about this many standard errors of its optimum.
+_TOL = 0.2
+
+
+class Rivals:
+    """Some rows' log-odds for their likeliest classes, gathered a class at a time.
+
+    A row's other classes are pooled as one more. Their sum of odds is kept, and their mean log-odds
+    as weighted by the odds, which says how that sum follows the common slope.
+    """
+
+    def __init__(self, own_classes: np.ndarray, weights: np.ndarray) -> None:
+        self._own_classes, self.weights, n_rows = own_classes, weights, len(weights)
+        self._odds, self._classes = np.zeros((n_rows, 0)), np.zeros((n_rows, 0), np.uint32)
+        self._pooled = np.zeros((2, n_rows))
+        self._waiting: dict[int, np.ndarray] = {}
+
+    def add(self, number: int, margins: np.ndarray, calibration: Calibration) -> None:
+        """`calibration` must be straight."""
+        self._waiting[number] = calibration.slope * (margins - calibration.midpoint) - _PIVOT
+        if len(self._waiting) == 3 * _MAX_RIVALS:
+            self._keep_likeliest()
+
+    def _keep_likeliest(self) -> None:
+        numbers = np.tile(np.fromiter(self._waiting, np.uint32), (len(self.weights), 1))
+        new = np.array(list(self._waiting.values())).reshape(numbers.shape[::-1]).T
+        odds, classes = np.c_[self._odds, new], np.c_[self._classes, numbers]
+        if odds.shape[1] > _MAX_RIVALS:
+            top, rest = np.hsplit(np.argpartition(-odds, _MAX_RIVALS), [_MAX_RIVALS])
+            others = np.take_along_axis(odds, rest, 1).clip(-50, 50)
+            # Sums of whole multiples of this step are exact, so the classes may come in any order.
+            terms = np.round(np.exp(others) * 2**24)
+            self._pooled += terms.sum(axis=1), np.round(terms * others).sum(axis=1)
+            odds, classes = np.take_along_axis(odds, top, 1), np.take_along_axis(classes, top, 1)
+        self._odds, self._classes, self._waiting = odds, classes, {}
+
+    def tables(self, n_classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The log-odds and their classes, each row's own first, and the pool's offsets."""
+        self._keep_likeliest()
+        total = np.maximum(self._pooled[0], 1e-6)
+        mean = self._pooled[1] / total
+        odds = np.c_[self._odds, mean]
+        classes = np.c_[self._classes, np.full(len(mean), n_classes, np.uint32)]
+        is_own = classes == self._own_classes[:, None]
+        is_own[:, -1] = ~is_own.any(axis=1)
+        order = np.where(is_own, -1, classes.astype(np.int64)).argsort()
+        offsets = np.log(total / 2**24) - mean
+        return np.take_along_axis(odds, order, 1), np.take_along_axis(classes, order, 1), offsets
+
+
+def _with_logit(calibration: Calibration, slope: float, bias: float) -> Calibration:
+    """With the log-odds t turned into slope * (t - pivot) + pivot + bias."""
+    midpoint = calibration.midpoint + (_PIVOT - (_PIVOT + bias) / slope) / calibration.slope
+    return replace(calibration, slope=calibration.slope * slope, midpoint=midpoint)
+
+
+def saturate(logits: np.ndarray, saturation: float) -> np.ndarray:
+    # Written so that at 1 a high logit is not subtracted from itself.
+    return (1 - saturation) * logits - saturation * np.logaddexp(0.0, -logits)
+
+
+def compete(calibrations: list[Calibration], rivals: Rivals) -> tuple[list[Calibration], float]:
+    """The classes' calibrations, with their logits as their log-odds, and the saturation."""
+    from scipy.optimize import minimize  # Slow to import.
+
+    odds, classes, offsets = rivals.tables(len(calibrations))
+    weights, n_classes = rivals.weights, len(calibrations) + 1
+    # The weights must claim no more observations than there are.
+    n_observed = min(sum(each.n_positives for each in calibrations), _ROWS_STOOD_FOR * len(weights))
+    weights = weights * (n_observed / (weights.sum() or 1.0))
+    counts = np.bincount(classes[:, 0], weights, n_classes)
+
+    # The variables are in units in which the objective curves about equally in every direction.
+    freedom = np.r_[(counts / (counts + _ROWS_FOR_FREEDOM))[:-1], 0.0]  # The pool has none.
+    spreads = np.r_[
+        _SATURATION_SPREAD, _COMMON_SPREAD, _DEVIATION_SPREAD * freedom, _BIAS_SPREAD * freedom
+    ]
+    counts = np.minimum(counts, n_observed - counts)
+    shrinkage = 1 / (1 + np.r_[counts.sum() / 8, counts.sum(), counts, counts / 4] * spreads**2)
+    units = spreads * np.sqrt(shrinkage)
+
+    def unpack(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        saturation, common, deviations, biases = np.split(units * x, [1, 2, 2 + n_classes])
+        return np.exp((common + deviations).clip(-30, 30)), biases, min(float(saturation[0]), 1.0)
+
+    def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
+        (slopes, biases, saturation), gradient = unpack(x), np.zeros((3, n_classes))
+        loss = softmax_loss(
+            odds, classes, weights, offsets, slopes, biases + _PIVOT, saturation, gradient
+        )
+        gradient[0] *= slopes
+        by_x = units * np.r_[gradient[2].sum(), gradient[0].sum(), gradient[:2].ravel()]
+        return loss + shrinkage @ x**2 / 2, by_x + shrinkage * x
+
+    options = {"gtol": _TOL, "ftol": 0.0, "maxiter": 200}
+    bounds = [(0.0, 1 / units[0])] + [(None, None)] * (len(units) - 1)
+    found = minimize(
+        objective, 0 * units, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
+    slopes, biases, saturation = unpack(found.x)
+    pairs = slopes[:-1].tolist(), biases[:-1].tolist()
+    return list(map(_with_logit, calibrations, *pairs)), saturation
+
+
+def join(
+    calibration: Calibration,
+    negatives: Scored,
+    positives: Scored,
+    rival_logits: np.ndarray,
+    saturation: float,
+) -> Calibration:
+    """A new class's calibration, against the other classes, which do not move.
+
+    `rival_logits` is the log-sum of their saturated logits, for the negatives and then positives.
+    """
+    from scipy.optimize import minimize  # Slow to import.
+
+    n, prior = calibration.n_positives, calibration.prior
+    sides = (negatives, -1.0, n * (1 - prior) / prior), (positives, 1.0, n)
+    weights = np.concatenate([x.weights * (count / x.weights.sum()) for x, _, count in sides])
+    signs = np.concatenate([np.full(len(x.weights), sign) for x, sign, _ in sides])
+    margins = np.concatenate([negatives.margins, positives.margins])
+    odds = calibration.slope * (margins - calibration.midpoint) - _PIVOT
+    spreads = np.array([_COMMON_SPREAD, _NEWCOMER_SPREAD])
+
+    def objective(x: np.ndarray) -> float:
+        log_slope, bias = x * spreads
+        logits = np.exp(min(log_slope, 30)) * odds + _PIVOT + bias
+        leads = signs * (saturate(logits, saturation) - rival_logits)
+        return weights @ np.logaddexp(0.0, -leads) + x @ x / 2
+
+    log_slope, bias = minimize(objective, np.zeros(2), tol=0.01).x * spreads
+    return _with_logit(calibration, float(np.exp(log_slope)), float(bias))
