@@ -12,6 +12,6 @@ A suite defines:
 # The order of running and of reporting. Untimed neighbours run side by side.
 ORDER = (
     *("one_label", "many_labels", "command_line", "scaling", "limits"),
-    *("quality", "talk", "memory", "promises", "anomalies"),
+    *("quality", "talk", "memory", "promises", "classes", "anomalies"),
     *("review", "kernels", "evidence", "ablation"),
 )

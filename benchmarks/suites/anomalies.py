@@ -14,6 +14,7 @@ from fastmoc import EvidenceOneClassSVM
 
 TIMED = False
 TITLE = "Choosing the kernel width without labels"
+UNTIDY = "Untidy tables"
 
 
 def detector_aucs(X: np.ndarray, _: np.ndarray, X_test: np.ndarray, y_test: np.ndarray) -> dict:
@@ -33,20 +34,48 @@ def detector_aucs(X: np.ndarray, _: np.ndarray, X_test: np.ndarray, y_test: np.n
     }
 
 
+def untidy_aucs(X: np.ndarray, _: np.ndarray, X_test: np.ndarray, y_test: np.ndarray) -> dict:
+    rng, wild, shares = np.random.default_rng(0), X.copy(), 1 / np.arange(1, 31)
+    wild[rng.integers(len(X), size=X.shape[1]), np.arange(X.shape[1])] = -999
+    category, test_category = (
+        np.eye(30)[rng.choice(30, len(rows), p=shares / shares.sum())] for rows in (X, X_test)
+    )
+    changes = {
+        "Wild cells": (wild, X_test),
+        "A category": (np.c_[X, category], np.c_[X_test, test_category]),
+    }
+    detectors = {"": EvidenceOneClassSVM(), ": Isolation Forest": IsolationForest(random_state=0)}
+    return {
+        change + name: roc_auc_score(y_test, -detector.fit(train).score_samples(test))
+        for change, (train, test) in changes.items()
+        for name, detector in detectors.items()
+    }
+
+
 def run(options: Options) -> list[Table]:
-    rows, quick = [], options.quick
+    rows, untidy, quick = [], [], options.quick
     for clean in (True, False):
         for prefix, group in GROUPS.items():
-            runs = [detector_aucs(*split) for split in splits(prefix, 500, 2, quick, clean)]
-            training = "normal only" if clean else "anomalies left in"
-            rows.append({"Training rows": training, "Tables": group} | mean_row(runs))
+            tables = list(splits(prefix, 500, 2, quick, clean))
+            row = {
+                "Training rows": "normal only" if clean else "anomalies left in",
+                "Tables": group,
+            }
+            rows.append(row | mean_row([detector_aucs(*split) for split in tables]))
+            untidy.append(row | mean_row([untidy_aucs(*split) for split in tables]))
     method = (
         "Mean test AUC over tables and two splits, with at most 500 training rows and standardised "
         "columns. In the imb_ tables the rare class is the anomaly. Best of the grid is "
         "OneClassSVM at whichever candidate gamma the test labels favour, which no user can know. "
         + DESIGN
     )
-    return [Table(TITLE, method, rows)]
+    untidy_method = (
+        "Mean test AUC of `EvidenceOneClassSVM`, and then of the peer, on the same splits. With "
+        "wild cells, one training value of each column is -999. The category is 30 more columns, "
+        "one-hot, with shares that fall as 1/k, and has nothing to do with the anomalies. The "
+        "robust scales were chosen with both groups of tables in view, on other splits."
+    )
+    return [Table(TITLE, method, rows), Table(UNTIDY, untidy_method, untidy)]
 
 
 def findings(tables: Tables) -> str:

@@ -110,11 +110,14 @@ def precision_row(kind: Any, corpus: Corpus) -> Row:
     flagged = model.decision_function(corpus.X_test).reshape(-1, len(labels)).T > 0
     for label, is_flagged, is_warned in zip(labels, flagged, warned, strict=True):
         hits = corpus.y_test(label)[is_flagged]
-        (missed if is_warned else reached).append(hits.mean() if len(hits) else 0.0)
+        if is_warned:
+            missed.append(is_flagged.mean())
+        else:
+            reached.append(hits.mean() if len(hits) else 0.0)
     row: Row = {"Model": f"`{kind.__name__}`", "Corpus": corpus.name, "Labels": len(reached)}
     row |= {PRECISION: round(np.mean(reached), 3)} if reached else {}
     row |= {"Labels with a warning": len(missed)}
-    return row | ({"Their precision": round(np.mean(missed), 3)} if missed else {})
+    return row | ({"Largest share of rows that one flags": round(max(missed), 4)} if missed else {})
 
 
 def run(options: Options) -> list[Table]:

@@ -200,7 +200,7 @@ classifier = _together(
     option(
         "--pos-label",
         type=int,
-        help="The rare class of two.  [default: the smaller class; 1 with --background]",
+        help="The rare class of two.  [default: the clearly smaller one]",
     ),
     option(
         "--class-weight",

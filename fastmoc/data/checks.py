@@ -20,8 +20,8 @@ MAX_CANDIDATES = 1000
 _LARGE = 2**18
 # Up to this many cells, an array is converted to floats once rather than in every pass.
 _CONVERTED_ONCE = 2**22
-# A weight is at least this share of the largest. Ratios of smaller ones overflow when squared.
-_LEAST_WEIGHT = 1e-30
+# Ratios of smaller shares of the total weight overflow when they are squared.
+_LEAST_SHARE = 1e-30
 
 
 def is_frame(X: Any) -> bool:
@@ -359,8 +359,12 @@ def as_weights(sample_weight: Any, n_rows: int, *, allow_zero: bool = False) -> 
         raise ValueError("Sample weights are counts: remove any that is negative, NaN or infinite.")
     if not allow_zero and not weights.any():
         raise ValueError("All sample weights are zero. Give at least one row a positive weight.")
-    least = _LEAST_WEIGHT * weights.max(initial=0.0)
-    return read_only(np.where(weights > 0, np.maximum(weights, least), 0.0))
+    return read_only(weights)
+
+
+def floored(weights: np.ndarray, total: float) -> np.ndarray:
+    """With those that are not zero raised to the least share of the total that a fit can use."""
+    return np.where(weights > 0, np.maximum(weights, _LEAST_SHARE * total), 0.0)
 
 
 def count_scale(total: float, n_rows: int) -> float:
@@ -373,8 +377,8 @@ def as_counts(sample_weight: Any, n_rows: int) -> np.ndarray:
     weights = as_weights(sample_weight, n_rows)
     if sample_weight is None:
         return weights
-    scale = count_scale(float(weights.sum()), int(np.count_nonzero(weights)))
-    return read_only(weights * scale)
+    total = float(weights.sum())
+    return read_only(floored(weights, total) * count_scale(total, int(np.count_nonzero(weights))))
 
 
 def as_labels(y: Any) -> np.ndarray:

@@ -57,8 +57,8 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
     prior : float, default=None
         The share of positives among the rows to be scored. By default, their share in training.
     pos_label : label, default=None
-        The rare class of two. By default it is the one with less weight, except that with a
-        background it is 1 for the classes 0 and 1, or -1 and 1.
+        The rare class of two. By default it is the one with clearly fewer rows, or else
+        `classes_[1]`. Beside a background, it is the one that lies farther from its mean.
     keep_rows : bool, default=False
         Whether a file or pickle of the fitted model holds the background's sample of raw rows.
         The landmarks are raw rows too, and always stay, since they are the model.

@@ -86,7 +86,8 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         false_alarms : matrix of shape (n_rows, n_features), default=None
             Rows known not to have the label, whose scores are pushed down.
         replace : bool, default=False
-            If the model has a label of that name, fit it anew in its place.
+            If the model has a label of that name, fit it anew in its place. It keeps its prior,
+            class weights and threshold rule and, in `RareSVC`, the negatives that shaped it.
         groups : array of shape (n_positives,), default=None
             Rows that share a source, as in `fit`.
 

@@ -59,15 +59,15 @@ class MomentClassifier(LinearRareClassifier):
     prior : float, default=None
         The share of positives among the rows to be scored. By default, their share in training.
     pos_label : class, default=None
-        The rare class of two. By default it is the one with less weight, except that with a
-        background it is 1 for the classes 0 and 1, or -1 and 1.
+        The rare class of two. By default it is the one with clearly fewer rows, or else
+        `classes_[1]`. Beside a background, it is the one that lies farther from its mean.
     class_weight : dict, list of dict or "balanced", default=None
-        Multiplies the weights of each class, once the rare class is chosen. Rare classes do not
-        need it. For many labels, the classes of each are 0 and 1.
+        The cost of a mistake on each class. It multiplies the weights in training, and moves the
+        default threshold. Rare classes do not need it. For many labels, the classes are 0 and 1.
     sample_size : int, default=4096
         How many raw rows the background keeps in memory, to calibrate labels that are added later.
     keep_rows : bool, default=False
-        Whether a file or pickle of the fitted model holds the background's sample of raw rows.
+        Whether a file or pickle of the fitted model holds a sample of raw training rows.
         A loaded model needs them for `add_label`, and for nothing that it has learnt already.
     tol : float, default=0.001
         Stop at this duality gap, relative to the objective.
@@ -253,15 +253,15 @@ class MomentClassifierCV(MomentClassifier):
     prior : float, default=None
         The share of positives among the rows to be scored. By default, their share in training.
     pos_label : class, default=None
-        The rare class of two. By default it is the one with less weight, except that with a
-        background it is 1 for the classes 0 and 1, or -1 and 1.
+        The rare class of two. By default it is the one with clearly fewer rows, or else
+        `classes_[1]`. Beside a background, it is the one that lies farther from its mean.
     class_weight : dict, list of dict or "balanced", default=None
-        Multiplies the weights of each class, once the rare class is chosen. Rare classes do not
-        need it. For many labels, the classes of each are 0 and 1.
+        The cost of a mistake on each class. It multiplies the weights in training, and moves the
+        default threshold. Rare classes do not need it. For many labels, the classes are 0 and 1.
     sample_size : int, default=4096
         How many raw rows the background keeps in memory, to calibrate labels that are added later.
     keep_rows : bool, default=False
-        Whether a file or pickle of the fitted model holds the background's sample of raw rows.
+        Whether a file or pickle of the fitted model holds a sample of raw training rows.
         A loaded model needs them for `add_label`, and for nothing that it has learnt already.
     tol : float, default=0.001
         Stop at this duality gap, relative to the objective.

@@ -103,6 +103,10 @@ def test_recall_holds_after_interpolated_oversampling(kind):
     X, y = text(12_000, 2000, share=0.04, signal=0.12)
     model = kind(min_recall=0.9).fit(*oversampled(X[:3000], y[:3000], 1000))
     assert recall_score(y[3000:], model.predict(X[3000:])) == pytest.approx(0.9, abs=0.06)
+    weighted = kind(min_recall=0.9, class_weight={1: 1 + 1000 / y[:3000].sum()}).fit(
+        X[:3000], y[:3000]
+    )
+    assert_same(model.decision_function(X), weighted.decision_function(X), 1e-6)
 
 
 @LINEAR

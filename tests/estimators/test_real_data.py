@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer
 from sklearn.decomposition import PCA
-from sklearn.metrics import average_precision_score, recall_score, roc_auc_score
+from sklearn.metrics import average_precision_score, f1_score, recall_score, roc_auc_score
 from sklearn.preprocessing import scale
 from sklearn.svm import LinearSVC
 
@@ -72,3 +72,22 @@ def test_default_limits_solve_a_table_of_correlated_columns(prepare, form):
     problem = Problem.of(model.background_, X[y == 1])
     reached = problem.objective(model.coef_[0], **form)
     assert reached == pytest.approx(problem.optimum(**form)[0], rel=1.1e-3)
+
+
+def test_two_classes_of_eight_rows_rival_liblinear(reuters):
+    X, Y, X_test, Y_test = reuters
+    pair = np.argsort(-Y.sum(axis=0))[:2]
+    is_single, found = Y_test[:, pair].sum(axis=1) == 1, []
+    for rng in map(np.random.default_rng, range(20)):
+        rows = np.concatenate([rng.choice(np.flatnonzero(Y[:, j]), 8, replace=False) for j in pair])
+        fits = (each.fit(X[rows], np.repeat([0, 1], 8)) for each in (RareSVC(), LinearSVC()))
+        found.append([fit.score(X_test[is_single], Y_test[is_single, pair[1]]) for fit in fits])
+    ours, peer = np.mean(found, axis=0)
+    assert ours > peer - 0.03
+
+
+def test_a_tagger_with_tiny_labels_keeps_its_f1(real_data):
+    corpus = load_corpus("reuters21578")
+    labels = corpus.trainable(at_least=2)
+    flagged = RareSVC(threshold="f1").fit(corpus.X, corpus.Y[:, labels]).predict(corpus.X_test)
+    assert f1_score(corpus.Y_test[:, labels], flagged, average="micro") > 0.86

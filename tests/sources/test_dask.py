@@ -14,11 +14,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
+from sklearn.metrics import roc_auc_score
 
 import fastmoc
 from fastmoc import Background, MomentClassifier
 from fastmoc.cli.commands import fastmoc as command
 from fastmoc.cli.console import run
+from tests.builders import text
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -235,3 +237,13 @@ def test_masked_labels_are_refused():
     for labels in y, da.from_array(y, 3, asarray=False):
         with pytest.raises(ValueError, match="masked"):
             MomentClassifier().fit(da.from_array(X, 3), labels)
+
+
+@pytest.mark.parametrize("kind", [MomentClassifier, fastmoc.RareSVC])
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_weights_of_any_spread_work_across_blocks(kind, step):
+    X, y = text(9000, share=0.3)
+    weights = 100 * np.exp(-np.arange(9000) / 10)[::step]
+    model = kind().fit(blocked(X), y, weights)
+    assert roc_auc_score(y, model.decision_function(X)) > 0.75

@@ -12,6 +12,7 @@ from fastmoc.data.blocks import Block
 from fastmoc.data.checks import as_rows
 from fastmoc.data.sources import StreamSource
 from fastmoc.training import data as training_data
+from fastmoc.training import subsampling
 from fastmoc.training.params import MomentParams
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*reduced hull")
@@ -60,7 +61,7 @@ def test_a_given_background_is_used(corpus, is_labelled):
 
 @pytest.mark.parametrize("kind", ["binary", "sparse indicator"])
 def test_keeps_the_positives_and_a_bounded_sample(corpus, monkeypatch, kind):
-    monkeypatch.setattr(training_data, "SAMPLE_ROWS", 2000)
+    monkeypatch.setattr(subsampling, "SAMPLE_ROWS", 2000)
     X, y = corpus[0], TARGETS[kind](corpus[1])
     is_positive = y if kind == "binary" else corpus[1].any(axis=1)
     kept = training_data.prepare(stream(X, y), None, None, MomentClassifier()._params(MomentParams))
@@ -77,7 +78,7 @@ def test_keeps_the_positives_and_a_bounded_sample(corpus, monkeypatch, kind):
 
 
 def test_warns_when_most_rows_are_positives(corpus, monkeypatch):
-    monkeypatch.setattr(training_data, "SAMPLE_ROWS", 2000)
+    monkeypatch.setattr(subsampling, "SAMPLE_ROWS", 2000)
     with pytest.warns(UserWarning, match="9,000 of the 9,000 rows are positives"):
         MomentClassifier().fit(stream(corpus[0], TARGETS["multiclass"](corpus[1])))
 
