@@ -27,6 +27,7 @@ from fastmoc.data.errors import name_some
 from fastmoc.estimators.moment import MomentClassifier, MomentClassifierCV
 from fastmoc.estimators.svc import RareSVC
 from fastmoc.model.fitted import LinearModel
+from fastmoc.model.softmax import FADING_POWER
 
 # An ONNX model is one protobuf message, of less than 2 GiB. The rest is for a pipeline's steps.
 _MAX_BYTES = 2**31 - 2**26
@@ -126,8 +127,14 @@ def _probabilities(node: _Graph, model: LinearModel, margins: str) -> str:
     logs = node("Sub", node("Min", odds, 0.0), tail)
     if labels.kind != "multiclass":
         return node("Exp", logs)
-    shares = node("Mul", odds, 1 - model.saturation), node("Mul", logs, model.saturation)
-    return node("Softmax", node("Add", *shares), axis=1)
+    saturation, least = model.softmax.saturation, model.softmax.least_dispersion
+    logits = node("Add", node("Mul", odds, 1 - saturation), node("Mul", logs, saturation))
+    if least:
+        mean = np.full((len(labels), 1), 1 / len(labels))
+        deviations = node("Div", node("Sub", odds, node("MatMul", odds, mean)), least)
+        squared = node("Min", node("MatMul", node("Mul", deviations, deviations), mean), 1.0)
+        logits = node("Mul", logits, node("Pow", squared, FADING_POWER / 2))
+    return node("Softmax", logits, axis=1)
 
 
 def _has_own_pattern(step: CountVectorizer) -> bool:

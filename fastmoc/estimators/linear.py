@@ -141,7 +141,9 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         """
         with self._lock():
             labels, kept = self.model_.labels.without_label(label)
-            self.model_ = self.model_.select(kept, labels)
+            # The dispersion of the logits was measured with this class among them.
+            softmax = dataclasses.replace(self.model_.softmax, least_dispersion=0.0)
+            self.model_ = dataclasses.replace(self.model_.select(kept, labels), softmax=softmax)
         return self
 
     def top_features(

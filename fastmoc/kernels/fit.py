@@ -16,7 +16,7 @@ from fastmoc.kernels.landmarks import MAX_LANDMARKS, KernelFit, fit_on_landmarks
 from fastmoc.kernels.scorer import KERNELS, Basis, Kernel, KernelScorer
 from fastmoc.model.calibration import Calibration, Scored
 from fastmoc.model.fitted import FittedModel, Reports
-from fastmoc.model.softmax import compete
+from fastmoc.model.softmax import Softmax, compete
 from fastmoc.model.thresholds import find_cuts
 from fastmoc.solver.solution import Outcome
 from fastmoc.training.data import TrainingSet
@@ -192,11 +192,11 @@ def fit_kernel(data: TrainingSet, params: KernelParams) -> FittedModel[KernelSco
             "Landmarks need negative rows, and this background kept none. Pass negatives in "
             "X and y, build the background with a sample, or set n_landmarks=None."
         )
-    calibrations, saturation = fit.calibrations, 1.0
+    calibrations, softmax = fit.calibrations, Softmax()
     if labels.kind == "multiclass":
         calibrations = [each.straightened() for each in calibrations]
         rivals = distinct.rivals(fit.scored, fit.margins, calibrations)
-        calibrations, saturation = compete(calibrations, rivals)
+        calibrations, softmax = compete(calibrations, rivals)
     model = FittedModel(
         scorer=fit.model,
         labels=labels,
@@ -205,7 +205,7 @@ def fit_kernel(data: TrainingSet, params: KernelParams) -> FittedModel[KernelSco
         reports=Reports(dual_gap=fit.gaps, n_iter=fit.n_iters, C=np.full(len(labels), np.nan)),
         background=background,
         feature_names=data.feature_names,
-        saturation=saturation,
+        softmax=softmax,
     )
     warn_of_outcomes(model, fit.outcomes, _WARNINGS, params, warn)
     return model

@@ -18,7 +18,7 @@ from fastmoc.model.calibration import Calibration, bend
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
 from fastmoc.model.negatives import KeptNegatives, join_negatives
-from fastmoc.model.softmax import saturate
+from fastmoc.model.softmax import Softmax
 from fastmoc.model.thresholds import Rule, find_cuts
 from fastmoc.solver.solution import Solution
 from fastmoc.solver.sparse import L1Limit
@@ -65,8 +65,8 @@ class Reports:
 class FittedModel(Generic[S]):
     """The scorer gives each label's margin, which is cut at `cuts` or calibrated.
 
-    `own_rules` has the rule of each label that was cut apart from the others. `saturation` is that
-    of the softmax over competing classes.
+    `own_rules` has the rule of each label that was cut apart from the others. `softmax` serves only
+    competing classes.
 
     Only `RareSVC` has `negatives`. Two fields serve only the moment model. `warm_starts` has a
     solution for each label. `l1_max` is that value where there is one label, or what it can be
@@ -81,7 +81,7 @@ class FittedModel(Generic[S]):
     background: Background
     feature_names: np.ndarray | None = None
     own_rules: dict[int, Rule] = field(default_factory=dict)
-    saturation: float = 1.0
+    softmax: Softmax = field(default_factory=Softmax)
     negatives: KeptNegatives | None = None
     warm_starts: list[Solution] | None = None
     l1_max: float | L1Limit | None = None
@@ -141,11 +141,11 @@ class FittedModel(Generic[S]):
         return margins[:, 0] if self.labels.kind == "binary" else margins
 
     def _probabilities(self, margins: np.ndarray) -> np.ndarray:
-        from scipy.special import expit, softmax  # Slow to import.
+        from scipy.special import expit  # Slow to import.
 
         odds = self._log_odds(margins)
         if self.labels.kind == "multiclass":
-            return softmax(saturate(odds, self.saturation), axis=1)
+            return self.softmax.probabilities(odds)
         if self.labels.kind == "binary":
             return expit(odds * ([-1.0, 1.0] if self.labels.rare else [1.0, -1.0]))
         return expit(odds.clip(-700.0, _MAX_LOG_ODDS, out=odds))

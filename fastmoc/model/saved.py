@@ -20,6 +20,7 @@ from fastmoc.model.fitted import FittedModel, Reports
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
 from fastmoc.model.negatives import KeptNegatives
+from fastmoc.model.softmax import Softmax
 from fastmoc.model.thresholds import Rule
 from fastmoc.records.fields import (
     POSITIVE,
@@ -164,8 +165,13 @@ _CALIBRATION = (
 )
 
 
+def _present(parts: Parts) -> Parts:
+    """Without the fields that a file lacks, so that they take their defaults."""
+    return {name: part for name, part in parts.items() if part is not None}
+
+
 def _calibrations(starts: np.ndarray, bins: Parts, **columns: Any) -> list[Calibration]:
-    columns = {name: each for name, each in columns.items() if each is not None}
+    columns = _present(columns)
     table = np.column_stack([bins[str(column)] for column in range(len(bins))])
     parts = split(table, starts, "labels/bin_starts")
     require(len(parts) == len(columns["slope"]), "lacks a label", "labels/bin_starts")
@@ -206,7 +212,8 @@ MODEL_FIELDS = (
     Field("labels/cut", "cuts", Floats("labels")),
     Field("labels/names", "labels.columns", Names("labels"), optional=True),
     Field("labels/own_rules", "own_rules", _OwnRules(), optional=True),
-    Field("labels/saturation", "saturation", Number(low=0.0, high=1.0), optional=True),
+    Field("labels/saturation", "softmax.saturation", Number(0.0, 1.0), optional=True),
+    Field("labels/least_dispersion", "softmax.least_dispersion", Number(0.0), optional=True),
     Field("labels/dual_gap", "reports.dual_gap", Array(np.float64, "labels")),
     Field("labels/n_iter", "reports.n_iter", Array(np.int64, "labels")),
     *under("labels/", "calibrations.", *_CALIBRATION),
@@ -229,7 +236,8 @@ def build_model(
         labels=encoding,
         calibrations=_calibrations(**calibrations),
         reports=Reports(**{"C": np.full(n_labels, np.nan)} | reports),
-        **{name: value for name, value in rest.items() if value is not None},
+        softmax=Softmax(**_present(rest.pop("softmax"))),
+        **_present(rest),
     )
 
 

@@ -7,9 +7,12 @@ sample keeps what its own calibration found.
 Where classes overlap, a row can be far inside two of them, and which margin is larger says little.
 So a fitted saturation s flattens high logits: z becomes z - s log(1 + exp(z)). At 0 that is a plain
 softmax, and at 1 it normalises each class's sigmoid.
+
+A row of no class moves few of the logits, so they are less dispersed than those of real rows. Below
+the dispersion that nearly all rows reach, its probabilities fade towards equal ones.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,8 +32,33 @@ _PIVOT = -2.0
 _MAX_RIVALS = 32
 # Small classes are sampled more densely, so a row may count as this many on average.
 _ROWS_STOOD_FOR = 8
+# This share of the rows fades, by this power of their dispersion. So many rows measure it.
+_FADING_SHARE, FADING_POWER, _DISPERSION_ROWS = 0.1, 4, 512
+# With few classes, a low dispersion is mostly a close contest. At this many, the share is halved.
+_FEW_CLASSES = 10
 # The fit ends within about this many standard errors of its optimum.
 _TOL = 0.2
+
+
+@dataclass(frozen=True)
+class Softmax:
+    """What the classes share. The defaults normalise each class's sigmoid."""
+
+    saturation: float = 1.0
+    least_dispersion: float = 0.0
+
+    def saturate(self, logits: np.ndarray) -> np.ndarray:
+        # Written so that at 1 a high logit is not subtracted from itself.
+        return (1 - self.saturation) * logits - self.saturation * np.logaddexp(0.0, -logits)
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        from scipy.special import softmax  # Slow to import.
+
+        saturated = self.saturate(logits)
+        if self.least_dispersion:
+            dispersion = np.minimum(logits.std(axis=1, keepdims=True), self.least_dispersion)
+            saturated *= (dispersion / self.least_dispersion) ** FADING_POWER
+        return softmax(saturated, axis=1)
 
 
 class Rivals:
@@ -45,12 +73,24 @@ class Rivals:
         self._odds, self._classes = np.zeros((n_rows, 0)), np.zeros((n_rows, 0), np.uint32)
         self._pooled = np.zeros((2, n_rows))
         self._waiting: dict[int, np.ndarray] = {}
+        self._few = slice(None, None, max(n_rows // _DISPERSION_ROWS, 1))
+        self._odds_of_few: dict[int, np.ndarray] = {}
 
     def add(self, number: int, margins: np.ndarray, calibration: Calibration) -> None:
         """`calibration` must be straight."""
         self._waiting[number] = calibration.slope * (margins - calibration.midpoint) - _PIVOT
+        self._odds_of_few[number] = self._waiting[number][self._few].astype(np.float32)
         if len(self._waiting) == 3 * _MAX_RIVALS:
             self._keep_likeliest()
+
+    def least_dispersion(self, slopes: np.ndarray, biases: np.ndarray) -> float:
+        """The standard deviation of a row's logits, at the quantile below which they fade."""
+        numbers, weights = sorted(self._odds_of_few), self.weights[self._few]
+        logits = np.array([self._odds_of_few[k] * slopes[k] + biases[k] for k in numbers])
+        order = (dispersions := logits.std(axis=0)).argsort()
+        share = _FADING_SHARE * len(numbers) / (len(numbers) + _FEW_CLASSES)
+        place = weights[order].cumsum().searchsorted(share * weights.sum())
+        return float(dispersions[order[place]])
 
     def _keep_likeliest(self) -> None:
         numbers = np.tile(np.fromiter(self._waiting, np.uint32), (len(self.weights), 1))
@@ -85,13 +125,8 @@ def _with_logit(calibration: Calibration, slope: float, bias: float) -> Calibrat
     return replace(calibration, slope=calibration.slope * slope, midpoint=midpoint)
 
 
-def saturate(logits: np.ndarray, saturation: float) -> np.ndarray:
-    # Written so that at 1 a high logit is not subtracted from itself.
-    return (1 - saturation) * logits - saturation * np.logaddexp(0.0, -logits)
-
-
-def compete(calibrations: list[Calibration], rivals: Rivals) -> tuple[list[Calibration], float]:
-    """The classes' calibrations, with their logits as their log-odds, and the saturation."""
+def compete(calibrations: list[Calibration], rivals: Rivals) -> tuple[list[Calibration], Softmax]:
+    """The classes' calibrations, with their logits as their log-odds, and what they share."""
     from scipy.optimize import minimize  # Slow to import.
 
     odds, classes, offsets = rivals.tables(len(calibrations))
@@ -130,7 +165,8 @@ def compete(calibrations: list[Calibration], rivals: Rivals) -> tuple[list[Calib
     )
     slopes, biases, saturation = unpack(found.x)
     pairs = slopes[:-1].tolist(), biases[:-1].tolist()
-    return list(map(_with_logit, calibrations, *pairs)), saturation
+    shared = Softmax(saturation, rivals.least_dispersion(slopes, biases))
+    return list(map(_with_logit, calibrations, *pairs)), shared
 
 
 def join(
@@ -138,7 +174,7 @@ def join(
     negatives: Scored,
     positives: Scored,
     rival_logits: np.ndarray,
-    saturation: float,
+    softmax: Softmax,
 ) -> Calibration:
     """A new class's calibration, against the other classes, which do not move.
 
@@ -157,7 +193,7 @@ def join(
     def objective(x: np.ndarray) -> float:
         log_slope, bias = x * spreads
         logits = np.exp(min(log_slope, 30)) * odds + _PIVOT + bias
-        leads = signs * (saturate(logits, saturation) - rival_logits)
+        leads = signs * (softmax.saturate(logits) - rival_logits)
         return weights @ np.logaddexp(0.0, -leads) + x @ x / 2
 
     log_slope, bias = minimize(objective, np.zeros(2), tol=0.01).x * spreads

@@ -18,7 +18,7 @@ from fastmoc.data.threads import map_in_order
 from fastmoc.model.calibration import Calibration
 from fastmoc.model.fitted import FittedModel, LinearModel, Reports
 from fastmoc.model.linear import LinearScorer
-from fastmoc.model.softmax import Rivals, compete, join, saturate
+from fastmoc.model.softmax import Rivals, Softmax, compete, join
 from fastmoc.model.thresholds import find_cuts
 from fastmoc.solver.solution import Outcome, Solution
 from fastmoc.solver.sparse import L1Limit
@@ -151,9 +151,9 @@ def fit_linear(
             loss = positives_loss(params.nu, None if params.C is None else fit.C)
             if len(labels) == 1:
                 limit = L1Limit(trainer.whitener, label.rows, label.positives.weights, loss)
-    saturation = 1.0
+    softmax = Softmax()
     if rivals is not None:
-        calibrations, saturation = compete(calibrations, rivals)
+        calibrations, softmax = compete(calibrations, rivals)
     model = FittedModel(
         scorer=LinearScorer.of(trainer.whitener, solutions),
         labels=labels,
@@ -167,7 +167,7 @@ def fit_linear(
         ),
         background=data.background,
         feature_names=data.feature_names,
-        saturation=saturation,
+        softmax=softmax,
         negatives=hard.kept(),
         warm_starts=None if is_svc else new_starts,
         l1_max=limit,
@@ -218,9 +218,9 @@ def _join_classes(
         data.background.sampled.rows.take(held_out.rows),
         data.rows.take(label.positives.positions),
     )
-    logits = (saturate(model.decision_function(each), model.saturation) for each in parts)
+    logits = (model.softmax.saturate(model.decision_function(each)) for each in parts)
     rivals = np.concatenate([logsumexp(each, axis=1) for each in logits])
-    return join(calibration, negatives, positives, rivals, model.saturation)
+    return join(calibration, negatives, positives, rivals, model.softmax)
 
 
 def warn_of_outcomes(

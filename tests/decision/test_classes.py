@@ -1,10 +1,13 @@
 """Competing classes, against scikit-learn's linear models."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import check_grad
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss, recall_score
+from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from fastmoc import KernelMomentClassifier, MomentClassifier, RareSVC
@@ -85,3 +88,22 @@ def test_the_softmax_loss_has_its_definition_and_its_gradient():
     logits += np.where(classes == 3, offsets[:, None], -x[8] * np.logaddexp(0, logits))
     assert_same(loss(x)[0], weights @ (np.log(np.exp(logits).sum(axis=1)) - logits[:, 0]))
     assert check_grad(lambda x: loss(x)[0], lambda x: loss(x)[1], x) < 1e-4
+
+
+def test_texts_of_no_class_seldom_get_a_high_probability(real_data):
+    train, test = (
+        pd.read_csv(real_data / f"text/banking77_{part}.csv") for part in ("train", "test")
+    )
+    chatter = pd.read_csv(real_data / "text/goemotions_test.tsv.gz", sep="\t").text
+    model = make_pipeline(TfidfVectorizer(sublinear_tf=True), RareSVC()).fit(
+        train.text, train.category
+    )
+    assert (model.predict_proba(chatter).max(axis=1) > 0.5).mean() < 0.1
+    claimed = model.predict_proba(test.text).max(axis=1).mean()
+    assert claimed == pytest.approx(model.score(test.text, test.category), abs=0.04)
+
+
+def test_removing_the_dominant_class_leaves_the_others_confident():
+    X, y, X_test, y_test = with_other(0.03, 3)
+    model = RareSVC().fit(X, y).remove_label(0)
+    assert model.predict_proba(X_test[y_test > 0]).max(axis=1).mean() > 0.85
