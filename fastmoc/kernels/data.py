@@ -246,6 +246,7 @@ class KernelData:
         places = [np.flatnonzero(weights) for weights in own]
         classes = np.repeat(np.arange(len(own)), list(map(len, places)))
         rivals = Rivals(classes, np.concatenate([weights[weights > 0] for weights in own]))
+        listed = np.concatenate(places)
         for number, scores in enumerate(margins):
-            rivals.add(number, scores[np.concatenate(places)], calibrations[number])
+            rivals.add(number, scores[listed], calibrations[number])
         return rivals
