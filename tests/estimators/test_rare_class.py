@@ -50,6 +50,7 @@ def test_beside_a_background_the_rare_class_is_the_one_far_from_it(names, n_rare
     batch = np.r_[np.flatnonzero(y)[:n_rare], np.flatnonzero(y == 0)[:n_common]]
     model = RareSVC(background=Background.from_data(X)).fit(X[batch], np.array(names)[y[batch]])
     assert rare_class(model) == names[1]
+    assert rare_class(model.fit(X, np.array(names)[y])) == names[1]
 
 
 @LINEAR
@@ -57,6 +58,7 @@ def test_weights_have_no_say(kind):
     X, y = table(distance=6.0)
     assert rare_class(kind().fit(X, y, np.where(y, 100.0, 1.0))) == 1
     assert rare_class(kind().fit(X, 1 - y, np.where(y, 100.0, 1.0))) == 0
+    assert rare_class(kind(pos_label=1).fit(X, y, np.where(y, 10.0, 1.0))) == 1
 
 
 def test_cross_val_predict_is_named_where_it_hides_pos_label():

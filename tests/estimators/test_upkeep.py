@@ -75,6 +75,9 @@ def test_names_follow_the_labels(kind):
     assert model.classes_.tolist() == [0, 1, "sea"]
     assert np.corrcoef(model.decision_function(X)[:, 0], fresh.decision_function(X))[0, 1] > 0.9
     assert len(model.C_) == len(model.intercept_) == 3
+    # A label that was added has no negatives of its own to keep, so it is learnt as a new one is.
+    model.add_label(X[Y[:, 1] == 1], "sea", replace=True)
+    assert_same(model.decision_function(X)[:, 2], fresh.fit(X[Y[:, 1] == 1]).decision_function(X))
 
 
 def test_one_labels_threshold_moves_alone_and_stays():
