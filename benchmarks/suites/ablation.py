@@ -59,11 +59,6 @@ def highest_f1(calibration: Any) -> float:
     return thresholds._cut_below(calibration, int(f1.argmax()))
 
 
-def weight_size(_whitener: Any, _rows: Any, scaled: np.ndarray, _dual: Any) -> np.ndarray:
-    """the size of the scaled weight"""
-    return np.abs(scaled)
-
-
 JOBS = [
     Job(
         RareSVC(),
@@ -120,13 +115,13 @@ JOBS = [
         ],
     ),
     Job(
-        MomentClassifier(n_nonzero=30),
+        RareSVC(n_nonzero=30),
         AP,
         [
-            *each("solver.sparse._FIRST_MULTIPLE", 1, 16),
-            *each("solver.sparse._LEAST_SHARED", 1e-6, 1),
-            *each("solver.sparse._ROUGH_TOL_FACTOR", 1),
-            *each("solver.sparse._worth", weight_size),
+            *each("solver.greedy._GROWTH", 0.1, 2.0),
+            *each("solver.greedy._SWEEPS", 4),
+            *each("solver.greedy._NEAR", 0.8, 1.1),
+            *each("solver.subset._LEAST_POOL", 100_000),
         ],
     ),
     Job(RareSVC(), LOSS, each("model.calibration.KNEE", 1.0, 1000.0)),

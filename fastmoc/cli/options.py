@@ -71,7 +71,7 @@ def _liblinear_flags(counterparts: dict[str, str], switches: str = "") -> Decora
 
 liblinear_train = _liblinear_flags(
     {
-        "s": "Choose --model svc or --model moment; --l1 gives sparse weights.",
+        "s": "Choose --model svc or --model moment; --n-nonzero gives sparse weights.",
         "e": "Use --tol, which is a relative duality gap.",
         "B": "Leave it out: every model has an intercept, which --threshold moves.",
         "R": "Leave it out: the intercept is never penalised.",
@@ -173,7 +173,7 @@ classifier = _together(
         help="moment: the largest share of positives inside the margin.  [default: 0.5]",
     ),
     option("--l1", type=float, help="moment: the L1 penalty.  [default: 0]"),
-    option("--n-nonzero", type=int, help="moment: keep at most this many features a label."),
+    option("--n-nonzero", type=int, help="Keep at most this many features a label."),
     option(
         "--hard-negatives",
         type=float,
@@ -220,7 +220,7 @@ scoring = _together(columns, multilabel, n_jobs)
 
 
 _ONLY_FOR = {
-    "moment": ("nu", "l1", "n_nonzero", "hard_negatives"),
+    "moment": ("nu", "l1", "hard_negatives"),
     "svc": ("level", "prune"),
 }
 
@@ -246,7 +246,8 @@ def choose_estimator(settings: dict[str, Any]) -> str:
     if cost in (("auto", "cv") if model == "moment" else ("evidence",)):
         raise click.UsageError(f"-C {cost} is for --model {other}. {remedy}")
     if search and cost != "cv":
-        refuse(settings, ("C", "l1", "n_nonzero"), "cannot be set with --search. Drop one of them.")
+        fixed = ("C", "l1", "n_nonzero") if model == "moment" else ("C",)
+        refuse(settings, fixed, "cannot be set with --search. Drop one of them.")
     if not search and cost != "cv":
         refuse(settings, ("scoring", "cv"), "is for --search. For figures alone, use -v FOLDS.")
     if model == "moment":

@@ -28,6 +28,11 @@ def _count_bits(_typing: Any, value: Any) -> Any:
     return types.int64(types.uint64), generate
 
 
+@jit_inline
+def _direction(directions: np.ndarray, index: int) -> Any:
+    return _load(directions, uint64(index) * GOLDEN >> uint64(64 - _WINDOW_BITS))
+
+
 @jit
 def sketch(
     data: np.ndarray,
@@ -47,8 +52,7 @@ def sketch(
     for r in range(n_rows):
         total = _load(sketches, r * SKETCH_SIZE)
         for p in range(uint64(indptr[r]), uint64(indptr[r + 1])):
-            window = uint64(indices[p]) * GOLDEN >> uint64(64 - _WINDOW_BITS)
-            total = total + data[p] * scale[indices[p]] * _load(directions, window)
+            total = total + data[p] * scale[indices[p]] * _direction(directions, indices[p])
         store(sketches, r * SKETCH_SIZE, total)
         store(sketches, spare, _load(sketches, spare) + 1 / n_rows * total)
     for r in range(n_rows):
@@ -67,6 +71,48 @@ def sketch(
         if product > 0:
             variance += 4 / n_rows * np.float64(product / first * (product / second))
     return variance
+
+
+@jit
+def sketch_columns(
+    columns: tuple,
+    slots: np.ndarray,
+    scale: np.ndarray,
+    mean: np.ndarray,
+    roots: np.ndarray,
+    directions: np.ndarray,
+    sketches: np.ndarray,
+    signatures: np.ndarray,
+) -> None:
+    """Sketch those scaled columns about `mean`, with each row multiplied by its entry of `roots`.
+
+    `columns` are the CSR arrays of the transpose.
+    """
+    values, rows, starts = columns
+    of_ones = 0.0 * _load(directions, 0)
+    for i in range(uint64(len(roots))):
+        of_ones = of_ones + roots[i] * _direction(directions, i)
+    for r, j in enumerate(slots):
+        total = -mean[j] * of_ones
+        for p in range(uint64(starts[j]), uint64(starts[j + 1])):
+            total = total + values[p] * scale[j] * roots[rows[p]] * _direction(directions, rows[p])
+        store(sketches, r * SKETCH_SIZE, total)
+        signature = uint64(0)
+        for c in range(SKETCH_SIZE):
+            signature |= uint64(sketches[r, c] > 0) << uint64(c)
+        signatures[r] = signature
+
+
+@jit_inline
+def are_parallel(sketches: np.ndarray, signatures: np.ndarray, a: int, b: int, near: float) -> bool:
+    """Whether the size of two sketches' cosine is above `near`, which is 0.8 or more."""
+    if abs(_count_bits(signatures[a] ^ signatures[b]) - SKETCH_SIZE // 2) < SKETCH_SIZE // 8:
+        return False
+    product = first = second = 0.0
+    for c in range(SKETCH_SIZE):
+        x, y = np.float64(sketches[a, c]), np.float64(sketches[b, c])
+        product, first, second = product + x * y, first + x * x, second + y * y
+    return product * product > near * near * first * second
 
 
 @jit_inline

@@ -187,7 +187,7 @@ def descend(
             state = state * _MULTIPLIER + _INCREMENT
             pick = uint64(place) + ((state >> uint64(32)) * uint64(n_active - place) >> uint64(32))
             order[place], order[pick] = order[pick], order[place]
-        gap, worst, n_kept = zero, zero, 0
+        gap, worst, shifted, n_kept = zero, zero, zero, 0
         for place in range(n_active):
             i, soon = order[place], order[min(place + 2, n_active - 1)]
             for p in range(uint64(starts[soon]), uint64(starts[soon] + 64), uint64(16)):
@@ -219,16 +219,19 @@ def descend(
             gap = gap - reach * (slope + 0.5 * softness * reach)
             objective = objective - (1 - share) * step * (slope + 0.5 * curvature * step)
             worst = maximum(worst, step * (zero - slope) * curvature)
-            excess = excess + share * step
+            excess, shifted = excess + share * step, maximum(shifted, share * step * step)
             set_line(dual, i, new)
             _add_row(rows, terms, parts, i, step)
+        # A multiplier waits while all the rows that could answer it are set aside. Other rows may
+        # keep the short epochs going, and it would grow without limit.
+        answered = minimum(shifted * UNBOUNDED * UNBOUNDED + (n_active == len(order)) * 1.0, 1.0)
         steps, n_active = steps + n_active, n_kept
-        multiplier = multiplier - stiffness * excess
+        multiplier = multiplier - stiffness * excess * answered
         allowed = get_line(tols, 0, zero) * objective
         unbalanced = maximum(multiplier * excess, zero - multiplier * excess)
         is_done, slack = not any_positive(gap + unbalanced - allowed), _SLACK * worst
-        # A lane whose sum is off, and in which no row moved, needs the rows that were set aside.
-        if any_positive(minimum(unbalanced - allowed, _TINY - worst)):
+        # If its sum is off, they are all brought back.
+        if any_positive(minimum(unbalanced - allowed, _TINY - shifted)):
             n_active, slack = len(order), zero + UNBOUNDED
     set_line(rho, 0, multiplier)
     return steps, is_done
@@ -290,3 +293,44 @@ def objective_terms(
         primal += best * (shortfall - terms[i, SOFTNESS] * best / 2)
         bound += dual[i] * (terms[i, TARGET] - terms[i, SOFTNESS] * dual[i] / 2)
     return rho, primal, bound
+
+
+@jit_strict
+def find_pulls(
+    values: np.ndarray,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    duals: np.ndarray,
+    whitener: tuple,
+    coefs: np.ndarray,
+    l1: float,
+    lines: np.ndarray,
+    is_active: np.ndarray,
+    sums: np.ndarray,
+    slots: np.ndarray,
+    pulls: np.ndarray,
+    lanes: tuple,
+) -> int:
+    """List the slots that are active or whose pull exceeds `l1` in some lane. Returns their count.
+
+    A pull is X'a less the factors and the mean times `coefs`. The rows are over columns of their
+    own, and `lines` has one more than each slot's column, or 0. `sums` is zero, with those lines.
+    """
+    scale, mean, factor_row, factors = whitener
+    zero, count, rank = zeros(duals, lanes), 0, factors.shape[1]
+    for i in range(len(duals)):
+        dual = get_line(duals, i, zero)
+        if any_positive(maximum(dual, zero - dual)):
+            for p in range(uint64(starts[i]), uint64(starts[i + 1])):
+                line = columns[p] + 1
+                set_line(sums, line, get_line(sums, line, zero) + values[p] * dual)
+    for j in range(len(scale)):
+        pull = get_line(sums, lines[j], zero) - mean[j] * get_line(coefs, rank, zero)
+        if factor_row[j] >= 0:
+            for c in range(rank):
+                pull = pull - factors[factor_row[j], c] * get_line(coefs, c, zero)
+        if is_active[j] or any_positive(maximum(pull, zero - pull) - l1 * scale[j]):
+            slots[count] = j
+            set_line(pulls, count, pull)
+            count += 1
+    return count

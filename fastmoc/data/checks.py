@@ -116,6 +116,25 @@ def frame_values(X: Any, name: str) -> np.ndarray | sparse.coo_matrix:
     return frame.to_numpy() if frame.columns else np.empty(frame.shape)
 
 
+def in_form_of(X: Any, rows: Matrix) -> Any:
+    """Rows of X's shape as its kind of matrix or frame, which shares no memory with it."""
+    if isinstance(rows, CsrRows):
+        values = rows.to_scipy().copy()
+        values.eliminate_zeros()
+        if sparse.issparse(X):
+            return type(X)(values)
+        frame = type(X).sparse.from_spmatrix(values, X.index, X.columns)
+        return frame.fillna(0.0)  # In some releases of pandas, an absent entry is NaN.
+    if is_pandas(X):
+        return type(X)(rows.cells, X.index, X.columns)
+    if not is_frame(X):
+        return rows.cells
+    import narwhals.stable.v2 as nw
+
+    like = _wrapped(X, "X")
+    return nw.from_numpy(rows.cells, like.columns, backend=like.implementation).to_native()
+
+
 def name_columns(X: Any, numbers: np.ndarray) -> str:
     """Those columns of a frame or a matrix, for a message."""
     names = column_names(X)

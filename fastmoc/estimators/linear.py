@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmoc.compiled import read_only
-from fastmoc.data.checks import check_names, check_number, column_names, is_frame
+from fastmoc.data.checks import check_names, check_number, column_names, in_form_of, is_frame
 from fastmoc.estimators.base import RareClassifier
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
@@ -21,9 +21,17 @@ _MAX_COEF_SIZE = 2**30
 
 
 class LinearRareClassifier(RareClassifier[LinearScorer]):
+    n_nonzero: int | None
+
     def _label_params(self) -> MomentParams | SvcParams:
         """The checked parameters with which this estimator fits a label."""
         raise NotImplementedError
+
+    @property
+    def penalty(self) -> str:
+        """For `SelectFromModel`, which keeps every feature with a weight only under "l1"."""
+        is_sparse = self.n_nonzero is not None or getattr(self, "l1", 0.0) > 0
+        return "l1" if is_sparse else "l2"
 
     @property
     def coef_(self) -> np.ndarray:
@@ -197,3 +205,20 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         if len(row) != 1:
             raise ValueError(f"explain takes one row, not {len(row)}. Pass X[[i]].")
         return self.model_.explain(row, n, label, feature_names)
+
+    def contributions(self, X: Any, label: Any = None) -> Any:
+        """Give each entry's part in its row's score, which is its value times its weight.
+
+        Parameters
+        ----------
+        X : sparse matrix, array or data frame of shape (n_samples, n_features)
+            The rows.
+        label : class or name, default=None
+            One of `classes_` or `label_names_`. For two classes it defaults to the rare one.
+
+        Returns
+        -------
+        sparse matrix, array or data frame of shape (n_samples, n_features)
+            It has the form of X. Positive parts speak for the label, and negative ones against it.
+        """
+        return in_form_of(X, self.model_.contributions(self._checked_rows(X), label))

@@ -13,7 +13,7 @@ from fastmoc.data.checks import check_few, refuse_dask
 from fastmoc.estimators.linear import LinearRareClassifier
 from fastmoc.estimators.scoring import as_model_scorer
 from fastmoc.model.saved import MOMENT_FIELDS, SEARCH_FIELDS
-from fastmoc.solver.sparse import L1Limit
+from fastmoc.solver.l1_limit import MAX_FEATURES, L1Limit
 from fastmoc.training.data import prepare
 from fastmoc.training.loop import fit_linear
 from fastmoc.training.params import MomentParams
@@ -205,7 +205,13 @@ class MomentClassifier(LinearRareClassifier):
         """The least `l1` that zeroes every weight. In the ν form it takes a linear programme."""
         model = self.model_
         if isinstance(value := model.l1_max, L1Limit):
-            value = value.find()
+            value, is_least = value.find()
+            if not is_least:
+                raise AttributeError(
+                    f"l1_max_ of these positives turns on more than {MAX_FEATURES:,} features, "
+                    f"which is the limit in the ν form. It is at most {value:.6g}. Start from "
+                    "that, or set C, whose l1_max_ has no limit."
+                )
             self.model_ = replace(model, l1_max=value)
         if value is None and len(model.labels) == 1:
             raise AttributeError(

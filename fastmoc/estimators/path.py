@@ -1,6 +1,6 @@
 """`moment_path`: the models along a falling L1 penalty."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,10 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fastmoc.data.checks import MAX_CANDIDATES, check_few, check_number
-from fastmoc.data.errors import warn
 from fastmoc.records.pickling import Picklable
-from fastmoc.solver.sparse import L1Limit
 from fastmoc.training.data import prepare
-from fastmoc.training.loop import fit_linear
 from fastmoc.training.params import MomentParams
+from fastmoc.training.path import PathTrainer
 
 
 @dataclass(frozen=True)
@@ -99,25 +97,17 @@ def moment_path(
     data = prepare(X, y, sample_weight, checked, groups=groups)
     if data.targets.labels.kind != "binary":
         raise ValueError("moment_path follows one label. Pass a y of two classes.")
-    model, limit = fit_linear(data, checked), np.inf
+    trainer, limit = PathTrainer.of(data, checked, n_steps if l1 is None else np.size(l1)), np.inf
     if l1 is None:
-        assert isinstance(model.l1_max, L1Limit)
-        if not 0 < (limit := model.l1_max.find()) < np.inf:
+        if not 0 < (limit := trainer.zeroing_penalty()) < np.inf:
             raise ValueError(f"l1_max_ is {limit} here. Set a finite C, or pass l1 yourself.")
         l1 = limit * np.geomspace(1, ratio, n_steps)
     penalties = np.sort(np.asarray(l1, float).ravel())[::-1]
     if len(penalties) == 0:
         raise ValueError("l1 is empty. Pass at least one penalty, or None.")
-
-    def warn_unless_zeroed(warning: Warning) -> None:
-        if "zeroes every weight" not in str(warning):
-            warn(warning)
-
     steps = []
-    for penalty in penalties:
-        # At the limit itself every weight is zero too, but that is slow to prove.
-        step = replace(checked, l1=2 * penalty if penalty == limit else penalty)
-        model = fit_linear(data, step, starts=model.warm_starts, warn=warn_unless_zeroed)
+    # That every weight is zero at the limit is slow to prove, and far above it is quick.
+    for model in trainer.models(np.where(penalties < limit, penalties, 1e12 * limit).tolist()):
         weights, ids = model.weights(0), model.scorer.whitener.columns.ids
         kept = np.flatnonzero(weights)
         row = sparse.csr_array((weights[kept], ids[kept], [0, len(kept)]), (1, model.n_features))

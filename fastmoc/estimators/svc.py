@@ -44,6 +44,9 @@ class RareSVC(LinearRareClassifier):
     prune : float in [0, 1) or "auto", default="auto"
         Drop each label's smallest weights, up to this share of its penalty. "auto" is 0.02 for
         sparse data with 200 labels or more, and otherwise 0, which keeps every weight.
+    n_nonzero : int, default=None
+        Keep at most this many features a label, in place of `prune`. A near-copy of a chosen column
+        is taken only when no other column is left.
     threshold : "f1", "margin" or float, default=None
         Cut for the best F1, at a score of 1, or at this probability. By default the cut is at a
         probability of one half.
@@ -123,6 +126,7 @@ class RareSVC(LinearRareClassifier):
         rank: int | str = "auto",
         background: Background | None = None,
         prune: float | str = "auto",
+        n_nonzero: int | None = None,
         threshold: str | float | None = None,
         max_fpr: float | None = None,
         min_recall: float | None = None,
@@ -145,6 +149,7 @@ class RareSVC(LinearRareClassifier):
         self.rank = rank
         self.background = background
         self.prune = prune
+        self.n_nonzero = n_nonzero
         self.threshold = threshold
         self.max_fpr = max_fpr
         self.min_recall = min_recall

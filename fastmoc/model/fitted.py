@@ -12,7 +12,7 @@ from scipy import sparse
 from fastmoc.background.background import Background
 from fastmoc.data.blocks import stack_arrays
 from fastmoc.data.errors import Warn, check_dense_size
-from fastmoc.data.matrix import ENTRIES_PER_THREAD, Matrix
+from fastmoc.data.matrix import ENTRIES_PER_THREAD, DenseRows, Matrix
 from fastmoc.data.threads import map_in_order
 from fastmoc.model.calibration import Calibration, bend
 from fastmoc.model.labels import LabelEncoding
@@ -20,8 +20,8 @@ from fastmoc.model.linear import LinearScorer
 from fastmoc.model.negatives import KeptNegatives, join_negatives
 from fastmoc.model.softmax import Softmax
 from fastmoc.model.thresholds import Rule, find_cuts
+from fastmoc.solver.l1_limit import L1Limit
 from fastmoc.solver.solution import Solution
-from fastmoc.solver.sparse import L1Limit
 
 _SCORES_PER_BATCH = 2**21
 # Past these log-odds a probability would round to exactly one.
@@ -225,6 +225,14 @@ class FittedModel(Generic[S]):
         slots = np.flatnonzero(weights > 0)
         slots = slots[np.argsort(-weights[slots], kind="stable")[:n]]
         return self._named(slots, weights[slots], feature_names)
+
+    def contributions(self: "LinearModel", rows: Matrix, label: Any) -> Matrix:
+        weights, columns = self._weights_for(label), self.scorer.whitener.columns
+        if isinstance(rows, DenseRows):
+            return DenseRows(rows.data * columns.expand(weights) + 0.0)
+        # A column that is not kept has the slot -1, and so the weight of zero at the end.
+        slots = rows.indices if columns.index is None else columns.find(rows.indices)
+        return replace(rows, data=rows.data * np.append(weights, 0.0)[slots])
 
     def explain(
         self: "LinearModel", row: Matrix, n: int, label: Any = None, feature_names: Any = None

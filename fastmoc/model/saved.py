@@ -48,8 +48,8 @@ from fastmoc.records.fields import (
     starts_of,
     under,
 )
+from fastmoc.solver.l1_limit import L1Limit
 from fastmoc.solver.problem import NuHinge
-from fastmoc.solver.sparse import L1Limit
 
 # In place of a second copy of the fitted background, or of its feature names.
 SHARED = "shared"
@@ -250,7 +250,7 @@ def _waiting_limit(model: FittedModel[Any]) -> L1Limit | None:
 
 def _known_l1_max(state: Parts) -> float | None:
     value = state["model_"].l1_max
-    return (None if value.is_slow else value.find()) if isinstance(value, L1Limit) else value
+    return (None if value.is_slow else value.find()[0]) if isinstance(value, L1Limit) else value
 
 
 class _Positives(Weighted):

@@ -88,6 +88,18 @@ class Lanes:
         gains = kept[:, :1] / np.where(kept > 0, kept, np.inf)
         return cls(folds + 1, kinds, (gains[:, None] * _KEEPS).reshape(-1, _LANES))
 
+    def with_fixed_rows(self, count: int) -> "Lanes":
+        """With that many more rows, which have the same weight in every lane."""
+        kinds = np.pad(self.kinds, (0, count), constant_values=len(self.gains))
+        return Lanes(np.pad(self.own, (0, count)), kinds, np.vstack([self.gains, _KEEPS[:1]]))
+
+    def terms(self, terms: np.ndarray, lane: int) -> np.ndarray:
+        """The terms of one lane's problem."""
+        gains, own = self.gains[self.kinds, lane], terms.copy()
+        own[:, [LOWER, UPPER]] *= gains[:, None]
+        own[:, SOFTNESS] /= np.maximum(gains, 1.0)
+        return own
+
 
 @dataclass(frozen=True, kw_only=True)
 class Optimum:
@@ -138,14 +150,17 @@ class Descent:
             if squares.max() > _WILD * (middle := np.partition(squares, half)[half]) > 0:
                 # One wild cell must not set the scales by which the other rows are judged.
                 is_wild = squares > _WILD * middle
-                start, squares = start * ~is_wild, np.where(is_wild, middle, squares)
+                start, squares = (start.T * ~is_wild).T, np.where(is_wild, middle, squares)
             # Of the powers of n from 1 to 2, this took the fewest passes on text and on tables.
             self.stiffness = squares[: self.n_shared].sum() / self.n_shared**1.5
             self.typical_square = squares.sum() / len(squares) or 1.0
         self.restart(start)
 
     def restart(self, start: np.ndarray | None) -> None:
-        """Put every lane at those dual variables, less its own fold's, or at zero."""
+        """Put every lane at those dual variables, less its own fold's, or at zero.
+
+        They may also have a column for each lane.
+        """
         rows, terms, n_rows = self.rows, self.terms, len(self.terms)
         gains = self.gains = self.lanes.gains.astype(rows.dense.dtype)
         n_parts, self._lanes = len(rows.slots) + rows.dense.shape[1] + 2, (0,) * gains.shape[1]
@@ -156,7 +171,10 @@ class Descent:
             memory[-1:],
             start is not None,
         )
-        if start is not None:
+        if start is not None and start.ndim == 2:
+            of_rows = gains[self.lanes.kinds]
+            self.dual[:] = start.clip(terms[:, [LOWER]] * of_rows, terms[:, [UPPER]] * of_rows)
+        elif start is not None:
             # Rounding must not decide whether a variable starts on its bound.
             start = np.where(start > terms[:, UPPER] * (1 - 1e-12), terms[:, UPPER], start)
             self.dual[:] = np.maximum(start, terms[:, LOWER])[:, None] * gains[self.lanes.kinds]
@@ -195,8 +213,17 @@ class Descent:
         self.steps += steps
         return is_done
 
-    def certify(self) -> Optimum:
-        """Bring every margin up to date, and sum the fit's gap in double precision."""
+    def exact_weights(self) -> np.ndarray:
+        """Each lane's w under an L1 penalty, which keeps the w_j whose penalty is at its bound."""
+        unit = slice(len(self.dual) - len(self.rows.whitener.scale), None)
+        dual, margins = self.dual[unit], self.margins[unit]
+        return margins * ((np.abs(dual) >= self.terms[unit, UPPER, None]) & (dual * margins < 0))
+
+    def certify(self, weights: np.ndarray | None = None) -> Optimum:
+        """Bring every margin up to date, and sum the fit's gap in double precision.
+
+        Under an L1 penalty, `weights` may give a better w than the dual variables do.
+        """
         rows, terms, n_shared = self.rows, self.terms, self.n_shared
         if n_shared:
             # The folds need their sums exactly only at the start. Then their multipliers hold them.
@@ -209,10 +236,12 @@ class Descent:
             rows.arrays, terms, self.dual, self.parts, rebuilds, self.margins, self._lanes
         )
         dual, margins = self.dual[:, 0].astype(np.float64), self.margins[:, 0].astype(np.float64)
-        weights, square = dual[:0], max(float(dual @ margins), 0.0)
-        variance = square
-        if not (rows.is_dense or rows.centring[-1]):
-            weights, margins, variance = _exact_zeros(rows, terms, dual, margins)
+        variance = square = max(float(dual @ margins), 0.0)
+        if rows.is_dense or rows.centring[-1]:
+            weights = dual[:0]
+        else:
+            weights = self.exact_weights()[:, 0] if weights is None else weights
+            margins, variance = rows.margins_and_variance(weights)
         rho, primal, bound = loops.objective_terms(
             terms, dual, margins, margins[:n_shared].argsort()
         )
@@ -235,20 +264,6 @@ class Descent:
             size=size,
             n_iter=self.n_passes,
         )
-
-
-def _exact_zeros(
-    rows: Whitened, terms: np.ndarray, dual: np.ndarray, margins: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """Keep the w_j whose penalty is at its bound. Returns w, its margins and w'Sw."""
-    whitener = rows.whitener
-    unit = slice(len(dual) - len(whitener.scale), None)
-    is_kept = (np.abs(dual[unit]) >= terms[unit, UPPER]) & (dual[unit] * margins[unit] < 0)
-    weights = np.where(is_kept, margins[unit], 0.0)
-    margins = rows.sparse.times(weights[rows.slots], whitener.mean @ weights)
-    margins[unit] = weights
-    along_factors = weights[whitener.loaded] @ whitener.factors
-    return weights, margins, weights @ weights + along_factors @ along_factors
 
 
 def _has_vanished(descent: Descent, found: Optimum, first: Optimum, may_give_up: bool) -> bool:

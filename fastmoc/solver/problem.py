@@ -51,6 +51,10 @@ class Hinge:
             return self.limit * (weights > 0) / self.rho
         return np.minimum(weights * self.cost, self.limit) / self.rho
 
+    def paid_cost(self, weights: np.ndarray, dual: np.ndarray) -> float:
+        """The cost of a unit of weight. A hard margin's is the most that its solution pays."""
+        return float((np.minimum(self.costs(weights), dual.max()) / weights).max())
+
     def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
         terms[:, UPPER], terms[:, TARGET] = self.costs(weights), 1.0
 

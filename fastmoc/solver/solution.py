@@ -67,6 +67,30 @@ class Solution:
         parts = ("values", "factor_coef", "mean_coef", "offset")
         return replace(self.bare(), **{name: -getattr(self, name) for name in parts})
 
+    def scaled(self, factor: float) -> "Solution":
+        """A sparse w times that factor."""
+        parts = {name: getattr(self, name) * factor for name in ("values", "offset", "margins")}
+        return replace(self, variance=self.variance * factor**2, **parts)
+
+    def with_folds(
+        self, refits: list["Solution"], folds: np.ndarray | None, keeps_folds: bool, rescales: bool
+    ) -> "Solution":
+        """A sparse solution with its held-out margins, from the solutions without each fold.
+
+        With `rescales`, they are first scaled to this one's w'Sw.
+        """
+        if folds is None or self.outcome is Outcome.CONSTANT:
+            return self
+        if rescales:
+            refits = [x.scaled(x.variance and (self.variance / x.variance) ** 0.5) for x in refits]
+        held_out = self.margins.copy()
+        for fold, refit in enumerate(refits):
+            rows = np.flatnonzero(folds == fold)
+            # Rows with none of the features all tie, and no cut may fall between their estimates.
+            is_tied = np.abs(refit.margins[rows] + refit.offset) <= 1e-12 * abs(refit.offset)
+            held_out[rows] = np.where(is_tied, -self.offset, refit.margins[rows])
+        return replace(self, held_out=held_out, folds=refits if keeps_folds else ())
+
     def as_start(self) -> "Solution":
         """With only what a later solve begins from."""
         kept = slice(None if self.is_sparse else 0)
@@ -139,6 +163,26 @@ class Solution:
         )
 
     @classmethod
+    def of_weights(
+        cls, whitener: Whitener, slots: np.ndarray, scaled: np.ndarray, margins: np.ndarray
+    ) -> "Solution":
+        """A w that is zero outside `slots`, and `scaled` on them. `margins` are its rows'."""
+        slots, scaled = slots[scaled != 0].astype(np.uint32), scaled[scaled != 0]
+        if len(slots) == 0:
+            return cls.constant(whitener, len(margins))
+        values, rows = scaled * whitener.scale[slots], whitener.factor_row[slots]
+        along_factors = scaled[rows >= 0] @ whitener.factors[rows[rows >= 0]]
+        return cls(
+            slots=slots,
+            values=values,
+            factor_coef=np.zeros(whitener.rank),
+            offset=values @ whitener.plain_mean[slots],
+            is_sparse=True,
+            variance=scaled @ scaled + along_factors @ along_factors,
+            margins=margins,
+        )
+
+    @classmethod
     def sparse(
         cls,
         whitener: Whitener,
@@ -147,19 +191,11 @@ class Solution:
         scaled: np.ndarray,
         optimum: Optimum,
     ) -> "Solution":
-        """A w that is zero outside `slots`, and `scaled` on them."""
-        slots, scaled = slots[scaled != 0].astype(np.uint32), scaled[scaled != 0] / optimum.rho
-        if len(slots) == 0 or optimum.vanished or optimum.rho <= 0:
+        """Such a w, which the optimum certifies."""
+        if not scaled.any() or optimum.vanished or optimum.rho <= 0:
             return cls.constant(whitener, n_rows, optimum.n_iter)
-        values = scaled * whitener.scale[slots]
-        return cls(
-            slots=slots,
-            values=values,
-            factor_coef=np.zeros(whitener.rank),
-            offset=values @ whitener.plain_mean[slots],
-            is_sparse=True,
-            **_reports(optimum, n_rows),
-        )
+        solution = cls.of_weights(whitener, slots, scaled / optimum.rho, optimum.margins)
+        return replace(solution, **_reports(optimum, n_rows))
 
 
 def _reports(optimum: Optimum, n_rows: int) -> dict[str, Any]:

@@ -157,6 +157,13 @@ class Whitened:
         """The b_i with which r_i'r_j = x_i'x_j - c_i b_j - c_j b_i."""
         return self.along_mean - self.centring * (self.whitener.mean_square / 2)
 
+    def margins_and_variance(self, weights: np.ndarray) -> tuple[np.ndarray, float]:
+        """Each sparse row's r_i'w, and w'Sw, for a scaled w."""
+        whitener = self.whitener
+        margins = self.sparse.times(weights[self.slots]) - self.centring * (whitener.mean @ weights)
+        along_factors = weights[whitener.loaded] @ whitener.factors
+        return margins, weights @ weights + along_factors @ along_factors
+
     def gram(self, chosen: np.ndarray | None = None) -> np.ndarray:
         """The products r_i'S⁻¹r_j of those rows, or of all."""
         chosen = np.arange(len(self)) if chosen is None else chosen

@@ -44,7 +44,9 @@ def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
     # New rows will repeat those of discrete data, and be as much a part of the mean.
     shares = None if pool is None or label.observed.is_discrete else pool.shares
     if pool is not None and shares is not None and solution.is_sparse:
-        shares = pool.shares_on(solution.slots, trainer.whitener, not trainer.params.l1)
+        shares = pool.shares_on(
+            solution.slots, trainer.whitener, trainer.params.n_nonzero is not None
+        )
     margins = _of_problem(fit)
     positives = _of_positives(trainer, fit, margins[: len(label.positives)], shares)
     if pool is None or (pool.is_unlabelled and len(label.members) == len(pool.weights)):

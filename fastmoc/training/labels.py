@@ -10,7 +10,7 @@ from fastmoc.background.whitener import Whitener
 from fastmoc.data.blocks import Block
 from fastmoc.data.matrix import Matrix
 from fastmoc.data.sources import MemorySource
-from fastmoc.solver.dual import NEVER_HELD_OUT
+from fastmoc.solver.dual import N_FOLDS, NEVER_HELD_OUT
 from fastmoc.solver.solution import Solution
 from fastmoc.solver.whitened import Whitened
 from fastmoc.training.data import TrainingSet
@@ -93,7 +93,10 @@ class Trainer(Generic[Params]):
     alarm_copies: np.ndarray
 
     @classmethod
-    def of(cls, data: TrainingSet, whitener: Whitener, params: Params) -> "Trainer[Params]":
+    def of(
+        cls, data: TrainingSet, whitener: Whitener, params: Params, n_steps: int = 1
+    ) -> "Trainer[Params]":
+        """`n_steps` is how many solutions each label will have."""
         members, mines = data.targets.members, isinstance(params, SvcParams)
         if whitener.columns.index is not None:
             rows = data.rows.take(members[0]) if len(members) == 1 else data.rows
@@ -106,7 +109,7 @@ class Trainer(Generic[Params]):
             whitener = whitener.including(data.false_alarms.rows.used_columns)
         rows = data.rows.select(whitener.columns)
         if data.targets.has_negatives:
-            negatives: Negatives | None = Negatives.of_rows(data, rows, whitener, params)
+            negatives: Negatives | None = Negatives.of_rows(data, rows, whitener, params, n_steps)
         else:
             negatives = Negatives.of_sample(data.background, whitener)
         stream = None
@@ -146,7 +149,7 @@ class Trainer(Generic[Params]):
         copies = self.alarm_copies
         return copies[:, ~np.isin(copies[0], label.members)] if copies.size else copies
 
-    def split(self, label: Label, others: np.ndarray, numbers: np.ndarray, n_folds: int) -> Split:
+    def split(self, label: Label, others: np.ndarray, numbers: np.ndarray) -> Split:
         """Deal a problem's observations to the folds in turn.
 
         Its rows after the positives have the observations `others`, and `numbers` in the whole
@@ -159,7 +162,7 @@ class Trainer(Generic[Params]):
             numbers = np.concatenate([self.data.whole_numbers(label.positives.numbers), numbers])
             groups = np.where(numbers < 0, len(groups) + np.arange(len(numbers)), groups[numbers])
             observations = join_groups(observations, groups)
-        folds = np.fmod(observations, n_folds)
+        folds = np.fmod(observations, N_FOLDS)
         if not observations[: len(own)].any():  # Nothing would be left to train on.
             folds[observations == 0] = NEVER_HELD_OUT
         return Split(observations, folds, groups)

@@ -20,12 +20,12 @@ from fastmoc.model.fitted import FittedModel, LinearModel, Reports
 from fastmoc.model.linear import LinearScorer
 from fastmoc.model.softmax import Rivals, Softmax, compete, join
 from fastmoc.model.thresholds import find_cuts
+from fastmoc.solver.l1_limit import L1Limit
 from fastmoc.solver.solution import Outcome, Solution
-from fastmoc.solver.sparse import L1Limit
 from fastmoc.training.data import TrainingSet
 from fastmoc.training.held_out import HeldOut, hold_out, margins_of_sample
 from fastmoc.training.labels import Label, LabelFit, Result, Steps, Trainer
-from fastmoc.training.moment import positives_loss, train_moment
+from fastmoc.training.moment import l1_limit, train_moment
 from fastmoc.training.params import FitParams, MomentParams, SvcParams
 from fastmoc.training.scan import Query, Scan
 from fastmoc.training.svc import train_svc
@@ -118,19 +118,39 @@ def fit_linear(
     and with whose classes a new one competes.
     """
     whitener = data.background.whitener(params.ridge) if beside is None else beside.scorer.whitener
-    trainer, labels = Trainer.of(data, whitener, params), data.targets.labels
+    trainer = Trainer.of(data, whitener, params)
+    starts = starts if starts and len(starts) == len(data.targets.labels) else None
+    model, outcomes = make_model(trainer, fit_labels(trainer, starts, factors), beside, warn)
+    messages = OUTCOME_WARNINGS
+    if isinstance(params, MomentParams) and params.l1 and Outcome.CONSTANT in outcomes:
+        limit, is_least = model.l1_max.find() if isinstance(model.l1_max, L1Limit) else (0, False)
+        messages = messages | {
+            Outcome.CONSTANT: f"l1={params.l1:g} zeroes every weight of label {{}}, so its score "
+            f"is constant. Use an l1 below l1_max_{f'={limit:.6g}' * is_least}."
+        }
+    warn_of_outcomes(model, outcomes, messages, params, warn)
+    return model
+
+
+def make_model(
+    trainer: Trainer,
+    fits: Iterable[tuple[LabelFit, HeldOut]],
+    beside: LinearModel | None,
+    warn: Warn,
+) -> tuple[LinearModel, list[Outcome]]:
+    """The model of those labels, and how each one's solve came out."""
+    data, params, labels = trainer.data, trainer.params, trainer.data.targets.labels
     is_svc, limit = isinstance(params, SvcParams), None
     # These stand for the labels without positives.
-    nothing = replace(Solution.constant(whitener, 0), outcome=Outcome.NO_POSITIVES)
+    nothing = replace(Solution.constant(trainer.whitener, 0), outcome=Outcome.NO_POSITIVES)
     solutions, new_starts = [nothing] * len(labels), [nothing] * len(labels)
     calibrations = [Calibration.unlearnt(always=False)] * len(labels)
     costs, levels = np.full(len(labels), np.nan), np.zeros(len(labels))
-    starts = starts if starts and len(starts) == len(labels) else None
     rivals, hard = None, HardNegatives(trainer)
     if labels.kind == "multiclass" and beside is None and (pool := trainer.negatives):
         rivals = Rivals(class_codes(data.targets, len(data.rows))[pool.sample], pool.sample_weights)
     # Only what the model needs is kept of each fit. Together, their rows can outweigh X.
-    for fit, held_out in fit_labels(trainer, starts, factors):
+    for fit, held_out in fits:
         number, label, calibration = fit.label.number, fit.label, held_out.calibration
         if labels.kind == "multiclass":
             calibration = calibration.straightened()
@@ -148,9 +168,7 @@ def fit_linear(
             calibrations[number] = _join_classes(trainer, label, held_out, beside)
         if isinstance(params, MomentParams) and fit.start is not None:
             new_starts[number] = fit.start.as_start()
-            loss = positives_loss(params.nu, None if params.C is None else fit.C)
-            if len(labels) == 1:
-                limit = L1Limit(trainer.whitener, label.rows, label.positives.weights, loss)
+            limit = l1_limit(trainer, label, fit.C) if len(labels) == 1 else None
     softmax = Softmax()
     if rivals is not None:
         calibrations, softmax = compete(calibrations, rivals)
@@ -172,15 +190,7 @@ def fit_linear(
         warm_starts=None if is_svc else new_starts,
         l1_max=limit,
     )
-    outcomes, messages = [each.outcome for each in solutions], OUTCOME_WARNINGS
-    if isinstance(params, MomentParams) and params.l1 and Outcome.CONSTANT in outcomes:
-        value = "" if limit is None else f"={limit.find():.6g}"
-        messages = messages | {
-            Outcome.CONSTANT: f"l1={params.l1:g} zeroes every weight of label {{}}, so its score "
-            f"is constant. Use an l1 below l1_max_{value}."
-        }
-    warn_of_outcomes(model, outcomes, messages, params, warn)
-    return model
+    return model, [each.outcome for each in solutions]
 
 
 def fit_label(

@@ -8,15 +8,17 @@ the next one, so one number sets both how many there are and how hard they push.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fastmoc.data.errors import ParameterError
-from fastmoc.data.matrix import stack
-from fastmoc.solver.dual import N_FOLDS
+from fastmoc.data.matrix import Matrix, stack
+from fastmoc.solver.l1_limit import L1Limit
+from fastmoc.solver.lasso import Lasso
 from fastmoc.solver.problem import Hinge, Loss, NuHinge, Problem, SquaredHinge
 from fastmoc.solver.solution import Outcome, Solution
-from fastmoc.solver.sparse import N_SPARSE_FOLDS, SparseProblem
+from fastmoc.solver.subset import BestSubset
 from fastmoc.solver.whitened import Whitened
 from fastmoc.training.folds import sort_distinct
 from fastmoc.training.labels import Label, LabelFit, Steps, Trainer
@@ -45,23 +47,19 @@ class FirstStage:
     @classmethod
     def of(cls, trainer: Trainer, params: MomentParams, label: Label) -> "FirstStage":
         rows, weights = label.whitened, label.positives.weights
-        if rows.is_dense and (params.l1 or params.n_nonzero):
+        if rows.is_dense and params.l1:
             rows = Whitened.of(trainer.whitener, label.rows.to_csr())
         C = _cost_by_evidence(trainer, rows, weights) if isinstance(params.C, str) else params.C
         loss = positives_loss(params.nu, C)
         problem = Problem(rows=rows, weights=weights, loss=loss, stopping=params.stopping)
         return cls(trainer, params, label, problem, C)
 
-    @property
-    def solver(self) -> Problem | SparseProblem:
-        params, l1 = self.params, self.params.l1 / (1 if self.C is None else 2)
-        if not (l1 or params.n_nonzero):
-            return self.problem
-        return SparseProblem(self.problem, self.label.rows.to_csr(), l1, params.n_nonzero)
-
-    @property
-    def n_folds(self) -> int:
-        return N_SPARSE_FOLDS if self.params.l1 or self.params.n_nonzero else N_FOLDS
+    def _solver(self, problem: Problem, rows: Matrix, rho: float) -> Problem | Lasso | BestSubset:
+        """`rho` is what the ν form's costs were divided by."""
+        if l1 := self.params.l1:
+            return Lasso(problem, rows.to_csr(), l1 / (rho if self.C is None else 2))
+        size = self.params.n_nonzero
+        return problem if size is None else BestSubset(problem, rows, size)
 
     def fit(self, start: Solution | None, holds_out: bool) -> LabelFit:
         """A start that was for other rows is ignored."""
@@ -71,9 +69,10 @@ class FirstStage:
             or start.slots.max(initial=0) >= len(whitener.columns)
         ):
             start = None
-        split = trainer.split(self.label, NO_ROWS, NO_ROWS, self.n_folds)
+        split = trainer.split(self.label, NO_ROWS, NO_ROWS)
         folds = split.folds if holds_out else None
-        solution = self.solver.solve(start, folds, keeps_folds=split.groups is not None)
+        solver = self._solver(self.problem, self.label.rows, 1.0)
+        solution = solver.solve(start, folds, keeps_folds=split.groups is not None)
         if C is None:
             is_solved = solution.outcome is Outcome.SOLVED
             C = 2 * self.problem.hinge(solution.rho).cost / solution.rho if is_solved else np.nan
@@ -98,8 +97,7 @@ class FirstStage:
         if len(first.slots) == 0:
             return fit
         hinge, own = self.problem.hinge(first.rho), label.positives.weights
-        # A hard margin's cost is infinite, so the largest that it actually pays stands in.
-        cost = (np.minimum(hinge.costs(own), first.dual.max()) / own).max() / 2
+        cost = hinge.paid_cost(own, first.dual) / 2
         rows, weights, others = [label.rows], [own], list[tuple[Loss, int]]()
         kept, places, numbers, margins = NO_ROWS, NO_ROWS, NO_ROWS, np.zeros(0)
         if multiple:
@@ -122,12 +120,12 @@ class FirstStage:
             rows.append(alarms.matrix)
             weights.append(alarms.weights)
             others.append((SquaredHinge(cost, 0.0, is_positive=False), len(alarms)))
-        both, all_weights, solver = stack(rows), np.concatenate(weights), self.solver
-        both = both if solver is self.problem else both.to_csr()
+        both, all_weights = stack(rows), np.concatenate(weights)
+        both = both.to_csr() if self.params.l1 else both
         observations = label.observed.number_negatives(
             both, np.arange(len(own), len(both)), all_weights[len(own) :], margins, whitener
         )
-        split = trainer.split(label, observations, numbers, self.n_folds)
+        split = trainer.split(label, observations, numbers)
         problem = replace(
             self.problem,
             rows=Whitened.of(whitener, both),
@@ -135,11 +133,7 @@ class FirstStage:
             loss=hinge,
             others=tuple(others),
         )
-        if isinstance(solver, SparseProblem):
-            l1 = solver.l1 / (first.rho if self.C is None else 1)
-            solver = SparseProblem(problem, both.to_csr(), l1, solver.n_nonzero, solver)
-        else:
-            solver = problem
+        solver = self._solver(problem, both, first.rho)
         start = replace(first, dual=np.pad(first.dual, (0, len(both) - len(own))), rho=1.0)
         folds = split.folds if holds_out else None
         solution = solver.solve(start, folds, keeps_folds=split.groups is not None)
@@ -159,6 +153,12 @@ def train_moment(
     if not (multiple or len(trainer.alarms)):
         return stage.fit(start, holds_out=True)
     return (yield from stage.against_negatives(stage.fit(start, False), multiple, holds_out=True))
+
+
+def l1_limit(trainer: Trainer[MomentParams], label: Label, C: Any) -> L1Limit:
+    """`C` is the label's cost, which the ν form ignores."""
+    loss = positives_loss(trainer.params.nu, None if trainer.params.C is None else C)
+    return L1Limit(trainer.whitener, label.rows, label.positives.weights, loss)
 
 
 def _cost_by_evidence(trainer: Trainer, rows: Whitened, weights: np.ndarray) -> float:

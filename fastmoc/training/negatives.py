@@ -87,7 +87,7 @@ class Negatives:
 
     @classmethod
     def of_rows(
-        cls, data: TrainingSet, rows: Matrix, whitener: Whitener, params: FitParams
+        cls, data: TrainingSet, rows: Matrix, whitener: Whitener, params: FitParams, n_steps: int
     ) -> "Negatives":
         weights, total = data.weights, float(data.weights.sum())
         is_even = bool(total == weights.max() * len(weights))
@@ -107,7 +107,7 @@ class Negatives:
         prepare = partial(
             for_scoring,
             whitener=whitener,
-            n_labels=data.targets.n_used,
+            n_labels=data.targets.n_used * n_steps,
             dtype=dtype,
             n_threads=params.n_threads if data.targets.n_used == 1 else 1,
         )

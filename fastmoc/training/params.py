@@ -21,6 +21,7 @@ class FitParams:
 
     ridge: float
     rank: Any = 16
+    n_nonzero: int | None = None
     background: Background | None = None
     sample_size: int = DEFAULT_SAMPLE_SIZE
     keep_rows: bool = False
@@ -40,6 +41,8 @@ class FitParams:
         check_number("ridge", self.ridge, 0)
         if not (isinstance(self, SvcParams) and isinstance(self.rank, str) and self.rank == "auto"):
             check_number("rank", self.rank, 0, whole=True)
+        if self.n_nonzero is not None:
+            check_number("n_nonzero", self.n_nonzero, 1, whole=True)
         check_number("sample_size", self.sample_size, 0, whole=True)
         check_flag("keep_rows", self.keep_rows)
         check_number("tol", self.tol, 0, 1)
@@ -75,7 +78,6 @@ class MomentParams(FitParams):
     nu: float = 0.5
     C: float | str | None = None
     l1: float = 0.0
-    n_nonzero: int | None = None
     ridge: float = 15.0
     hard_negatives: float = 0
 
@@ -85,12 +87,10 @@ class MomentParams(FitParams):
             check_number("C (unless None or 'evidence')", self.C, 0, ends="(]")
         check_number("l1", self.l1, 0)
         check_number("hard_negatives", self.hard_negatives, 0)
-        if self.n_nonzero is not None:
-            check_number("n_nonzero", self.n_nonzero, 1, whole=True)
-            if self.l1:
-                raise ParameterError(
-                    "l1 and n_nonzero both set the sparsity. Use one of them.", "l1", "n_nonzero"
-                )
+        if self.l1 and self.n_nonzero is not None:
+            raise ParameterError(
+                "l1 and n_nonzero both set the sparsity. Use one of them.", "l1", "n_nonzero"
+            )
         super().__post_init__()
 
 

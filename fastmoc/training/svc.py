@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from fastmoc.data.matrix import CsrRows
-from fastmoc.solver.dual import N_FOLDS, Descent, Stopping
+from fastmoc.solver.dual import Descent, Stopping
 from fastmoc.solver.problem import Problem, SquaredHinge
 from fastmoc.solver.solution import Solution
+from fastmoc.solver.subset import BestSubset
 from fastmoc.solver.whitened import Whitened
 from fastmoc.training.folds import sort_distinct
 from fastmoc.training.labels import Label, LabelFit, Split, Steps, Trainer
@@ -90,6 +91,7 @@ class _Round:
 
     trainer: Trainer[SvcParams]
     label: Label
+    both: Selection
     rows: Whitened
     weights: np.ndarray
     order: np.ndarray
@@ -112,11 +114,11 @@ class _Round:
             distinct.matrix, distinct.positions, merged, distinct.margins, trainer.whitener
         )
         numbers = np.concatenate([np.full(len(alarms), -1), mined.numbers])
-        split = trainer.split(label, observations[places], numbers, N_FOLDS)
+        split = trainer.split(label, observations[places], numbers)
         order, weights = np.concatenate([np.arange(n), n + firsts]), np.zeros(len(rows))
         weights[order] = np.concatenate([label.positives.weights, merged])
         originals = np.concatenate([order[:n], n + firsts[places]])
-        return cls(trainer, label, rows, weights, order, originals, split)
+        return cls(trainer, label, both, rows, weights, order, originals, split)
 
     def problem(self, C: float, level: float) -> Problem:
         params, n_samples = self.trainer.params, self.trainer.data.background.n_samples
@@ -149,6 +151,10 @@ class _Round:
         problem = self.problem(C * factor, level)
         problem.write_losses(descent.terms)
         return descent, problem, C * factor, level
+
+    def best_subset(self, problem: Problem, size: int, holds_out: bool = True) -> Solution:
+        folds, keeps_folds = self.split.folds if holds_out else None, self.split.groups is not None
+        return BestSubset(problem, self.both.rows(), size).solve(None, folds, keeps_folds)
 
 
 def _first_settings(trainer: Trainer[SvcParams]) -> tuple[float, float]:
@@ -203,6 +209,8 @@ def _mine_first(trainer: Trainer[SvcParams], label: Label) -> Steps[Selection]:
 
 
 def _prune_share(trainer: Trainer[SvcParams]) -> float:
+    if trainer.params.n_nonzero is not None:
+        return 0.0
     if not isinstance(trainer.params.prune, str):
         return trainer.params.prune
     is_many = trainer.data.targets.n_used >= _MANY_LABELS and isinstance(trainer.rows, CsrRows)
@@ -221,7 +229,10 @@ def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps
         else:
             dual, problem = np.bincount(rows.originals, dual, len(dual)), rows.problem(C, level)
             descent = problem.descent(dual, rows.split.folds)
-        solution = problem.finish(descent, keeps_folds=trainer.data.groups is not None)
+        if params.n_nonzero is None:
+            solution = problem.finish(descent, keeps_folds=trainer.data.groups is not None)
+        else:
+            solution = rows.best_subset(problem, params.n_nonzero)
         split, n_iter = rows.split, n_iter + solution.n_iter
         del rows, problem, descent  # Many labels wait at the scan at once.
         solved, scan, outside = mined, None, 0.0
@@ -237,6 +248,8 @@ def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps
             break
         mined = replace(mined, margins=solution.margins[n_fixed:])
         is_kept = (mined.margins > _NEAR_LEVEL * level) | (solution.dual[n_fixed:] != 0)
+        # Each round chooses its features afresh, and would go back to those that a row ruled out.
+        is_kept |= params.n_nonzero is not None
         found = scan.top.take(highest(scan.top.margins - _NEAR_LEVEL * level, size))
         mined = mined.take(is_kept).joined(found)
         dual = np.r_[
@@ -262,6 +275,8 @@ def solve_costs(
     """The solutions at those multiples of the automatic C, from one round of mining."""
     rows = _Round.of(trainer, label, (yield from _mine_first(trainer, label)))
     descent, problem, C, level = rows.start()
+    if (size := trainer.params.n_nonzero) is not None:
+        return [rows.best_subset(rows.problem(C * each, level), size, False) for each in factors]
     path = {1.0: problem.finish(descent)}
     for factor in sorted(set(factors) - {1.0}, key=lambda each: abs(math.log(each))):
         nearest = min(path, key=lambda other: abs(math.log(other / factor)))

@@ -1,0 +1,103 @@
+"""The greedy choice of features for a problem of squared hinges, in the fit and all its folds."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastmoc.compiled import aligned
+from fastmoc.compiled import greedy as loops
+from fastmoc.compiled.copies import DIRECTIONS, SKETCH_SIZE, sketch_columns
+from fastmoc.data.matrix import Matrix
+from fastmoc.solver.dual import N_FOLDS, Lanes
+from fastmoc.solver.problem import Problem
+
+# A step adds up to this share of the features that a lane has, and at least the second number.
+_GROWTH, _LEAST_STEP = 0.5, 3
+# Sweeps over the chosen features after each step.
+_SWEEPS = 1
+# A column with this cosine to a chosen one is its near-copy.
+_NEAR = 0.9
+_LANES = (0,) * (N_FOLDS + 1)
+
+
+class Greedy:
+    """Chooses among the slots `pool`, over which `rows` are. Its arrays have a column a lane.
+
+    The columns that have ever ranked near the top are `tried`. Each of those has a line of `masks`,
+    which is one in the lanes that chose it, of scaled `weights`, and of `discounts`, by which its
+    worth is multiplied.
+    """
+
+    def __init__(self, problem: Problem, rows: Matrix, pool: np.ndarray, lanes: Lanes) -> None:
+        self.rows, self.pool, whitener = rows, pool, problem.rows.whitener.restricted(pool)
+        columns = rows.minus(whitener.shift).to_csr().transposed()
+        arrays = replace(columns, data=columns.data.astype(np.float64, copy=False)).arrays
+        self._lines = aligned((int(loops.LINES_PER_ROW) * len(rows), len(_LANES)), np.float64)
+        self._sums = aligned((int(loops.N_SUMS) + whitener.rank, len(_LANES)), np.float64)
+        self._state = arrays, whitener.arrays, self._lines, self._sums
+        self._losses = problem.terms(), lanes.kinds, lanes.gains
+        self._roots = np.sqrt(problem.weights)
+        self.tried = np.zeros(0, np.int64)
+        self.masks, self.weights, self.discounts = np.zeros((3, 0, len(_LANES)))
+        self._sketches = np.zeros((0, SKETCH_SIZE), np.float32)
+        self._signatures = np.zeros(0, np.uint64)
+
+    @property
+    def n_copies(self) -> int:
+        """How many near-copies of its features the fit has passed over."""
+        return int(np.count_nonzero(self.discounts[:, 0] % 1))
+
+    def dual(self, lane: int) -> np.ndarray:
+        return self._lines[int(loops.RESIDUAL) :: int(loops.LINES_PER_ROW), lane]
+
+    def margins(self, lane: int) -> np.ndarray:
+        scores = self._lines[int(loops.SCORE) :: int(loops.LINES_PER_ROW), lane]
+        return scores - self._sums[int(loops.OFFSET), lane]
+
+    def refit(self, n_sweeps: int) -> np.ndarray:
+        """Improve the weights. Returns a bound on each lane's duality gap, over its objective."""
+        totals, chosen = np.empty((2, len(_LANES))), (self.tried, self.masks, self.weights)
+        loops.refit(*self._state, *self._losses, *chosen, n_sweeps, totals, _LANES)
+        return totals[0] / np.maximum(totals[1], 1e-300)
+
+    def choose(self, size: int) -> None:
+        """Add features until every lane has that many, or no other would lower its objective."""
+        worth = np.empty((len(self.pool), len(_LANES)))
+        while True:
+            self.refit(_SWEEPS)
+            counts = self.masks.sum(axis=0)
+            room = np.minimum(np.maximum(_GROWTH * counts, _LEAST_STEP), size - counts)
+            if not room.any():
+                return
+            loops.find_worth(*self._state, worth, _LANES)
+            worth[self.tried] *= self.discounts
+            room[worth.max(axis=0) <= 0] = 0
+            if not room.any():
+                return
+            self._offer(worth.T.copy(), room.astype(np.int64))
+
+    def _offer(self, worth: np.ndarray, room: np.ndarray) -> None:
+        """Offer each lane twice as many columns as it has room for, the worthiest first."""
+        count = min(2 * int(room.max()), worth.shape[1])
+        best = np.argpartition(worth, -count, axis=1)[:, -count:]
+        values = np.take_along_axis(worth, best, axis=1)
+        best = np.take_along_axis(best, np.lexsort((best, -values)), axis=1)
+        self._try(np.setdiff1d(best, self.tried))
+        order = self.tried.argsort()
+        offers = order[self.tried.searchsorted(best, sorter=order)]
+        loops.admit(
+            *self._state, self.tried, self.masks, self.weights, self.discounts, self._sketches,
+            self._signatures, _NEAR, offers, values.min(axis=1) / 2, room, _LANES,
+        )  # fmt: skip
+
+    def _try(self, new: np.ndarray) -> None:
+        (columns, (scale, mean, *_), *_), shape = self._state, (len(new), len(_LANES))
+        sketches = np.empty((len(new), SKETCH_SIZE), np.float32)
+        signatures = np.empty(len(new), np.uint64)
+        sketch_columns(columns, new, scale, mean, self._roots, DIRECTIONS, sketches, signatures)
+        self.tried = np.concatenate([self.tried, new])
+        self.masks = np.concatenate([self.masks, np.zeros(shape)])
+        self.weights = np.concatenate([self.weights, np.zeros(shape)])
+        self.discounts = np.concatenate([self.discounts, np.ones(shape)])
+        self._sketches = np.concatenate([self._sketches, sketches])
+        self._signatures = np.concatenate([self._signatures, signatures])

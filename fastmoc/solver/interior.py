@@ -1,0 +1,134 @@
+"""Mehrotra's interior-point method, for problems of few columns that are nearly linear.
+
+    min  ½ u'Qu + c'u + Σ loss_i(r_i'u)
+
+The losses are those of `problem`. Descent can need millions of passes on such a problem. This takes
+a few dozen steps whatever its conditioning, and each one factorises a matrix of columns by columns.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from fastmoc.compiled.solve import LOWER, SOFTNESS, TARGET, UNBOUNDED, UPPER
+from fastmoc.data.threads import stop_if_abandoned
+
+_MAX_STEPS, _PRECISION = 100, 1e-12
+# A step goes this share of the way to the nearest bound.
+_REACH = 0.995
+# From this share of entries on, a column's products are faster as an array.
+_DENSE_SHARE = 0.05
+
+
+class CentredRows:
+    """The rows r_i = x_i - centring_i mean. Only columns with many entries are centred outright."""
+
+    def __init__(self, X: sparse.sparray, centring: np.ndarray, mean: np.ndarray) -> None:
+        X = sparse.csc_array(X)
+        is_dense = np.diff(X.indptr) > _DENSE_SHARE * X.shape[0]
+        dense = X[:, is_dense].toarray() - np.outer(centring, mean[is_dense])
+        self._dense, self._sparse = np.c_[dense, centring], X[:, ~is_dense].tocsr()
+        # Takes u to its weights on those two blocks.
+        units = sparse.eye_array(len(mean), format="csr")
+        parts = units[is_dense], sparse.csr_array(-(mean * ~is_dense)[None]), units[~is_dense]
+        self._spread = sparse.vstack(parts, "csr")
+        self._sparse_t, self._spread_t = self._sparse.T.tocsr(), self._spread.T.tocsr()
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        dense, rest = np.split(self._spread @ vector, [self._dense.shape[1]])
+        return self._dense @ dense + self._sparse @ rest
+
+    def weighted_sum(self, weights: np.ndarray) -> np.ndarray:
+        return self._spread_t @ np.concatenate([weights @ self._dense, self._sparse_t @ weights])
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        """Σ weights_i r_i r_i'."""
+        roots = np.sqrt(weights)
+        dense, rest = self._dense * roots[:, None], self._sparse_t @ sparse.diags_array(roots)
+        cross = rest @ dense
+        blocks = np.block([[dense.T @ dense, cross.T], [cross, (rest @ rest.T).toarray()]])
+        return self._spread_t @ (self._spread_t @ blocks).T
+
+
+class _Iterate:
+    """u and the dual variables, with a slack and a multiplier for each of their finite bounds."""
+
+    def __init__(self, terms: np.ndarray, width: int) -> None:
+        self.lower, self.upper = terms[:, LOWER], terms[:, UPPER]
+        self.is_free = self.lower < self.upper
+        bounds = np.array([self.lower, self.upper])
+        is_finite = np.abs(bounds) < UNBOUNDED
+        sides, self.owners = np.nonzero(is_finite & self.is_free)
+        self.signs = 1.0 - 2 * sides
+        ranges = (self.upper - self.lower)[is_finite.all(axis=0) & self.is_free]
+        # A variable with one bound starts as far from it as all the others together can reach.
+        reach = (typical := np.median(ranges)) * len(ranges)
+        self.primal = np.zeros(width)
+        ends = np.where(is_finite, bounds, [self.upper - reach, self.lower + reach])
+        self.dual = ends.mean(axis=0)
+        self.slacks = self.signs * (self.dual[self.owners] - bounds[sides, self.owners])
+        self.multipliers = typical / self.slacks
+
+    def by_row(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.owners, values, len(self.dual))
+
+    def longest_step(self, slacks: np.ndarray, multipliers: np.ndarray) -> float:
+        """The share of those changes that leaves every slack and multiplier positive."""
+        steepest = min((slacks / self.slacks).min(), (multipliers / self.multipliers).min())
+        return min(_REACH / max(-steepest, 1e-300), 1.0)
+
+
+def solve_interior(
+    rows: CentredRows, terms: np.ndarray, quadratic: np.ndarray, linear: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return u and the dual variables, as exact as rounding allows."""
+    point, infeasibility = _Iterate(terms, len(linear)), 1.0
+    least_size = 1e-18 * (point.slacks @ point.multipliers)
+    for _ in range(_MAX_STEPS):
+        stop_if_abandoned()
+        u = point.primal
+        size = u @ quadratic @ u + abs(linear @ u) + abs(terms[:, TARGET] @ point.dual)
+        gap = point.slacks @ point.multipliers
+        if infeasibility < _PRECISION and gap < max(_PRECISION * size, least_size):
+            break
+        try:
+            infeasibility *= 1 - _step(point, rows, terms, quadratic, linear)
+        except np.linalg.LinAlgError:  # Rounding has taken over.
+            break
+    return point.primal, point.dual.clip(point.lower, point.upper)
+
+
+def _step(
+    point: _Iterate, rows: CentredRows, terms: np.ndarray, quadratic: np.ndarray, linear: np.ndarray
+) -> float:
+    """Move the point by a predictor and a corrector. Returns the share of the step taken."""
+    from scipy.linalg import cho_factor, cho_solve  # Slow to import.
+
+    slacks, multipliers, softness = point.slacks, point.multipliers, terms[:, SOFTNESS]
+    curvature = softness + point.by_row(multipliers / slacks)
+    inverse = np.divide(1.0, curvature, out=np.zeros(len(terms)), where=point.is_free)
+    system = quadratic + rows.gram(inverse)
+    # Copied columns would leave it singular.
+    system[np.diag_indices_from(system)] *= 1 + 1e-14
+    factor = cho_factor(system, overwrite_a=True, check_finite=False)
+    shortfall = terms[:, TARGET] - softness * point.dual - rows.times(point.primal)
+    slope = quadratic @ point.primal + linear
+
+    def towards(products: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Newton's step to where each slack times its multiplier is that product."""
+        moves = inverse * (shortfall + point.by_row(point.signs * products / slacks))
+        pull = rows.weighted_sum(point.dual + moves)
+        primal = cho_solve(factor, pull - slope, check_finite=False)
+        dual = moves - inverse * rows.times(primal)
+        opening = point.signs * dual[point.owners]
+        return primal, dual, opening, (products - multipliers * opening) / slacks - multipliers
+
+    _, _, opening, change = towards(np.zeros(len(slacks)))
+    share, gap = point.longest_step(opening, change), slacks @ multipliers
+    left = (slacks + share * opening) @ (multipliers + share * change) / gap
+    primal, dual, opening, change = towards(left**3 * gap / len(slacks) - opening * change)
+    share = point.longest_step(opening, change)
+    point.primal += share * primal
+    point.dual += share * dual
+    point.slacks += share * opening
+    point.multipliers += share * change
+    return share

@@ -1,0 +1,97 @@
+"""The least L1 penalty that zeroes every weight.
+
+w = 0 is optimal if the penalty is at least ‖Z'a‖∞ for dual variables a that are optimal there. In
+the C form those are the costs. In the ν form they are any that sum to one, so the limit is a linear
+programme. It is solved on the features whose pull is largest, until no other feature's is larger.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from fastmoc.background.whitener import Whitener
+from fastmoc.compiled.solve import TARGET, UNBOUNDED, UPPER
+from fastmoc.data.matrix import Matrix
+from fastmoc.solver.interior import CentredRows, solve_interior
+from fastmoc.solver.problem import Hinge, Loss, NuHinge
+
+# The programme's time grows with the cube of its features, and is some seconds at this many.
+MAX_FEATURES = 1024
+_FIRST_FEATURES = 64
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class L1Limit:
+    """What that penalty is found from: a label's positives, over slots."""
+
+    whitener: Whitener
+    rows: Matrix
+    weights: np.ndarray
+    loss: Loss
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether it takes a linear programme, which can cost many fits."""
+        return isinstance(self.loss, NuHinge) and self.loss.nu > 0
+
+    def find(self) -> tuple[float, bool]:
+        """A penalty that zeroes every weight, and whether it is known to be the least."""
+        if self.loss == NuHinge(0):
+            return np.inf, True
+        if isinstance(self.loss, Hinge):
+            # The loss is that of half the C form.
+            return 2 * float(self._pulls(self.loss.costs(self.weights)).max(initial=0.0)), True
+        assert isinstance(self.loss, NuHinge)
+        pulls = self._pulls(self.weights / self.weights.sum())
+        least = unit = float(pulls.max(initial=0.0))
+        if self.loss.nu == 1 or unit == 0:
+            return least, True
+        costs, active = self.loss.as_hinge(self.weights).costs(self.weights), np.zeros(0, np.int64)
+        while len(active) < MAX_FEATURES:
+            pulls[active] = np.inf
+            count = min(max(2 * len(active), _FIRST_FEATURES), len(pulls))
+            active = np.sort(np.argpartition(-pulls, count - 1)[:count])
+            pulls = self._pulls(self._balance(active, costs, unit))
+            least = min(least, float(pulls.max()))
+            if least <= pulls[active].max() + _ROUNDING * unit:
+                return least * (least > _ROUNDING * unit), True
+        return least, False
+
+    @cached_property
+    def _columns(self) -> tuple[sparse.csc_array, np.ndarray]:
+        """The rows and the mean, both less the whitener's shift."""
+        X = self.rows.minus(self.whitener.shift).to_csr().to_scipy()
+        return X.astype(np.float64).tocsc(), self.whitener.mean / self.whitener.scale
+
+    def _pulls(self, dual: np.ndarray) -> np.ndarray:
+        """|Z'a| on every slot."""
+        X, mean = self._columns
+        return np.abs(dual @ X - dual.sum() * mean)
+
+    def _balance(self, active: np.ndarray, costs: np.ndarray, unit: float) -> np.ndarray:
+        """The dual variables that make the largest pull on those features least.
+
+        They solve the ν form without its quadratic term, over w, ρ and sizes t with
+        -t ≤ w ≤ t and Σ t ≤ 1. A constraint is a row whose loss has no upper bound.
+        """
+        (X, mean), n_rows, width = self._columns, len(costs), len(active)
+        units = sparse.eye_array(width)
+        blocks = [
+            [X[:, active] / unit, -np.ones((n_rows, 1)), None],
+            [units, None, units],
+            [-units, None, units],
+            [None, None, -np.ones((1, width))],
+        ]
+        terms, linear = np.zeros((n_rows + 2 * width + 1, 8)), np.zeros(2 * width + 1)
+        terms[:n_rows, UPPER], terms[n_rows:, UPPER] = costs, UNBOUNDED
+        terms[-1, TARGET] = linear[width] = -1.0
+        rows = CentredRows(
+            sparse.block_array(blocks),
+            (np.arange(len(terms)) < n_rows) * 1.0,
+            np.pad(mean[active] / unit, (0, width + 1)),
+        )
+        dual = solve_interior(rows, terms, np.zeros((len(linear),) * 2), linear)[1][:n_rows]
+        return dual / dual.sum()

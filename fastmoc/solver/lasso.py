@@ -1,0 +1,209 @@
+"""Solutions under the penalty η‖w‖₁.
+
+It is solved on a working set of features, each with a row of its own in the dual. A feature outside
+the set belongs inside if its *pull*, |Z'a - FF'w|_j, exceeds η. Half the squared excess is what it
+adds to the duality gap. The folds share the working set, and each has its own zeros within it.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from fastmoc.compiled import aligned, read_only
+from fastmoc.compiled.solve import SHARE, UPPER, find_pulls
+from fastmoc.data.matrix import CsrRows
+from fastmoc.solver.dual import Descent, Lanes, minimise
+from fastmoc.solver.interior import CentredRows, solve_interior
+from fastmoc.solver.problem import Absolute, Hinge, NuHinge, Problem
+from fastmoc.solver.solution import Outcome, Solution
+from fastmoc.solver.whitened import Whitened
+
+# A solve that only starts the search for features needs no smaller gap than this.
+_ROUGH_TOL = 1e-3
+_FIRST_FEATURES = 64
+# Descent gets this many passes, and one more for each feature. By then the interior-point method
+# would have been as quick, up to the second number of features.
+_PASSES_OF_DESCENT, _MAX_INTERIOR_FEATURES = 300, 2048
+# A penalty this close to `l1_max_` counts as equal to it.
+_AT_LIMIT = 1e-6
+
+
+@dataclass(frozen=True)
+class Lasso:
+    """`problem` with the penalty `l1` ‖w‖₁. `rows` are the problem's."""
+
+    problem: Problem
+    rows: CsrRows
+    l1: float
+
+    def solve(
+        self,
+        start: Solution | None = None,
+        folds: np.ndarray | None = None,
+        keeps_folds: bool = False,
+    ) -> Solution:
+        """As for a `Problem`."""
+        problem, whitener = self.problem, self.problem.rows.whitener
+        if not problem.is_hard and len(self._exceeding(self._dual_at_zero())) == 0:
+            return Solution.constant(whitener, len(self.rows))
+        if problem.is_hard or start is None or not start.is_sparse:
+            rough = replace(problem.stopping, tol=max(problem.stopping.tol, _ROUGH_TOL))
+            start = replace(problem, stopping=rough).solve(start)
+            if start.outcome is not Outcome.SOLVED:
+                return Solution.constant(whitener, len(self.rows), start.n_iter)
+        solve = self._solve_hard_margin if problem.is_hard else self._solve_from
+        solution, *refits = solve(start, folds)
+        return solution.with_folds(refits, folds, keeps_folds, rescales=True)
+
+    def _solve_hard_margin(self, feasible: Solution, folds: np.ndarray | None) -> list[Solution]:
+        """Σ a is at most twice any feasible objective, so a cost above that is an exact penalty."""
+        problem, size = self.problem, np.abs(feasible.weights(self.problem.rows.whitener)).sum()
+        cost = 2 * feasible.variance + 4 * self.l1 * size
+        soft = replace(self, problem=replace(problem, loss=Hinge(np.inf, limit=cost)))
+        solution, *refits = soft._solve_from(replace(feasible, rho=1.0), folds)
+        least = solution.margins[problem.weights > 0].min()
+        if 0 < least < 1:
+            solution = solution.scaled(1 / least)
+        return [replace(solution, rho=2 / cost), *refits]
+
+    def _pulls(
+        self, duals: np.ndarray, along_factors: np.ndarray, active: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The slots that are active or exceed η in some lane, their pulls, and their excesses.
+
+        `along_factors` has each lane's F'w.
+        """
+        rows, whitener = self.problem.rows, self.problem.rows.whitener
+        width, n_lanes = len(whitener.scale), duals.shape[1]
+        lines, is_active = np.zeros(width, np.uint32), np.zeros(width, bool)
+        lines[rows.slots], is_active[active] = np.arange(1, len(rows.slots) + 1), True
+        slots, pulls = np.empty(width, np.int64), np.empty((width, n_lanes))
+        coefs = np.vstack([along_factors, duals.sum(axis=0)])
+        count = find_pulls(
+            *rows.sparse.arrays, read_only(np.ascontiguousarray(duals)), whitener.arrays, coefs,
+            self.l1, lines, is_active, aligned((len(rows.slots) + 1, n_lanes), np.float64), slots,
+            pulls, (0,) * n_lanes,
+        )  # fmt: skip
+        slots, pulls = slots[:count], pulls[:count]
+        excess = np.maximum(np.abs(pulls) - self.l1 * whitener.scale[slots, None], 0.0)
+        excess[is_active[slots]] = 0.0
+        return slots, pulls, excess
+
+    def _descent(
+        self, active: np.ndarray, duals: np.ndarray, pulls: np.ndarray, lanes: Lanes | None
+    ) -> Descent:
+        problem, inner = self.problem, self.problem.rows.whitener.restricted(active)
+        penalised = replace(
+            problem,
+            rows=Whitened.with_unit_rows(inner, self.rows.select(inner.columns)),
+            weights=np.r_[problem.weights, self.l1 * inner.scale],
+            others=(*problem.others, (Absolute(), len(active))),
+        )
+        lanes = lanes and lanes.with_fixed_rows(len(active))
+        return Descent(penalised.rows, penalised.terms(), np.vstack([duals, -pulls]), lanes)
+
+    def _solve_from(self, start: Solution, folds: np.ndarray | None) -> list[Solution]:
+        """The fit and then its folds, from the dual point of `start` and any features it chose."""
+        problem, whitener, n_rows = self.problem, self.problem.rows.whitener, len(self.rows)
+        stopping, target = problem.stopping, problem.stopping.tol
+        lanes = None if folds is None else Lanes.of(folds, problem.weights, problem.n_positives)
+        gains = np.ones((n_rows, 1)) if lanes is None else lanes.gains[lanes.kinds]
+        active, along_factors = np.zeros(0, np.int64), start.factor_coef
+        if start.is_sparse:
+            inner, active = whitener.restricted(start.slots), start.slots.astype(np.int64)
+            along_factors = (start.values / inner.scale)[inner.loaded] @ inner.factors
+        duals = start.rho * start.dual[:, None] * gains
+        along_factors = np.outer(start.rho * along_factors, np.ones(gains.shape[1]))
+        slots, pulls, excess = self._pulls(duals, along_factors, active)
+        if len(slots) == 0:
+            active = self._exceeding(self._dual_at_zero())[:1]
+            slots, pulls, excess = self._pulls(duals, along_factors, active)
+        n_iter, is_crawling = 0, False
+        while True:
+            sizes = np.where(np.isin(slots, active), np.inf, excess @ np.ones(excess.shape[1]))
+            room = len(active) + max(len(active), _FIRST_FEATURES)
+            kept = np.sort(np.argsort(-sizes)[:room]) if len(slots) > room else slice(None)
+            # No use solving precisely while many features are left out.
+            active, tol = slots[kept], max(target, 0.1 * (len(slots) > 2 * room))
+            descent, weights = self._descent(active, duals, pulls[kept], lanes), None
+            passes, is_small = stopping.max_iter - n_iter, len(active) <= _MAX_INTERIOR_FEATURES
+            if not (is_crawling and is_small):
+                allowed = min(passes, _PASSES_OF_DESCENT + len(active)) if is_small else passes
+                optimum = minimise(descent, replace(stopping, tol=tol / 2, max_iter=allowed))
+                is_crawling = allowed < passes and optimum.n_iter >= allowed
+            if is_crawling and is_small:
+                weights = _solve_exactly(descent)
+                optimum = descent.certify(weights[:, 0])
+            duals, n_iter = descent.dual[:n_rows], n_iter + optimum.n_iter
+            along_factors = descent.parts[len(descent.rows.slots) : -2]
+            along_factors = descent.rows.whitener.inverse_root @ along_factors
+            slots, pulls, excess = self._pulls(duals, along_factors, active)
+            outside = np.einsum("ij,ij->j", excess, excess) / 2
+            gap = optimum.gap + outside[0]
+            is_done = gap <= target * optimum.size and outside.max() <= (
+                stopping.fold_tol * optimum.size
+            )
+            # At l1_max the ν form's objective is zero, and no gap is small beside it.
+            if (optimum.vanished and not outside[0]) or (
+                descent.n_shared and gap > optimum.size and not len(self._exceeding(optimum.dual))
+            ):
+                return [Solution.constant(whitener, n_rows, n_iter)]
+            if is_done and not optimum.weights.any() and gap > 1e-13 * optimum.size:
+                # Just below l1_max, w = 0 is within tol. It is reported only if it is the optimum.
+                is_done, target = False, gap / optimum.size / 10
+            is_exact = weights is not None and len(slots) == len(active)
+            if is_done or is_exact or n_iter >= stopping.max_iter:
+                break
+        solution = Solution.sparse(
+            whitener, n_rows, active, optimum.weights, replace(optimum, gap=gap, n_iter=n_iter)
+        )
+        if not is_done:
+            solution = replace(solution, gap=gap / max(optimum.size, gap * 1e-6))
+        weights = descent.exact_weights() if weights is None else weights
+        margins = (descent.rows.margins_and_variance(each)[0][:n_rows] for each in weights.T[1:])
+        return [
+            solution,
+            *map(partial(Solution.of_weights, whitener, active), weights.T[1:], margins),
+        ]
+
+    def _dual_at_zero(self) -> np.ndarray:
+        """Dual variables that would be optimal with w = 0. In the ν form, so would many others."""
+        problem, dual = self.problem, np.zeros(len(self.rows))
+        own = problem.weights[: problem.n_positives]
+        is_nu_form = isinstance(problem.loss, NuHinge)
+        dual[: len(own)] = own / own.sum() if is_nu_form else problem.hinge(1.0).costs(own)
+        return dual
+
+    def _exceeding(self, dual: np.ndarray) -> np.ndarray:
+        """The slots whose pull at w = 0 exceeds η. If there are none, w = 0 is the optimum."""
+        nothing, penalty = np.zeros(0, np.int64), replace(self, l1=self.l1 * (1 + _AT_LIMIT))
+        along_factors = np.zeros((self.problem.rows.whitener.rank, 1))
+        return penalty._pulls(dual[: len(self.rows), None], along_factors, nothing)[0]
+
+
+def _solve_exactly(descent: Descent) -> np.ndarray:
+    """Put every lane of the descent at its optimum, and return their weights."""
+    rows, terms, whitener = descent.rows, descent.terms, descent.rows.whitener
+    width, local = len(whitener.scale), rows.sparse
+    X = CsrRows(local.data, rows.slots[local.indices], local.indptr, width).to_scipy()
+    # ρ is one more weight. The C form has none, and keeps it at zero.
+    centred = CentredRows(
+        sparse.hstack([X, -terms[:, [SHARE]]]), rows.centring, np.append(whitener.mean, 0.0)
+    )
+    factors = np.zeros((width + 1, whitener.rank))
+    factors[:width][whitener.loaded] = whitener.factors
+    quadratic, linear = factors @ factors.T + np.eye(width + 1), np.zeros(width + 1)
+    if descent.n_shared:
+        quadratic[-1, -1], linear[-1] = 0.0, -1.0
+    weights, duals = [], []
+    for lane in range(descent.dual.shape[1]):
+        primal, dual = solve_interior(centred, descent.lanes.terms(terms, lane), quadratic, linear)
+        # Of a weight and the room that its dual variable has left, one is zero but for rounding.
+        room = 1 - np.abs(dual[-width:]) / terms[-width:, UPPER]
+        sizes = np.abs(primal[:width])
+        weights.append(primal[:width] * (sizes > room * sizes.max()))
+        duals.append(dual)
+    descent.restart(np.array(duals).T)
+    return np.array(weights).T

@@ -1,0 +1,115 @@
+"""Solutions with a set number of features.
+
+Features are added greedily, a few at a time, by how much each would lower the objective. The
+problem is then solved on those alone, so no weight is shrunk as an L1 penalty would shrink it.
+Choosing flatters the rows too, so each fold makes a choice of its own.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastmoc.data.columns import Columns
+from fastmoc.data.matrix import Matrix
+from fastmoc.solver.dual import N_FOLDS, NEVER_HELD_OUT, Lanes, minimise
+from fastmoc.solver.greedy import Greedy
+from fastmoc.solver.problem import Problem, SquaredHinge
+from fastmoc.solver.solution import Outcome, Solution
+from fastmoc.solver.whitened import Whitened
+
+# Sparse rows choose among this many columns for each one wanted, and at least the second number.
+_POOL_PER_FEATURE, _LEAST_POOL = 10, 500
+# The folds get this many more sweeps to converge, before the dual solver takes over.
+_LAST_SWEEPS = 12
+
+
+@dataclass(frozen=True)
+class BestSubset:
+    """`problem` with at most `size` weights. `rows` are the problem's."""
+
+    problem: Problem
+    rows: Matrix
+    size: int
+
+    def solve(
+        self,
+        start: Solution | None = None,
+        folds: np.ndarray | None = None,
+        keeps_folds: bool = False,
+    ) -> Solution:
+        """As for a `Problem`."""
+        problem = smooth = self.problem
+        if self.size >= len(problem.rows.whitener.scale):
+            return problem.solve(start, folds, keeps_folds)
+        rho, n_iter, n = 1.0, 0, problem.n_positives
+        if not (is_smooth := isinstance(problem.loss, SquaredHinge)):
+            # The dense solution gives the ν form its C, and the hard margin a finite one.
+            dense = problem.solve(start)
+            if dense.outcome is Outcome.CONSTANT:
+                return dense
+            hinge, own = problem.hinge(dense.rho), problem.weights[:n]
+            # A hinge's slope says little of what a feature is worth, so its square chooses.
+            cost = hinge.paid_cost(own, dense.dual[:n])
+            smooth = replace(problem, loss=SquaredHinge(cost / 2, 1.0, is_positive=True))
+            problem, rho, n_iter = replace(problem, loss=hinge), dense.rho, dense.n_iter
+        own_folds = np.full(len(self.rows), NEVER_HELD_OUT) if folds is None else folds
+        lanes = Lanes.of(own_folds, problem.weights, n)
+        greedy = self._choose(smooth, lanes, max(_POOL_PER_FEATURE * self.size, _LEAST_POOL))
+        if greedy.n_copies > self.size:  # They have crowded other columns out of the pool.
+            greedy = self._choose(smooth, lanes, len(problem.rows.whitener.scale))
+        rough, gaps = (
+            replace(problem.stopping, tol=problem.stopping.fold_tol),
+            np.full(N_FOLDS + 1, np.inf),
+        )
+        for _ in range(_LAST_SWEEPS * is_smooth):
+            if (gaps := greedy.refit(1)).max() <= rough.tol:
+                break
+        solution, refits = _solve_on(problem, greedy, 0), []
+        for lane in range(1, 1 if folds is None else folds.max() + 2):
+            if gaps[lane] <= rough.tol:
+                slots, scaled = greedy.pool[greedy.tried], greedy.weights[:, lane]
+                whitener = problem.rows.whitener
+                refits.append(Solution.of_weights(whitener, slots, scaled, greedy.margins(lane)))
+            else:
+                weights = problem.weights * lanes.gains[lanes.kinds, lane]
+                fold = replace(problem, weights=weights, stopping=rough)
+                refits.append(_solve_on(fold, greedy, lane))
+        solution = replace(solution, rho=rho, n_iter=n_iter + solution.n_iter)
+        return solution.with_folds(refits, folds, keeps_folds, rescales=not is_smooth)
+
+    def _choose(self, problem: Problem, lanes: Lanes, count: int) -> Greedy:
+        width = len(problem.rows.whitener.scale)
+        if problem.rows.is_dense or count >= width:
+            greedy = Greedy(problem, self.rows, np.arange(width), lanes)
+        else:
+            pool = _most_pulled(problem, lanes, count, self.size)
+            greedy = Greedy(problem, self.rows.select(Columns.of(width, pool)), pool, lanes)
+        greedy.choose(self.size)
+        return greedy
+
+
+def _most_pulled(problem: Problem, lanes: Lanes, count: int, n_common: int) -> np.ndarray:
+    """The slots in which each lane's positives differ most from the mean.
+
+    The `n_common` of the largest mean are added, since the positives may differ by lacking them.
+    """
+    rows, n = problem.rows, problem.n_positives
+    used, positives = rows.sparse.slice(0, n).compact()
+    weights = problem.weights[:n, None] * lanes.gains[lanes.kinds[:n]]
+    pulls = positives.to_scipy().T @ weights - np.outer(rows.local[used, 1], weights.sum(axis=0))
+    if count < len(used):
+        used = used[np.argpartition(-np.abs(pulls.T), count, axis=1)[:, :count]]
+    common = np.argpartition(-np.abs(rows.whitener.mean), n_common)[:n_common]
+    return np.union1d(rows.slots[used], common)
+
+
+def _solve_on(problem: Problem, greedy: Greedy, lane: int) -> Solution:
+    """Solve a C form with w held at zero outside the features that this lane chose."""
+    whitener, kept = problem.rows.whitener, np.sort(greedy.tried[greedy.masks[:, lane] > 0])
+    if len(kept) == 0:
+        return Solution.constant(whitener, len(problem.rows))
+    inner = whitener.restricted(slots := greedy.pool[kept])
+    rows = Whitened.of(inner, greedy.rows.select(Columns.of(len(greedy.pool), kept)))
+    optimum = minimise(replace(problem, rows=rows).descent(greedy.dual(lane)), problem.stopping)
+    scaled = Solution.of_parts(rows, optimum.parts).weights(inner) / inner.scale
+    return Solution.sparse(whitener, len(rows), slots, scaled, optimum)
