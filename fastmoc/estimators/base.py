@@ -159,6 +159,11 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
         return self.model_.background
 
     @property
+    def prior_(self) -> Any:
+        """The share of positives that the probabilities assume: given, counted or estimated."""
+        return self._per_label([each.prior for each in self.model_.calibrations])
+
+    @property
     def dual_gap_(self) -> Any:
         """The duality gap, relative to the objective."""
         return self._per_label(self.model_.reports.dual_gap)

@@ -110,7 +110,7 @@ class KernelData:
     label's rows repeat. `background` gives the moments in feature space, and rests on `n_observed`
     rows. `reference` stands for the negatives in thresholds, once a label's own weight is taken
     off; beside positives alone, it is a background's sample. `is_given` says that
-    the background is not made of X's rows.
+    the background is not made of X's rows, and `may_be_batch` that these are few beside it.
     """
 
     source: Matrix
@@ -125,6 +125,7 @@ class KernelData:
     n_observed: float
     reference: RowSet
     is_given: bool
+    may_be_batch: bool
     targets: Targets
 
     @classmethod
@@ -184,6 +185,7 @@ class KernelData:
             n_observed=n_observed,
             reference=reference,
             is_given=sample is not None,
+            may_be_batch=sample is not None and data.may_be_batch(data.background),
             targets=targets,
         )
 
@@ -225,8 +227,12 @@ class KernelData:
         margins: np.ndarray,
         negatives: Scored,
         prior: float | None,
+        of_background: np.ndarray | None,
     ) -> Calibration:
-        """Each positive's margin is from a fit without it, unless there were too few."""
+        """Each positive's margin is from a fit without it, unless there were too few.
+
+        `of_background` has the margins of the background's rows, where X may be a batch.
+        """
         if (self.folds[positives.members] == NEVER_HELD_OUT).all() and negatives.weights.any():
             # Halfway to the negatives is the neutral guess.
             margins = (margins + np.average(negatives.margins, weights=negatives.weights)) / 2
@@ -235,7 +241,11 @@ class KernelData:
         is_whole = len(margins) == len(observed.numbers)
         resolution = observed.resolution if is_whole else resolution_of(positives.weights)
         scored = self._scored(positives, margins, resolution)
-        return self.targets.calibrate(label, negatives, scored, prior)
+        sample, rows = None, self.background
+        if of_background is not None:
+            weights = rows.weights * (self.labels[label].weights_of(rows.members) == 0)
+            sample = Scored(of_background, weights, row_resolutions(weights)[observed.is_discrete])
+        return self.targets.calibrate(label, negatives, scored, prior, sample)
 
     def rivals(
         self, scored: RowSet, margins: np.ndarray, calibrations: list[Calibration]

@@ -120,6 +120,7 @@ def fit_exactly(
 
     reference = data.scored_reference()
     margins = np.ascontiguousarray(model.margins(data.rows(reference.members)).T)
+    of_background = model.margins(data.rows(data.background.members)) if data.may_be_batch else None
 
     def calibration(number: int, own: np.ndarray, scores: np.ndarray) -> Calibration:
         label, observed = data.labels[number], data.observed[number]
@@ -131,7 +132,8 @@ def fit_exactly(
             negatives = _simulated_negatives(model, background, params.random_state)
         is_own = label.weights_of(reference.members) > 0
         scores[is_own] = own[label.members.searchsorted(reference.members[is_own])]
-        return data.calibration(number, label, own, negatives, params.prior)
+        sample = None if of_background is None else of_background[:, number]
+        return data.calibration(number, label, own, negatives, params.prior, sample)
 
     return KernelFit(
         model,

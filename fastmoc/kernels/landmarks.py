@@ -207,17 +207,23 @@ def fit_on_landmarks(
         )
     )
     reference = data.scored_reference()
-    margins = np.empty((len(fits), len(reference)))
 
     def model_without(fold: int) -> KernelScorer:
         hyperplanes = np.column_stack([fit.hyperplanes[fold] for fit in fits])
         return KernelScorer(basis, hyperplanes[:-1], hyperplanes[-1])
 
-    def score(fold: int) -> None:
-        chosen = data.negative_folds[reference.members] == fold
-        margins[:, chosen] = model_without(fold).margins(data.rows(reference.members[chosen])).T
+    def held_out(rows: RowSet) -> np.ndarray:
+        margins = np.empty((len(fits), len(rows)))
 
-    list(map_in_order(score, [*range(N_FOLDS), NEVER_HELD_OUT], n_threads))
+        def score(fold: int) -> None:
+            chosen = data.negative_folds[rows.members] == fold
+            margins[:, chosen] = model_without(fold).margins(data.rows(rows.members[chosen])).T
+
+        list(map_in_order(score, [*range(N_FOLDS), NEVER_HELD_OUT], n_threads))
+        return margins
+
+    margins = held_out(reference)
+    of_background = held_out(data.background) if data.may_be_batch else None
     if not data.is_given:
         # The mean holds each negative's value at its own landmark, which lifts every new row. The
         # lift falls with the root of the number of rows, of which a fold has fewer.
@@ -233,6 +239,7 @@ def fit_on_landmarks(
             fit.held_out,
             data.negatives(label, observed, reference, scores),
             params.prior,
+            None if of_background is None else of_background[number],
         )
         if len(label)
         else Calibration.unlearnt(always=False)

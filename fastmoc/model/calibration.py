@@ -15,6 +15,7 @@ import numpy as np
 from fastmoc.compiled import read_only
 from fastmoc.compiled import scores as loops
 from fastmoc.compiled.scores import HIGHEST, LOWEST, N_BINS, NEGATIVES, POSITIVES, fit_sigmoid
+from fastmoc.model.hidden import MOST_HIDDEN, estimate_share, without_hidden_positives
 
 # The slope of a label whose margins are all the same.
 _FLAT = 1e-3
@@ -27,6 +28,8 @@ _EMPTY = np.tile([np.inf, -np.inf, 0.0, 0.0], (N_BINS + 1, 1))
 _NEVER = 36.0
 # Whole weights that are typically no larger than this count separate observations.
 _MAX_COUNT = 10.0
+# Hand-picked rows have high scores this many times as often, and by that many standard errors.
+_PICKED_RATIO, _PICKED_ERRORS = 1.5, 3.0
 
 
 def bend(margins: Any, knee: float | np.ndarray) -> Any:
@@ -63,23 +66,6 @@ def _fit_log_odds(
     return slope / spread, unbend(midpoint, knee), knee
 
 
-def without_hidden_positives(bins: np.ndarray, prior: float) -> np.ndarray:
-    """Take from the negatives the positives that an unlabelled sample holds.
-
-    Left in, they cap every probability near a half. Their share is at most `prior`, and at most
-    what the sample's tail above the median positive leaves room for.
-    """
-    above = bins[::-1, [NEGATIVES, POSITIVES]].cumsum(axis=0)
-    negative_tail, positive_tail = (above / above[-1]).T
-    median = positive_tail.searchsorted(0.5)
-    share = min(prior, negative_tail[median] / positive_tail[median])
-    tail = np.maximum(negative_tail - share * positive_tail, 0.0)
-    cleaned = bins.copy()
-    # A tail must not shrink as it lengthens; of the two ways to make it so, this one ignores noise.
-    cleaned[:, NEGATIVES] = -np.diff(np.minimum.accumulate(tail[::-1]), append=0.0) * above[-1, 0]
-    return cleaned
-
-
 @dataclass(frozen=True)
 class Calibration:
     """The margins of negatives and of held-out positives, and the sigmoid fitted to them.
@@ -89,9 +75,9 @@ class Calibration:
     negatives are an assumed shape. A resolution is the weight of one effective observation.
     `slope`, `midpoint` and `knee` give the log-odds of a margin.
 
-    Unless `is_labelled`, the negatives are a background's sample, which may hide positives. The two
-    weights are those that the classes had in training. They are the costs of mistakes, so they
-    move the default cut by `cost_shift` from the midpoint, and move nothing else.
+    Unless `is_labelled`, the negatives are a background's sample, less the positives that it surely
+    hides. The two weights are those that the classes had in training. They are the costs of
+    mistakes, so they move the default cut by `cost_shift` from the midpoint, and move nothing else.
     `is_complement` says that the label was solved for the rows that lack it.
     """
 
@@ -148,6 +134,14 @@ class Scored:
     def mirrored(self) -> "Scored":
         return replace(self, margins=-self.margins)
 
+    def quantile(self, share: float) -> float:
+        order = self.margins.argsort()
+        below = self.weights[order].cumsum()
+        return float(self.margins[order[below.searchsorted(share * below[-1])]])
+
+    def share_above(self, cut: float) -> float:
+        return float(self.weights[self.margins > cut].sum() / self.weights.sum())
+
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:
         return read_only(self.margins), read_only(self.weights)
@@ -172,21 +166,44 @@ def row_resolutions(weights: np.ndarray) -> tuple[float, float]:
     return kish, kish
 
 
+def is_hand_picked(negatives: Scored, positives: Scored, sample: Scored, ratio: float) -> bool:
+    """Whether labelled rows score higher than so many rows drawn from the background would.
+
+    They are compared with its sample above the median positive, and in its own top tenth. `ratio`
+    is as in `make_calibration`.
+    """
+    rows = Scored(
+        np.r_[negatives.margins, positives.margins],
+        np.r_[negatives.weights, positives.weights / ratio],
+    )
+    n_rows, n_sampled = (x.weights.sum() / (x.resolution or 1.0) for x in (negatives, sample))
+    n_rows += positives.weights.sum() / positives.resolution
+    for cut in positives.quantile(0.5), sample.quantile(0.9):
+        found = rows.share_above(cut)
+        # The sample lacks its copies of the positives.
+        known = positives.weights[positives.margins > cut].sum() / ratio / sample.weights.sum()
+        usual = min(sample.share_above(cut) + known, 1.0)
+        both = (n_rows * found + n_sampled * usual) / (n_rows + n_sampled)
+        error = math.sqrt(max(both * (1 - both), 0.0) * (1 / n_rows + 1 / n_sampled))
+        if found > max(_PICKED_RATIO * usual, usual + _PICKED_ERRORS * error):
+            return True
+    return False
+
+
 def make_calibration(
     negatives: Scored,
     positives: Scored,
     prior: float | None,
     *,
-    is_sample: bool = False,
-    class_weights: tuple[float, float] = (1.0, 1.0),
+    ratio: float = 1.0,
+    hides_positives: bool = False,
     earlier_prior: float | None = None,
 ) -> Calibration:
     """Tally the margins and fit the sigmoid.
 
-    `is_sample` marks negatives from a background, which are merely unlabelled and were weighted
-    apart from the positives. `class_weights` are those of the negatives and of the positives,
-    which are taken out again, so that probabilities are for the classes as they occur.
-    `earlier_prior` was counted before, and stands in for a count of these rows.
+    The positives were weighted `ratio` times as much as the negatives. That is taken out again, so
+    that probabilities are for the classes as they occur. `hides_positives` marks negatives that are
+    merely unlabelled. `earlier_prior` was counted before, and stands in for a count of these rows.
     """
     total, mean, variance = loops.describe(*negatives.arrays)
     if total == 0.0:
@@ -210,17 +227,17 @@ def make_calibration(
     loops.add_to_histogram(*positives.arrays, centre, spread, POSITIVES, bins, lines)
     bins = bins.compress(bins[:-1, LOWEST] <= bins[:-1, HIGHEST], axis=0)
 
-    for_odds, is_prior_given = bins, prior is not None
-    # A background's sample has no class weight in it.
-    ratio = class_weights[1] / (1.0 if is_sample else class_weights[0])
-    if prior is None:
-        prior = (
-            positive_total / (positive_total + total * ratio)
-            if earlier_prior is None
-            else earlier_prior
-        )
-    elif is_sample and negative_resolution:
-        for_odds = without_hidden_positives(bins, prior)
+    for_odds, is_prior_given, hidden = bins, prior is not None, 0.0
+    counted = earlier_prior or positive_total / (positive_total + total * ratio)
+    if hides_positives and negative_resolution:
+        scores = bend(bins[:, [LOWEST, HIGHEST]].mean(axis=1) - centre, KNEE * spread) / spread
+        counts = bins[:, NEGATIVES] / negative_resolution, bins[:, POSITIVES] / positive_resolution
+        hidden, cautious = estimate_share(scores, *counts, counted)
+        if share := prior or hidden:
+            for_odds = without_hidden_positives(bins, share)
+        if cautious:
+            bins = without_hidden_positives(bins, min(cautious, share), MOST_HIDDEN)
+    prior = prior or hidden or counted
     fit = partial(_fit_log_odds, for_odds, n_positives, spread=spread, knee=KNEE * spread)
     slope, midpoint, knee = fit(prior)
     cost_shift = 0.0
@@ -238,8 +255,5 @@ def make_calibration(
         midpoint=midpoint,
         knee=knee,
         is_prior_given=is_prior_given,
-        is_labelled=not is_sample,
-        negative_weight=class_weights[0],
-        positive_weight=class_weights[1],
         cost_shift=cost_shift,
     )

@@ -69,6 +69,14 @@ class TrainingSet:
             return self.groups
         return self.groups[self.numbers]
 
+    def may_be_batch(self, given: Background | None) -> bool:
+        """Whether these are labelled rows, and few beside a given background and its sample."""
+        sample, targets = given and given.sampled, self.targets
+        if not (given and sample and targets.has_negatives) or targets.labels.kind == "multiclass":
+            return False
+        n_negatives = int(np.count_nonzero(targets.background_weights(self.weights)))
+        return self.source is None and n_negatives < min(len(sample), given.n_samples / 2)
+
     def whole_numbers(self, positions: np.ndarray) -> np.ndarray:
         """The numbers of these rows in the whole data."""
         return positions if self.numbers is None else self.numbers[positions]

@@ -40,6 +40,22 @@ class HeldOut:
 
 
 def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
+    targets, number, sample = trainer.data.targets, fit.label.number, None
+    positives, negatives, rows = yield from _find_margins(trainer, fit)
+    if trainer.data.may_be_batch(trainer.params.background):
+        _, sample, _ = yield from _find_margins(*trainer.against_sample(fit))
+        sample = sample if sample.resolution else None
+    sides = negatives, positives
+    if targets.is_turned(number):
+        sides = positives.mirrored(), negatives.mirrored()
+    calibration = targets.calibrate(number, *sides, trainer.params.prior, sample)
+    if negatives.resolution == 0:
+        calibration = replace(calibration, mean=0.0, variance=fit.solution.variance)
+    return HeldOut(positives, negatives, rows, calibration)
+
+
+def _find_margins(trainer: Trainer, fit: LabelFit) -> Steps[tuple[Scored, Scored, np.ndarray]]:
+    """Those of the positives and of the negatives, and the negatives' positions."""
     label, solution, pool = fit.label, fit.solution, trainer.negatives
     # New rows will repeat those of discrete data, and be as much a part of the mean.
     shares = None if pool is None or label.observed.is_discrete else pool.shares
@@ -51,9 +67,7 @@ def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
     positives = _of_positives(trainer, fit, margins[: len(label.positives)], shares)
     if pool is None or (pool.is_unlabelled and len(label.members) == len(pool.weights)):
         negatives = assumed_negatives(solution.variance, trainer.data.background.n_samples)
-        calibration = _calibrate(trainer, label.number, negatives, positives)
-        calibration = replace(calibration, mean=0.0, variance=solution.variance)
-        return HeldOut(positives, negatives, label.members[:0], calibration)
+        return positives, negatives, label.members[:0]
 
     if fit.scan is None and trainer.alarm_copies.size:  # A mined row may be a false alarm as well.
         kept, firsts = np.unique(fit.kept, return_index=True)
@@ -70,19 +84,11 @@ def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
     if pool.stretches is not None:
         negatives = _stretched(negatives, pool.stretches[rows], solution.offset)
         positives = _stretched(positives, pool.stretches[label.positives.numbers], solution.offset)
-    calibration = _calibrate(trainer, label.number, negatives, positives)
-    return HeldOut(positives, negatives, rows, calibration)
+    return positives, negatives, rows
 
 
 def _stretched(scored: Scored, stretches: np.ndarray, offset: float) -> Scored:
     return replace(scored, margins=(scored.margins + offset) * stretches - offset)
-
-
-def _calibrate(trainer: Trainer, label: int, negatives: Scored, positives: Scored) -> Calibration:
-    targets = trainer.data.targets
-    if targets.is_turned(label):
-        negatives, positives = positives.mirrored(), negatives.mirrored()
-    return targets.calibrate(label, negatives, positives, trainer.params.prior)
 
 
 def margins_of_sample(pool: Negatives, label: Label, held_out: HeldOut) -> np.ndarray:

@@ -1,7 +1,8 @@
 """`Trainer`, which holds what all the labels of one fit share, and `Label`, which holds one."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -122,6 +123,27 @@ class Trainer(Generic[Params]):
             alarms = Selection.of(given, np.arange(len(given)), data.false_alarms.weights)
             copies = copies if negatives is None else _copies(negatives.rows, given)
         return cls(data, params, whitener, rows, negatives, stream, alarms, copies)
+
+    @cached_property
+    def _against_sample(self) -> tuple["Trainer[Params]", np.ndarray]:
+        """A trainer for which the sample is the negatives, and the sample's copies of the rows."""
+        sample = Negatives.of_sample(self.data.background, self.whitener)
+        assert sample is not None
+        data = replace(self.data, targets=replace(self.data.targets, has_negatives=False))
+        alone = replace(self, data=data, negatives=sample, alarm_copies=self.alarm_copies[:, :0])
+        return alone, _copies(sample.rows, self.rows)
+
+    def against_sample(self, fit: LabelFit) -> tuple["Trainer[Params]", LabelFit]:
+        """The same fit, with the background's sample in place of the labelled negatives."""
+        alone, (copies, originals) = self._against_sample
+        places = np.full(len(self.rows), -1)
+        places[fit.kept] = fit.places
+        members, is_kept = copies[np.isin(originals, fit.label.members)], places[originals] >= 0
+        kept, label = copies[is_kept], replace(fit.label, members=members)
+        [scan] = alone.scan([Query(fit.solution, np.concatenate([members, kept]), 0)])
+        return alone, replace(
+            fit, label=label, kept=kept, places=places[originals[is_kept]], scan=scan
+        )
 
     def label(self, number: int) -> Label:
         """Gather that label's positives, and merge the identical ones."""

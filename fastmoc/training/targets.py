@@ -12,7 +12,7 @@ from fastmoc.background.background import Background
 from fastmoc.data.checks import as_labels, as_rows, check_number, count_scale
 from fastmoc.data.errors import ParameterError, ParameterWarning, name_some, warn
 from fastmoc.data.matrix import Matrix
-from fastmoc.model.calibration import Calibration, Scored, make_calibration
+from fastmoc.model.calibration import Calibration, Scored, is_hand_picked, make_calibration
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.records.old_pickles import OldObject
 from fastmoc.solver.whitened import Whitened
@@ -53,24 +53,42 @@ class Targets:
         return self.is_complement is not None and bool(self.is_complement[label])
 
     def calibrate(
-        self, label: int, negatives: Scored, positives: Scored, prior: float | None
+        self,
+        label: int,
+        negatives: Scored,
+        positives: Scored,
+        prior: float | None,
+        sample: Scored | None = None,
     ) -> Calibration:
-        """That label's calibration, from the held-out margins of the rows without and with it."""
-        weights, competes = self.weights_of_classes(label), self.labels.kind == "multiclass"
+        """That label's calibration, from the held-out margins of the rows without and with it.
+
+        A background's `sample` takes the place of the negatives if those were hand-picked.
+        """
+        (low, high), competes = self.weights_of_classes(label), self.labels.kind == "multiclass"
+        is_sample = not self.has_negatives and self.earlier_prior is None
+        # Competing classes have no cut to move, so their weights stay in their probabilities.
+        # A background's sample has no class weight in it.
+        ratio = 1.0 if competes else high if is_sample else high / low
+        if sample is not None and sample.weights.any() and negatives.weights.any():
+            sample = Scored(sample.margins, sample.weights * low, sample.resolution * low)
+            if is_sample := is_hand_picked(negatives, positives, sample, ratio):
+                negatives = sample
         calibration = make_calibration(
             negatives,
             positives,
             prior,
-            is_sample=not self.has_negatives and self.earlier_prior is None,
-            # Competing classes have no cut to move, so their weights stay in their probabilities.
-            class_weights=(1.0, 1.0) if competes else weights,
+            ratio=ratio,
+            # Beside competing classes, the sample's rows each have one of those.
+            hides_positives=is_sample and not competes,
             earlier_prior=self.earlier_prior,
         )
-        if competes or self.is_turned(label):
-            return replace(
-                calibration, positive_weight=weights[1], is_complement=self.is_turned(label)
-            )
-        return calibration
+        return replace(
+            calibration,
+            is_labelled=not is_sample,
+            negative_weight=1.0 if competes else low,
+            positive_weight=high,
+            is_complement=self.is_turned(label),
+        )
 
     @property
     def negative_factor(self) -> float:
