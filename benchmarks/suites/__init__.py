@@ -11,7 +11,7 @@ A suite defines:
 
 # The order of running and of reporting. Untimed neighbours run side by side.
 ORDER = (
-    *("one_label", "many_labels", "command_line", "scaling", "limits"),
-    *("quality", "talk", "memory", "promises", "classes", "anomalies"),
+    *("one_label", "many_labels", "small_models", "command_line", "scaling", "limits"),
+    *("quality", "talk", "memory", "promises", "classes", "few_examples", "anomalies"),
     *("review", "kernels", "evidence", "ablation"),
 )

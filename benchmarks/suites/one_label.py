@@ -36,7 +36,6 @@ FOLLOWS_DATA = True
 SVC, MOMENT, NEW_LABEL = "RareSVC", "MomentClassifier", "New label"
 PLAIN, WEIGHTED = "LIBLINEAR", "Cost-sensitive LIBLINEAR"
 N_TIMED = 6
-N_NONZERO = 100
 # The milliseconds that the talk gives for each topic, with its method and with LIBLINEAR.
 TALK_TIMES = {
     2: (33, 1088),
@@ -208,40 +207,6 @@ def search(group: list[Corpus], model: Any, weighted: bool) -> Row:
     return {"Model": type(model).__name__, "Corpus": name} | ratio | means
 
 
-@remembered
-def l1_cost(corpus: Corpus, label: int, n_nonzero: int) -> float:
-    """The C at which -s 5 keeps about `n_nonzero` features, by bisection."""
-    low, high = -7.0, 1.0
-    for _ in range(12):
-        middle = (low + high) / 2
-        count = np.count_nonzero(peer.fit(corpus, label, peer.Setting(5, 10**middle)).coef_)
-        if abs(count - n_nonzero) <= 0.03 * n_nonzero:
-            break
-        low, high = (middle, high) if count < n_nonzero else (low, middle)
-    return 10**middle
-
-
-def sparse_models(corpus: Corpus) -> Table:
-    runs: dict[str, list[Row]] = {}
-    for label in corpus.spread(3):
-        y, setting = corpus.y(label), peer.Setting(5, l1_cost(corpus, label, N_NONZERO))
-        ours = MomentClassifier(background=background_of(corpus), n_nonzero=N_NONZERO)
-        calls = {
-            f"`n_nonzero={N_NONZERO}`": partial(ours.fit, corpus.X[y > 0]),
-            "LIBLINEAR `-s 5`": partial(peer.converted(corpus).fit, y, setting),
-        }
-        for name, (time, model) in race(calls).items():
-            row = {"Features": np.count_nonzero(model.coef_), "Time (ms)": 1e3 * time}
-            runs.setdefault(name, []).append(row | peer.quality(corpus, label, model))
-    method = (
-        f"A new label on {corpus.name} with few features, against cost-sensitive LIBLINEAR with an "
-        "L1 penalty, at a C found beforehand to keep as many. Means over three labels."
-    )
-    means = {name: mean_row(rows).items() for name, rows in runs.items()}
-    rows = [{"Model": name} | {key: rounded(x) for key, x in mean} for name, mean in means.items()]
-    return Table("Sparse models", method, rows)
-
-
 def run(options: Options) -> list[Table]:
     texts = corpora(options)
 
@@ -288,7 +253,6 @@ def run(options: Options) -> list[Table]:
             "[quality page](quality.md) is the better guide to the scores.",
             searches,
         ),
-        sparse_models(texts[0]),
     ]
 
 

@@ -52,13 +52,13 @@ SHARED: dict[str, Fit] = {
     "False alarms": false_alarms,
     "Uneven weights": uneven_weights,
     "Reposts": reposts,
+    "`n_nonzero=100`": with_settings(n_nonzero=100),
 }
 MODES = {
     RareSVC: SHARED,
     MomentClassifier: SHARED
     | {
         "`l1`": lasso,
-        "`n_nonzero=100`": with_settings(n_nonzero=100),
         "`hard_negatives=3`": with_settings(hard_negatives=3),
     },
 }

@@ -80,7 +80,7 @@ def centered_svd(
     n_components: int,
     *,
     sample_weight: ArrayLike | None = None,
-    tol: float = 0.05,
+    tol: float = 0.001,
     n_jobs: int | None = None,
     random_state: Any = 0,
 ) -> CenteredSVD:
@@ -96,7 +96,7 @@ def centered_svd(
         The number of singular values and vectors.
     sample_weight : array of shape (n_samples,), default=None
         Counts: a weight of 3 is the row three times.
-    tol : float, default=0.05
+    tol : float, default=0.001
         Passes over X stop when one adds less than this share to a component's variance, on
         average, or after 100.
     n_jobs : int, default=None

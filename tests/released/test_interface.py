@@ -33,8 +33,8 @@ def test_signatures_only_grow(pinned):
             assert hasattr(kind, member) or member in kind.__annotations__, name
         elif names := breaks(old, interface.parameters(attrgetter(name)(fastmoc))):
             faults[name] = names
-    # By default, `sample` now follows the estimator's `keep_rows`. CHANGELOG.md has the step.
-    assert faults == {"save": ["sample"]}
+    # These two have new defaults. CHANGELOG.md has the steps.
+    assert faults == {"save": ["sample"], "centered_svd": ["tol"]}
 
 
 def test_star_import_gives_every_released_name(pinned):
