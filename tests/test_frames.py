@@ -113,3 +113,22 @@ def test_the_types_of_pandas():
 def test_a_lazy_frame_is_refused():
     with pytest.raises(ValueError, match="collect"):
         MomentClassifier().fit(pl.LazyFrame(COLUMNS), y)
+
+
+def test_contributions_come_as_the_same_kind_of_frame(frame):
+    rows = frame(COLUMNS)
+    model = MomentClassifier().fit(rows, y)
+    parts = model.contributions(rows)
+    assert type(parts) is (pa.Table if frame is pa.record_batch else type(rows))
+    assert column_names(parts).tolist() == list("abc")
+    assert_same(as_rows(parts).to_matrix(), X * model.coef_)
+
+
+def test_contributions_of_a_sparse_frame_stay_sparse_and_keep_its_index():
+    cells = X * (X > 1)
+    rows = pd.DataFrame(cells, np.arange(len(X))[::-1]).astype(pd.SparseDtype(float, 0.0))
+    model = MomentClassifier().fit(rows, y)
+    parts = model.contributions(rows)
+    assert parts.index.equals(rows.index)
+    assert parts.sparse.density == rows.sparse.density
+    assert_same(parts.to_numpy(), cells * model.coef_)

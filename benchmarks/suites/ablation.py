@@ -52,11 +52,11 @@ def each(name: str, *values: Any) -> list[dict[str, Any]]:
     return [{name: value} for value in values]
 
 
-def highest_f1(calibration: Any) -> float:
+def highest_f1(calibration: Any) -> tuple[float, bool]:
     """the cut of highest F1, unsmoothed"""
     false_alarms, hits = thresholds._shares_above(calibration)
     f1 = hits / (hits + false_alarms + calibration.prior)
-    return thresholds._cut_below(calibration, int(f1.argmax()))
+    return thresholds._cut_below(calibration, int(f1.argmax())), True
 
 
 JOBS = [

@@ -78,6 +78,7 @@ def _model_facts(path: str, model: FittedModel) -> Facts:
         bound = false_positive_bound(calibration, model.cuts[0])
         source = "measured" if calibration.is_measured else "model"
         yield "rare class", spell(predictor.label_names[0])
+        yield "share of positives", f"{calibration.prior:.4g}"
         yield "fpr bound", f"{bound:.4g} ({source} variance)"
     for label, rule in sorted(model.own_rules.items()):
         yield f"threshold of {spell(predictor.label_names[label])}", rule

@@ -196,7 +196,12 @@ classifier = _together(
     option("--max-fpr", type=float, help="Cut at this false-positive rate instead."),
     option("--min-recall", type=float, help="Cut at this recall instead."),
     option("--min-precision", type=float, help="Cut at this precision instead."),
-    option("--prior", type=float, help="The share of positives among the rows to be scored."),
+    option(
+        "--prior",
+        type=float,
+        help="The share of positives among the rows to be scored.  [default: counted, or with "
+        "--background estimated]",
+    ),
     option(
         "--pos-label",
         type=int,

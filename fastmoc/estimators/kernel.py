@@ -55,7 +55,8 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
     min_precision : float, default=None
         Cut at this precision instead.
     prior : float, default=None
-        The share of positives among the rows to be scored. By default, their share in training.
+        The share of positives among the rows to be scored. By default it is their share in
+        training, or an estimate where X is only examples or a hand-picked batch.
     pos_label : label, default=None
         The rare class of two. By default it is the one with clearly fewer rows, or else
         `classes_[1]`. Beside a background, it is the one that lies farther from its mean.

@@ -90,7 +90,8 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         sample_weight : array of shape (n_positives,), default=None
             Counts: a weight of 3 is the row three times.
         prior : float, default=None
-            The label's share of all rows. Give it if X is only some of its rows.
+            The label's share of all rows. By default it is estimated, except for a class of a
+            multiclass model, whose rows are counted.
         false_alarms : matrix of shape (n_rows, n_features), default=None
             Rows known not to have the label, whose scores are pushed down.
         replace : bool, default=False

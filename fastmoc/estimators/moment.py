@@ -36,7 +36,8 @@ class MomentClassifier(LinearRareClassifier):
     l1 : float, default=0.0
         The L1 penalty, which gives exact zeros. `l1_max_` zeroes every weight.
     n_nonzero : int, default=None
-        Keep at most this many features a label. It cannot be combined with `l1`.
+        Keep at most this many features a label. A near-copy of a chosen column is taken only when
+        no other column is left. It cannot be combined with `l1`.
     ridge : float, default=15.0
         Adds ``ridge * trace / n_samples`` to the diagonal of the negatives' covariance. A column in
         far larger units than the others is treated as if it had been scaled down first.
@@ -57,7 +58,8 @@ class MomentClassifier(LinearRareClassifier):
     min_precision : float, default=None
         Cut at this precision instead.
     prior : float, default=None
-        The share of positives among the rows to be scored. By default, their share in training.
+        The share of positives among the rows to be scored. By default it is their share in
+        training, or an estimate where X is only examples or a hand-picked batch.
     pos_label : class, default=None
         The rare class of two. By default it is the one with clearly fewer rows, or else
         `classes_[1]`. Beside a background, it is the one that lies farther from its mean.
@@ -98,6 +100,8 @@ class MomentClassifier(LinearRareClassifier):
         The least `l1` that zeroes every weight. For two classes, it is computed on request.
     fpr_bound_ : float, or array of shape (n_labels,)
         The worst false-positive rate of any negatives with the same mean and variance.
+    prior_ : float, or array of shape (n_labels,)
+        The share of positives that the probabilities assume: given, counted or estimated.
     background_ : Background
         The background that was given or built.
 
@@ -257,7 +261,8 @@ class MomentClassifierCV(MomentClassifier):
     min_precision : float, default=None
         Cut at this precision instead.
     prior : float, default=None
-        The share of positives among the rows to be scored. By default, their share in training.
+        The share of positives among the rows to be scored. By default it is their share in
+        training, or an estimate where X is only examples or a hand-picked batch.
     pos_label : class, default=None
         The rare class of two. By default it is the one with clearly fewer rows, or else
         `classes_[1]`. Beside a background, it is the one that lies farther from its mean.

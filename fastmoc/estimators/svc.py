@@ -20,7 +20,7 @@ class RareSVC(LinearRareClassifier):
     """A linear SVM for rare classes, which needs no tuning.
 
     It meets most negatives only through their mean and covariance, and the few that resemble the
-    positives one by one. Use it wherever there are labelled negatives.
+    positives one by one. Given a background, it also learns from positives alone.
 
     Parameters
     ----------
@@ -57,7 +57,8 @@ class RareSVC(LinearRareClassifier):
     min_precision : float, default=None
         Cut at this precision instead.
     prior : float, default=None
-        The share of positives among the rows to be scored. By default, their share in training.
+        The share of positives among the rows to be scored. By default it is their share in
+        training, or an estimate where X is only examples or a hand-picked batch.
     pos_label : class, default=None
         The rare class of two. By default it is the one with clearly fewer rows, or else
         `classes_[1]`. Beside a background, it is the one that lies farther from its mean.
@@ -99,6 +100,8 @@ class RareSVC(LinearRareClassifier):
         The duality gap over all rows, relative to the objective.
     cv_results_ : dict of arrays
         With ``C="cv"``, each candidate's "C" and "mean_test_score". Many labels have a row each.
+    prior_ : float, or array of shape (n_labels,)
+        The share of positives that the probabilities assume: given, counted or estimated.
     background_ : Background
         The background that was given or built.
 

@@ -104,18 +104,25 @@ class Lasso:
         lanes = lanes and lanes.with_fixed_rows(len(active))
         return Descent(penalised.rows, penalised.terms(), np.vstack([duals, -pulls]), lanes)
 
+    def _starting_point(
+        self, start: Solution, lanes: Lanes | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The slots that `start` chose, and its dual variables and F'w in every lane."""
+        gains = np.ones((len(self.rows), 1)) if lanes is None else lanes.gains[lanes.kinds]
+        active, along_factors = np.zeros(0, np.int64), start.factor_coef
+        if start.is_sparse:
+            inner = self.problem.rows.whitener.restricted(start.slots)
+            active = start.slots.astype(np.int64)
+            along_factors = (start.values / inner.scale)[inner.loaded] @ inner.factors
+        along_factors = np.outer(start.rho * along_factors, np.ones(gains.shape[1]))
+        return active, start.rho * start.dual[:, None] * gains, along_factors
+
     def _solve_from(self, start: Solution, folds: np.ndarray | None) -> list[Solution]:
         """The fit and then its folds, from the dual point of `start` and any features it chose."""
         problem, whitener, n_rows = self.problem, self.problem.rows.whitener, len(self.rows)
         stopping, target = problem.stopping, problem.stopping.tol
         lanes = None if folds is None else Lanes.of(folds, problem.weights, problem.n_positives)
-        gains = np.ones((n_rows, 1)) if lanes is None else lanes.gains[lanes.kinds]
-        active, along_factors = np.zeros(0, np.int64), start.factor_coef
-        if start.is_sparse:
-            inner, active = whitener.restricted(start.slots), start.slots.astype(np.int64)
-            along_factors = (start.values / inner.scale)[inner.loaded] @ inner.factors
-        duals = start.rho * start.dual[:, None] * gains
-        along_factors = np.outer(start.rho * along_factors, np.ones(gains.shape[1]))
+        active, duals, along_factors = self._starting_point(start, lanes)
         slots, pulls, excess = self._pulls(duals, along_factors, active)
         if len(slots) == 0:
             active = self._exceeding(self._dual_at_zero())[:1]

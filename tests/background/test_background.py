@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from sklearn.decomposition import PCA
 
 from fastmoc import Background, MomentClassifier, centered_svd
 from tests.builders import assert_same, corpus, dense, text, variance_cap, widened
@@ -78,6 +79,17 @@ def test_svd_finds_the_leading_directions(route, is_weighted):
     np.testing.assert_allclose(result.singular_values, values[:6], rtol)
     np.testing.assert_allclose(np.linalg.norm(Z @ V.T, axis=0), values[:6], rtol)
     assert ((Z @ V.T) ** 2).sum() >= 0.97 * (values[:6] ** 2).sum()
+
+
+def test_the_first_component_of_a_flat_spectrum_is_as_exact_as_randomized_pcas():
+    rng = np.random.default_rng(1)
+    rates = np.tile(rng.lognormal(-2, 1.3, 1000), (3000, 1))
+    rates[:20, rng.choice(1000, 50, replace=False)] *= 6
+    X = np.log1p(rng.poisson(rates))
+    exact = PCA(1, svd_solver="covariance_eigh").fit(X).components_[0]
+    peer = PCA(10, svd_solver="randomized", random_state=0).fit(X).components_[0]
+    ours = centered_svd(sparse.csr_array(X), 10).components[0]
+    assert abs(ours @ exact) > abs(peer @ exact) - 0.01
 
 
 @pytest.mark.parametrize("route", RANDOMIZED)

@@ -77,6 +77,7 @@ def test_options_reach_the_estimator(cli, data, flags, parameters):
         ("--min-precision 0.5 --sample-size 0", MomentClassifier(min_precision=0.5, sample_size=0)),
         ("--search --nu 0.4 --cv 2", MomentClassifierCV(nu=0.4, cv=2)),
         ("--model svc -c 2 --level 0.1 --prune 0.1", RareSVC(C=2, level=0.1, prune=0.1)),
+        ("--model svc --n-nonzero 3 --search", RareSVC(n_nonzero=3, C="cv")),
         ("--model svc --class-weight balanced", RareSVC(class_weight="balanced")),
         ("--model svc --search --scoring f1", RareSVC(C="cv", scoring="f1")),
         ("--model svc -C cv --cv 2 --stream", RareSVC(C="cv", cv=2)),

@@ -1,10 +1,12 @@
-"""`l1`, `l1_max_`, `n_nonzero`, `moment_path` and warm starts."""
+"""`l1`, `l1_max_`, the moment model's `n_nonzero`, `moment_path` and warm starts."""
 
 import numpy as np
 import pytest
+from scipy.optimize import linprog
 from sklearn.metrics import roc_auc_score
 
 from fastmoc import Background, MomentClassifier, moment_path
+from fastmoc.solver import l1_limit
 from tests.builders import TIGHT, Problem, assert_same, corpus, table, text, topics, widened
 
 FORMS = pytest.mark.parametrize("form", [{"nu": 0.33}, {"nu": 1.0}, {"C": 0.1}])
@@ -25,6 +27,61 @@ def test_l1_max_is_tight(data, form, is_weighted):
         assert not model.coef_.any()
         assert np.ptp(model.decision_function(X)) == 0
         assert not model.predict(X).any()
+
+
+@pytest.mark.parametrize("data", [text(400, 120), table(900, 100, 300)], ids=["text", "table"])
+@pytest.mark.parametrize("nu", [0.1, 0.6])
+def test_l1_max_is_the_optimum_of_its_linear_programme(data, nu):
+    X, y = data
+    model = MomentClassifier(nu=nu).fit(X, y)
+    Z = Problem.of(model.background_, X[y == 1]).Z
+    (n, d), sizes = Z.shape, -np.ones((Z.shape[1], 1))
+    best = linprog(
+        np.r_[np.zeros(n), 1],
+        A_ub=np.block([[Z.T, sizes], [-Z.T, sizes]]),
+        b_ub=np.zeros(2 * d),
+        A_eq=np.r_[np.ones(n), 0][None],
+        b_eq=[1],
+        bounds=[(0, 1 / (nu * n))] * n + [(0, None)],
+    )
+    assert model.l1_max_ == pytest.approx(best.fun, rel=1e-6, abs=1e-9)
+
+
+def test_past_its_limit_l1_max_gives_a_bound_from_which_a_path_starts(monkeypatch):
+    y = np.arange(900) < 300
+    X = np.random.default_rng(0).normal(size=(900, 200)) + y[:, None]
+    exact = MomentClassifier().fit(X, y).l1_max_
+    monkeypatch.setattr(l1_limit, "MAX_FEATURES", 64)
+    with pytest.raises(AttributeError, match=r"turns on more than.*at most.*set C"):
+        _ = MomentClassifier().fit(X, y).l1_max_
+    path = moment_path(X, y, n_steps=4)
+    assert path.l1[0] > exact
+    assert path.n_nonzero[0] == 0 < path.n_nonzero[-1]
+
+
+def common_topic():
+    """Strong factors, and a label that a third of the rows have."""
+    X, Y = corpus(1500, 200, 6, share=0.33, length=40, signal=0.4)
+    return X, Y[:, 0]
+
+
+def collinear_table():
+    X, y = table(1200, 10, 400, distance=6.0)
+    return np.tile(X, 4) + 0.05 * np.random.default_rng(1).normal(size=(1200, 40)), y
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("data", [common_topic, collinear_table])
+@pytest.mark.parametrize("form", [{"nu": 0.1}, {"nu": 0.5}, {"nu": 0.9}, {"C": 100.0}], ids=str)
+@pytest.mark.parametrize("share", [0.5, 0.1, 0.01])
+def test_l1_converges_on_common_topics_and_dense_rows(data, form, share):
+    X, y = data()
+    form = form | {"l1": share * MomentClassifier(**form).fit(X, y).l1_max_}
+    model = MomentClassifier(**form).fit(X, y)
+    problem = Problem.of(model.background_, X[y == 1])
+    assert model.dual_gap_ <= model.tol
+    reached = problem.objective(model.coef_[0], **form)
+    assert reached == pytest.approx(problem.optimum(**form)[0], rel=1.1 * model.tol)
 
 
 def test_l1_max_is_for_one_label_and_a_soft_margin():
