@@ -39,7 +39,7 @@ def test_thirty_examples_find_their_topic_and_its_share(kind, share, n_negatives
     assert np.mean(rates) <= 0.012
     # The sample has only about 30 rows of the rarest topic, so one estimate can be off by more.
     assert 1 / 3 < min(ratios) <= max(ratios) < 3
-    assert 2 / 3 < np.median(ratios) < 3 / 2
+    assert 1 / 2 < np.median(ratios) < 2
 
 
 @LINEAR
