@@ -1,5 +1,6 @@
 from . import datasets as datasets
 from . import evidence as evidence
+from . import metrics as metrics
 from . import plotting as plotting
 from .background.background import Background as Background
 from .background.svd import CenteredSVD as CenteredSVD
@@ -7,6 +8,7 @@ from .background.svd import centered_svd as centered_svd
 from .estimators.evidence import EvidenceOneClassSVM as EvidenceOneClassSVM
 from .estimators.evidence import EvidenceSVC as EvidenceSVC
 from .estimators.kernel import KernelMomentClassifier as KernelMomentClassifier
+from .estimators.label_errors import find_label_errors as find_label_errors
 from .estimators.moment import MomentClassifier as MomentClassifier
 from .estimators.moment import MomentClassifierCV as MomentClassifierCV
 from .estimators.path import MomentPath as MomentPath

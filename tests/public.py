@@ -10,7 +10,7 @@ INTERNAL = {
     f"Background.{name}"
     for name in (
         "check_matches", "from_parts", "cached", "replace", "whitener",
-        "effective_dimension", "with_sample_left_out", "counting_rows",
+        "effective_dimension", "with_sample_left_out", "counting_rows", "with_total",
     )
 }  # fmt: skip
 # Users receive these and never construct them.
@@ -18,11 +18,14 @@ RESULTS = {"CenteredSVD", "MomentPath"}
 
 
 def find(name):
-    return attrgetter(name)(fastmoc)
+    # `available_if` makes a new function at each lookup.
+    return (
+        inspect.unwrap(found) if inspect.isfunction(found := attrgetter(name)(fastmoc)) else found
+    )
 
 
 def _names():
-    modules = ("datasets", "evidence", "plotting")
+    modules = ("datasets", "evidence", "metrics", "plotting")
     in_modules = [f"{module}.{name}" for module in modules for name in find(module).__all__]
     for name in [*fastmoc.__all__, *in_modules]:
         yield name

@@ -23,7 +23,14 @@ from fastmoc import (
     moment_path,
 )
 from fastmoc.datasets import make_corpus
-from fastmoc.plotting import EvidenceDisplay, PathDisplay, ReviewDisplay, ScoreDisplay
+from fastmoc.plotting import (
+    EvidenceDisplay,
+    HeldOutDisplay,
+    PathDisplay,
+    ReviewDisplay,
+    ScoreDisplay,
+)
+from tests import builders
 
 plt.switch_backend("agg")
 MOONS = make_moons(60, noise=0.2, random_state=0)
@@ -217,3 +224,16 @@ def test_without_matplotlib_importing_works_and_drawing_names_the_extra():
     )
     stderr = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert stderr.strip().endswith("fastmoc with its plot extra.")
+
+
+def test_the_held_out_curve_is_drawn_with_its_threshold():
+    X, Y = builders.corpus(n_labels=2, signal=0.15)
+    model = MomentClassifier(min_recall=0.7).fit(X, Y)
+    display, report = HeldOutDisplay.from_estimator(model, label=1), model.report()
+    np.testing.assert_array_equal(display.line_.get_data(), model.held_out_curve(1)[1::-1])
+    assert np.ravel(display.threshold_marker_.get_data()).tolist() == [
+        report["recall"][1],
+        report["precision"][1],
+    ]
+    with pytest.raises(ValueError, match="without labelled negatives"):
+        HeldOutDisplay.from_estimator(model.add_label(X[:20]), label=2)

@@ -11,7 +11,8 @@ A suite defines:
 
 # The order of running and of reporting. Untimed neighbours run side by side.
 ORDER = (
-    *("one_label", "many_labels", "small_models", "command_line", "scaling", "limits"),
+    *("one_label", "many_labels", "small_models", "updates", "held_out"),
+    *("command_line", "scaling", "limits"),
     *("quality", "talk", "memory", "promises", "classes", "few_examples", "anomalies"),
     *("review", "kernels", "evidence", "ablation"),
 )

@@ -50,7 +50,7 @@ _CACHE_SIZE = 8
 # The rest of the package uses these. They are not public, so `dir` leaves them out.
 _INTERNAL = {
     "moments", "residual", "low_rank", "sampled", "is_sample_left_out", "with_sample_left_out",
-    "n_rows", "counting_rows",
+    "n_rows", "counting_rows", "with_total",
     "from_parts", "replace", "check_matches", "whitener", "cached", "effective_dimension",
 }  # fmt: skip
 
@@ -389,13 +389,17 @@ class Background(Picklable):
 
     def counting_rows(self) -> Self:
         """This background, with weights that averaged below one scaled up to count its rows."""
-        if (scale := count_scale(self.n_samples, self.n_rows)) == 1:
+        if count_scale(self.n_samples, self.n_rows) == 1:
             return self
+        return self.cached("counting", partial(self.with_total, float(self.n_rows)))
+
+    def with_total(self, total: float) -> Self:
+        """This background, with all weights scaled so that they have that sum."""
         if (sample := self.sampled) is not None:
+            scale = total / self.n_samples
             own = None if sample.own_weights is None else sample.own_weights * scale
             sample = WeightedRows(sample.rows, sample.weights * scale, own)
-        moments = dataclasses.replace(self.moments, total=float(self.n_rows))
-        return self.cached("counting", partial(self.replace, moments=moments, sampled=sample))
+        return self.replace(moments=dataclasses.replace(self.moments, total=total), sampled=sample)
 
     def check_matches(
         self, name: str, width: int, feature_names: Any = None, index_base: int | None = None

@@ -38,7 +38,7 @@ def fastmoc() -> None:
 @option(
     "--keep-rows",
     is_flag=True,
-    help="Keep a sample of raw rows in MODEL, so that it can learn labels from positives alone.",
+    help="Keep raw rows in MODEL, for update and for learning labels from positives alone.",
 )
 @option("--no-sample", is_flag=True, help="Leave those rows out, even with --keep-rows.")
 @option(
@@ -48,6 +48,7 @@ def fastmoc() -> None:
     metavar="FOLDS",
     help="Print cross-validated figures, and write no model. MODEL may be left out.",
 )
+@options.report
 @options.as_json
 @options.quiet
 @options.liblinear_train
@@ -64,10 +65,12 @@ def train(context: click.Context, data: tuple[str, ...], last: str, **settings: 
     if "scheduler" in settings and settings.get("stream") is False:
         raise click.UsageError("--scheduler always streams. Drop it or --no-stream.")
     if "folds" in settings:
+        if settings["report"]:
+            raise click.UsageError("-v writes no model to report on. Drop it or --report.")
         if settings.get("stream") or "scheduler" in settings:
             raise click.UsageError("-v holds DATA in memory. Drop it, or --stream and --scheduler.")
-    elif settings["as_json"]:
-        raise click.UsageError("--json is for the figures of -v FOLDS. Drop it, or add that.")
+    elif settings["as_json"] and not settings["report"]:
+        raise click.UsageError("--json is for the figures of -v FOLDS or --report. Add one.")
     elif not data:
         raise click.UsageError("Missing argument 'MODEL'.")
     else:
@@ -108,6 +111,12 @@ def background(data: tuple[str, ...], output: str, **settings: Any) -> None:
     metavar="K",
     help="Write the K likeliest labels, as label:probability.",
 )
+@option(
+    "--min-proba",
+    type=options.probability_floor,
+    metavar="FLOAT|threshold",
+    help="With --top-k, leave out labels under this probability, or under their own thresholds.",
+)
 @option("--header", is_flag=True, help="Start with a line that names the columns.")
 @options.scoring
 @options.quiet
@@ -120,6 +129,8 @@ def predict(data: str, model: str, output: str, **settings: Any) -> None:
     check_output(output, [data, model, settings["like"]], "predictions")
     if settings["scores"] + settings["probabilities"] + bool(settings["top_k"]) > 1:
         raise click.UsageError("Choose one of --scores, --probabilities and --top-k.")
+    if settings["min_proba"] is not None and not settings["top_k"]:
+        raise click.UsageError("--min-proba shortens the lists of --top-k. Add that.")
     from fastmoc.cli import prediction
 
     prediction.predict(data, model, output, **given(settings))
@@ -128,6 +139,12 @@ def predict(data: str, model: str, output: str, **settings: Any) -> None:
 @fastmoc.command(cls=Command)
 @argument("data", type=DATA)
 @argument("model", type=INPUT)
+@option(
+    "--top-k",
+    type=click.IntRange(1),
+    metavar="K",
+    help="Also measure each row's likeliest labels, from 1 to K of them.",
+)
 @options.as_json
 @options.scoring
 def evaluate(data: str, model: str, **settings: Any) -> None:
@@ -138,6 +155,48 @@ def evaluate(data: str, model: str, **settings: Any) -> None:
 
 
 @fastmoc.command(cls=Command)
+@argument("data", type=DATA, nargs=-1, required=True)
+@argument("model", type=INPUT)
+@options.scoring
+@options.quiet
+def update(data: tuple[str, ...], model: str, **settings: Any) -> None:
+    """Teach MODEL the new rows of DATA, in place.
+
+    MODEL must be an svc that was trained with --keep-rows.
+    """
+    from fastmoc.cli import upkeep
+
+    upkeep.update(data, model, **given(settings))
+
+
+@fastmoc.command(cls=Command)
+@argument("data", type=DATA)
+@argument("model", type=INPUT)
+@options.scoring
+@options.quiet
+def recalibrate(data: str, model: str, **settings: Any) -> None:
+    """Set MODEL's probabilities and thresholds anew from the checked rows of DATA, in place."""
+    from fastmoc.cli import upkeep
+
+    upkeep.recalibrate(data, model, **given(settings))
+
+
+@fastmoc.command(cls=Command)
+@argument("data", type=DATA)
+@option(
+    "-n", "--top", type=click.IntRange(1), default=100, show_default=True, help="The most to list."
+)
+@options.as_json
+@options.scoring
+@options.quiet
+def label_errors(data: str, **settings: Any) -> None:
+    """List the likeliest mistakes in the labels of DATA, worst first."""
+    from fastmoc.cli import upkeep
+
+    upkeep.label_errors(data, **given(settings))
+
+
+@fastmoc.command(cls=Command)
 @argument("file", type=INPUT)
 @option(
     "--top-features",
@@ -145,11 +204,20 @@ def evaluate(data: str, model: str, **settings: Any) -> None:
     metavar="N",
     help="Also list each label's N largest weights.",
 )
-def inspect(file: str, top_features: int | None) -> None:
+@options.report
+@options.as_json
+def inspect(file: str, top_features: int | None, report: bool, as_json: bool) -> None:
     """Describe a saved model, background or review."""
+    if as_json and not report:
+        raise click.UsageError("--json is for the figures of --report. Add that.")
+    if report and top_features:
+        raise click.UsageError("Choose one of --report and --top-features.")
     from fastmoc.cli import inspection
 
-    inspection.inspect(file, top_features)
+    if report:
+        inspection.report(file, as_json)
+    else:
+        inspection.inspect(file, top_features)
 
 
 @fastmoc.command(cls=Command)

@@ -43,24 +43,31 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
-def _shows_progress() -> bool:
+def shows_progress() -> bool:
     return sys.stderr.isatty() and not is_quiet()
 
 
 def status(text: str = "") -> None:
     """Replace the progress line, which only a terminal shows."""
-    if _shows_progress():
+    if shows_progress():
         click.echo(f"\r\x1b[K{printable(text)}", err=True, nl=False)
 
 
 def reading(name: str) -> Callable[..., Any] | None:
     """What makes the progress bar of a pass over some files, if one is shown."""
-    if not _shows_progress():
+    if not shows_progress():
         return None
     from tqdm.auto import tqdm  # Slow to import.
 
     title = f"Reading {printable(os.path.basename(name)[-40:])}"
     return partial(tqdm, desc=title, unit="B", unit_scale=True, leave=False)
+
+
+def print_table(rows: Sequence[Sequence[str]], err: bool = False) -> None:
+    """The first row names the columns. They are aligned to the right."""
+    status()
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    click.echo("\n".join("  ".join(map(str.rjust, row, widths)) for row in rows), err=err)
 
 
 def _say(kind: str, message: str) -> None:

@@ -13,14 +13,17 @@ import click
 import numpy as np
 from scipy import sparse
 
-from fastmoc.cli.console import spell, status
+from fastmoc.cli.console import print_table, spell, status
 from fastmoc.cli.inputs import should_stream
 from fastmoc.cli.prediction import Predictor, open_model
 from fastmoc.data.errors import name_some, warn
+from fastmoc.model import quality
+from fastmoc.model.fitted import FittedModel
 from fastmoc.model.labels import LabelEncoding
-from fastmoc.model.ranking import Ranking
+from fastmoc.model.ranking import Ranking, TopLabels
 
 _FIGURES = ("auc", "average_precision", "precision", "recall", "f1", "fpr")
+_TOP_FIGURES = ("precision", "recall", "ndcg")
 
 
 class Scored(NamedTuple):
@@ -148,15 +151,10 @@ def _mean(report: list[dict[str, Any]]) -> dict[str, float | None]:
     }
 
 
-def print_figures(result: dict[str, Any], as_json: bool) -> None:
-    status()
-    if as_json:
-        click.echo(json.dumps(result))
-        return
-    rows = result["labels"]
+def _print_labels(rows: list[dict[str, Any]], mean: dict[str, Any], err: bool = False) -> None:
     if len(rows) > 1:
-        rows = [*rows, {"label": "mean", "positives": "-", **result["mean"]}]
-    cells = [["label", "positives", *_FIGURES]] + [
+        rows = [*rows, {"label": "mean", "positives": "-", **mean}]
+    cells = [
         [spell(row["label"]), str(row["positives"])]
         + [
             "-" if row[name] is None else f"{row[name]:.{4 + 2 * (name == 'fpr')}f}"
@@ -164,19 +162,72 @@ def print_figures(result: dict[str, Any], as_json: bool) -> None:
         ]
         for row in rows
     ]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.rjust, row, widths)) for row in cells]
-    click.echo("\n".join([*lines, f"{result['rows']:,} rows, accuracy {result['accuracy']:.4f}"]))
+    print_table([["label", "positives", *_FIGURES], *cells], err)
+
+
+def print_figures(result: dict[str, Any], as_json: bool) -> None:
+    status()
+    if as_json:
+        click.echo(json.dumps(result))
+        return
+    _print_labels(result["labels"], result["mean"])
+    click.echo(f"{result['rows']:,} rows, accuracy {result['accuracy']:.4f}")
+    for top in result.get("top_k", ()):
+        click.echo(", ".join(f"{name}@{top['k']} {top[name]:.4f}" for name in _TOP_FIGURES))
+
+
+def print_report(model: FittedModel, as_json: bool, err: bool = False) -> None:
+    """The model's figures on its held-out rows, in the form of those on a test file."""
+    columns = {name: values.tolist() for name, values in quality.report(model).items()}
+    columns["label"] = Predictor("", model, 1).label_names
+    rows = [
+        {name: None if value != value else value for name, value in zip(columns, row, strict=True)}
+        for row in zip(*columns.values(), strict=True)
+    ]
+    mean = _mean(rows)
+    # Competing classes may have their ranking's figures and no others.
+    mean |= {name: None for name in _FIGURES[2:] if all(row["fpr"] is None for row in rows)}
+    if as_json:
+        click.echo(json.dumps({"labels": rows, "mean": mean}), err=err)
+    else:
+        _print_labels(rows, mean, err)
+
+
+def _measure_top(
+    predictor: Predictor, blocks: Iterable[tuple[sparse.csr_matrix, Any]], k: int
+) -> list[dict[str, float]]:
+    """The figures at 1 and at every place up to k that there are labels for."""
+    sums, n_rows, numbers = np.zeros((1, len(_TOP_FIGURES))), 0, predictor.labels.classes
+    for X, y in blocks:
+        for rows in predictor.batches(X.shape[0]):
+            top, truth = predictor.top_k(X[rows], k)[0], membership(y[rows], numbers)
+            if predictor.labels.kind == "binary":
+                rare, is_known = predictor.labels.rare, np.ones(len(top), bool)
+                is_known[_unknown_labels(y[rows], predictor.labels)[0]] = False
+                truth[:, 1 - rare] = is_known & ~truth[:, rare]
+            # A label that the model lacks is one more that it has missed.
+            counts = np.diff(y[rows].indptr) if sparse.issparse(y) else np.ones(len(top), int)
+            hits = np.take_along_axis(truth, top.clip(min=0), axis=1) & (top >= 0)
+            places = [TopLabels.of_hits(hits[:, :n], counts) for n in range(1, top.shape[1] + 1)]
+            sums = sums + len(top) * np.array(
+                [[x.precision(), x.recall(), x.ndcg()] for x in places]
+            )
+            n_rows += len(top)
+    means = (sums / n_rows).tolist()
+    return [{"k": k} | dict(zip(_TOP_FIGURES, row, strict=True)) for k, row in enumerate(means, 1)]
 
 
 def evaluate(
-    data: str, path: str, *, as_json: bool = False, n_jobs: int | None = None, **reading: Any
+    data: str,
+    path: str,
+    *,
+    as_json: bool = False,
+    top_k: int | None = None,
+    n_jobs: int | None = None,
+    **reading: Any,
 ) -> None:
     predictor = open_model(path, n_jobs)
-    if any(isinstance(name, str) for name in predictor.label_numbers.tolist()):
-        raise ValueError(
-            f"The classes of {path} are words, and a file's labels are numbers. Use predict."
-        )
+    predictor.check_numbered()
     reader = predictor.open_data(data, **reading)
     whole = None if should_stream(reader) else [reader.read()]
     scan, kind = reader.scan, predictor.labels.kind
@@ -187,6 +238,8 @@ def evaluate(
         return (part for X, y in whole or reader.blocks() for part in score_rows(predictor, X, y))
 
     result = measure(batches, predictor.label_names)
+    if top_k:
+        result["top_k"] = _measure_top(predictor, whole or reader.blocks(), top_k)
     n_known = len(predictor.labels)
     if unknown := [row["label"] for row in result["labels"][n_known:]]:
         message = (

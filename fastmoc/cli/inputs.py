@@ -16,6 +16,7 @@ from fastmoc.cli.console import reading, status
 from fastmoc.data.blocks import Block, Part, Source
 from fastmoc.data.checks import as_rows
 from fastmoc.data.errors import warn
+from fastmoc.data.matrix import Matrix
 from fastmoc.data.sources import MemorySource, StreamSource
 from fastmoc.io.chunks import Span, SvmlightError
 from fastmoc.io.layout import FileScan, Layout, ReadOptions, Remedies
@@ -46,6 +47,20 @@ class FileData:
     y: Any
     layout: Layout
     label_numbers: np.ndarray | None = None
+
+    @property
+    def rows(self) -> Matrix:
+        assert isinstance(self.source, MemorySource)
+        return self.source.rows
+
+    def used_columns(self, spare: int) -> tuple[sparse.csr_matrix, np.ndarray]:
+        """The columns of a multi-label `y` that have rows, with the `spare`, and their numbers."""
+        if self.y is None:
+            return sparse.csr_matrix((self.layout.n_rows, 1)), np.array([spare])
+        if self.label_numbers is not None:
+            return self.y, self.label_numbers
+        used = np.union1d(self.y.indices, [spare])
+        return _keep_labels(self.y, used), used
 
 
 def read_files(reader: SvmlightReader, n_threads: int) -> FileData:

@@ -7,6 +7,7 @@ import click
 
 from fastmoc.background.background import Background
 from fastmoc.cli.console import printable, spell
+from fastmoc.cli.evaluation import print_report
 from fastmoc.cli.prediction import EvidenceModel, Predictor, name_labels, read_estimator
 from fastmoc.io.liblinear import write_liblinear
 from fastmoc.io.model_file import SavedModel, read_model
@@ -48,6 +49,7 @@ def _count_raw_rows(saved: SavedModel | Background) -> int:
     backgrounds = {model.background, saved.parameters.get("background") or model.background}
     n_landmarks = 0 if isinstance(model.scorer, LinearScorer) else len(model.scorer.basis)
     n_negatives = len(model.negatives.rows) if model.negatives else 0
+    n_negatives += len(model.history.rows) if model.history else 0
     return sum(map(_count_raw_rows, backgrounds)) + n_landmarks + n_negatives
 
 
@@ -63,7 +65,7 @@ def _review_facts(saved: SavedReview) -> Facts:
 
 def _parameter_facts(saved: SavedModel) -> Facts:
     for name, value in sorted(saved.parameters.items()):
-        if value is not None and name != "background":
+        if value is not None and name not in ("background", "verbose"):
             yield name, spell(value) if isinstance(value, str) else value
     for name, value in saved.attributes.get("best_params_", {}).items():
         yield f"best {name}", value
@@ -126,6 +128,14 @@ def inspect(path: str, top_features: int | None) -> None:
     )
     width = max(len(name) for name, _ in facts)
     click.echo("\n".join(printable(f"{name:<{width}}  {value}") for name, value in facts))
+
+
+def report(path: str, as_json: bool) -> None:
+    if (model := (saved := read_estimator(path)).model) is None:
+        raise ValueError(
+            f"{path} is an {saved.kind}, which keeps no held-out scores. Use evaluate."
+        )
+    print_report(model, as_json)
 
 
 def export(path: str, output: str) -> None:

@@ -35,6 +35,13 @@ def _number_or(*words: str, hint: str = "") -> Callable[[str], float | str]:
     return convert
 
 
+def probability_floor(text: str) -> float | str:
+    floor = _number_or("threshold")(text)
+    if not (isinstance(floor, str) or 0 <= floor <= 1):
+        raise ValueError(f"{text} is not a probability, from 0 to 1.")
+    return floor
+
+
 def _class_weight(text: str) -> str | dict[int, float]:
     if text == "balanced":
         return text
@@ -88,6 +95,7 @@ quiet = option("-q", "--quiet", is_flag=True, help="Print no progress and no sum
 as_json = option(
     "--json", "as_json", is_flag=True, help="Print figures as JSON, at full precision."
 )
+report = option("--report", is_flag=True, help="Print each label's quality on its held-out rows.")
 n_jobs = option("--n-jobs", type=int, help="Threads; -1 is every core.  [default: 1]")
 
 columns = _together(

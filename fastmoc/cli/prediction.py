@@ -61,10 +61,17 @@ class Predictor:
         names = self.class_names
         return [names[self.labels.rare]] if self.labels.kind == "binary" else names
 
-    def open_data(self, path: str, **given: Any) -> SvmlightReader:
+    def check_numbered(self) -> None:
+        if any(isinstance(name, str) for name in self.label_numbers.tolist()):
+            raise ValueError(
+                f"The classes of {self.columns.path} are words, and a file's labels are numbers. "
+                "Use predict."
+            )
+
+    def open_data(self, *paths: str, **given: Any) -> SvmlightReader:
         if self.labels.kind == "multilabel":
             given.setdefault("multilabel", True)
-        return open_data([path], self.columns, **given)
+        return open_data(paths, self.columns, **given)
 
     def batches(self, n_rows: int) -> Iterator[slice]:
         """Rows whose scores for all labels fit in memory."""
@@ -81,9 +88,11 @@ class Predictor:
     def predict_proba(self, X: sparse.csr_matrix) -> np.ndarray:
         return self._model.predict_proba(as_rows(X), self._n_threads)
 
-    def top_k(self, X: sparse.csr_matrix, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """The positions of each row's best classes, and their probabilities."""
-        both = self._model.top_k(as_rows(X), self._n_threads, k=k)
+    def top_k(
+        self, X: sparse.csr_matrix, k: int, floor: float | str | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of each row's best classes, or -1, and their probabilities."""
+        both = self._model.top_k(as_rows(X), self._n_threads, k=k, floor=floor)
         return both[:, 0].astype(int), both[:, 1]
 
 
@@ -110,7 +119,9 @@ class _EvidencePredictor(Predictor):
             raise self._lacks("probabilities")
         return self._estimator.predict_proba(X)
 
-    def top_k(self, X: sparse.csr_matrix, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def top_k(
+        self, X: sparse.csr_matrix, k: int, floor: float | str | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         raise self._lacks("top labels")
 
     def _lacks(self, what: str) -> ValueError:
@@ -161,11 +172,14 @@ def _number_lines(predictor: Predictor, values: np.ndarray) -> _Lines:
     return _Lines(columns, (" ".join(map(repr, row)) for row in values.tolist()))
 
 
-def _top_lines(predictor: Predictor, X: sparse.csr_matrix, k: int) -> _Lines:
-    best, probabilities = predictor.top_k(X, k)
-    pairs = zip(_spelt(predictor, " :")[best], probabilities.tolist(), strict=True)
+def _top_lines(
+    predictor: Predictor, X: sparse.csr_matrix, k: int, floor: float | str | None
+) -> _Lines:
+    best, probabilities = predictor.top_k(X, k, floor)
+    counts = np.count_nonzero(best >= 0, axis=1).tolist()
+    rows = zip(_spelt(predictor, " :")[best], probabilities.tolist(), counts, strict=True)
     columns = [f"top_{place + 1}" for place in range(best.shape[1])]
-    return _Lines(columns, (" ".join(map("{}:{!r}".format, *pair)) for pair in pairs))
+    return _Lines(columns, (" ".join(map("{}:{!r}".format, x[:n], p)) for x, p, n in rows))
 
 
 def predict(
@@ -176,6 +190,7 @@ def predict(
     scores: bool = False,
     probabilities: bool = False,
     top_k: int | None = None,
+    min_proba: float | str | None = None,
     header: bool = False,
     n_jobs: int | None = None,
     **reading: Any,
@@ -185,7 +200,7 @@ def predict(
 
     def lines_of(X: sparse.csr_matrix) -> _Lines:
         if top_k:
-            return _top_lines(predictor, X, top_k)
+            return _top_lines(predictor, X, top_k, min_proba)
         if scores:
             return _number_lines(predictor, predictor.decision_function(X))
         if probabilities:

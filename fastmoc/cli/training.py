@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.background.background import Background
-from fastmoc.cli.console import is_quiet, printable, status
-from fastmoc.cli.evaluation import Scored, measure, score_rows
+from fastmoc.cli.console import is_quiet, printable, shows_progress, status
+from fastmoc.cli.evaluation import Scored, measure, print_figures, print_report, score_rows
 from fastmoc.cli.inputs import FileData, SavedColumns, load_data, open_data
 from fastmoc.cli.prediction import Predictor
 from fastmoc.data.errors import ParameterError, warn
@@ -35,7 +35,7 @@ _OTHER_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
-def _params(kind: str, given: dict[str, Any]) -> MomentParams | SvcParams:
+def checked_params(kind: str, given: dict[str, Any]) -> MomentParams | SvcParams:
     """The checked parameters of the estimator of that class name, less those of its search."""
     own = {name: value for name, value in given.items() if name not in ("scoring", "cv")}
     return SvcParams(**own) if kind == "RareSVC" else MomentParams(**own)
@@ -43,10 +43,11 @@ def _params(kind: str, given: dict[str, Any]) -> MomentParams | SvcParams:
 
 def _fit(kind: str, given: dict[str, Any], data: FileData) -> tuple[LinearModel, SavedModel]:
     """Only a search goes through the estimator, which imports scikit-learn."""
-    params = _params(kind, given)
+    params = replace(checked_params(kind, given), verbose=shows_progress())
     if kind == "MomentClassifierCV" or params.C == "cv":
-        search = resolve_name(f"fastmoc:{kind}")(**given).fit(data.source, data.y)
-        model, parameters = search.model_, search.get_params(deep=False)
+        search = resolve_name(f"fastmoc:{kind}")(**given, verbose=params.verbose)
+        model = search.fit(data.source, data.y).model_
+        parameters = search.set_params(verbose=0).get_params(deep=False)
         found = {name: value for name, value in vars(search).items() if name.endswith("_")}
     else:
         model, found = fit_linear(prepare(data.source, data.y, None, params), params), {}
@@ -84,13 +85,16 @@ def train(
     scheduler: str | None = None,
     no_sample: bool = False,
     folds: int | None = None,
+    report: bool = False,
     as_json: bool = False,
     **given: Any,
 ) -> None:
     """Fit the estimator of that kind and save it, or with `folds` print how well it does."""
     names = ("zero_based", "n_features", "multilabel", "like")
     reading, columns = {name: given.pop(name) for name in names if name in given}, None
-    n_threads = _params(kind, given).n_threads  # A bad option should not wait for a long read.
+    n_threads = checked_params(
+        kind, given
+    ).n_threads  # A bad option should not wait for a long read.
     if background is not None:
         shared = _read_background(background)
         columns = SavedColumns(background, shared.n_features, shared.index_base)
@@ -110,18 +114,19 @@ def train(
         model, saved = _fit(kind, given, data)
     write_model(saved, output, sample=False if no_sample else None)
     n_labels, note = len(model.labels), _search_result(model, saved)
-    _report(output, f"{n_labels:,} label{'s' * (n_labels != 1)} from", data.layout, note)
+    if not as_json:
+        summarise(output, f"{n_labels:,} label{'s' * (n_labels != 1)} from", data.layout, note)
+    if report:
+        print_report(model, as_json, err=not is_replaced(output))
 
 
 def _cross_validate(
     kind: str, given: dict[str, Any], data: FileData, n_folds: int, as_json: bool
 ) -> None:
-    from fastmoc.cli.evaluation import print_figures
-
     def fit(part: FileData, pos_label: Any) -> LinearModel:
         return _fit(kind, given | {"pos_label": pos_label}, part)[0]
 
-    print_figures(cross_validate(fit, data, _params(kind, given), n_folds), as_json)
+    print_figures(cross_validate(fit, data, checked_params(kind, given), n_folds), as_json)
 
 
 def _search_result(model: LinearModel, saved: SavedModel) -> str:
@@ -149,10 +154,10 @@ def build_background(
     with load_data(reader, None, scheduler, count_threads(n_jobs)) as data:
         background = Background.from_data(data.source, **given)
     save(background, output)
-    _report(output, "a background of", data.layout)
+    summarise(output, "a background of", data.layout)
 
 
-def _report(output: str, what: str, layout: Layout, note: str = "") -> None:
+def summarise(output: str, what: str, layout: Layout, note: str = "") -> None:
     status()
     if not is_quiet():
         click.echo(

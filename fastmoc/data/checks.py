@@ -386,7 +386,7 @@ def floored(weights: np.ndarray, total: float) -> np.ndarray:
     return np.where(weights > 0, np.maximum(weights, _LEAST_SHARE * total), 0.0)
 
 
-def count_scale(total: float, n_rows: int) -> float:
+def count_scale(total: float, n_rows: float) -> float:
     """What makes weights average at least one. Smaller ones are shares, and cannot count rows."""
     return n_rows / total if 0 < total < (1 - 1e-9) * n_rows else 1.0
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -19,6 +20,7 @@ from sklearn.utils.validation import validate_data
 from fastmoc.background.background import Background
 from fastmoc.data.checks import (
     UncheckedRows,
+    as_counts,
     check_names,
     check_number,
     column_names,
@@ -29,11 +31,13 @@ from fastmoc.data.checks import (
 from fastmoc.data.errors import warn
 from fastmoc.data.matrix import Matrix
 from fastmoc.data.threads import count_threads
+from fastmoc.model import quality
 from fastmoc.model.fitted import FittedModel, S
-from fastmoc.model.saved import as_stored, holds_spare_rows
+from fastmoc.model.saved import as_stored, from_before_keep_rows
 from fastmoc.model.thresholds import Rule, false_positive_bound
 from fastmoc.records.pickling import Picklable
 from fastmoc.training.params import FitParams
+from fastmoc.training.recalibration import recalibrate
 
 Params = TypeVar("Params", bound=FitParams)
 # A lock cannot be pickled or copied, so it is no attribute.
@@ -84,7 +88,7 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "keep_rows" not in state:
-            self.keep_rows = holds_spare_rows(self.__dict__)
+            self.__dict__.update(from_before_keep_rows(self.__dict__))
 
     def __copy__(self) -> Self:
         # Copies would otherwise go by way of a pickle's state, which leaves out the raw rows.
@@ -227,6 +231,68 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
                 setattr(self, name, value)
         return self
 
+    def recalibrate(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Set new probabilities and thresholds from checked rows, and keep the weights.
+
+        Use it when the data has drifted, or the training rows were resampled. Each label keeps its
+        threshold rule, and `report` then describes these rows.
+
+        Parameters
+        ----------
+        X : sparse matrix, array or data frame of shape (n_samples, n_features)
+            Rows like those to be scored, which the model was not trained on.
+        y : array of classes, or indicator matrix of shape (n_samples, n_labels)
+            Their labels. Named columns are matched by name.
+        sample_weight : array of shape (n_samples,), default=None
+            Counts: a weight of 3 is the row three times.
+
+        Returns
+        -------
+        self
+            This estimator.
+        """
+        rows = self._checked_rows(X)
+        rule = Rule(self.threshold, self.max_fpr, self.min_recall, self.min_precision)
+        weights = as_counts(sample_weight, len(rows))
+        with self._lock():
+            self.model_ = recalibrate(self.model_, rows, y, weights, rule, self.prior)
+        return self
+
+    def report(self) -> dict[str, np.ndarray]:
+        """Say how good each label is, from the scores that its rows had when they were held out.
+
+        It needs no test set and no further fit. A figure that cannot be known is NaN, as most are
+        for a label that was learnt without labelled negatives.
+
+        Returns
+        -------
+        dict of arrays
+            For each "label": its "positives", "average_precision" and "auc", and at its threshold
+            its "precision", "recall", "f1" and "fpr". `pandas.DataFrame` takes it as it is.
+        """
+        return quality.report(self.model_)
+
+    def held_out_curve(self, label: Any = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Give a label's precision and recall at each threshold, on its held-out rows.
+
+        Parameters
+        ----------
+        label : class or name, default=None
+            One of `classes_` or `label_names_`. A model of one label needs none.
+
+        Returns
+        -------
+        precision : array of shape (n_thresholds + 1,)
+            It ends with 1, as in scikit-learn's `precision_recall_curve`. Without labelled
+            negatives, the rest is NaN.
+        recall : array of shape (n_thresholds + 1,)
+            It falls to 0.
+        thresholds : array of shape (n_thresholds,)
+            Rising probabilities, which `set_threshold` takes. Competing classes have no threshold,
+            and there they are the sigmoid of the class's decision score.
+        """
+        return quality.held_out_curve(self.model_, self.model_.labels.find_label(label))
+
     def _checked_rows(self, X: Any) -> Matrix:
         return self._matching_rows(X).checked()
 
@@ -302,7 +368,7 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
         return self._score(X, self.model_.predict_proba)
 
     def predict_top_k(
-        self, X: Any, k: int = 5, *, names: bool = False
+        self, X: Any, k: int = 5, *, min_proba: float | str | None = None, names: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         """Give each row's `k` likeliest labels, best first.
 
@@ -315,6 +381,10 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
             The rows to score.
         k : int, default=5
             The number of labels for each row.
+        min_proba : float or "threshold", default=None
+            Leave out the labels under this probability, or those that `predict` would not give.
+            Their places have the probability 0 and the label -1. Where the labels are names, or -1
+            is a class, that label is None.
         names : bool, default=False
             Give the labels as their `label_names_`, where the model has those.
 
@@ -326,8 +396,18 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
             The probability of each.
         """
         check_number("k", k, 1, whole=True)
-        both = self._score(X, partial(self.model_.top_k, k=k))
+        if not (min_proba is None or (isinstance(min_proba, str) and min_proba == "threshold")):
+            check_number("min_proba (unless 'threshold')", min_proba, 0, 1, "[]")
+        both = self._score(X, partial(self.model_.top_k, k=k, floor=min_proba))
         columns = self.model_.labels.columns if names else None
-        top, name = both[:, 0].astype(int), (self.classes_ if columns is None else columns).take
+        known = self.classes_ if columns is None else columns
+        top, name = both[:, 0].astype(int), (known if min_proba is None else _padded(known)).take
         labels = top.map_blocks(name, meta=name([[0]])) if is_dask(top) else name(top)
         return labels, both[:, 1]
+
+
+def _padded(names: np.ndarray) -> np.ndarray:
+    """With what stands for no label at the end, where the position -1 finds it."""
+    if names.dtype.kind in "biuf" and -1 not in names.tolist():
+        return np.append(names.astype(np.int64) if names.dtype.kind == "u" else names, -1)
+    return np.array([*names.tolist(), None], object)

@@ -71,6 +71,8 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
         The number of threads. The model does not depend on it.
     random_state : int, Generator, RandomState or None, default=0
         The seed of the landmarks, the folds and the samples of rows.
+    verbose : int, default=0
+        Above zero, a bar on standard error shows how many labels have been fitted.
 
     Attributes
     ----------
@@ -124,6 +126,7 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
         max_iter: int = 10_000,
         n_jobs: int | None = None,
         random_state: Any = 0,
+        verbose: int = 0,
     ) -> None:
         self.kernel = kernel
         self.gamma = gamma
@@ -145,6 +148,7 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
         self.max_iter = max_iter
         self.n_jobs = n_jobs
         self.random_state = random_state
+        self.verbose = verbose
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

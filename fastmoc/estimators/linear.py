@@ -10,12 +10,11 @@ from numpy.typing import ArrayLike
 from fastmoc.compiled import read_only
 from fastmoc.data.checks import check_names, check_number, column_names, in_form_of, is_frame
 from fastmoc.estimators.base import RareClassifier
-from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
-from fastmoc.training.data import checked_alarms
-from fastmoc.training.loop import fit_label
+from fastmoc.training.data import TrainingSet, checked_alarms, prepare
 from fastmoc.training.params import MomentParams, SvcParams
-from fastmoc.training.upkeep import prepare_label
+from fastmoc.training.search import CostSearch
+from fastmoc.training.upkeep import Examples, add_label
 
 _MAX_COEF_SIZE = 2**30
 
@@ -26,6 +25,13 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
     def _label_params(self) -> MomentParams | SvcParams:
         """The checked parameters with which this estimator fits a label."""
         raise NotImplementedError
+
+    def _prepare(
+        self, X: Any, y: Any, sample_weight: Any, false_alarms: Any, groups: Any
+    ) -> tuple[TrainingSet, MomentParams | SvcParams, CostSearch | None]:
+        """The data of a fit, and its parameters after any search."""
+        params = self._label_params()
+        return prepare(X, y, sample_weight, params, false_alarms, groups), params, None
 
     @property
     def penalty(self) -> str:
@@ -117,22 +123,9 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         alarms = checked_alarms(false_alarms, rows, self.model_.background)
         check_names("false_alarms", column_names(false_alarms), "X", self.model_.feature_names)
         params = dataclasses.replace(self._label_params(), prior=prior, class_weight=None)
+        examples = Examples(rows, sample_weight, groups, alarms)
         with self._lock():
-            model, replaced = self.model_, None
-            if replace and model.labels.has(label):
-                labels, order = model.labels, np.arange(len(model.labels))
-                order[replaced := labels.find_label(label)] = len(order)
-            else:
-                labels, order = model.labels.with_label(label)
-            params.rule.check_applies(labels.kind)
-            name = labels.names[[order.argmax()]]
-            alone = LabelEncoding(
-                "multiclass" if labels.kind == "multiclass" else "multilabel", name
-            )
-            data = prepare_label(model, replaced, alone, rows, sample_weight, alarms, groups)
-            self.model_ = model.joined(fit_label(data, params, model, replaced)).select(
-                order, labels
-            )
+            self.model_ = add_label(self.model_, label, replace, examples, params)
         return self
 
     def remove_label(self, label: Any) -> Self:
@@ -150,9 +143,11 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         """
         with self._lock():
             labels, kept = self.model_.labels.without_label(label)
+            model, history = self.model_.select(kept, labels), self.model_.history
+            history = history and history.of_labels(kept, labels.kind)
             # The dispersion of the logits was measured with this class among them.
-            softmax = dataclasses.replace(self.model_.softmax, least_dispersion=0.0)
-            self.model_ = dataclasses.replace(self.model_.select(kept, labels), softmax=softmax)
+            softmax = dataclasses.replace(model.softmax, least_dispersion=0.0)
+            self.model_ = dataclasses.replace(model, softmax=softmax, history=history)
         return self
 
     def top_features(

@@ -14,7 +14,7 @@ from fastmoc.estimators.linear import LinearRareClassifier
 from fastmoc.estimators.scoring import as_model_scorer
 from fastmoc.model.saved import MOMENT_FIELDS, SEARCH_FIELDS
 from fastmoc.solver.l1_limit import MAX_FEATURES, L1Limit
-from fastmoc.training.data import prepare
+from fastmoc.training.data import TrainingSet, prepare
 from fastmoc.training.loop import fit_linear
 from fastmoc.training.params import MomentParams
 from fastmoc.training.search import Grid, make_folds, search_moment
@@ -81,6 +81,8 @@ class MomentClassifier(LinearRareClassifier):
         The number of threads. The model does not depend on it.
     random_state : int, generator or None, default=0
         Seeds the background and the solver's order.
+    verbose : int, default=0
+        Above zero, a bar on standard error shows how many labels have been fitted.
 
     Attributes
     ----------
@@ -141,6 +143,7 @@ class MomentClassifier(LinearRareClassifier):
         warm_start: bool = False,
         n_jobs: int | None = None,
         random_state: Any = 0,
+        verbose: int = 0,
     ) -> None:
         self.nu = nu
         self.C = C
@@ -164,6 +167,7 @@ class MomentClassifier(LinearRareClassifier):
         self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.random_state = random_state
+        self.verbose = verbose
 
     def _label_params(self) -> MomentParams:
         return self._params(MomentParams)
@@ -198,9 +202,8 @@ class MomentClassifier(LinearRareClassifier):
         MomentClassifier
             This estimator, fitted.
         """
-        params = self._label_params()
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
-        data = prepare(X, y, sample_weight, params, false_alarms, groups)
+        data, params, _ = self._prepare(X, y, sample_weight, false_alarms, groups)
         self.model_ = fit_linear(data, params, starts=self.model_.warm_starts if is_warm else None)
         return self
 
@@ -282,6 +285,8 @@ class MomentClassifierCV(MomentClassifier):
         The number of threads. The model does not depend on it.
     random_state : int, generator or None, default=0
         Seeds the background, the solver's order and the folds.
+    verbose : int, default=0
+        Above zero, a bar on standard error shows how many labels have been fitted.
 
     Attributes
     ----------
@@ -326,6 +331,7 @@ class MomentClassifierCV(MomentClassifier):
         max_iter: int = 10_000,
         n_jobs: int | None = None,
         random_state: Any = 0,
+        verbose: int = 0,
     ) -> None:
         self.nu = nu  # type: ignore[assignment]
         self.ridge = ridge  # type: ignore[assignment]
@@ -347,6 +353,7 @@ class MomentClassifierCV(MomentClassifier):
         self.max_iter = max_iter
         self.n_jobs = n_jobs
         self.random_state = random_state
+        self.verbose = verbose
 
     def _label_params(self) -> MomentParams:
         return self._params(MomentParams, **self.best_params_)
@@ -381,6 +388,13 @@ class MomentClassifierCV(MomentClassifier):
         MomentClassifierCV
             This estimator, fitted.
         """
+        data, params, _ = self._prepare(X, y, sample_weight, false_alarms, groups)
+        self.model_ = fit_linear(data, params)
+        return self
+
+    def _prepare(
+        self, X: Any, y: Any, sample_weight: Any, false_alarms: Any, groups: Any
+    ) -> tuple[TrainingSet, MomentParams, None]:
         lists = {name: getattr(self, name) for name in ("nu", "ridge", "hard_negatives")}
         grid = Grid(*(np.ravel(check_few(*each)).tolist() for each in lists.items()))
         check_few("The grid", range(math.prod(map(len, vars(grid).values()))))
@@ -399,5 +413,4 @@ class MomentClassifierCV(MomentClassifier):
             "mean_test_score": means,
             "std_test_score": scores.std(axis=0),
         }
-        self.model_ = fit_linear(data, params[best])
-        return self
+        return data, params[best], None

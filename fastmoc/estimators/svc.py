@@ -5,15 +5,21 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.metaestimators import available_if
 
 from fastmoc.background.background import Background
+from fastmoc.data.checks import as_rows, as_weights, column_names, refuse_dask
+from fastmoc.estimators.base import check_columns
 from fastmoc.estimators.linear import LinearRareClassifier
 from fastmoc.estimators.scoring import as_model_scorer
+from fastmoc.model.fitted import LinearModel
+from fastmoc.model.history import KeptRows, hash_groups
 from fastmoc.model.saved import SVC_FIELDS
-from fastmoc.training.data import prepare
+from fastmoc.training.data import TrainingSet, prepare
 from fastmoc.training.loop import fit_linear
 from fastmoc.training.params import SvcParams
-from fastmoc.training.search import C_FACTORS, make_folds, search_svc
+from fastmoc.training.search import C_FACTORS, CostSearch, make_folds, search_svc
+from fastmoc.training.update import Update
 
 
 class RareSVC(LinearRareClassifier):
@@ -73,8 +79,9 @@ class RareSVC(LinearRareClassifier):
     sample_size : int, default=4096
         How many raw rows the background keeps in memory, to calibrate labels that are added later.
     keep_rows : bool, default=False
-        Whether a file or pickle of the fitted model holds a sample of raw training rows.
-        A loaded model needs them for `add_label`, and for nothing that it has learnt already.
+        Whether the model keeps the raw rows that `partial_fit` needs: its positives, the negatives
+        that resemble them, and a sample of the rest. Its file or pickle then holds them too, and
+        only then can a loaded model serve `add_label`.
     tol : float, default=0.05
         Stop at this duality gap over all rows, relative to the objective.
     max_iter : int, default=10000
@@ -83,6 +90,8 @@ class RareSVC(LinearRareClassifier):
         The number of threads. The model does not depend on it.
     random_state : int, generator or None, default=0
         Seeds the background, the solver's order and the folds.
+    verbose : int, default=0
+        Above zero, a bar on standard error shows how many labels have been fitted.
 
     Attributes
     ----------
@@ -145,6 +154,7 @@ class RareSVC(LinearRareClassifier):
         max_iter: int = 10_000,
         n_jobs: int | None = None,
         random_state: Any = 0,
+        verbose: int = 0,
     ) -> None:
         self.C = C
         self.level = level
@@ -168,6 +178,7 @@ class RareSVC(LinearRareClassifier):
         self.max_iter = max_iter
         self.n_jobs = n_jobs
         self.random_state = random_state
+        self.verbose = verbose
 
     def _label_params(self) -> SvcParams:
         return self._params(SvcParams)
@@ -202,17 +213,90 @@ class RareSVC(LinearRareClassifier):
         RareSVC
             This estimator, fitted.
         """
-        params, factors = self._label_params(), None
-        scoring = as_model_scorer(self.scoring, RareSVC)
+        data, params, search = self._prepare(X, y, sample_weight, false_alarms, groups)
+        self._set_fitted(
+            fit_linear(data, params, factors=search.factors if search else None), search
+        )
+        return self
+
+    def _prepare(
+        self, X: Any, y: Any, sample_weight: Any, false_alarms: Any, groups: Any
+    ) -> tuple[TrainingSet, SvcParams, CostSearch | None]:
+        params, scoring = self._label_params(), as_model_scorer(self.scoring, RareSVC)
         data = prepare(X, y, sample_weight, params, false_alarms, groups)
-        if params.C == "cv":
-            factors, scores = search_svc(data, make_folds(data, params, self.cv), params, scoring)
-        self.model_ = fit_linear(data, params, factors=factors)
+        if params.C != "cv":
+            return data, params, None
+        return data, params, search_svc(data, make_folds(data, params, self.cv), params, scoring)
+
+    def _set_fitted(self, model: LinearModel, search: CostSearch | None) -> None:
+        self.model_ = model
         self.__dict__.pop("cv_results_", None)
-        if factors is not None:
-            costs = np.outer(self.model_.reports.C / factors, C_FACTORS)
-            labels = 0 if data.targets.labels.kind == "binary" else slice(None)
-            self.cv_results_ = {"C": costs[labels], "mean_test_score": scores[labels]}
+        if search is not None:
+            costs = np.outer(model.reports.C / search.factors, C_FACTORS)
+            labels = 0 if model.labels.kind == "binary" else slice(None)
+            self.cv_results_ = {"C": costs[labels], "mean_test_score": search.scores[labels]}
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "partial_fit":  # The message of `available_if` names no remedy.
+            raise AttributeError(
+                "partial_fit needs some of the earlier rows. Set keep_rows=True before the first "
+                "fit."
+            )
+        return object.__getattribute__(self, name)
+
+    @available_if(lambda self: self.keep_rows)
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from more rows, nearly as if they had been in one fit with all the earlier ones.
+
+        It needs ``keep_rows=True``, and may come first or follow `fit`. A batch may bring new
+        labels, or have no positives. If it is refused, the model stays as it was.
+
+        Parameters
+        ----------
+        X : sparse matrix, array or data frame of shape (n_samples, n_features)
+            The new rows alone.
+        y : array of classes, or indicator matrix of shape (n_samples, n_labels)
+            Named columns are matched by name, and no row has a label whose column is absent.
+            Columns without names are the model's labels in order, and then any new ones.
+        classes : array, default=None
+            All the classes, if the model is to list some before they have rows. For an indicator
+            matrix without names, the label of each column.
+        sample_weight : array of shape (n_samples,), default=None
+            Counts, on the scale of the earlier rows' weights.
+        groups : array of shape (n_samples,), default=None
+            Rows that share a source, as in `fit`. A group may span batches.
+
+        Returns
+        -------
+        RareSVC
+            This estimator.
+        """
+        params = self._label_params()
+        refuse_dask(X)
+        with self._lock():
+            old = self.model_ if self.__sklearn_is_fitted__() else None
+            rows, names = as_rows(X, allow_empty=old is not None), column_names(X)
+            if old is not None:
+                check_columns(self, X, rows.width)
+            if (background := old.background if old else params.background) is not None:
+                background.check_matches("X", rows.width, names)
+            weights = as_weights(sample_weight, len(rows), allow_zero=True)
+            batch = KeptRows.of(rows, weights, groups=hash_groups(groups, len(rows)))
+            if (update := Update.of(old, batch, y, classes, params, names)) is None:
+                return self
+            search = None
+            if old is None and params.C == "cv" and (data := update.training_set()).targets.n_used:
+                scoring = as_model_scorer(self.scoring, RareSVC)
+                search = search_svc(data, make_folds(data, params, self.cv), params, scoring)
+            self._set_fitted(update.run(search.factors if search else None), search)
         return self
 
     @property

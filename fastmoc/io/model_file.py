@@ -18,7 +18,7 @@ from fastmoc.model.saved import (
     SHARED,
     SVC_FIELDS,
     as_stored,
-    holds_spare_rows,
+    from_before_keep_rows,
 )
 from fastmoc.records.archive import (
     Path,
@@ -214,6 +214,10 @@ def read_model(path: Path) -> SavedModel | Background:
             parameters["background"] = read_field(
                 record, "given_background", BACKGROUND_FIELDS, context
             )
-        if "model_" in attributes:
-            parameters.setdefault("keep_rows", holds_spare_rows(attributes))
+        if "model_" in attributes and "keep_rows" not in parameters:
+            upgraded = from_before_keep_rows(attributes | parameters)
+            parameters["keep_rows"], attributes["model_"] = (
+                upgraded["keep_rows"],
+                upgraded["model_"],
+            )
         return SavedModel(kind, parameters, attributes)

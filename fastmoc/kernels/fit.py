@@ -9,6 +9,7 @@ from scipy.linalg.lapack import dpstrf
 from fastmoc.background.background import Background
 from fastmoc.data.checks import check_number
 from fastmoc.data.errors import name_some, warn
+from fastmoc.data.progress import show_progress
 from fastmoc.data.threads import map_in_order
 from fastmoc.evidence.one_class import run_libsvm
 from fastmoc.kernels.data import N_FOLDS, KernelData, RowSet
@@ -105,12 +106,11 @@ def fit_exactly(
             f"labels, and there are {len(positives):,}. Give n_landmarks a number, such as 500."
         )
     basis = Basis.of(background.whitener(params.ridge), kernel, data.rows(positives))
-    duals, offsets, n_iters, held_out = zip(
-        *map_in_order(
-            lambda label: _fit_label(data, basis, label, params), data.labels, params.n_threads
-        ),
-        strict=True,
+    solved = map_in_order(
+        lambda label: _fit_label(data, basis, label, params), data.labels, params.n_threads
     )
+    fits = show_progress(solved, len(data.labels), "label", params.verbose)
+    duals, offsets, n_iters, held_out = zip(*fits, strict=True)
     coef = np.zeros((len(positives), len(duals)))
     for column, label, dual in zip(coef.T, data.labels, duals, strict=True):
         column[positives.searchsorted(label.members)] = dual

@@ -21,6 +21,7 @@ from fastmoc.background.moments import Moments
 from fastmoc.background.whitener import Whitener
 from fastmoc.data.columns import Columns
 from fastmoc.data.matrix import DenseRows, Matrix
+from fastmoc.data.progress import show_progress
 from fastmoc.data.threads import map_in_order
 from fastmoc.kernels.data import MAX_ROWS, N_FOLDS, KernelData, RowSet
 from fastmoc.kernels.scorer import Basis, Kernel, KernelScorer
@@ -199,13 +200,10 @@ def fit_on_landmarks(
     landmarks, n_threads = choose_landmarks(data, count), params.n_threads
     basis = Basis.of(whitener, kernel, data.rows(landmarks))
     spaces = _spaces(data, basis, landmarks, params.ridge, n_threads)
-    fits = list(
-        map_in_order(
-            lambda label: _fit_label(data, basis, spaces, label, params),
-            data.labels,
-            n_threads,
-        )
+    solved = map_in_order(
+        lambda label: _fit_label(data, basis, spaces, label, params), data.labels, n_threads
     )
+    fits = list(show_progress(solved, len(data.labels), "label", params.verbose))
     reference = data.scored_reference()
 
     def model_without(fold: int) -> KernelScorer:

@@ -66,6 +66,18 @@ def _fit_log_odds(
     return slope / spread, unbend(midpoint, knee), knee
 
 
+def _with_margins(bins: np.ndarray, margins: np.ndarray, lines: np.ndarray) -> np.ndarray:
+    """Add each margin's line of two weights to its bin. One that is in none gets its own."""
+    places = (bins[:, LOWEST].searchsorted(margins, "right") - 1).clip(min=0)
+    is_outside = (margins < bins[places, LOWEST]) | (margins > bins[places, HIGHEST])
+    values, inverse = np.unique(margins[is_outside], return_inverse=True)
+    places[is_outside] = len(bins) + inverse
+    bins = np.vstack([bins, np.outer(values, [1, 1, 0, 0])])
+    for column, weights in zip((NEGATIVES, POSITIVES), lines.T, strict=True):
+        bins[:, column] += np.bincount(places, weights, len(bins))
+    return bins[bins[:, LOWEST].argsort()]
+
+
 @dataclass(frozen=True)
 class Calibration:
     """The margins of negatives and of held-out positives, and the sigmoid fitted to them.
@@ -102,6 +114,31 @@ class Calibration:
     def n_positives(self) -> float:
         """Their effective number."""
         return float(self.bins[:, POSITIVES].sum()) / self.positive_resolution
+
+    def log_odds(self, margins: Any) -> Any:
+        return self.slope * (bend(margins, self.knee) - bend(self.midpoint, self.knee))
+
+    def probabilities(self, margins: Any) -> Any:
+        return np.exp(-np.logaddexp(0.0, -self.log_odds(margins)))
+
+    def with_rows(self, margins: np.ndarray, weights: np.ndarray, has: np.ndarray) -> "Calibration":
+        """With more labelled rows, which the solution has not seen. `has` marks the positives."""
+        lines = np.column_stack(
+            [weights * ~has * self.negative_weight, weights * has * self.positive_weight]
+        )
+        before, bins = self.bins[:, NEGATIVES].sum(), _with_margins(self.bins, margins, lines)
+        total, positives = bins[:, [NEGATIVES, POSITIVES]].sum(axis=0).tolist()
+        mean = (before * self.mean + lines[:, 0] @ margins) / total
+        squares = before * (self.variance + (self.mean - mean) ** 2)
+        variance = (squares + lines[:, 0] @ (margins - mean) ** 2) / total
+        counted = positives / (positives + total * self.positive_weight / self.negative_weight)
+        prior = self.prior if self.is_prior_given else counted
+        spread = self.knee / KNEE if self.knee < np.inf else math.sqrt(variance) or 1.0
+        slope, midpoint, knee = _fit_log_odds(
+            bins, positives / self.positive_resolution, prior, spread, self.knee
+        )
+        odds: dict[str, Any] = {"prior": prior, "slope": slope, "midpoint": midpoint, "knee": knee}
+        return replace(self, bins=bins, mean=mean, variance=variance, **odds)
 
     def straightened(self) -> "Calibration":
         """With log-odds linear in the margin, as competing classes need theirs to be."""

@@ -1,6 +1,6 @@
 """`FittedModel`: all that a fit leaves behind, and how it turns rows into predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -15,6 +15,7 @@ from fastmoc.data.errors import Warn, check_dense_size
 from fastmoc.data.matrix import ENTRIES_PER_THREAD, DenseRows, Matrix
 from fastmoc.data.threads import map_in_order
 from fastmoc.model.calibration import Calibration, bend
+from fastmoc.model.history import History
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
 from fastmoc.model.negatives import KeptNegatives, join_negatives
@@ -23,7 +24,7 @@ from fastmoc.model.thresholds import Rule, find_cuts
 from fastmoc.solver.l1_limit import L1Limit
 from fastmoc.solver.solution import Solution
 
-_SCORES_PER_BATCH = 2**21
+_SCORES_PER_BATCH, _LEAST_LABELS_PER_BATCH = 2**21, 16
 # Past these log-odds a probability would round to exactly one.
 _MAX_LOG_ODDS = 36.0
 
@@ -68,9 +69,9 @@ class FittedModel(Generic[S]):
     `own_rules` has the rule of each label that was cut apart from the others. `softmax` serves only
     competing classes.
 
-    Only `RareSVC` has `negatives`. Two fields serve only the moment model. `warm_starts` has a
-    solution for each label. `l1_max` is that value where there is one label, or what it can be
-    found from.
+    Only `RareSVC` has `negatives` and a `history`. Two fields serve only the moment model.
+    `warm_starts` has a solution for each label. `l1_max` is that value where there is one label, or
+    what it can be found from.
     """
 
     scorer: S
@@ -83,6 +84,7 @@ class FittedModel(Generic[S]):
     own_rules: dict[int, Rule] = field(default_factory=dict)
     softmax: Softmax = field(default_factory=Softmax)
     negatives: KeptNegatives | None = None
+    history: History | None = None
     warm_starts: list[Solution] | None = None
     l1_max: float | L1Limit | None = None
 
@@ -140,7 +142,7 @@ class FittedModel(Generic[S]):
             margins *= self.gains
         return margins[:, 0] if self.labels.kind == "binary" else margins
 
-    def _probabilities(self, margins: np.ndarray) -> np.ndarray:
+    def probabilities(self, margins: np.ndarray) -> np.ndarray:
         from scipy.special import expit  # Slow to import.
 
         odds = self._log_odds(margins)
@@ -167,28 +169,55 @@ class FittedModel(Generic[S]):
         return self._score(rows, self._predictions, n_threads)
 
     def predict_proba(self, rows: Matrix, n_threads: int = 1) -> np.ndarray:
-        return self._score(rows, self._probabilities, n_threads)
+        return self._score(rows, self.probabilities, n_threads)
 
-    def top_k(self, rows: Matrix, n_threads: int = 1, *, k: int) -> np.ndarray:
+    def top_k(
+        self, rows: Matrix, n_threads: int = 1, *, k: int, floor: float | str | None = None
+    ) -> np.ndarray:
         """For each row, the positions in `classes` of its best labels, above their probabilities.
 
-        The two share an array of shape (rows, 2, k), so that Dask can carry them as one.
+        The two share an array of shape (rows, 2, k), so that Dask can carry them as one. A label
+        under the `floor`, which is a probability or "threshold", leaves a place with -1 and 0.
         """
-        from scipy.special import expit  # Slow to import.
+        from scipy.special import expit, logit  # Slow to import.
 
-        k = min(k, len(self.labels.classes) - len(self._unlearnt))
-        is_multilabel = self.labels.kind == "multilabel"
+        n_classes, is_multilabel = len(self.labels.classes), self.labels.kind == "multilabel"
+        unlearnt = self._unlearnt[:0] if self.labels.kind == "binary" else self._unlearnt
+        k = max(min(k, n_classes - len(unlearnt)), 1)
 
         def best(margins: np.ndarray) -> np.ndarray:
-            scores = (self._log_odds if is_multilabel else self._probabilities)(margins)
-            scores[:, self._unlearnt] = -np.inf
+            scores = (self._log_odds if is_multilabel else self.probabilities)(margins)
+            scores[:, unlearnt] = -np.inf
+            if isinstance(floor, str):
+                scores[~self._is_predicted(margins)] = -np.inf
+            elif floor:
+                scores[scores < (logit(floor) if is_multilabel else floor)] = -np.inf
             top = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:], axis=1)
             scores = np.take_along_axis(scores, top, axis=1)
             order = np.argsort(-scores, axis=1, kind="stable")
-            both = np.stack([top, expit(scores) if is_multilabel else scores], axis=1)
+            top[scores == -np.inf] = -1
+            both = np.stack([top, expit(scores) if is_multilabel else scores.clip(0)], axis=1)
             return np.take_along_axis(both, order[:, None], axis=2)
 
         return self._score(rows, best, n_threads)
+
+    def _is_predicted(self, margins: np.ndarray) -> np.ndarray:
+        """A column for each of `classes`."""
+        decisions, kind = self._decisions(margins), self.labels.kind
+        if kind == "multilabel":
+            return decisions > 0
+        winners = decisions > 0 if kind == "binary" else decisions.argmax(axis=1)
+        return winners[:, None] == np.arange(len(self.labels.classes))
+
+    def margins_by_label(self, rows: Matrix) -> Iterator[np.ndarray]:
+        """Each label's margins in turn. Few are held at once."""
+        scorer, labels = self.scorer, np.arange(len(self.cuts))
+        size = max(_SCORES_PER_BATCH // len(rows), _LEAST_LABELS_PER_BATCH)
+        if len(labels) <= size or not isinstance(scorer, LinearScorer):
+            yield from np.ascontiguousarray(scorer.margins(rows).T)
+            return
+        for first in range(0, len(labels), size):
+            yield from scorer.take(labels[first : first + size]).margins(rows).T.copy()
 
     def weights(self: "LinearModel", label: int) -> np.ndarray:
         """The weights of that label's decision score, on the scorer's slots."""
@@ -270,10 +299,21 @@ class FittedModel(Generic[S]):
                 for place, label in enumerate(chosen.tolist())
                 if label in self.own_rules
             },
+            softmax=replace(self.softmax, rates=None),  # The rivals have changed.
             negatives=self.negatives and self.negatives.take(chosen),
             warm_starts=None,
             l1_max=None,
         )
+
+    def with_rules(self, rule: Rule, own_rules: dict[int, Rule], warn: Warn) -> Self:
+        """This model cut afresh: those labels by their own rules, and the others by `rule`."""
+        cuts, names = np.empty(len(self.calibrations)), self.labels.names
+        rules = [own_rules.get(label, rule) for label in range(len(cuts))]
+        for shared in dict.fromkeys(rules):
+            chosen = [label for label, own in enumerate(rules) if own == shared]
+            calibrations = [self.calibrations[label] for label in chosen]
+            cuts[chosen] = find_cuts(calibrations, shared, names[chosen], warn)
+        return replace(self, cuts=cuts, own_rules=own_rules)
 
     def with_cuts(self, rule: Rule, label: Any, warn: Warn) -> Self:
         """This model cut by that rule, for the label of that name or, with None, for all."""

@@ -47,6 +47,8 @@ class LabelEncoding:
 
     def find_label(self, name: Any) -> int:
         """The position of a label among the scores. Of two classes, only the rare one has one."""
+        if name is None and len(self) == 1:
+            return 0
         place = self.find(name)
         if self.kind == "binary" and place != self.rare:
             raise ValueError(

@@ -17,6 +17,7 @@ from fastmoc.data.columns import Columns
 from fastmoc.data.matrix import WeightedRows
 from fastmoc.model.calibration import Calibration
 from fastmoc.model.fitted import FittedModel, Reports
+from fastmoc.model.history import History, KeptRows
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
 from fastmoc.model.negatives import KeptNegatives
@@ -214,6 +215,7 @@ MODEL_FIELDS = (
     Field("labels/own_rules", "own_rules", _OwnRules(), optional=True),
     Field("labels/saturation", "softmax.saturation", Number(0.0, 1.0), optional=True),
     Field("labels/least_dispersion", "softmax.least_dispersion", Number(0.0), optional=True),
+    Field("labels/rates", "softmax.rates", Array(np.float64, "labels", "rates"), optional=True),
     Field("labels/dual_gap", "reports.dual_gap", Array(np.float64, "labels")),
     Field("labels/n_iter", "reports.n_iter", Array(np.int64, "labels")),
     *under("labels/", "calibrations.", *_CALIBRATION),
@@ -232,6 +234,11 @@ def build_model(
     require(is_binary or encoding.rare, "is not 1", "labels/rare_class")
     is_straight = np.isinf(calibrations["knee"]).all()
     require(is_straight or encoding.kind != "multiclass", "is not infinite", "labels/knee")
+    rates, history = rest["softmax"]["rates"], rest.get("history")
+    require(rates is None or rates.shape[1] == 2, "does not have two columns", "labels/rates")
+    if history is not None:
+        fits = (len(history.members), len(history.factors)) == (len(encoding.classes), n_labels)
+        require(fits and history.rows.matrix.width == n_features, "is another model's", "history")
     return FittedModel(
         labels=encoding,
         calibrations=_calibrations(**calibrations),
@@ -308,7 +315,36 @@ class _Negatives:
         return KeptNegatives(rows, split(positions, starts, "label_starts"))
 
 
+def _history(
+    width: int, rows: Parts, positions: np.ndarray, starts: np.ndarray, **rest: Any
+) -> History:
+    members = split(positions.astype(np.int64), starts, "class_starts")
+    require(all((np.diff(each) > 0).all() for each in members), "does not rise", "positions")
+    return History(rows=KeptRows(**rows), members=members, **rest)
+
+
+_HISTORY = Table(
+    _history,
+    [
+        Field("n_features", "width", Width(), get=lambda x: x.rows.matrix.width),
+        Field("rows", "rows.matrix", Rows("rows", "features")),
+        Field("weights", "rows.weights", Floats("rows", low=POSITIVE)),
+        Field("multiplicity", "rows.multiplicity", Floats("rows", low=0.0)),
+        Field("is_alarm", "rows.is_alarm", Array(np.bool_, "rows")),
+        Field("is_summarised", "rows.is_summarised", Array(np.bool_, "rows")),
+        Field("stretches", "rows.stretches", Floats("rows", low=POSITIVE)),
+        Field("groups", "rows.groups", Array(np.int64, "rows")),
+        Field("positions", "positions", Indices("rows"), get=lambda x: np.concatenate(x.members)),
+        Field("class_starts", "starts", Array(np.int64, None), get=lambda x: starts_of(x.members)),
+        Field("objectives", "objectives", Floats("labels", low=0.0)),
+        Field("factors", "factors", Floats("labels", low=POSITIVE)),
+        Field("n_pending", "n_pending", Integer(0)),
+        Field("n_uncounted", "n_uncounted", Number()),
+        Field("is_recalibrated", "is_recalibrated", Choice(False, True)),
+    ],
+)
 _RARE_SVC = [
+    Field("history", "model_.history", _HISTORY, optional=True),
     Field("negatives", "model_.negatives", _Negatives(), optional=True),
     Field("level", "model_.reports.level", Floats("labels", low=0.0, high=1.0)),
     Field("cv_results", "cv_results_", Value(), optional=True),
@@ -352,7 +388,11 @@ def as_stored(state: Parts, sample: bool | None = None) -> Parts:
     state = dict(state)
     if model is not None:
         state["model_"] = replace(
-            model, background=strip(model.background), negatives=None, l1_max=_known_l1_max(state)
+            model,
+            background=strip(model.background),
+            negatives=None,
+            history=None,
+            l1_max=_known_l1_max(state),
         )
     if isinstance(given, Background):
         is_shared = model is not None and given is model.background
@@ -360,10 +400,26 @@ def as_stored(state: Parts, sample: bool | None = None) -> Parts:
     return state
 
 
-def holds_spare_rows(state: Parts) -> bool:
-    """Whether it has rows that scoring does not need. Stored before `keep_rows`, it keeps them."""
-    model = state.get("model_")
-    return model is not None and bool(model.background.sampled or _waiting_limit(model))
+def from_before_keep_rows(state: Parts) -> Parts:
+    """What an estimator that was stored before `keep_rows` needs in its `vars`.
+
+    It keeps whatever rows it has. Nor did it record which labels had labelled negatives: beside a
+    given background they may have had none, and a label that was added shows by its coarser sample.
+    """
+    if (model := state.get("model_")) is None:
+        return {"keep_rows": False}
+    finest = min((x.negative_resolution for x in model.calibrations if len(x.bins)), default=0.0)
+    is_given = state.get("background") is not None
+    calibrations = [
+        replace(each, is_labelled=False)
+        if len(each.bins) and (is_given or each.negative_resolution > 1.01 * finest)
+        else each
+        for each in model.calibrations
+    ]
+    return {
+        "keep_rows": bool(model.background.sampled or _waiting_limit(model)),
+        "model_": replace(model, calibrations=calibrations),
+    }
 
 
 MOMENT_FIELDS = Table(_linear, _MOMENT)

@@ -42,10 +42,14 @@ _TOL = 0.2
 
 @dataclass(frozen=True)
 class Softmax:
-    """What the classes share. The defaults normalise each class's sigmoid."""
+    """What the classes share. The defaults normalise each class's sigmoid.
+
+    `rates` has each class's false-positive rate and recall, among the held-out rows.
+    """
 
     saturation: float = 1.0
     least_dispersion: float = 0.0
+    rates: np.ndarray | None = None
 
     def saturate(self, logits: np.ndarray) -> np.ndarray:
         # Written so that at 1 a high logit is not subtracted from itself.
@@ -91,6 +95,19 @@ class Rivals:
         share = _FADING_SHARE * len(numbers) / (len(numbers) + _FEW_CLASSES)
         place = weights[order].cumsum().searchsorted(share * weights.sum())
         return float(dispersions[order[place]])
+
+    def rates(self, winners: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
+        """Each class's false-positive rate and recall, where the rows go to those classes."""
+        own, n_classes = self._own_classes, len(class_weights)
+        weights = self.weights / class_weights[own]
+        pairs = (
+            (own, weights),
+            (own, weights * (winners == own)),
+            (winners, weights * (winners != own)),
+        )
+        totals, hits, false_alarms = (np.bincount(*pair, n_classes) for pair in pairs)
+        with np.errstate(invalid="ignore"):
+            return np.column_stack([false_alarms / (totals.sum() - totals), hits / totals])
 
     def _keep_likeliest(self) -> None:
         numbers = np.tile(np.fromiter(self._waiting, np.uint32), (len(self.weights), 1))
@@ -165,7 +182,12 @@ def compete(calibrations: list[Calibration], rivals: Rivals) -> tuple[list[Calib
     )
     slopes, biases, saturation = unpack(found.x)
     pairs = slopes[:-1].tolist(), biases[:-1].tolist()
-    shared = Softmax(saturation, rivals.least_dispersion(slopes, biases))
+    logits = np.where(
+        classes < len(calibrations), odds * slopes[classes] + biases[classes], -np.inf
+    )
+    winners = classes[np.arange(len(classes)), logits.argmax(axis=1)]
+    rates = rivals.rates(winners, np.array([each.positive_weight for each in calibrations]))
+    shared = Softmax(saturation, rivals.least_dispersion(slopes, biases), rates)
     return list(map(_with_logit, calibrations, *pairs)), shared
 
 

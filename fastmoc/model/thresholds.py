@@ -82,6 +82,11 @@ def _cut_below(calibration: Calibration, index: int, lean: float = 0.5) -> float
     return float(low + (step if high - low > 2 * nudge else (high - low) / 2))
 
 
+def cuts_below_bins(calibration: Calibration) -> np.ndarray:
+    """For each bin, a cut that it is the last to pass."""
+    return np.array([_cut_below(calibration, index) for index in range(len(calibration.bins))])
+
+
 def _passable(weights: np.ndarray, rate: float, resolution: float) -> tuple[int, bool]:
     """How many leading bins can be passed so that a new row falls in them at `rate` or less.
 

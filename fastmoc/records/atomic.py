@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import IO, Any, Literal
 
 from boltons.fileutils import atomic_save
@@ -29,6 +29,15 @@ def _find_descriptor(path: str) -> int | None:
 def is_replaced(path: str) -> bool:
     """Whether writing there takes the place of a file, unlike writing to a pipe or a device."""
     return os.path.isfile(path) and _find_descriptor(path) is None
+
+
+def locked(path: str) -> AbstractContextManager[Any]:
+    """Held from reading a file to writing it again, so that no other process's change is lost."""
+    from filelock import FileLock  # Slow to import.
+
+    folder, name = os.path.split(os.path.realpath(path))
+    os.stat(folder)  # The lock would create a folder that is missing.
+    return FileLock(os.path.join(folder, f".{name}.lock"))
 
 
 @contextmanager

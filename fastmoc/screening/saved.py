@@ -9,7 +9,7 @@ import numpy as np
 from fastmoc.data.errors import name_some
 from fastmoc.data.matrix import Matrix
 from fastmoc.records.archive import Path, kind_of, read_object, write_object
-from fastmoc.records.atomic import is_replaced
+from fastmoc.records.atomic import is_replaced, locked
 from fastmoc.records.fields import Array, Field, Indices, Rows, Table, Width, require
 from fastmoc.screening.answers import Answers
 
@@ -101,15 +101,11 @@ def _with_answers_in(path: str, review: SavedReview, common: Answers | None) -> 
 
 def write_review(review: SavedReview, path: Path, common: Answers | None) -> Answers:
     """Save, with the answers that others have saved since `common`, and return them all."""
-    from filelock import FileLock  # Slow to import.
-
     path = os.fspath(path)
     if os.path.exists(path) and not is_replaced(path):
         write_object(review, path, "Review", _FIELDS)
         return review.answers
-    folder, name = os.path.split(os.path.realpath(path))
-    os.stat(folder)  # The lock would create a folder that is missing.
-    with FileLock(os.path.join(folder, f".{name}.lock")):
+    with locked(path):
         if os.path.exists(path) and kind_of(path) == "Review":
             review = replace(review, answers=_with_answers_in(path, review, common))
         write_object(review, path, "Review", _FIELDS)

@@ -1,5 +1,6 @@
 """`TrainingSet`: the caller's data, validated once, with its background."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from operator import iadd
 from typing import Any
@@ -19,6 +20,7 @@ from fastmoc.data.checks import (
 from fastmoc.data.errors import ParameterError
 from fastmoc.data.matrix import Matrix, WeightedRows, block_spans
 from fastmoc.data.sources import MemorySource, as_source
+from fastmoc.model.history import History, KeptRows, hash_groups
 from fastmoc.training.oversampling import find_interpolated
 from fastmoc.training.params import FitParams
 from fastmoc.training.subsampling import (
@@ -33,6 +35,7 @@ from fastmoc.training.targets import (
     class_codes,
     label_names,
     read_targets,
+    rows_of_classes,
     weigh_classes,
     with_class_weight,
     with_complements,
@@ -49,6 +52,9 @@ class TrainingSet:
     `plain_weights` are the weights before `class_weight`. Where the rows are a sample of a stream,
     `source` reads them all, and `numbers` says which of them these are. `groups` numbers the
     caller's groups from zero, for every row of the whole data.
+
+    If the model is to keep a `history`, this is that of all these rows. With `is_continued` they
+    are an earlier history's, and their weights include the rows that they stand for.
     """
 
     rows: Matrix
@@ -61,6 +67,8 @@ class TrainingSet:
     source: Source | None = None
     numbers: np.ndarray | None = None
     groups: np.ndarray | None = None
+    history: History | None = None
+    is_continued: bool = False
 
     @property
     def row_groups(self) -> np.ndarray | None:
@@ -101,10 +109,11 @@ class TrainingSet:
             self,
             weights=weights,
             targets=replace(self.targets, members=members),
-            background=params.background or _summarise(source, params),
+            background=params.background or summarise_for_fit(source, params),
             source=None,
             numbers=None,
             groups=self.row_groups,
+            history=None,
         )
 
 
@@ -119,12 +128,17 @@ def prepare(
     """Check the data, and build its background unless `params` has one. X may be a `Source`."""
     source = as_source(X, sample_weight, y, params.n_threads)
     if isinstance(source, MemorySource):
+        given = source.weights
         if sample_weight is not None:
-            source = source.reweighted(as_counts(source.weights, len(source.weights)))
-        data = _in_memory(source, y, params, groups)
-        whitener = data.background.whitener(params.ridge)
-        if len(made := find_interpolated(data.rows, data.weights, data.targets, whitener)):
-            data = _in_memory(source, y, params, groups, made)
+            source = source.reweighted(as_counts(given, len(given)))
+        rows = None if params.background is None else source.rows
+        if params.background is not None:
+            params.background.check_matches("X", source.rows.width, source.feature_names)
+        targets = read_targets(y, source.weights, params.pos_label, params.background, rows)
+        data = in_memory(source, targets, params, groups)
+        if params.keeps_history:
+            kept = KeptRows.of(data.rows, given, groups=hash_groups(groups, len(given)))
+            data = replace(data, history=_first_history(kept, targets))
     else:
         data = _subsample_negatives(source, params, groups)
         params.rule.check_applies(data.targets.labels.kind, params.prior)
@@ -142,6 +156,12 @@ def prepare(
     alarms = checked_alarms(false_alarms, data.rows, data.background)
     if alarms is not None:
         check_names("false_alarms", column_names(false_alarms), "X", data.feature_names)
+    return with_alarms(data, alarms, params)
+
+
+def with_alarms(data: TrainingSet, alarms: Matrix | None, params: FitParams) -> TrainingSet:
+    """False alarms lack every label, so only without them can a label be solved as a complement."""
+    if alarms is not None:
         weights = np.full(len(alarms), data.targets.negative_factor)
         return replace(data, false_alarms=WeightedRows(alarms, weights))
     if params.solves_complements and params.background is None and data.source is None:
@@ -149,44 +169,61 @@ def prepare(
     return data
 
 
-def _in_memory(
-    source: MemorySource, y: Any, params: FitParams, groups: Any, made: np.ndarray | None = None
+def _first_history(rows: KeptRows, targets: Targets) -> History:
+    """`targets` must be as they were read."""
+    members, n_labels = targets.members, len(targets.labels)
+    if targets.labels.kind == "binary":
+        members = rows_of_classes(class_codes(targets, len(rows)), rows.weights, 2)
+    return History(
+        rows=rows, members=members, objectives=np.zeros(n_labels), factors=np.ones(n_labels)
+    )
+
+
+def in_memory(
+    source: MemorySource,
+    targets: Targets,
+    params: FitParams,
+    groups: Any,
+    summary: Callable[[MemorySource, FitParams], Background] | None = None,
+    n_rows: float | None = None,
 ) -> TrainingSet:
-    """The rows `made` by oversampling are dropped, and their weight is left to their classes."""
-    weights = plain = source.weights
-    if made is not None:
-        plain = weights.copy()
-        plain[made] = 0.0
-    rows = None if params.background is None else source.rows
-    if params.background is not None:
-        params.background.check_matches("X", source.rows.width, source.feature_names)
-    targets = read_targets(y, plain, params.pos_label, params.background, rows)
+    """`summary` makes the background of its rows. All the rows may stand for `n_rows`."""
     params.rule.check_applies(targets.labels.kind, params.prior)
-    if made is not None:
-        codes = class_codes(targets, len(plain))
-        if targets.has_negatives:
-            codes[made] = targets.labels.classes.searchsorted(targets.y[made])
-        else:
-            codes[made] = targets.labels.rare
-        given, real = (
-            np.bincount(codes, each, len(targets.labels.classes)) for each in (weights, plain)
+
+    def assemble(targets: Targets, weights: np.ndarray, plain: np.ndarray) -> TrainingSet:
+        targets, weights = with_class_weight(targets, weights, params.class_weight, n_rows)
+        own = source.reweighted(targets.background_weights(weights))
+        background = params.background or (summary or summarise_for_fit)(own, params)
+        return TrainingSet(
+            rows=source.rows,  # Asked for last, since the summary checks them on its way.
+            weights=weights,
+            plain_weights=plain,
+            targets=targets,
+            background=background,
+            feature_names=source.feature_names,
+            groups=as_groups(groups, len(weights)),
         )
-        targets, weights = weigh_classes(
-            targets, plain, np.divide(given, real, where=real > 0, out=real * 0 + 1)
-        )
-    targets, weights = with_class_weight(targets, weights, params.class_weight)
-    background = params.background or _summarise(
-        source.reweighted(targets.background_weights(weights)), params
-    )
-    return TrainingSet(
-        rows=source.rows,  # Asked for last, since the summary checks them on its way.
-        weights=weights,
-        plain_weights=plain,
-        targets=targets,
-        background=background,
-        feature_names=source.feature_names,
-        groups=as_groups(groups, len(weights)),
-    )
+
+    data = assemble(targets, source.weights, source.weights)
+    whitener = data.background.whitener(params.ridge)
+    if len(made := find_interpolated(data.rows, data.weights, data.targets, whitener)):
+        return assemble(*_without_interpolated(targets, source.weights, made))
+    return data
+
+
+def _without_interpolated(
+    targets: Targets, weights: np.ndarray, made: np.ndarray
+) -> tuple[Targets, np.ndarray, np.ndarray]:
+    """Drop the rows `made` by oversampling, and leave their weight to their classes.
+
+    Also returns the weights of the real rows alone.
+    """
+    plain, codes = weights.copy(), class_codes(targets, len(weights))
+    plain[made] = 0.0
+    targets = replace(targets, members=[rows[plain[rows] > 0] for rows in targets.members])
+    given, real = (np.bincount(codes, x, len(targets.labels.classes)) for x in (weights, plain))
+    factors = np.divide(given, real, where=real > 0, out=np.ones(len(real)))
+    return *weigh_classes(targets, plain, factors), plain
 
 
 def _largest_norm(rows: Matrix) -> float:
@@ -217,7 +254,7 @@ def checked_alarms(false_alarms: Any, rows: Matrix, background: Background) -> M
     return alarms
 
 
-def _summarise(source: Source, params: FitParams) -> Background:
+def summarise_for_fit(source: Source, params: FitParams) -> Background:
     rank = None if isinstance(params.rank, str) else params.rank
     # Rough factors classify as well as exact ones, and save passes over X.
     options = SvdOptions(trust_pilot=True)
@@ -229,23 +266,30 @@ def _subsample_negatives(source: Source, params: FitParams, groups: Any) -> Trai
     counts, background = source.reduce(ClassCounts.of, ClassCounts.merge), params.background
     if background is None and not counts.is_labelled:
         read_targets(None, np.zeros(0), params.pos_label, None)  # Raises, saying what is missing.
+    hashes = hash_groups(groups, counts.n_rows) if params.keeps_history else None
     subsampling, groups = Subsampling.of(counts, params), as_groups(groups, counts.n_rows)
     if background is None:
         background_rows = BackgroundRows(source, subsampling, counts)
-        background = _summarise(background_rows, params)
+        background = summarise_for_fit(background_rows, params)
         kept, numbers = stacked(background_rows.kept)
     else:
         kept, numbers = stacked(source.reduce(subsampling.keep, iadd))
+    given, multiplicity = kept.weights.copy(), np.ones(len(numbers))
     if subsampling.rate < 1.0:
         is_common = subsampling.is_common(kept)
-        thinning = counts.totals[subsampling.common] / kept.weights[is_common].sum()
-        kept.weights[is_common] *= thinning
+        multiplicity[is_common] = counts.totals[subsampling.common] / given[is_common].sum()
+        kept.weights[:] *= multiplicity
     kept.weights[:] = subsampling.as_counts(kept.weights)
     is_sample = subsampling.rate < 1.0
     # A class of which only a sample was kept cannot be the rare one.
     rare = subsampling.rare if is_sample and subsampling.rare is not None else params.pos_label
     background.check_matches("X", kept.rows.width, source.feature_names)
     targets = read_targets(kept.y, kept.weights, rare, params.background, kept.rows)
+    history = None
+    if params.keeps_history:
+        own = None if hashes is None else hashes[numbers]
+        rows = KeptRows.of(kept.rows, given, multiplicity=multiplicity, groups=own)
+        history = _first_history(rows, targets)
     targets, weights = with_class_weight(
         targets, kept.weights, subsampling.factors or params.class_weight
     )
@@ -259,4 +303,5 @@ def _subsample_negatives(source: Source, params: FitParams, groups: Any) -> Trai
         source=ClassWeighted(source, subsampling) if is_sample else None,
         numbers=numbers if is_sample else None,
         groups=groups if groups is None or is_sample else groups[numbers],
+        history=history,
     )

@@ -4,7 +4,7 @@ A label's training is a generator: it solves, yields a query when it needs every
 goes on from the answer. `run_together` lets the labels that wait share each pass over the rows.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 from fastmoc.compiled.scan import LABELS_PER_PANEL
 from fastmoc.data import errors
 from fastmoc.data.errors import ParameterWarning, Warn, name_some
+from fastmoc.data.progress import show_progress
 from fastmoc.data.threads import map_in_order
 from fastmoc.model.calibration import Calibration
 from fastmoc.model.fitted import FittedModel, LinearModel, Reports
@@ -23,6 +24,7 @@ from fastmoc.model.thresholds import find_cuts
 from fastmoc.solver.l1_limit import L1Limit
 from fastmoc.solver.solution import Outcome, Solution
 from fastmoc.training.data import TrainingSet
+from fastmoc.training.hard_negatives import HardNegatives
 from fastmoc.training.held_out import HeldOut, hold_out, margins_of_sample
 from fastmoc.training.labels import Label, LabelFit, Result, Steps, Trainer
 from fastmoc.training.moment import l1_limit, train_moment
@@ -30,7 +32,7 @@ from fastmoc.training.params import FitParams, MomentParams, SvcParams
 from fastmoc.training.scan import Query, Scan
 from fastmoc.training.svc import train_svc
 from fastmoc.training.targets import class_codes
-from fastmoc.training.upkeep import HardNegatives
+from fastmoc.training.thinning import Thinning
 
 # Reading a stream is slow, so one pass serves this many labels.
 _LABELS_PER_STREAM_PASS = 128
@@ -99,7 +101,8 @@ def fit_labels(
         return fit, (yield from hold_out(trainer, fit))
 
     numbers = [number for number, rows in enumerate(trainer.data.targets.members) if len(rows)]
-    return (result for _, result in run_together(trainer, map(steps, numbers)))
+    results = (result for _, result in run_together(trainer, map(steps, numbers)))
+    return show_progress(results, len(numbers), "label", trainer.params.verbose)
 
 
 def fit_linear(
@@ -109,19 +112,43 @@ def fit_linear(
     starts: list[Solution] | None = None,
     factors: np.ndarray | None = None,
     beside: LinearModel | None = None,
+    watch: Callable[[Trainer, LabelFit, HeldOut], None] | None = None,
+    awaits_rows: bool = False,
     warn: Warn = errors.warn,
 ) -> LinearModel:
     """Fit every label of the data.
 
     `starts` are an earlier moment model's `warm_starts`. `factors` multiply each label's C in an
     SVC. `beside` is a model that the result will be joined to, whose slots and ridge it shares,
-    and with whose classes a new one competes.
+    and with whose classes a new one competes. `watch` is shown each label as it is finished.
+    If the model `awaits_rows`, a label that lacks positives or negatives gets no warning.
     """
     whitener = data.background.whitener(params.ridge) if beside is None else beside.scorer.whitener
     trainer = Trainer.of(data, whitener, params)
     starts = starts if starts and len(starts) == len(data.targets.labels) else None
-    model, outcomes = make_model(trainer, fit_labels(trainer, starts, factors), beside, warn)
-    messages = OUTCOME_WARNINGS
+    hard = HardNegatives(trainer) if isinstance(params, SvcParams) and not data.history else None
+    thinning = Thinning(trainer, data.history) if data.history and beside is None else None
+
+    def watched(both: tuple[LabelFit, HeldOut]) -> tuple[LabelFit, HeldOut]:
+        if hard is not None:
+            hard.add(both[0])
+        if thinning is not None:
+            thinning.add(*both)
+        if watch is not None:
+            watch(trainer, *both)
+        return both
+
+    fits = map(watched, fit_labels(trainer, starts, factors))
+    model, outcomes = make_model(trainer, fits, beside, warn)
+    model = replace(
+        model,
+        negatives=hard.kept() if hard else None,
+        history=thinning.history(factors) if thinning else None,
+    )
+    awaited = (Outcome.NO_POSITIVES, Outcome.NO_NEGATIVES) if awaits_rows else ()
+    messages = {
+        outcome: text for outcome, text in OUTCOME_WARNINGS.items() if outcome not in awaited
+    }
     if isinstance(params, MomentParams) and params.l1 and Outcome.CONSTANT in outcomes:
         limit, is_least = model.l1_max.find() if isinstance(model.l1_max, L1Limit) else (0, False)
         messages = messages | {
@@ -146,7 +173,7 @@ def make_model(
     solutions, new_starts = [nothing] * len(labels), [nothing] * len(labels)
     calibrations = [Calibration.unlearnt(always=False)] * len(labels)
     costs, levels = np.full(len(labels), np.nan), np.zeros(len(labels))
-    rivals, hard = None, HardNegatives(trainer)
+    rivals = None
     if labels.kind == "multiclass" and beside is None and (pool := trainer.negatives):
         rivals = Rivals(class_codes(data.targets, len(data.rows))[pool.sample], pool.sample_weights)
     # Only what the model needs is kept of each fit. Together, their rows can outweigh X.
@@ -158,8 +185,6 @@ def make_model(
             fit.solution.turned() if calibration.is_complement else fit.solution.bare()
         )
         costs[number], levels[number], calibrations[number] = fit.C, fit.level, calibration
-        if is_svc:
-            hard.add(fit)
         if rivals is not None:
             assert trainer.negatives is not None
             rivals.add(number, margins_of_sample(trainer.negatives, label, held_out), calibration)
@@ -186,31 +211,10 @@ def make_model(
         background=data.background,
         feature_names=data.feature_names,
         softmax=softmax,
-        negatives=hard.kept(),
         warm_starts=None if is_svc else new_starts,
         l1_max=limit,
     )
     return model, [each.outcome for each in solutions]
-
-
-def fit_label(
-    data: TrainingSet, params: MomentParams | SvcParams, model: LinearModel, replaced: int | None
-) -> LinearModel:
-    """Fit one more label for the model. One that replaces another keeps that one's settings."""
-    if replaced is None:
-        return fit_linear(data, params, beside=model)
-    old, rule, reports = model.calibrations[replaced], model.own_rules.get(replaced), model.reports
-    settings: dict[str, Any] = {} if rule is None else dict(vars(rule))
-    if params.prior is None and old.is_prior_given:
-        settings["prior"] = old.prior
-    if reports.level is not None and old.is_labelled and old.prior > 0:
-        # These were chosen with all the negatives in view.
-        found = {"C": float(reports.C[replaced]), "level": float(reports.level[replaced])}
-        settings |= {name: found[name] for name in found if isinstance(getattr(params, name), str)}
-    if model.labels.kind == "multiclass":  # It does not compete with its old self.
-        model = model.select(np.delete(np.arange(len(model.cuts)), replaced), model.labels)
-    new = fit_linear(data, replace(params, **settings), beside=model)
-    return new if rule is None else replace(new, own_rules={0: rule})
 
 
 def _join_classes(
@@ -247,7 +251,7 @@ def warn_of_outcomes(
         for calibration, outcome in zip(model.calibrations, outcomes, strict=True)
     ]
     for outcome in dict.fromkeys(outcomes):
-        if outcome is not Outcome.SOLVED:
+        if outcome in messages:
             affected = name_some(names[[each is outcome for each in outcomes]])
             warn(ParameterWarning(messages[outcome].format(affected), "nu", "C", "l1"))
     if (gaps > params.tol).any():

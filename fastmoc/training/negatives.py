@@ -93,6 +93,9 @@ class Negatives:
         is_even = bool(total == weights.max() * len(weights))
         top_size = min(max(int(_TOP_SHARE * len(rows)), _MIN_TOP), _MAX_TOP)
         size = max(_SAMPLED_IN_TOP * len(rows) // top_size, _MIN_SAMPLE)
+        earlier = data.history.rows if data.history and data.is_continued else None
+        if earlier is not None and earlier.multiplicity.max() > 1:
+            size *= 2  # These rows are a sample already, and a second draw should lose few.
         if data.targets.labels.kind == "multiclass":
             sample, sample_weights = _draw_by_class(data, size, params.random_state)
         else:
@@ -101,6 +104,11 @@ class Negatives:
         is_plain = is_even and groups is None and len(rows) > _FEW_ROWS
         # Among many equal rows it does not matter that the positives have weight here too.
         own = weights if is_plain else data.targets.background_weights(weights)
+        if earlier is None:
+            stretches = None if params.background else _stretches(data)
+        else:
+            own = own / np.maximum(earlier.multiplicity, 1.0)
+            stretches = None if (earlier.stretches == 1).all() else earlier.stretches
         shares, cancellation = _shares(rows, own, groups, sample, whitener, data.background)
         is_safe = whitener.shift is None and cancellation < MAX_CANCELLATION
         dtype = np.float32 if is_safe and params.is_loose else np.float64
@@ -121,9 +129,12 @@ class Negatives:
             sample=sample,
             sample_weights=sample_weights,
             shares=None if params.background else shares,
-            resolutions=(*row_resolutions(weights[:1] if is_even else own), grouped),
+            resolutions=(
+                *row_resolutions(weights[:1] if is_even and earlier is None else own),
+                grouped,
+            ),
             groups=groups,
-            stretches=None if params.background else _stretches(data),
+            stretches=stretches,
             dtype=dtype,
         )
 

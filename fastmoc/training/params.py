@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
+
 from fastmoc.background.background import Background
 from fastmoc.background.moments import DEFAULT_SAMPLE_SIZE
 from fastmoc.data.checks import as_seed, check_flag, check_number
@@ -36,6 +38,7 @@ class FitParams:
     max_iter: int = 10_000
     n_jobs: int | None = None
     random_state: Any = 0
+    verbose: int = 0
 
     def __post_init__(self) -> None:
         check_number("ridge", self.ridge, 0)
@@ -45,6 +48,8 @@ class FitParams:
             check_number("n_nonzero", self.n_nonzero, 1, whole=True)
         check_number("sample_size", self.sample_size, 0, whole=True)
         check_flag("keep_rows", self.keep_rows)
+        if not isinstance(self.verbose, bool | np.bool_):
+            check_number("verbose", self.verbose, 0, whole=True)
         check_number("tol", self.tol, 0, 1)
         check_number("max_iter", self.max_iter, 1, whole=True)
         if self.prior is not None:
@@ -55,6 +60,11 @@ class FitParams:
         self.random_state = as_seed(self.random_state)
         self.rule = Rule(self.threshold, self.max_fpr, self.min_recall, self.min_precision)
         self.n_threads = count_threads(self.n_jobs)
+
+    @property
+    def keeps_history(self) -> bool:
+        """Whether the model is to keep what `partial_fit` needs."""
+        return isinstance(self, SvcParams) and self.keep_rows
 
     @property
     def may_round(self) -> bool:

@@ -17,6 +17,7 @@ import numpy as np
 from fastmoc.data.checks import MAX_CANDIDATES, check_number
 from fastmoc.data.errors import ParameterError, ParameterWarning, ignore, warn
 from fastmoc.data.matrix import Matrix, WeightedRows
+from fastmoc.data.progress import show_progress
 from fastmoc.model.fitted import LinearModel
 from fastmoc.model.ranking import Ranking
 from fastmoc.solver.solution import Solution
@@ -153,7 +154,9 @@ def make_folds(data: TrainingSet, params: FitParams, cv: Any) -> Iterator[Fold]:
         )
     data = data if data.targets.has_negatives else _against_sample(data)
     data, targets = replace(data, false_alarms=None), data.targets
-    for train, test in _splits(cv, targets.y, data.row_groups, params.random_state):
+    splits = _splits(cv, targets.y, data.row_groups, params.random_state)
+    n_folds = int(cv) if isinstance(cv, Integral) else None
+    for train, test in show_progress(splits, n_folds, "fold", params.verbose):
         train, test = train * data.weights, test * data.plain_weights
         has_positives = any(train[members].any() for members in targets.members)
         if has_positives and targets.background_weights(train).any():
@@ -185,7 +188,9 @@ def _score_grid(fold: Fold, params: MomentParams, grid: Grid, scorer: ModelScore
     scores, starts = [], None
     for candidate in grid.candidates:
         # The refit repeats the warnings that matter.
-        model = fit_linear(fold.train, replace(params, **candidate), starts=starts, warn=ignore)
+        model = fit_linear(
+            fold.train, replace(params, **candidate, verbose=0), starts=starts, warn=ignore
+        )
         starts = model.warm_starts
         scores.append(fold.score(model, scorer))
     return np.array(scores)
@@ -214,10 +219,17 @@ def _solve_grid(trainer: Trainer[MomentParams], grid: Grid, label: Label) -> Ste
     return solutions
 
 
+@dataclass(frozen=True)
+class CostSearch:
+    """Each label's multiple of its automatic C, and its score at each of `C_FACTORS`."""
+
+    factors: np.ndarray
+    scores: np.ndarray
+
+
 def search_svc(
     data: TrainingSet, folds: Iterator[Fold], params: SvcParams, scoring: str | ModelScorer
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each label's multiple of its automatic C, and its score at each of `C_FACTORS`."""
+) -> CostSearch:
     members, has_negatives = data.targets.members, data.targets.has_negatives
     totals, counts = np.zeros((len(members), len(C_FACTORS))), np.zeros((len(members), 1))
     for fold in folds:
@@ -227,7 +239,7 @@ def search_svc(
         if not isinstance(scoring, str):
             for place, factor in enumerate(C_FACTORS):
                 factors = np.full(len(members), factor)
-                model = fit_linear(train, params, factors=factors, warn=ignore)
+                model = fit_linear(train, replace(params, verbose=0), factors=factors, warn=ignore)
                 totals[:, place] += fold.score(model, scoring)
             counts += 1
         elif judged:
@@ -249,4 +261,4 @@ def search_svc(
     gains = np.nan_to_num(means, nan=-1e3).round(12) - np.outer(
         caution + 1e-12, abs(np.log2(C_FACTORS))
     )
-    return C_FACTORS[gains.argmax(axis=1)], means
+    return CostSearch(C_FACTORS[gains.argmax(axis=1)], means)

@@ -19,6 +19,7 @@ from fastmoc.solver.problem import Problem, SquaredHinge
 from fastmoc.solver.solution import Solution
 from fastmoc.solver.subset import BestSubset
 from fastmoc.solver.whitened import Whitened
+from fastmoc.training.data import TrainingSet
 from fastmoc.training.folds import sort_distinct
 from fastmoc.training.labels import Label, LabelFit, Split, Steps, Trainer
 from fastmoc.training.params import SvcParams
@@ -123,7 +124,7 @@ class _Round:
     def problem(self, C: float, level: float) -> Problem:
         params, n_samples = self.trainer.params, self.trainer.data.background.n_samples
         stopping = Stopping(_INNER_SHARE * params.tol, params.max_iter, params.random_state)
-        n_positives, prune = len(self.label.positives), _prune_share(self.trainer)
+        n_positives, prune = len(self.label.positives), prune_share(self.trainer.data, params)
         return svc_problem(
             self.rows,
             self.weights,
@@ -208,12 +209,12 @@ def _mine_first(trainer: Trainer[SvcParams], label: Label) -> Steps[Selection]:
     return mined
 
 
-def _prune_share(trainer: Trainer[SvcParams]) -> float:
-    if trainer.params.n_nonzero is not None:
+def prune_share(data: TrainingSet, params: SvcParams) -> float:
+    if params.n_nonzero is not None:
         return 0.0
-    if not isinstance(trainer.params.prune, str):
-        return trainer.params.prune
-    is_many = trainer.data.targets.n_used >= _MANY_LABELS and isinstance(trainer.rows, CsrRows)
+    if not isinstance(params.prune, str):
+        return params.prune
+    is_many = data.targets.n_used >= _MANY_LABELS and isinstance(data.rows, CsrRows)
     return _PRUNE if is_many else 0.0
 
 

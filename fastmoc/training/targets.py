@@ -149,7 +149,8 @@ def _refuse_stray_label(Y: Any, names: np.ndarray | None) -> None:
         )
 
 
-def _indicator_targets(y: Any, weights: np.ndarray, names: np.ndarray | None) -> Targets:
+def rows_of_columns(y: Any, weights: np.ndarray, names: np.ndarray | None) -> list[np.ndarray]:
+    """Check an indicator matrix, and list the rows with weight that have each of its labels."""
     Y = as_rows(y, "y").to_csr().to_scipy() if sparse.issparse(y) else y
     n_spare = y.shape[1] - MAX_UNUSED_LABELS
     if sparse.issparse(y) and n_spare > 0 and n_spare > len(np.unique(Y.indices)):
@@ -163,9 +164,20 @@ def _indicator_targets(y: Any, weights: np.ndarray, names: np.ndarray | None) ->
     for label in np.flatnonzero(np.diff(Y.indptr)):
         rows = Y.indices[Y.indptr[label] : Y.indptr[label + 1]].astype(np.int64)
         members[label] = rows[weights[rows] > 0]
-    if not any(map(len, members)):
+    return members
+
+
+def rows_of_classes(codes: np.ndarray, weights: np.ndarray, n_classes: int) -> list[np.ndarray]:
+    """The rows with weight in each class, given each row's position among the classes."""
+    order = np.flatnonzero(weights > 0)
+    order = order[codes[order].argsort(kind="stable")]
+    return np.split(order, codes[order].searchsorted(np.arange(1, n_classes)))
+
+
+def _indicator_targets(y: Any, weights: np.ndarray, names: np.ndarray | None) -> Targets:
+    if not any(map(len, members := rows_of_columns(y, weights, names))):
         raise ValueError("The labels have no positives. Give at least one row a label.")
-    classes, is_sparse = np.arange(Y.shape[1]), sparse.issparse(y)
+    classes, is_sparse = np.arange(len(members)), sparse.issparse(y)
     return Targets(LabelEncoding("multilabel", classes, 1, is_sparse, names), members)
 
 
@@ -279,9 +291,9 @@ def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) ->
 
 
 def with_class_weight(
-    targets: Targets, weights: np.ndarray, class_weight: Any
+    targets: Targets, weights: np.ndarray, class_weight: Any, n_rows: float | None = None
 ) -> tuple[Targets, np.ndarray]:
-    """Return the targets and the rows' weights under `class_weight`."""
+    """Return the targets and the weights under `class_weight`. The rows may stand for `n_rows`."""
     labels, total = targets.labels, weights.sum()
     if class_weight is None:
         return targets, weights
@@ -305,7 +317,7 @@ def with_class_weight(
         )
     factors = class_factors(class_weight, labels.classes, totals)
     if targets.has_negatives:
-        factors *= count_scale(factors @ totals, int(np.count_nonzero(weights)))
+        factors *= count_scale(factors @ totals, n_rows or int(np.count_nonzero(weights)))
     return weigh_classes(targets, weights, factors)
 
 
@@ -351,6 +363,36 @@ def with_complements(targets: Targets, weights: np.ndarray) -> Targets:
     return replace(targets, members=members, positive_factors=factors, is_complement=is_complement)
 
 
+def as_targets(y: Any, n_rows: int, *, has_columns: bool = False) -> Any:
+    """A vector of classes, or a matrix. One dense column is a vector, unless `has_columns`."""
+    y = y if sparse.issparse(y) else as_labels(y)
+    if y.ndim not in (1, 2) or y.shape[0] != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: X has {n_rows} rows and y has shape "
+            f"{y.shape}. y should be a 1d array or an indicator matrix, with a row for each."
+        )
+    if sparse.issparse(y) and y.ndim == 1:
+        y = y.toarray()
+    if not (sparse.issparse(y) or has_columns) and y.shape[1:] == (1,):
+        from sklearn.exceptions import DataConversionWarning
+
+        message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
+        warn(DataConversionWarning(message))
+        y = y.ravel()
+    return y
+
+
+def check_takes_pos_label(labels: LabelEncoding, pos_label: Any) -> None:
+    if pos_label is not None and labels.kind != "binary":
+        message = f"pos_label is for two classes, and these labels are {labels.kind}."
+        raise ParameterError(f"{message} Leave it out.", "pos_label")
+
+
+def is_positive_class(name: Any, pos_label: Any) -> bool:
+    """Whether rows that are all of this class are positives."""
+    return name not in (0, -1) if pos_label is None else name == pos_label
+
+
 def read_targets(
     y: Any,
     weights: np.ndarray,
@@ -369,28 +411,12 @@ def read_targets(
             "fit requires y to be passed, but the target y is None. "
             "To fit from positives alone, set background=."
         )
-    names = label_names(y)
-    y = y if sparse.issparse(y) else as_labels(y)
-    if y.ndim not in (1, 2) or y.shape[0] != len(weights):
-        raise ValueError(
-            f"Found inconsistent numbers of samples: X has {len(weights)} rows and y has shape "
-            f"{y.shape}. y should be a 1d array or an indicator matrix, with a row for each."
-        )
-    if sparse.issparse(y) and y.ndim == 1:
-        y = y.toarray()
-    if not sparse.issparse(y) and y.shape[1:] == (1,):
-        from sklearn.exceptions import DataConversionWarning
-
-        message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
-        warn(DataConversionWarning(message))
-        y = y.ravel()
+    names, y = label_names(y), as_targets(y, len(weights))
     if y.ndim == 2:
         targets = _indicator_targets(y, weights, names)
     else:
         targets = _class_targets(*find_classes(y), weights, pos_label, background, rows)
-    if pos_label is not None and targets.labels.kind != "binary":
-        message = f"pos_label is for two classes, and these labels are {targets.labels.kind}."
-        raise ParameterError(f"{message} Leave it out.", "pos_label")
+    check_takes_pos_label(targets.labels, pos_label)
     return replace(targets, y=sparse.csr_array(y) if sparse.issparse(y) else y)
 
 
@@ -415,7 +441,7 @@ def _class_targets(
     classes = classes[present]
     if len(classes) == 1:
         only = classes.tolist()[0]
-        is_positive = only not in (0, -1) if pos_label is None else only == pos_label
+        is_positive = is_positive_class(only, pos_label)
         if background is not None and is_positive:
             return positives_only(weights, only)
         remedy = (
@@ -434,7 +460,5 @@ def _class_targets(
         rare = choose_rare(classes, counts[present], pos_label, farther)
         positives = np.flatnonzero(is_high if rare else counted & ~is_high)
         return Targets(LabelEncoding("binary", classes, rare), [positives])
-    order = np.flatnonzero(counted)
-    order = order[codes[order].argsort(kind="stable")]
-    members = np.split(order, codes[order].searchsorted(present[1:]))
-    return Targets(LabelEncoding("multiclass", classes), members)
+    members = rows_of_classes(codes, weights, len(counts))
+    return Targets(LabelEncoding("multiclass", classes), [members[each] for each in present])

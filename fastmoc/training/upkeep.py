@@ -1,84 +1,104 @@
-"""What a fit keeps so that a label can be learnt again, and the training set for doing that."""
+"""`add_label`: one label is learnt from its examples, and joined to a model."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from fastmoc.data.checks import as_counts, as_groups
+from fastmoc.data.checks import as_counts, as_groups, as_weights
 from fastmoc.data.matrix import Matrix, WeightedRows
 from fastmoc.model.fitted import LinearModel
-from fastmoc.model.labels import LabelEncoding
-from fastmoc.model.negatives import KeptNegatives
+from fastmoc.model.history import History, KeptRows, hash_groups
+from fastmoc.model.labels import Kind, LabelEncoding
 from fastmoc.training.data import TrainingSet
-from fastmoc.training.labels import LabelFit, Trainer
+from fastmoc.training.hard_negatives import NEAR_LEVEL
+from fastmoc.training.loop import fit_linear
+from fastmoc.training.params import MomentParams, SvcParams
 from fastmoc.training.targets import Targets
 
-# A negative is kept if its margin is above this share of the level.
-_NEAR_LEVEL = 0.6
-# Without `keep_rows`, a model holds no more entries of them than this.
-_MAX_ENTRIES = 2**22
+
+@dataclass(frozen=True)
+class Examples:
+    """A label's positives and false alarms, which the model has checked already."""
+
+    rows: Matrix
+    sample_weight: Any = None
+    groups: Any = None
+    false_alarms: Matrix | None = None
 
 
-class HardNegatives:
-    """Gathers the negatives that shape each label. False alarms are numbered after X's rows."""
-
-    def __init__(self, trainer: Trainer) -> None:
-        self._data, self._n_alarms = trainer.data, len(trainer.alarms)
-        self._is_limited = not trainer.params.keep_rows
-        self._numbers = [np.zeros(0, np.int32)] * len(trainer.data.targets.labels)
-        self._margins = np.zeros(len(trainer.data.rows) + self._n_alarms, np.float32)
-
-    def add(self, fit: LabelFit) -> None:
-        data, label = self._data, fit.label
-        if data.targets.is_turned(label.number):
-            numbers, margins = label.members, np.ones(len(label.members))
-        else:
-            places, numbers = np.arange(self._n_alarms), np.arange(self._n_alarms) + len(data.rows)
-            places += len(label.positives)
-            if data.targets.has_negatives:
-                places, numbers = np.r_[places, fit.places], np.r_[numbers, fit.kept]
-            margins = fit.solution.margins[places]
-            is_near = margins > _NEAR_LEVEL * fit.level
-            numbers, margins = numbers[is_near], margins[is_near]
-        self._numbers[label.number] = numbers.astype(np.int32)
-        self._margins[numbers] = np.maximum(self._margins[numbers], margins)
-
-    def kept(self) -> KeptNegatives | None:
-        data, is_kept = self._data, self._margins > 0
-        own = np.flatnonzero(is_kept[: len(data.rows)])
-        lengths = data.rows.lengths[own] if len(own) else own
-        if self._is_limited and lengths.sum() > _MAX_ENTRIES:
-            order = np.argsort(-self._margins[own], kind="stable")
-            is_kept[own[order[lengths[order].cumsum() > _MAX_ENTRIES]]] = False
-            own = own[is_kept[own]]
-        parts = [WeightedRows(data.rows.take(own), data.weights[own])] if len(own) else []
-        if data.false_alarms is not None and is_kept[len(data.rows) :].any():
-            parts.append(data.false_alarms.take(np.flatnonzero(is_kept[len(data.rows) :])))
-        if not parts:
-            return None
-        numbers, rows = (
-            np.flatnonzero(is_kept),
-            parts[0].joined(parts[1]) if parts[1:] else parts[0],
-        )
-        positions = np.empty(len(is_kept), np.int32)
-        positions[numbers] = np.arange(len(numbers))
-        return KeptNegatives(rows, [positions[each[is_kept[each]]] for each in self._numbers])
+def add_label(
+    model: LinearModel,
+    name: Any,
+    replaces: bool,
+    examples: Examples,
+    params: MomentParams | SvcParams,
+) -> LinearModel:
+    """The model with that label, in place of any of the same name if it `replaces`."""
+    replaced = None
+    if replaces and model.labels.has(name):
+        labels, order = model.labels, np.arange(len(model.labels))
+        order[replaced := labels.find_label(name)] = len(order)
+    else:
+        labels, order = model.labels.with_label(name)
+    params.rule.check_applies(labels.kind)
+    kind: Kind = "multiclass" if labels.kind == "multiclass" else "multilabel"
+    alone = LabelEncoding(kind, labels.names[[order.argmax()]])
+    joined = model.joined(fit_label(model, replaced, alone, examples, params)).select(order, labels)
+    history = model.history and _with_examples(model.history, model.labels, labels, order, examples)
+    return replace(joined, history=history)
 
 
-def prepare_label(
+def fit_label(
     model: LinearModel,
     replaced: int | None,
-    labels: LabelEncoding,
-    positives: Matrix,
-    sample_weight: Any,
-    false_alarms: Matrix | None,
-    groups: Any,
-) -> TrainingSet:
-    """The set of a model's new label, from rows that the model has already checked.
+    alone: LabelEncoding,
+    examples: Examples,
+    params: MomentParams | SvcParams,
+) -> LinearModel:
+    """Fit one more label for the model. One that replaces another keeps that one's settings."""
+    data = _prepare(model, replaced, alone, examples)
+    if replaced is None:
+        return fit_linear(data, params, beside=model)
+    old, rule, reports = model.calibrations[replaced], model.own_rules.get(replaced), model.reports
+    settings: dict[str, Any] = {} if rule is None else dict(vars(rule))
+    if params.prior is None and old.is_prior_given:
+        settings["prior"] = old.prior
+    if reports.level is not None and old.is_labelled and old.prior > 0:
+        # These were chosen with all the negatives in view.
+        found = {"C": float(reports.C[replaced]), "level": float(reports.level[replaced])}
+        settings |= {name: found[name] for name in found if isinstance(getattr(params, name), str)}
+    if model.labels.kind == "multiclass":  # It does not compete with its old self.
+        model = model.select(np.delete(np.arange(len(model.cuts)), replaced), model.labels)
+    new = fit_linear(data, replace(params, **settings), beside=model)
+    return new if rule is None else replace(new, own_rules={0: rule})
 
-    One that takes the place of the label `replaced` has its negatives, weights and prior.
-    """
-    plain, alarms = as_counts(sample_weight, len(positives)), None
+
+def _shaping_negatives(model: LinearModel, label: int) -> WeightedRows | None:
+    """Those of a model with a history are found again in it, so that no row is held twice."""
+    history, calibration = model.history, model.calibrations[label]
+    if model.negatives is not None and len(own := model.negatives.of_label[label]):
+        return model.negatives.rows.take(own.astype(np.int64))
+    if history is None or model.reports.level is None:
+        return None
+    if model.labels.kind == "multilabel" and history.is_from_examples(label):
+        return None
+    rows, place = history.rows, model.labels.rare if model.labels.kind == "binary" else label
+    is_near = (rows.multiplicity > 0) | rows.is_alarm
+    is_near[history.members[place]] = False
+    if not calibration.is_complement:
+        margins = model.scorer.take(np.array([label])).margins(rows.matrix)[:, 0]
+        is_near &= margins > NEAR_LEVEL * model.reports.level[label]
+    near = rows.take(np.flatnonzero(is_near))
+    return WeightedRows(near.matrix, near.weights * (history.scale * calibration.negative_weight))
+
+
+def _prepare(
+    model: LinearModel, replaced: int | None, labels: LabelEncoding, examples: Examples
+) -> TrainingSet:
+    """A label that takes the place of the label `replaced` has its negatives, weights and prior."""
+    positives, false_alarms = examples.rows, examples.false_alarms
+    plain, alarms = as_counts(examples.sample_weight, len(positives)), None
     class_weights, prior = (1.0, 1.0), None
     if replaced is not None:
         old = model.calibrations[replaced]
@@ -86,8 +106,7 @@ def prepare_label(
         prior = old.prior if old.is_labelled and 0 < old.prior < 1 else None
     if false_alarms is not None:
         alarms = WeightedRows(false_alarms, np.full(len(false_alarms), class_weights[0]))
-    if replaced is not None and model.negatives is not None:
-        kept = model.negatives.rows.take(model.negatives.of_label[replaced].astype(np.int64))
+    if replaced is not None and (kept := _shaping_negatives(model, replaced)):
         # The caller has the last word on any row that is given again.
         given = [each.fingerprints()[0] for each in (positives, false_alarms) if each is not None]
         kept = kept.take(
@@ -108,5 +127,38 @@ def prepare_label(
         targets=targets,
         background=model.background,
         false_alarms=alarms,
-        groups=as_groups(groups, len(plain)),
+        groups=as_groups(examples.groups, len(plain)),
     )
+
+
+def _with_examples(
+    history: History,
+    old: LabelEncoding,
+    new: LabelEncoding,
+    order: np.ndarray,
+    examples: Examples,
+) -> History | None:
+    """An example of a class lacks the other classes. That of a tag says nothing of other tags."""
+    weights = as_weights(examples.sample_weight, len(examples.rows))
+    groups, is_class = hash_groups(examples.groups, len(weights)), new.kind != "multilabel"
+    added = KeptRows.of(examples.rows, weights, multiplicity=float(is_class), groups=groups)
+    added = added.take(np.flatnonzero(weights))
+    if is_class:
+        is_copy = np.isin(history.rows.matrix.fingerprints()[0], added.matrix.fingerprints()[0])
+        history = history.without(np.flatnonzero(is_copy))
+    rows, members = history.rows, history.members
+    if old.kind == "binary" and not is_class:
+        if not len(members[1 - old.rare]):  # The first label was given by examples too.
+            rows = replace(rows, multiplicity=np.zeros(len(rows)))
+        members = [members[old.rare]]
+    members, rows = [*members, len(rows) + np.arange(len(added))], rows.joined(added)
+    if new.kind != "binary":
+        objectives, factors = np.append(history.objectives, 0.0), np.append(history.factors, 1.0)
+        wider = replace(history, rows=rows, members=members, objectives=objectives, factors=factors)
+        return wider.of_labels(order, new.kind)
+    if (alarms := examples.false_alarms) is not None:
+        rows = rows.joined(
+            KeptRows.of(alarms, np.ones(len(alarms)), multiplicity=0.0, is_alarm=True)
+        )
+    dropped, members[old.rare] = members[old.rare], members.pop()
+    return replace(history, rows=rows, members=members, objectives=np.zeros(1)).without(dropped)

@@ -95,7 +95,7 @@ def test_the_model_is_that_of_the_estimator(cli, data, flags, expected):
 @pytest.mark.parametrize(("model", "estimator"), [("moment", MomentClassifier), ("svc", RareSVC)])
 def test_every_parameter_has_its_option_and_is_saved(cli, data, model, estimator):
     missing = estimator().get_params().keys() - {option.name for option in train.params}
-    assert missing == ({"warm_start"} if model == "moment" else set())
+    assert missing == ({"verbose", "warm_start"} if model == "moment" else {"verbose"})
     cli(f"train binary model --model {model}")
     save(estimator().fit(data.X, data.binary), "expected")
     assert read_model("model").parameters == read_model("expected").parameters

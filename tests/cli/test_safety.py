@@ -38,12 +38,11 @@ def test_inspect_counts_the_rows_of_every_kind_of_file(cli, data):
     detector = fastmoc.EvidenceOneClassSVM(gamma=0.5).fit(X[:60])
     two_samples = RareSVC(keep_rows=True, sample_size=7).fit(X, y)
     two_samples.set_params(background=fastmoc.Background.from_data(X[:9]))
-    n_negatives = len(two_samples.model_.negatives.rows)
     for obj, n_rows in [
         (fastmoc.Background.from_data(X), 300),
         (fastmoc.KernelMomentClassifier(n_landmarks=20).fit(X, y), 20),
         (detector, len(detector.support_)),
-        (two_samples, two_samples.background_.sample.shape[0] + 9 + n_negatives),
+        (two_samples, two_samples.background_.sample.shape[0] + 9 + len(X)),
     ]:
         save(obj, "file")
         assert facts(cli, "file")["raw rows held"] == str(n_rows)

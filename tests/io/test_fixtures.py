@@ -45,6 +45,16 @@ def test_a_fixture_scores_as_it_did(path):
         assert np.isfinite(loaded.decision_function(X)).all()
 
 
+@pytest.mark.parametrize(
+    "path", [FIXTURES / "v3" / "updated.fastmoc", FIXTURES / "pickles" / "updated.pkl"]
+)
+def test_a_stored_history_takes_more_rows(path):
+    model = load(path) if path in FILES else pickle.loads(path.read_bytes())
+    before = model.report()["positives"]
+    model.partial_fit(sparse.eye_array(3, model.n_features_in_), np.eye(3))
+    assert_array_equal(model.report()["positives"], before + 1)
+
+
 def test_a_review_resumes():
     pool = np.arange(24.0).reshape(8, 3) % 7
     again = Review(pool, query=[[1.0, 0.0, 2.0]])
