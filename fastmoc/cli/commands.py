@@ -15,7 +15,7 @@ from fastmoc.data.errors import warn
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="fastmoc", message="fastmoc %(version)s")
 def fastmoc() -> None:
-    """Find rare classes in svmlight files, plain or compressed."""
+    """Train and use classifiers for rare labels, on tables of texts or on svmlight files."""
 
 
 @fastmoc.command(cls=Command)
@@ -26,6 +26,9 @@ def fastmoc() -> None:
     type=INPUT,
     help="A saved background, or a model saved with --keep-rows. DATA then needs only positives.",
 )
+@options.text
+@options.labels
+@options.char_ngrams
 @options.classifier
 @options.summary
 @options.columns
@@ -56,12 +59,17 @@ def fastmoc() -> None:
 def train(context: click.Context, data: tuple[str, ...], last: str, **settings: Any) -> None:
     """Fit every label of DATA, and save the result as MODEL.
 
-    DATA is one or more files or folders of parts, or - for standard input.
+    DATA is one or more files or folders of parts, or - for standard input. With --text it is
+    CSV, TSV, JSON Lines or Parquet, and otherwise svmlight.
     """
     settings = given(settings)
     kind = options.choose_estimator(settings)
     if "background" in settings:
-        refuse(settings, ("rank", "n_features"), "is fixed by --background. Drop one of them.")
+        refuse(
+            settings,
+            ("rank", "n_features", "char_ngrams"),
+            "is fixed by --background. Drop one of them.",
+        )
     if "scheduler" in settings and settings.get("stream") is False:
         raise click.UsageError("--scheduler always streams. Drop it or --no-stream.")
     if "folds" in settings:
@@ -88,6 +96,8 @@ def train(context: click.Context, data: tuple[str, ...], last: str, **settings: 
 @fastmoc.command(cls=Command)
 @argument("data", type=DATA, nargs=-1, required=True)
 @argument("output", type=OUTPUT)
+@options.text
+@options.char_ngrams
 @options.summary
 @options.columns
 @options.quiet
@@ -117,18 +127,27 @@ def background(data: tuple[str, ...], output: str, **settings: Any) -> None:
     metavar="FLOAT|threshold",
     help="With --top-k, leave out labels under this probability, or under their own thresholds.",
 )
-@option("--header", is_flag=True, help="Start with a line that names the columns.")
+@options.keep
+@option(
+    "--explain",
+    type=click.IntRange(1),
+    metavar="N",
+    help="For a table, add the N words that speak most for each label.",
+)
+@option("--header", is_flag=True, help="Name the columns, as the output for a table always does.")
 @options.scoring
 @options.quiet
 @options.liblinear_predict
 def predict(data: str, model: str, output: str, **settings: Any) -> None:
-    """Write a line for each row of DATA: by default its labels.
+    """Write a row for each row of DATA: by default its labels.
 
-    OUTPUT is a file, or by default standard output. The label column of DATA is ignored.
+    OUTPUT is a file, or by default standard output. It is a table if DATA is one.
     """
     check_output(output, [data, model, settings["like"]], "predictions")
     if settings["scores"] + settings["probabilities"] + bool(settings["top_k"]) > 1:
         raise click.UsageError("Choose one of --scores, --probabilities and --top-k.")
+    if settings["explain"] and (settings["scores"] or settings["probabilities"]):
+        raise click.UsageError("--explain is for the labels that are listed. Use it with --top-k.")
     if settings["min_proba"] is not None and not settings["top_k"]:
         raise click.UsageError("--min-proba shortens the lists of --top-k. Add that.")
     from fastmoc.cli import prediction
@@ -146,7 +165,7 @@ def predict(data: str, model: str, output: str, **settings: Any) -> None:
     help="Also measure each row's likeliest labels, from 1 to K of them.",
 )
 @options.as_json
-@options.scoring
+@options.labelled
 def evaluate(data: str, model: str, **settings: Any) -> None:
     """Measure MODEL on the labelled rows of DATA."""
     from fastmoc.cli import evaluation
@@ -157,12 +176,12 @@ def evaluate(data: str, model: str, **settings: Any) -> None:
 @fastmoc.command(cls=Command)
 @argument("data", type=DATA, nargs=-1, required=True)
 @argument("model", type=INPUT)
-@options.scoring
+@options.labelled
 @options.quiet
 def update(data: tuple[str, ...], model: str, **settings: Any) -> None:
     """Teach MODEL the new rows of DATA, in place.
 
-    MODEL must be an svc that was trained with --keep-rows.
+    MODEL must have been trained with --keep-rows.
     """
     from fastmoc.cli import upkeep
 
@@ -172,7 +191,7 @@ def update(data: tuple[str, ...], model: str, **settings: Any) -> None:
 @fastmoc.command(cls=Command)
 @argument("data", type=DATA)
 @argument("model", type=INPUT)
-@options.scoring
+@options.labelled
 @options.quiet
 def recalibrate(data: str, model: str, **settings: Any) -> None:
     """Set MODEL's probabilities and thresholds anew from the checked rows of DATA, in place."""
@@ -187,7 +206,9 @@ def recalibrate(data: str, model: str, **settings: Any) -> None:
     "-n", "--top", type=click.IntRange(1), default=100, show_default=True, help="The most to list."
 )
 @options.as_json
-@options.scoring
+@options.keep
+@options.char_ngrams
+@options.labelled
 @options.quiet
 def label_errors(data: str, **settings: Any) -> None:
     """List the likeliest mistakes in the labels of DATA, worst first."""

@@ -5,13 +5,15 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import click
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
+_TABLE_SUFFIX = re.compile(r"\.(csv|tsv|jsonl?|ndjson|parquet|xlsx?)\b", re.IGNORECASE)
 
 
 def flag_of(parameter: click.Parameter) -> str:
@@ -63,6 +65,19 @@ def reading(name: str) -> Callable[..., Any] | None:
     return partial(tqdm, desc=title, unit="B", unit_scale=True, leave=False)
 
 
+@contextmanager
+def counting(title: str, n_rows: int) -> Iterator[Callable[[int], Any]]:
+    """Gives what advances a progress bar over rows, if one is shown."""
+    if not shows_progress():
+        yield lambda _: None
+        return
+    from tqdm import tqdm  # Slow to import.
+
+    status()
+    with tqdm(desc=title, total=n_rows, unit="row", unit_scale=True, leave=False) as bar:
+        yield bar.update
+
+
 def print_table(rows: Sequence[Sequence[str]], err: bool = False) -> None:
     """The first row names the columns. They are aligned to the right."""
     status()
@@ -84,6 +99,8 @@ def _describe(error: Exception, command: click.Command) -> str:
     if isinstance(error, MemoryError):
         return "Out of memory. Try train --stream, fewer labels at a time or a lower --rank."
     is_expected = isinstance(error, ValueError | OSError | click.ClickException)
+    if type(error).__name__ == "SvmlightError" and _TABLE_SUFFIX.search(str(error)):
+        return f"{with_flags(error, command)}. If it is a table, train with --text and --label."
     return ("" if is_expected else f"{type(error).__name__}: ") + with_flags(error, command)
 
 

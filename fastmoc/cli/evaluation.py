@@ -7,6 +7,7 @@ that AUC and average precision need.
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import click
@@ -15,15 +16,18 @@ from scipy import sparse
 
 from fastmoc.cli.console import print_table, spell, status
 from fastmoc.cli.inputs import should_stream
-from fastmoc.cli.prediction import Predictor, open_model
+from fastmoc.cli.options import TableOptions
+from fastmoc.cli.predictor import Predictor, open_model
+from fastmoc.cli.texts import Texts, as_known, columns_for
 from fastmoc.data.errors import name_some, warn
 from fastmoc.model import quality
-from fastmoc.model.fitted import FittedModel
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.ranking import Ranking, TopLabels
 
 _FIGURES = ("auc", "average_precision", "precision", "recall", "f1", "fpr")
 _TOP_FIGURES = ("precision", "recall", "ndcg")
+# Gives the rows and their labels afresh, some at a time.
+Blocks = Callable[[], Iterable[tuple[Any, Any]]]
 
 
 class Scored(NamedTuple):
@@ -176,10 +180,10 @@ def print_figures(result: dict[str, Any], as_json: bool) -> None:
         click.echo(", ".join(f"{name}@{top['k']} {top[name]:.4f}" for name in _TOP_FIGURES))
 
 
-def print_report(model: FittedModel, as_json: bool, err: bool = False) -> None:
+def print_report(predictor: Predictor, as_json: bool, err: bool = False) -> None:
     """The model's figures on its held-out rows, in the form of those on a test file."""
-    columns = {name: values.tolist() for name, values in quality.report(model).items()}
-    columns["label"] = Predictor("", model, 1).label_names
+    columns = {name: values.tolist() for name, values in quality.report(predictor.model).items()}
+    columns["label"] = predictor.label_names
     rows = [
         {name: None if value != value else value for name, value in zip(columns, row, strict=True)}
         for row in zip(*columns.values(), strict=True)
@@ -217,40 +221,74 @@ def _measure_top(
     return [{"k": k} | dict(zip(_TOP_FIGURES, row, strict=True)) for k, row in enumerate(means, 1)]
 
 
-def evaluate(
-    data: str,
-    path: str,
-    *,
-    as_json: bool = False,
-    top_k: int | None = None,
-    n_jobs: int | None = None,
-    **reading: Any,
-) -> None:
-    predictor = open_model(path, n_jobs)
+def _svmlight_blocks(predictor: Predictor, data: str, reading: dict[str, Any]) -> Blocks:
     predictor.check_numbered()
     reader = predictor.open_data(data, **reading)
     whole = None if should_stream(reader) else [reader.read()]
     scan, kind = reader.scan, predictor.labels.kind
     if kind == "multiclass" or (kind == "binary" and scan.smallest_label < scan.largest_label[0]):
         scan.check_blank_labels(reader.options)
+    return lambda: whole or reader.blocks()
+
+
+def _table_blocks(predictor: Predictor, data: str, table: TableOptions) -> tuple[Blocks, list[str]]:
+    """The labels are numbered from 1: first the model's, and then the unknown ones, as listed."""
+    labels, path = predictor.labels, predictor.columns.path
+    texts = Texts.read([data], table.dialect(), columns_for(table, predictor.text, path))
+    y = as_known(texts.read_labels(labels, allows_blank=True), labels)
+    if sparse.issparse(y) != (labels.kind == "multilabel"):
+        raise ValueError(f"{path} gives each row one class, and {data} has lists. Check --label.")
+    known = (labels.names if sparse.issparse(y) else labels.classes).tolist()
+    found = y.column_names if sparse.issparse(y) else y.tolist()
+    numbers = {name: number for number, name in enumerate(dict.fromkeys([*known, *found]), 1)}
+    codes = np.array([numbers[name] for name in found], np.int64)
+    if sparse.issparse(y):
+        codes = sparse.csr_matrix(
+            (y.data, codes[y.indices], y.indptr), (y.shape[0], len(numbers) + 1)
+        )
+    X = texts.vectorized(None, 1, predictor.text, path).rows.to_csr().to_scipy()
+    return lambda: [(X, codes)], list(map(str, numbers))
+
+
+def evaluate(
+    data: str,
+    path: str,
+    *,
+    table: TableOptions,
+    as_json: bool = False,
+    top_k: int | None = None,
+    n_jobs: int | None = None,
+    **reading: Any,
+) -> None:
+    predictor, spellings = open_model(path, n_jobs), list[str]()
+    names, n_known = predictor.label_names, len(predictor.labels)
+    if table.is_for(predictor.text, path, reading):
+        blocks, spellings = _table_blocks(predictor, data, table)
+        numbers = np.arange(len(predictor.labels.classes)) + 1
+        predictor.labels = replace(predictor.labels, classes=numbers, columns=None)
+    else:
+        blocks = _svmlight_blocks(predictor, data, reading)
 
     def batches() -> Iterator[Scored]:
-        return (part for X, y in whole or reader.blocks() for part in score_rows(predictor, X, y))
+        return (part for X, y in blocks() for part in score_rows(predictor, X, y))
 
-    result = measure(batches, predictor.label_names)
+    result = measure(batches, names)
     if top_k:
-        result["top_k"] = _measure_top(predictor, whole or reader.blocks(), top_k)
-    n_known = len(predictor.labels)
-    if unknown := [row["label"] for row in result["labels"][n_known:]]:
+        result["top_k"] = _measure_top(predictor, blocks(), top_k)
+    unknown = result["labels"][n_known:]
+    for row in unknown if spellings else ():
+        row["label"] = spellings[int(row["label"]) - 1]
+    if unknown:
         message = (
-            f"{data} has the label {name_some(unknown)}, which {path} lacks. Every row with such a "
-            "label counts as a mistake."
+            f"{data} has the label {name_some(row['label'] for row in unknown)}, which {path} "
+            f"lacks, {sum(row['positives'] for row in unknown):,} times in all. Every row with "
+            "such a label counts as a mistake."
         )
         warn(UserWarning(message))
     if all(row["auc"] is None for row in result["labels"][:n_known]):
         message = (
             f"No label of {path} has both positives and negatives in {data}, so there is no AUC. "
-            "Check that the two number their labels alike."
+            "Check that the two name their labels alike."
         )
         warn(UserWarning(message))
     print_figures(result, as_json)

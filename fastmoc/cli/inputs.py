@@ -21,6 +21,7 @@ from fastmoc.data.sources import MemorySource, StreamSource
 from fastmoc.io.chunks import Span, SvmlightError
 from fastmoc.io.layout import FileScan, Layout, ReadOptions, Remedies
 from fastmoc.io.svmlight import SvmlightReader, read_span, scan_span
+from fastmoc.io.text import SavedText
 
 # Files with more text than this are streamed. Their matrix would take up to three times as much.
 LARGE_TEXT = 2**28
@@ -40,13 +41,17 @@ def should_stream(reader: SvmlightReader) -> bool:
 class FileData:
     """The rows of some files. `y` is None if the blocks carry it, or if no row has a label.
 
-    `label_numbers` has the label of each column of `y`, if the unused ones were dropped.
+    `label_numbers` has the label of each column of `y`, if the unused ones were dropped. `text`
+    made the rows of a table.
     """
 
     source: Source
     y: Any
-    layout: Layout
+    n_rows: int
+    n_features: int
     label_numbers: np.ndarray | None = None
+    is_labelled: bool = True
+    text: SavedText | None = None
 
     @property
     def rows(self) -> Matrix:
@@ -56,11 +61,15 @@ class FileData:
     def used_columns(self, spare: int) -> tuple[sparse.csr_matrix, np.ndarray]:
         """The columns of a multi-label `y` that have rows, with the `spare`, and their numbers."""
         if self.y is None:
-            return sparse.csr_matrix((self.layout.n_rows, 1)), np.array([spare])
+            return sparse.csr_matrix((self.n_rows, 1)), np.array([spare])
         if self.label_numbers is not None:
             return self.y, self.label_numbers
         used = np.union1d(self.y.indices, [spare])
         return _keep_labels(self.y, used), used
+
+
+def _file_data(source: Source, y: Any, layout: Layout, numbers: np.ndarray | None) -> FileData:
+    return FileData(source, y, layout.n_rows, layout.n_features, numbers, layout.n_labels != 0)
 
 
 def read_files(reader: SvmlightReader, n_threads: int) -> FileData:
@@ -71,7 +80,7 @@ def read_files(reader: SvmlightReader, n_threads: int) -> FileData:
     source.index_base = int(not layout.zero_based)
     if isinstance(y, sparse.csr_matrix) and _drops_unused(used := np.unique(y.indices), layout):
         y, numbers = _keep_labels(y, used), used
-    return FileData(source, None if layout.n_labels == 0 else y, layout, numbers)
+    return _file_data(source, None if layout.n_labels == 0 else y, layout, numbers)
 
 
 def stream_files(reader: SvmlightReader, n_threads: int) -> FileData:
@@ -182,7 +191,7 @@ def _out_of_core(source: Source, reader: SvmlightReader) -> FileData:
         if _drops_unused(used, layout):
             source, numbers = _UsedLabels(source, used), used
     source.index_base = int(not layout.zero_based)
-    return FileData(source, None, layout, numbers)
+    return _file_data(source, None, layout, numbers)
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ import click
 from fastmoc.background.background import Background
 from fastmoc.cli.console import printable, spell
 from fastmoc.cli.evaluation import print_report
-from fastmoc.cli.prediction import EvidenceModel, Predictor, name_labels, read_estimator
+from fastmoc.cli.predictor import EvidenceModel, Predictor, name_labels, read_estimator
 from fastmoc.io.liblinear import write_liblinear
-from fastmoc.io.model_file import SavedModel, read_model
+from fastmoc.io.model_file import SavedModel, read_file
+from fastmoc.io.text import SavedText
 from fastmoc.model.fitted import FittedModel, LinearModel
 from fastmoc.model.linear import LinearScorer
 from fastmoc.model.thresholds import false_positive_bound
@@ -88,26 +89,38 @@ def _model_facts(path: str, model: FittedModel) -> Facts:
     yield "duality gap", f"{model.reports.dual_gap.max():.3g}"
 
 
+def _text_facts(text: SavedText) -> Facts:
+    yield "vectoriser", text.vectorizer.kind
+    for name, value in vars(text.columns).items() if text.columns else ():
+        if value:
+            spelt = (
+                repr(value) if isinstance(value, str) else " ".join(spell(x, " ") for x in value)
+            )
+            yield name.replace("_", " ") + " columns" * isinstance(value, list), spelt
+
+
 def _evidence_facts(estimator: EvidenceModel) -> Facts:
     if hasattr(estimator, "classes_"):
         yield "classes", " ".join(spell(name, " ") for name in name_labels(estimator.classes_))
     yield "features", estimator.n_features_in_
 
 
-def _top_features(path: str, model: LinearModel, count: int) -> Facts:
-    predictor = Predictor(path, model, 1)
+def _top_features(path: str, model: LinearModel, count: int, text: SavedText | None) -> Facts:
+    predictor, terms = Predictor(path, model, 1, text), text.vectorizer.terms if text else None
     names, base = predictor.label_names, model.background.index_base or 0
     for label, name in zip(model.labels.names.tolist(), names, strict=True):
         pairs = (
-            f"{spell(feature) if isinstance(feature, str) else feature + base}:{weight:.4g}"
-            for feature, weight in model.top_features(count, label)
+            f"{spell(feature, ' :') if isinstance(feature, str) else feature + base}:{weight:.4g}"
+            for feature, weight in model.top_features(count, label, terms)
         )
         yield f"top of {spell(name)}", " ".join(pairs)
 
 
 def _saved_facts(path: str, top_features: int | None) -> Facts:
-    saved = read_model(path)
+    saved, text = read_file(path)
     yield "kind", _kind(saved)
+    if text is not None:
+        yield from _text_facts(text)
     if isinstance(saved, Background):
         yield from _background_facts(saved)
     elif saved.model is None:
@@ -118,7 +131,8 @@ def _saved_facts(path: str, top_features: int | None) -> Facts:
     if isinstance(saved, SavedModel):
         yield from _parameter_facts(saved)
     if top_features:
-        yield from _top_features(path, _linear_model(saved, path, "--top-features"), top_features)
+        model = _linear_model(saved, path, "--top-features")
+        yield from _top_features(path, model, top_features, text)
 
 
 def inspect(path: str, top_features: int | None) -> None:
@@ -135,8 +149,10 @@ def report(path: str, as_json: bool) -> None:
         raise ValueError(
             f"{path} is an {saved.kind}, which keeps no held-out scores. Use evaluate."
         )
-    print_report(model, as_json)
+    print_report(Predictor(path, model, 1, saved.text), as_json)
 
 
 def export(path: str, output: str) -> None:
-    write_liblinear(_linear_model(read_estimator(path), path, "LIBLINEAR's format"), output)
+    if (saved := read_estimator(path)).text is not None:
+        raise ValueError(f"{path} takes texts, and LIBLINEAR has no vectoriser. Use predict.")
+    write_liblinear(_linear_model(saved, path, "LIBLINEAR's format"), output)

@@ -1,6 +1,8 @@
 """The commands' options, and checks of them. One left out keeps the library's default."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import click
@@ -42,12 +44,40 @@ def probability_floor(text: str) -> float | str:
     return floor
 
 
-def _class_weight(text: str) -> str | dict[int, float]:
+def _codec(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is none of Python's text encodings, such as cp1252.") from None
+    return name
+
+
+def _separator(text: str) -> str:
+    separator = "\t" if text in ("tab", r"\t") else text
+    if len(separator) != 1 or separator in '"\r\n':
+        raise ValueError(f"{text!r} cannot part cells. Give one character, or tab.")
+    return separator
+
+
+def with_numbered_classes(settings: dict[str, Any]) -> None:
+    """The classes of an svmlight file are integers, and those of a table text."""
+    try:
+        if "pos_label" in settings:
+            settings["pos_label"] = int(settings["pos_label"])
+        if isinstance(weights := settings.get("class_weight"), dict):
+            settings["class_weight"] = {int(name): weight for name, weight in weights.items()}
+    except ValueError:
+        raise click.UsageError(
+            "--pos-label and --class-weight name classes by integers here, as in 1:5,-1:1."
+        ) from None
+
+
+def _class_weight(text: str) -> str | dict[str, float]:
     if text == "balanced":
         return text
     try:
-        pairs = (pair.split(":") for pair in text.split(","))
-        return {int(name): float(weight) for name, weight in pairs}
+        pairs = (pair.rsplit(":", 1) for pair in text.split(","))
+        return {name.strip(): float(weight) for name, weight in pairs}
     except ValueError:
         raise ValueError(f"{text!r} is not balanced, nor pairs such as 1:5,-1:1.") from None
 
@@ -123,7 +153,7 @@ summary = _together(
     option(
         "--rank",
         type=int,
-        help="The background's number of factors.  [default: 16, or auto for svc]",
+        help="The background's number of factors.  [default: auto for svc, and otherwise 16]",
     ),
     option(
         "--sample-size",
@@ -143,10 +173,9 @@ summary = _together(
 classifier = _together(
     option(
         "--model",
-        type=click.Choice(["moment", "svc"]),
-        default="moment",
-        show_default=True,
-        help="MomentClassifier, or RareSVC, which is more precise where DATA has negatives.",
+        type=click.Choice(["svc", "moment"]),
+        help="RareSVC, or MomentClassifier, which is faster and less precise.  [default: svc, "
+        "unless an option is moment's alone]",
     ),
     option(
         "-C",
@@ -212,7 +241,7 @@ classifier = _together(
     ),
     option(
         "--pos-label",
-        type=int,
+        metavar="CLASS",
         help="The rare class of two.  [default: the clearly smaller one]",
     ),
     option(
@@ -229,7 +258,81 @@ classifier = _together(
     option("--max-iter", type=int, help="The most passes of the solver.  [default: 10000]"),
 )
 
-scoring = _together(columns, multilabel, n_jobs)
+text = _together(
+    option(
+        "--text",
+        multiple=True,
+        metavar="COLUMN",
+        help="DATA is a table, with texts in this column. Repeat it to join several.  [default: "
+        "those that the model remembers]",
+    ),
+    option("--encoding", type=_codec, metavar="CODEC", help="The table's.  [default: utf-8]"),
+    option(
+        "--separator",
+        type=_separator,
+        metavar="CHAR|tab",
+        help="The one between its cells.  [default: the header's]",
+    ),
+    option("--skip-lines", type=click.IntRange(0), metavar="N", help="The lines above its header."),
+    option(
+        "--quoting/--no-quoting",
+        default=None,
+        help="Whether quotes enclose cells.  [default: yes, but a TSV is tried both ways]",
+    ),
+)
+labels = _together(
+    option(
+        "--label",
+        multiple=True,
+        metavar="COLUMN",
+        help="The table's column of labels. Repeat it for several columns of yes and no.",
+    ),
+    option(
+        "--label-separator", metavar="TEXT", help="A cell holds any number of labels, split here."
+    ),
+)
+char_ngrams = option(
+    "--char-ngrams",
+    is_flag=True,
+    default=None,
+    help="Learn from runs of characters, and not words: a little better, and several times slower.",
+)
+keep = option("--keep", multiple=True, metavar="COLUMN", help="Copy this column to the output.")
+
+scoring = _together(text, columns, multilabel, n_jobs)
+labelled = _together(text, labels, columns, multilabel, n_jobs)
+
+_FOR_SVMLIGHT = ("zero_based", "like", "n_features", "multilabel", "stream", "scheduler")
+_FOR_TABLES = ("char_ngrams", "keep", "explain")
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """What the command line says about a table."""
+
+    text: Sequence[str] = ()
+    label: Sequence[str] = ()
+    label_separator: str | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    skip_lines: int | None = None
+    quoting: bool | None = None
+
+    def dialect(self) -> Any:
+        from fastmoc.io.tables import Dialect  # It imports NumPy.
+
+        names = ("encoding", "separator", "skip_lines", "quoting")
+        return Dialect(**{name: vars(self)[name] for name in names if vars(self)[name] is not None})
+
+    def is_for(self, saved_text: object, path: str | None, settings: dict[str, Any]) -> bool:
+        """Whether DATA is a table, where `path` is any saved file that it must suit."""
+        if saved_text or (self.text and path is None):
+            refuse(settings, _FOR_SVMLIGHT, "is for svmlight files, and DATA is a table. Drop it.")
+            return True
+        own = {name: value for name, value in vars(self).items() if value not in (None, ())}
+        cause = f"{path} holds no vectoriser. Train it on one" if path else "--text is not given"
+        refuse(own | settings, [*own, *_FOR_TABLES], f"is for tables, and {cause}.")
+        return False
 
 
 _ONLY_FOR = {
@@ -239,8 +342,18 @@ _ONLY_FOR = {
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    """The options that were set. `quiet` is read from the context, where it is needed."""
-    return {name: value for name, value in options.items() if value is not None and name != "quiet"}
+    """The options that were set, with those of a table as one. `quiet` is read from the context."""
+    found = {name: x for name, x in options.items() if x not in (None, ()) and name != "quiet"}
+    table = {name: found.pop(name) for name in TableOptions.__dataclass_fields__ if name in found}
+    if len(set(table.get("label", ()))) < len(table.get("label", ())):
+        raise click.UsageError("--label names a column twice. Name each once.")
+    if table.get("label", ())[1:] and "label_separator" in table:
+        raise click.UsageError(
+            "--label-separator splits one column. Drop it, or the other --label."
+        )
+    if table.get("label_separator") == "":
+        raise click.UsageError("--label-separator is empty. Give the text between two labels.")
+    return found | {"table": TableOptions(**table)}
 
 
 def refuse(settings: dict[str, Any], names: Sequence[str], reason: str) -> None:
@@ -252,7 +365,9 @@ def refuse(settings: dict[str, Any], names: Sequence[str], reason: str) -> None:
 
 def choose_estimator(settings: dict[str, Any]) -> str:
     """The class that `model` and `search` stand for. They are taken out of the settings."""
-    model, search, cost = settings.pop("model"), settings.pop("search"), settings.get("C")
+    search, cost = settings.pop("search"), settings.get("C")
+    is_moment = cost in ("evidence", math.inf) or settings.keys() & _ONLY_FOR["moment"]
+    model = settings.pop("model", "moment" if is_moment else "svc")
     other = "svc" if model == "moment" else "moment"
     remedy = f"Drop it, or pass --model {other}."
     refuse(settings, _ONLY_FOR[other], f"is not an option of --model {model}. {remedy}")

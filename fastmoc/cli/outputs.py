@@ -3,9 +3,11 @@
 So an existing file is replaced only by another of its kind.
 """
 
+import csv
 import os
 import re
 from collections.abc import Collection, Sequence
+from itertools import dropwhile
 from typing import Literal, NoReturn
 
 import click
@@ -19,6 +21,9 @@ _START = 2**16
 _FLOAT = r"-?(?:\d+\.\d*[1-9]|\d+\.0|\d(?:\.\d+)?e[-+]\d\d+)"
 _TOP_LABEL = re.compile(rf"""(?:"(?:[^"\\]|\\.)*"|[^ :]+):({_FLOAT})(?: |$)""")
 _SCORES = re.compile(rf"{_FLOAT}(?: {_FLOAT})*")
+_OWN_COLUMNS = re.compile(
+    r"labels?\nprobabilit(y|ies)\n(words\n)?|label_1\n(\w+_\d+\n)+|((probability|score)_.*\n)+"
+)
 _CLASS = re.compile(r"-?\d*|[^\W\d][\w .-]{0,40}")
 
 
@@ -104,3 +109,13 @@ def check_holds_predictions(path: str, names: Collection[str]) -> None:
     is_header = rest and (_CLASS.fullmatch(first[:40]) or _SCORES.fullmatch(rest[0]))
     if not all(_is_prediction(line, names) for line in (rest if is_header else [first, *rest])):
         _refuse(path, "does not hold predictions")
+
+
+def check_holds_table(path: str, delimiter: str, kept: Collection[str]) -> None:
+    """Refuse an existing file unless its header is some of the `kept` columns, and then ours."""
+    if _has_content(path):
+        first = _start_of(path).decode(errors="replace").partition("\n")[0].replace("\r", "\\r")
+        names = next(csv.reader([first], delimiter=delimiter), [])
+        own = [name.removeprefix("predicted_") for name in dropwhile(kept.__contains__, names)]
+        if not _OWN_COLUMNS.fullmatch("\n".join(own) + "\n"):
+            _refuse(path, "does not hold predictions with these kept columns")

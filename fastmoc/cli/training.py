@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
 from pkgutil import resolve_name
 from typing import Any
@@ -14,12 +15,14 @@ from fastmoc.background.background import Background
 from fastmoc.cli.console import is_quiet, printable, shows_progress, status
 from fastmoc.cli.evaluation import Scored, measure, print_figures, print_report, score_rows
 from fastmoc.cli.inputs import FileData, SavedColumns, load_data, open_data
-from fastmoc.cli.prediction import Predictor
+from fastmoc.cli.options import TableOptions, with_numbered_classes
+from fastmoc.cli.predictor import Predictor
+from fastmoc.cli.texts import Texts, columns_for
 from fastmoc.data.errors import ParameterError, warn
 from fastmoc.data.sources import MemorySource
 from fastmoc.data.threads import count_threads
-from fastmoc.io.layout import Layout
-from fastmoc.io.model_file import SavedModel, read_model, save, write_model
+from fastmoc.io.model_file import SavedModel, read_file, write_background, write_model
+from fastmoc.io.text import SavedText
 from fastmoc.model.fitted import LinearModel
 from fastmoc.model.saved import as_stored
 from fastmoc.records.atomic import is_replaced
@@ -58,13 +61,13 @@ def _fit(kind: str, given: dict[str, Any], data: FileData) -> tuple[LinearModel,
         model = replace(model, background=background)
     if data.label_numbers is not None:
         model = replace(model, labels=replace(model.labels, classes=data.label_numbers))
-    return model, SavedModel(kind, parameters, found | {"model_": model})
+    return model, SavedModel(kind, parameters, found | {"model_": model}, data.text)
 
 
-def _read_background(path: str) -> Background:
-    saved = read_model(path)
+def _read_background(path: str) -> tuple[Background, SavedText | None]:
+    saved, text = read_file(path)
     if isinstance(saved, Background):
-        return saved
+        return saved, text
     if saved.model is None:
         raise ValueError(f"{path} holds no background. Make one with 'fastmoc background'.")
     if saved.model.background.sampled is None:
@@ -72,7 +75,29 @@ def _read_background(path: str) -> Background:
             f"{path} holds no sample of raw rows, which new labels need for their thresholds. "
             "Train it with --keep-rows (keep_rows=True), or use 'fastmoc background'."
         )
-    return saved.model.background
+    return saved.model.background, text
+
+
+def _read_table(
+    paths: Sequence[str],
+    table: TableOptions,
+    text: SavedText | None,
+    background: str | None,
+    given: dict[str, Any],
+) -> FileData:
+    """The labels are only those named here, since examples beside a background need none."""
+    columns = columns_for(table, text, background or "")
+    columns = replace(columns, label=[*table.label], label_separator=table.label_separator)
+    if not (table.label or background):
+        raise click.UsageError("Name the column of labels with --label.")
+    texts = Texts.read(paths, table.dialect(), columns)
+    y = texts.read_labels() if table.label else None
+    if isinstance(y, sparse.csr_matrix):
+        if not y.nnz:
+            raise ValueError(f"{paths[0]}: no row has a label. Check --label.")
+        with_numbered_classes(given)
+    n_threads, char_ngrams = count_threads(given.get("n_jobs")), given.pop("char_ngrams", False)
+    return texts.vectorized(y, n_threads, text, background or "", char_ngrams)
 
 
 def train(
@@ -80,9 +105,8 @@ def train(
     output: str,
     kind: str,
     *,
+    table: TableOptions,
     background: str | None = None,
-    stream: bool | None = None,
-    scheduler: str | None = None,
     no_sample: bool = False,
     folds: int | None = None,
     report: bool = False,
@@ -90,19 +114,29 @@ def train(
     **given: Any,
 ) -> None:
     """Fit the estimator of that kind and save it, or with `folds` print how well it does."""
-    names = ("zero_based", "n_features", "multilabel", "like")
-    reading, columns = {name: given.pop(name) for name in names if name in given}, None
+    shared, text = (None, None) if background is None else _read_background(background)
+    is_table = table.is_for(text, background, given)
+    names = ("zero_based", "n_features", "multilabel", "like", "stream", "scheduler")
+    reading = {name: given.pop(name) for name in names if name in given}
+    # A bad option should not wait for a long read.
     n_threads = checked_params(
-        kind, given
-    ).n_threads  # A bad option should not wait for a long read.
-    if background is not None:
-        shared = _read_background(background)
-        columns = SavedColumns(background, shared.n_features, shared.index_base)
-    reader = open_data(paths, columns, **reading)
-    with load_data(reader, False if folds else stream, scheduler, n_threads) as data:
-        if background is not None:
+        kind, {n: x for n, x in given.items() if n != "char_ngrams"}
+    ).n_threads
+    loading: AbstractContextManager[FileData]
+    if is_table:
+        loading = nullcontext(_read_table(paths, table, text, background, given))
+    else:
+        with_numbered_classes(given)
+        stream, scheduler = reading.pop("stream", None), reading.pop("scheduler", None)
+        columns = None
+        if shared is not None and background is not None:
+            columns = SavedColumns(background, shared.n_features, shared.index_base)
+        reader = open_data(paths, columns, **reading)
+        loading = load_data(reader, False if folds else stream, scheduler, n_threads)
+    with loading as data:
+        if shared is not None:
             given["background"] = shared.replace(index_base=data.source.index_base)
-        if data.layout.n_labels == 0 and (folds or background is None):
+        if not data.is_labelled and (folds or background is None):
             raise ValueError(
                 f"{paths[0]}: no row has a label; label the rows (label:weight is not supported)"
                 + ("" if folds else ", or if all are positives, pass --background")
@@ -115,9 +149,9 @@ def train(
     write_model(saved, output, sample=False if no_sample else None)
     n_labels, note = len(model.labels), _search_result(model, saved)
     if not as_json:
-        summarise(output, f"{n_labels:,} label{'s' * (n_labels != 1)} from", data.layout, note)
+        summarise(output, f"{n_labels:,} label{'s' * (n_labels != 1)} from", data, note)
     if report:
-        print_report(model, as_json, err=not is_replaced(output))
+        print_report(Predictor(output, model, 1, saved.text), as_json, err=not is_replaced(output))
 
 
 def _cross_validate(
@@ -141,28 +175,33 @@ def build_background(
     paths: Sequence[str],
     output: str,
     *,
-    zero_based: bool | None = None,
-    n_features: int | None = None,
-    like: str | None = None,
-    scheduler: str | None = None,
+    table: TableOptions,
     n_jobs: int | None = None,
     **given: Any,
 ) -> None:
-    reader = open_data(
-        paths, None, like, zero_based=zero_based, n_features=n_features, skip_labels=True
-    )
-    with load_data(reader, None, scheduler, count_threads(n_jobs)) as data:
+    is_table, n_threads = table.is_for(None, None, given), count_threads(n_jobs)
+    loading: AbstractContextManager[FileData]
+    if is_table:
+        texts = Texts.read(paths, table.dialect(), columns_for(table, None))
+        data = texts.vectorized(None, n_threads, None, char_ngrams=given.pop("char_ngrams", False))
+        loading = nullcontext(data)
+    else:
+        reading = {name: given.pop(name, None) for name in ("like", "zero_based", "n_features")}
+        reader = open_data(paths, None, **reading, skip_labels=True)
+        loading = load_data(reader, None, given.pop("scheduler", None), n_threads)
+    with loading as data:
         background = Background.from_data(data.source, **given)
-    save(background, output)
-    summarise(output, "a background of", data.layout)
+    write_background(background, output, data.text and replace(data.text, last_name="background"))
+    summarise(output, "a background of", data)
 
 
-def summarise(output: str, what: str, layout: Layout, note: str = "") -> None:
+def summarise(output: str, what: str, data: FileData, note: str = "") -> None:
     status()
+    base = "" if data.text else f", counted from {data.source.index_base}"
     if not is_quiet():
         click.echo(
-            f"{printable(output)}: {what} {layout.n_rows:,} rows and {layout.n_features:,} "
-            f"features, counted from {int(not layout.zero_based)}{note}",
+            f"{printable(output)}: {what} {data.n_rows:,} rows and {data.n_features:,} "
+            f"features{base}{note}",
             # A model sent to standard output must stay whole.
             err=not is_replaced(output),
         )
@@ -197,8 +236,7 @@ def cross_validate(
     fit: Callable[[FileData, Any], LinearModel], data: FileData, params: FitParams, n_folds: int
 ) -> dict[str, Any]:
     """The figures of all folds together. `fit` takes some of the rows, and the rare class."""
-    assert isinstance(data.source, MemorySource)
-    rows, y = data.source.rows, data.y
+    rows, y = data.rows, data.y
     targets = read_targets(y, np.ones(len(rows)), params.pos_label, params.background, rows)
     if not targets.has_negatives:
         raise ValueError("Cross-validation needs negatives, and every row is a positive.")

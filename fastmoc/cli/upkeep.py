@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import click
@@ -10,8 +11,11 @@ import numpy as np
 
 from fastmoc.cli.console import print_table, shows_progress, spell, status
 from fastmoc.cli.inputs import FileData, open_data, read_files
-from fastmoc.cli.prediction import Predictor, name_labels, read_estimator
+from fastmoc.cli.options import TableOptions
+from fastmoc.cli.predictor import Predictor, name_labels, read_estimator
+from fastmoc.cli.texts import Texts, as_known, as_text, columns_for
 from fastmoc.cli.training import checked_params, summarise
+from fastmoc.data.errors import shorten
 from fastmoc.data.matrix import Matrix
 from fastmoc.data.threads import count_threads
 from fastmoc.io.model_file import SavedModel, write_model
@@ -47,27 +51,41 @@ def _rewrite(
     change: Change,
     what: str,
     check: Callable[[SavedModel], Any],
+    *,
+    table: TableOptions,
     n_jobs: int | None = None,
     **reading: Any,
 ) -> None:
     if not is_replaced(path):
         raise click.UsageError(f"{path} is written again in place, so it must be a plain file.")
     with locked(path):
-        saved = read_estimator(path)
+        saved, n_threads = read_estimator(path), count_threads(n_jobs)
         check(saved)
         model = saved.model
         assert model is not None
-        predictor = Predictor(path, model, count_threads(n_jobs))
-        predictor.check_numbered()
-        data = read_files(predictor.open_data(*paths, **reading), count_threads(n_jobs))
-        # A file knows labels by their numbers alone.
-        names, numbered = model.labels.columns, replace(model.labels, columns=None)
-        model = change(saved, replace(model, labels=numbered), data.rows, *_labels_for(model, data))
-        if names is not None:
-            names = np.append(names, model.labels.classes[len(names) :].astype(object))
-            model = replace(model, labels=replace(model.labels, columns=names))
+        if table.is_for(saved.text, path, reading):
+            texts = Texts.read(paths, table.dialect(), columns_for(table, saved.text, path))
+            is_labelled = texts.columns.label or not saved.parameters.get("background")
+            y = as_known(texts.read_labels(model.labels), model.labels) if is_labelled else None
+            data = texts.vectorized(y, n_threads, saved.text, path)
+            model = change(saved, model, data.rows, y, None)
+        else:
+            predictor = Predictor(path, model, n_threads)
+            predictor.check_numbered()
+            data = read_files(predictor.open_data(*paths, **reading), n_threads)
+            model = _by_number(model, data, partial(change, saved))
         write_model(replace(saved, attributes=saved.attributes | {"model_": model}), path)
-    summarise(path, what, data.layout)
+    summarise(path, what, data)
+
+
+def _by_number(model: FittedModel, data: FileData, change: Callable[..., Any]) -> FittedModel:
+    """An svmlight file knows labels by their numbers alone."""
+    names, numbered = model.labels.columns, replace(model.labels, columns=None)
+    model = change(replace(model, labels=numbered), data.rows, *_labels_for(model, data))
+    if names is None:
+        return model
+    names = np.append(names, model.labels.classes[len(names) :].astype(object))
+    return replace(model, labels=replace(model.labels, columns=names))
 
 
 def update(paths: Sequence[str], path: str, **options: Any) -> None:
@@ -112,10 +130,22 @@ def recalibrate(data: str, path: str, **options: Any) -> None:
 
 
 def label_errors(
-    path: str, *, top: int, as_json: bool = False, n_jobs: int | None = None, **reading: Any
+    path: str,
+    *,
+    top: int,
+    table: TableOptions,
+    as_json: bool = False,
+    n_jobs: int | None = None,
+    **reading: Any,
 ) -> None:
-    params = SvcParams(n_jobs=n_jobs, verbose=shows_progress())
-    data = read_files(open_data([path], None, **reading), params.n_threads)
+    params, shown = SvcParams(n_jobs=n_jobs, verbose=shows_progress()), {}
+    if table.is_for(None, None, reading):
+        keep, char_ngrams = reading.get("keep", ()), reading.get("char_ngrams", False)
+        texts = Texts.read([path], table.dialect(), columns_for(table, None), keep)
+        data = texts.vectorized(texts.read_labels(), params.n_threads, None, "", char_ngrams)
+        shown = dict(zip(keep, texts.kept, strict=True)) | {"text": list(texts.texts)}
+    else:
+        data = read_files(open_data([path], None, **reading), params.n_threads)
     if data.y is None:
         raise ValueError(f"{path}: no row has a label, so there is none to check.")
     found = find_errors(prepare(data.source, data.y, None, params), params, None, top)
@@ -126,10 +156,17 @@ def label_errors(
         "given": name_labels(found["given"]),
         "probability": found["probability"].tolist(),
     }
+    for name, cells in shown.items():
+        columns[f"kept_{name}" if name in columns else name] = [
+            as_text(cells[i]) for i in found["row"]
+        ]
     rows = list(zip(*columns.values(), strict=True))
     if as_json:
         status()
         click.echo(json.dumps([dict(zip(columns, row, strict=True)) for row in rows]))
     else:
-        cells = [[str(row), spell(x), spell(given), f"{p:.4g}"] for row, x, given, p in rows]
-        print_table([list(columns), *cells])
+        print_table([list(map(_for_terminal, row)) for row in [list(columns), *rows]])
+
+
+def _for_terminal(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else spell(shorten(str(value)))

@@ -24,7 +24,7 @@ _TRIAL_SIZE = 2**20
 File: TypeAlias = str | os.PathLike[str] | IO[Any]
 Files: TypeAlias = File | Sequence[File]
 
-_DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 class SvmlightError(ValueError):
@@ -94,7 +94,7 @@ class Span:
 
     @property
     def is_compressed(self) -> bool:
-        return self.stream is None and Path(self.name).suffix.lower() in _DECOMPRESSORS
+        return self.stream is None and Path(self.name).suffix.lower() in DECOMPRESSORS
 
     @property
     def is_rereadable(self) -> bool:
@@ -120,7 +120,7 @@ class Span:
             return n_bytes * self.size / max(file.tell(), 1)
 
     def _decompressed(self, file: IO[bytes]) -> Any:
-        return _DECOMPRESSORS[Path(self.name).suffix.lower()](file)
+        return DECOMPRESSORS[Path(self.name).suffix.lower()](file)
 
     def split(self, size: int) -> list["Span"]:
         """Spans of about `size` bytes that other machines can read. A compressed file is one."""
@@ -206,7 +206,7 @@ def list_spans(files: Files) -> list[Span]:
     spans: list[Span] = []
     for file in listed:
         is_open = hasattr(file, "read")
-        spans += [_open_span(file)] if is_open else map(Span, _list_files(os.fsdecode(file)))
+        spans += [_open_span(file)] if is_open else map(Span, list_files(os.fsdecode(file)))
     return spans
 
 
@@ -219,13 +219,13 @@ def _open_span(stream: IO[Any]) -> Span:
     return Span(name if name and isinstance(name, str) else "<open file>", stream, start)
 
 
-def _list_files(path: str, is_top: bool = True) -> list[str]:
+def list_files(path: str, is_top: bool = True) -> list[str]:
     if not os.path.isdir(path):
         return [path]
     # Spark and Hadoop keep their markers and checksums under names that start with _ or a dot.
     names = [name for name in os.listdir(path) if not name.startswith(("_", "."))]
     names.sort(key=lambda name: (re.sub(r"\d+", lambda run: run[0].zfill(20), name), name))
-    found = [file for name in names for file in _list_files(os.path.join(path, name), False)]
+    found = [file for name in names for file in list_files(os.path.join(path, name), False)]
     if is_top and not found:
         raise SvmlightError(f"{path}: the folder holds no files; check how it was written")
     return found

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from fastmoc.background.background import BACKGROUND_FIELDS, Background
 from fastmoc.data.checks import check_flag
 from fastmoc.data.errors import warn
+from fastmoc.io.text import TEXT_FIELDS, SavedText
 from fastmoc.model.fitted import FittedModel
 from fastmoc.model.saved import (
     MOMENT_FIELDS,
@@ -24,11 +25,11 @@ from fastmoc.records.archive import (
     Path,
     opened,
     too_new,
-    write_object,
     write_record,
 )
 from fastmoc.records.fields import (
     Context,
+    Damaged,
     Record,
     Table,
     Value,
@@ -72,12 +73,14 @@ class SavedModel:
     """A fitted estimator as a file holds it.
 
     `kind` is the name of its class. A parameter that `parameters` lacks has its default.
-    `attributes` are the fitted ones, such as "model_" and "best_params_".
+    `attributes` are the fitted ones, such as "model_" and "best_params_". `text` has the steps
+    before it, if it was the end of a pipeline.
     """
 
     kind: str
     parameters: dict[str, Any]
     attributes: dict[str, Any]
+    text: SavedText | None = None
 
     @property
     def model(self) -> FittedModel[Any] | None:
@@ -97,17 +100,19 @@ def save(obj: Any, path: Path, *, sample: bool | None = None) -> None:
     """Write a background or a fitted estimator to a file that every later release can open.
 
     The file holds no pickle. It appears whole or not at all, and a failure leaves an existing
-    file as it was. A parameter that is not plain data, such as a callable, is left out with a
-    warning.
+    file as it was. An estimator's parameter that is not plain data, such as a callable, is left
+    out with a warning. A vectoriser with such a parameter is refused.
 
     Parameters
     ----------
-    obj : Background or fitted fastmoc estimator
-        What to save. For a pipeline or a subclass, use pickle, joblib or skops.
+    obj : Background, fitted fastmoc estimator, or pipeline
+        What to save. A pipeline has one of scikit-learn's text vectorisers, perhaps a
+        `TfidfTransformer`, and then a linear or kernel classifier. For any other, or for a
+        subclass, use pickle, joblib or skops.
     path : str or path
         Where to write. No suffix is added.
     sample : bool, default=None
-        Whether to keep the raw rows of the background's sample. By default an estimator keeps them
+        Whether to keep the raw rows that it has. By default an estimator keeps them
         only with ``keep_rows=True``, and a `Background` always does. No score or threshold of a
         fitted model needs them; labels fitted later do.
 
@@ -117,19 +122,24 @@ def save(obj: Any, path: Path, *, sample: bool | None = None) -> None:
     >>> X, y = datasets.make_corpus(2000, 500, prior=0.05)
     >>> save(MomentClassifier().fit(X, y), "model.fastmoc")
     """
-    kind = type(obj).__name__
-    if kind not in KINDS or type(obj) is not resolve_name(f"fastmoc:{kind}"):
-        raise TypeError(
-            f"save(obj, path) takes a {', '.join(KINDS[:-1])} or {KINDS[-1]}, not a {kind}. "
-            "For a pipeline or a subclass, use pickle, joblib or skops."
-        )
     if sample is not None:
         check_flag("sample", sample)
+    is_pipeline = type(obj).__name__ == "Pipeline" and type(obj).__module__ == "sklearn.pipeline"
+    last = obj.steps[-1][1] if is_pipeline and len(obj.steps) > 1 else obj
+    kind, kinds = type(last).__name__, KINDS if last is obj else KINDS[:-2]
+    if kind not in kinds or type(last) is not resolve_name(f"fastmoc:{kind}"):
+        raise TypeError(
+            f"save(obj, path) takes a {', '.join(kinds[:-1])} or {kinds[-1]}"
+            f"{'' if last is obj else ' as the last step'}, not a {kind}. For a subclass or "
+            "another pipeline, use pickle, joblib or skops."
+        )
     if kind == "Background":
-        kept = obj if sample is None or sample else obj.without_sample()
-        write_object(vars(kept), path, kind, BACKGROUND_FIELDS)
-    elif obj.__sklearn_is_fitted__():
-        write_model(SavedModel(kind, obj.get_params(deep=False), vars(obj)), path, sample=sample)
+        text = None if last is obj else SavedText.of_pipeline(obj, last.n_features)
+        write_background(last if sample is None or sample else last.without_sample(), path, text)
+    elif last.__sklearn_is_fitted__():
+        text = None if last is obj else SavedText.of_pipeline(obj, last.n_features_in_)
+        saved = SavedModel(kind, last.get_params(deep=False), vars(last), text)
+        write_model(saved, path, sample=sample)
     else:
         from sklearn.exceptions import NotFittedError
 
@@ -148,8 +158,9 @@ def load(path: Path) -> Any:
 
     Returns
     -------
-    Background or fitted estimator
-        An object of the class that was saved.
+    Background, fitted estimator or pipeline
+        An object of the class that was saved. A file that the command made from a table gives a
+        pipeline, whose `columns_` names that table's columns.
 
     Raises
     ------
@@ -164,8 +175,24 @@ def load(path: Path) -> Any:
     >>> load("background.fastmoc")
     <Background of 2,000 rows x 500 features, rank 4>
     """
-    saved = read_model(path)
-    return saved if isinstance(saved, Background) else saved.to_estimator(os.fspath(path))
+    (saved, text), name = read_file(path), os.fspath(path)
+    last = saved if isinstance(saved, Background) else saved.to_estimator(name)
+    return last if text is None else text.pipeline(last, name)
+
+
+def _text_record(text: SavedText | None) -> Record:
+    if text is None:
+        return {}
+    try:
+        TEXT_FIELDS.read(record := TEXT_FIELDS.write(text, Context("file")), Context("file"))
+    except Damaged as error:
+        raise ValueError(f"This pipeline cannot be saved: its {error}. Fit it again.") from None
+    return {"text": record}
+
+
+def write_background(background: Background, path: Path, text: SavedText | None = None) -> None:
+    record = BACKGROUND_FIELDS.write(vars(background), Context("file")) | _text_record(text)
+    write_record(record, path, "Background", BACKGROUND_FIELDS)
 
 
 def write_model(saved: SavedModel, path: Path, *, sample: bool | None = None) -> None:
@@ -181,7 +208,8 @@ def write_model(saved: SavedModel, path: Path, *, sample: bool | None = None) ->
         else:
             record["parameters"] |= _parameter(name, value, context)
     table = _fields_of(saved.kind)
-    write_record(record | table.write(state, context), path, saved.kind, table)
+    record |= table.write(state, context) | _text_record(saved.text)
+    write_record(record, path, saved.kind, table)
 
 
 def _parameter(name: str, value: Any, context: Context) -> Record:
@@ -197,10 +225,17 @@ def _parameter(name: str, value: Any, context: Context) -> Record:
 
 
 def read_model(path: Path) -> SavedModel | Background:
+    return read_file(path)[0]
+
+
+def read_file(path: Path) -> tuple[SavedModel | Background, SavedText | None]:
     context = Context("file")
     with opened(path) as (kind, record):
+        if (text := read_field(record, "text", TEXT_FIELDS, context, optional=True)) is not None:
+            is_its_own = text.width == record.get("n_features") and kind not in KINDS[-2:]
+            require(is_its_own, "is another model's", "text")
         if kind == "Background":
-            return BACKGROUND_FIELDS.read(record, context)
+            return BACKGROUND_FIELDS.read(record, context), text
         if kind == "Review":
             raise ValueError(f"{path} is a review. Open it with Review.load(path, X).")
         if kind not in KINDS:
@@ -220,4 +255,4 @@ def read_model(path: Path) -> SavedModel | Background:
                 upgraded["keep_rows"],
                 upgraded["model_"],
             )
-        return SavedModel(kind, parameters, attributes)
+        return SavedModel(kind, parameters, attributes, text), text

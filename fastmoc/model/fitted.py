@@ -244,7 +244,7 @@ class FittedModel(Generic[S]):
         elif len(names) != self.n_features:
             raise ValueError(f"Give {self.n_features} feature_names, not {len(names)}.")
         ids = self.scorer.whitener.columns.ids[slots]
-        features = ids if names is None else np.asarray(names)[ids]
+        features = ids if names is None else np.asarray(names, object)[ids]
         return list(zip(features.tolist(), values.tolist(), strict=True))
 
     def top_features(

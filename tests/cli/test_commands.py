@@ -30,7 +30,9 @@ def numbers(result):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("how", ["", "--stream"])
-@pytest.mark.parametrize(("model", "estimator"), [("", MomentClassifier), ("--model svc", RareSVC)])
+@pytest.mark.parametrize(
+    ("model", "estimator"), [("--model moment", MomentClassifier), ("", RareSVC)]
+)
 def test_train_and_predict(cli, data, kind, how, model, estimator):
     expected, how = estimator().fit(csr_array(data.X), getattr(data, kind)), f"{how} {model}"
     assert "300 rows and 9 features, counted from 1" in cli(f"train {kind} model {how}").out
@@ -59,9 +61,9 @@ def test_top_k(cli, data):
         ("--nu 0.3 --ridge 2 --rank 3", {"nu": 0.3, "ridge": 2, "rank": 3}),
         ("-C 0.5 --l1 0.01 --max-fpr 0.1", {"C": 0.5, "l1": 0.01, "max_fpr": 0.1}),
         ("--C evidence --threshold f1", {"C": "evidence", "threshold": "f1"}),
-        ("--n-nonzero 3 --min-recall 0.8", {"n_nonzero": 3, "min_recall": 0.8}),
+        ("--model moment --n-nonzero 3 --min-recall 0.8", {"n_nonzero": 3, "min_recall": 0.8}),
         ("--hard-negatives 2 --prior 0.01", {"hard_negatives": 2, "prior": 0.01}),
-        ("--pos-label -1 --threshold 0.3", {"pos_label": -1, "threshold": 0.3}),
+        ("--model moment --pos-label -1 --threshold 0.3", {"pos_label": -1, "threshold": 0.3}),
     ],
 )
 def test_options_reach_the_estimator(cli, data, flags, parameters):
@@ -73,8 +75,8 @@ def test_options_reach_the_estimator(cli, data, flags, parameters):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("-c 2 --class-weight 1:5,-1:2", MomentClassifier(C=2, class_weight={1: 5, -1: 2})),
-        ("--min-precision 0.5 --sample-size 0", MomentClassifier(min_precision=0.5, sample_size=0)),
+        ("-c 2 --class-weight 1:5,-1:2", RareSVC(C=2, class_weight={1: 5, -1: 2})),
+        ("--min-precision 0.5 --sample-size 0", RareSVC(min_precision=0.5, sample_size=0)),
         ("--search --nu 0.4 --cv 2", MomentClassifierCV(nu=0.4, cv=2)),
         ("--model svc -c 2 --level 0.1 --prune 0.1", RareSVC(C=2, level=0.1, prune=0.1)),
         ("--model svc --n-nonzero 3 --search", RareSVC(n_nonzero=3, C="cv")),
@@ -172,7 +174,7 @@ def test_a_large_label_number_costs_nothing(cli, data, how):
     ],
 )
 def test_header(cli, data, monkeypatch, kind, flag, header):
-    monkeypatch.setattr("fastmoc.cli.prediction._SCORES_PER_BATCH", 200)
+    monkeypatch.setattr("fastmoc.cli.predictor._SCORES_PER_BATCH", 200)
     cli(f"train {kind} model")
     line = f"predict {kind} model {flag}"
     assert cli(f"{line} --header").out == f"{header}\n{cli(line).out}"
@@ -193,7 +195,7 @@ def test_label_names_show_in_every_command(cli, data):
     assert "top of sport" in cli("inspect model --top-features 1").out
 
 
-@pytest.mark.parametrize("how", ["", "--stream", "--model svc", "--model svc --stream"])
+@pytest.mark.parametrize("how", ["", "--stream", "--model moment", "--model moment --stream"])
 def test_a_mostly_positive_batch_trains_the_positives(cli, data, how):
     lines = np.array(Path("binary").read_text().splitlines(keepends=True))
     Path("batch").write_text("".join([*lines[data.binary == 1], *lines[data.binary == -1][:20]]))
@@ -207,7 +209,7 @@ def test_a_mostly_positive_batch_trains_the_positives(cli, data, how):
 @pytest.mark.parametrize("large_text", [0, 2**28])
 def test_evaluate_agrees_with_scikit_learn(cli, data, monkeypatch, kind, large_text):
     monkeypatch.setattr("fastmoc.cli.inputs.LARGE_TEXT", large_text)
-    monkeypatch.setattr("fastmoc.cli.prediction._SCORES_PER_BATCH", 200)
+    monkeypatch.setattr("fastmoc.cli.predictor._SCORES_PER_BATCH", 200)
     cli(f"train {kind} model")
     result = json.loads(cli(f"evaluate {kind} model --json").out)
     X, model, y = fastmoc.read_svmlight(kind)[0], load("model"), getattr(data, kind)
@@ -234,7 +236,7 @@ def test_evaluate_agrees_with_scikit_learn(cli, data, monkeypatch, kind, large_t
 
 def test_evaluate_warns_where_no_label_occurs(cli, data):
     cli("train binary model")
-    assert "number their labels alike" in cli("evaluate multiclass model").err
+    assert "name their labels alike" in cli("evaluate multiclass model").err
 
 
 @pytest.mark.parametrize("base", [0, 1])
@@ -292,7 +294,7 @@ def test_a_background_of_several_files_has_one_base_and_width(cli, monkeypatch, 
 @pytest.mark.parametrize("how", ["", "--stream"])
 def test_train_on_a_background(cli, data, label, how):
     cli("background multilabel corpus")
-    model, is_used = MomentClassifier(background=load("corpus")), data.X.any(axis=1)
+    model, is_used = RareSVC(background=load("corpus")), data.X.any(axis=1)
     if label is None:
         cli(f"train binary model --background corpus {how}")
         model.fit(data.X, data.binary)

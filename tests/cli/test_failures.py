@@ -35,7 +35,7 @@ from fastmoc.data.errors import ParameterError
         ("train . out", 2, "would be read as one of its parts"),
         ("train weighted out", 1, "label:weight"),
         ("train binary out --model svc --nu 0.3", 2, "--nu is not an option of --model svc"),
-        ("train binary out --level 0.1", 2, "--level is not an option of --model moment"),
+        ("train binary out --level 0.1 --nu 0.5", 2, "--level is not an option of --model moment"),
         ("train binary out --model svc -C evidence", 2, "is for --model moment"),
         ("train binary out --search -c 1", 2, "-C cannot be set with --search"),
         ("train binary out --cv 4", 2, "use -v FOLDS"),

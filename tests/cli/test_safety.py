@@ -24,7 +24,13 @@ def facts(cli, path):
 
 
 @pytest.mark.parametrize(
-    ("flags", "n_rows"), [("", 0), ("--keep-rows", 300), ("--keep-rows --no-sample", 0)]
+    ("flags", "n_rows"),
+    [
+        ("", 0),
+        ("--keep-rows", 600),
+        ("--keep-rows --model moment", 300),
+        ("--keep-rows --no-sample", 0),
+    ],
 )
 def test_a_model_holds_rows_only_if_asked_to(cli, data, flags, n_rows):
     cli(f"train multiclass model {flags}")
