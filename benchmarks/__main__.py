@@ -56,7 +56,7 @@ def main(
         folder = results or runner.PUBLISHED
     if any(folder.glob("*.json")):
         click.echo(write_report(folder, runner.DOCS if folder == runner.PUBLISHED else folder))
-    elif not failed:
+    elif suites == ("report",):
         raise click.ClickException(f"{folder} has no results. Run a suite, or give --results.")
     if failed:
         raise click.ClickException(f"These suites failed: {', '.join(failed)}.")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-_SCRIPTS = Path(__file__).parent / "scripts"
+SCRIPTS = Path(__file__).parent / "scripts"
 LOCAL = Path(__file__).parent / "local"
 # pip compiles Python's bytecode as it installs, but not every installer does.
 _BYTECODE = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(LOCAL / "bytecode")}
@@ -30,6 +30,10 @@ def run_program(*command: Any, environment: dict[str, str] | None = None) -> Non
         raise RuntimeError(f"{' '.join(words)} ended with status {done.returncode}:\n{done.stderr}")
 
 
+def run_fastmoc(*arguments: Any) -> None:
+    run_program(sys.executable, "-m", "fastmoc", *arguments)
+
+
 def run_script(
     name: str,
     X: sparse.csr_matrix,
@@ -40,9 +44,15 @@ def run_script(
 ) -> dict[str, np.ndarray]:
     """Run a script on a folder that holds X.npz and Y.npz, and return the arrays that it saves."""
     with TemporaryDirectory() as folder:
-        Y = sparse.csr_matrix(Y if Y.ndim == 2 else Y[:, None])
-        for stem, matrix in (("X", X), ("Y", Y)):
-            sparse.save_npz(Path(folder, f"{stem}.npz"), matrix, compressed=False)
-        run_program(*python, _SCRIPTS / f"{name}.py", folder, *arguments, environment=environment)
+        for stem, matrix in (("X", X), ("Y", Y if Y.ndim == 2 else Y[:, None])):
+            path = Path(folder, f"{stem}.npz")
+            sparse.save_npz(path, sparse.csr_matrix(matrix), compressed=False)
+        run_program(*python, SCRIPTS / f"{name}.py", folder, *arguments, environment=environment)
         with np.load(Path(folder, "result.npz")) as file:
             return dict(file)
+
+
+def peak_of_fastmoc(*arguments: Any) -> float:
+    """Run the command, and return the peak of its resident memory in MB."""
+    unused = np.zeros((1, 1))
+    return float(run_script("peak_memory", unused, unused, *arguments)["peak"]) / 1e6

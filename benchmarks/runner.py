@@ -4,6 +4,7 @@ import json
 import os
 import pkgutil
 import platform
+import shutil
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -72,7 +73,7 @@ def hardware() -> dict[str, Any]:
 def run_suites(
     names: Sequence[str], options: Options, folder: Path, n_jobs: int = 1
 ) -> Iterator[tuple[str, bool]]:
-    """Run the suites, and yield each name with whether it succeeded. A timed suite runs alone."""
+    """Run the suites, and yield each name and False if it failed. A timed suite runs alone."""
     for is_timed, group in groupby(names, lambda name: getattr(suite_named(name), "TIMED", True)):
         tasks = [delayed(_attempt)(name, options, folder) for name in group]
         n_processes = 1 if is_timed else min(n_jobs, len(tasks))
@@ -80,6 +81,10 @@ def run_suites(
 
 
 def _attempt(name: str, options: Options, folder: Path) -> tuple[str, bool]:
+    for program, package in getattr(suite_named(name), "PROGRAMS", {}).items():
+        if shutil.which(program) is None:
+            print(f"Skipping {name}: it needs {program}, from Debian's {package}.", flush=True)
+            return name, True
     print(f"Running {name}", flush=True)
     try:
         _run_suite(suite_named(name), options, folder / f"{name}.json")

@@ -80,6 +80,14 @@ def test_a_failing_suite_loses_no_other_and_findings_follow_the_results(tmp_path
     assert (tmp_path / "images" / "picture.png").is_file()
 
 
+def test_a_suite_without_its_program_is_skipped_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    done = invoke("--quick", "--data", "synthetic", "--results", tmp_path, "command_line")
+    assert done.exit_code == 0
+    assert "Skipping command_line: it needs liblinear-train" in done.output
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("options", [Options(quick=True), Options(data="synthetic")])
 def test_other_runs_leave_the_published_results(options):
     assert "local" in runner.results_folder(options).parts

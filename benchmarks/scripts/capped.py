@@ -31,7 +31,7 @@ def prepare(job, X, y, scale, folder):
         rows = (" ".join(f"{j + 1}:1" for j in row) for row in np.split(X.indices, X.indptr[1:-1]))
         text = "".join(map("{} {}\n".format, y.tolist(), rows)).encode()
         (folder / "rows.gz").write_bytes(gzip.compress(text, 1) * 5 * scale)
-        words = ["train", "-q", "--model", "svc", str(folder / "rows.gz"), str(folder / "model")]
+        words = ["train", "-q", str(folder / "rows.gz"), str(folder / "model")]
         return lambda: run(fastmoc, words) and sys.exit(1)
     if job == "scores":
         model = RareSVC().fit(X, np.arange(X.shape[0]) % 100)

@@ -1,4 +1,4 @@
-"""Peak resident memory on Linux: `peak_memory.py FOLDER CLASS`, or `FOLDER train ...`."""
+"""Peak resident memory on Linux: `peak_memory.py FOLDER CLASS`, or `FOLDER COMMAND ...`."""
 
 import ctypes
 import runpy
@@ -44,5 +44,5 @@ def peak_of_command() -> int:
 
 if __name__ == "__main__":
     folder, job = Path(sys.argv.pop(1)), sys.argv[1]
-    peak = peak_of_command() if job == "train" else rise_in_fit(folder, getattr(fastmoc, job))
+    peak = peak_of_command() if job.islower() else rise_in_fit(folder, getattr(fastmoc, job))
     np.savez(folder / "result.npz", peak=peak)

@@ -7,12 +7,13 @@ A suite defines:
   rows by title, and returns a Markdown section in which every figure comes from those rows.
 - `TIMED = False`, if it reads no clock, so that it may share the machine with another suite.
 - `FOLLOWS_DATA = True`, if it takes its corpora from `data.corpora` and so can run on any.
+- `PROGRAMS`, if it runs any: each one's Debian package. Without them the suite is skipped.
 """
 
 # The order of running and of reporting. Untimed neighbours run side by side.
 ORDER = (
     *("one_label", "many_labels", "small_models", "updates", "held_out"),
-    *("command_line", "scaling", "limits"),
+    *("text", "command_line", "scaling", "limits"),
     *("quality", "talk", "memory", "promises", "classes", "few_examples", "anomalies"),
     *("review", "kernels", "evidence", "ablation"),
 )

@@ -10,20 +10,17 @@ import numpy as np
 from sklearn.datasets import load_svmlight_file
 
 from benchmarks import peer
-from benchmarks.child import run_program, run_script
+from benchmarks.child import run_fastmoc, run_program, run_script
 from benchmarks.data import Corpus, main_corpus, svmlight_rows
 from benchmarks.measure import AP, Options, Row, Table, Tables, column, race, ranking, rounded, span
 from fastmoc import load, read_svmlight
 
 FOLLOWS_DATA = True
+PROGRAMS = {"liblinear-train": "liblinear-tools"}
 
 SMALL_ROWS = 270
-SVC, MOMENT = "`fastmoc train --model svc`", "`fastmoc train`"
+SVC, MOMENT = "`fastmoc train`", "`fastmoc train --model moment`"
 PLAIN, WEIGHTED = "LIBLINEAR's `train`", "LIBLINEAR's `train`, cost-sensitive"
-
-
-def run_fastmoc(*arguments: Any) -> None:
-    run_program(sys.executable, "-m", "fastmoc", *arguments)
 
 
 def our_scores(path: Path, X: Any) -> np.ndarray:
@@ -41,8 +38,8 @@ def training(corpus: Corpus, label: int, data: Path, repeats: int) -> tuple[list
     train = "train", "--one-based", "--n-features", corpus.X.shape[1]
     plain, weighted = (peer.fastest(corpus, w).arguments(corpus.y(label)) for w in (False, True))
     programs = {
-        SVC: partial(run_fastmoc, *train, "--model", "svc"),
-        MOMENT: partial(run_fastmoc, *train),
+        SVC: partial(run_fastmoc, *train),
+        MOMENT: partial(run_fastmoc, *train, "--model", "moment"),
         PLAIN: partial(run_program, "liblinear-train", *plain.split()),
         WEIGHTED: partial(run_program, "liblinear-train", *weighted.split()),
     }
@@ -90,7 +87,7 @@ def run(options: Options) -> list[Table]:
         megabytes = data.stat().st_size / 1e6
         trained, models = training(corpus, label, data, repeats)
 
-        predict = "predict", small, models[MOMENT], folder / "scores.txt"
+        predict = "predict", small, models[SVC], folder / "scores.txt"
         imports = sys.executable, "-c", "import numba, scipy.sparse"
         processes = {
             "`fastmoc predict`": partial(run_fastmoc, *predict),

@@ -1,25 +1,31 @@
-"""How does `KernelMomentClassifier` compare with a class-weighted `SVC`?"""
+"""On dense tables, how do our kernels compare with `SVC` and with boosted trees?"""
 
 from functools import partial
 
 import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 from sklearn.model_selection import GroupShuffleSplit, train_test_split
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from benchmarks.data import load_table, table_names
 from benchmarks.measure import Options, Table, Tables, mean_row, timed
-from fastmoc import KernelMomentClassifier, MomentClassifier
+from fastmoc import KernelMomentClassifier, MomentClassifier, RareSVC
 
 Split = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 SEEDS = (100, 101, 102)
 OURS, PEER = "KernelMomentClassifier", "SVC"
+NYSTROEM, TREES = "Nystroem, RareSVC", "Boosted trees"
 MODELS = {
     OURS: KernelMomentClassifier,
     PEER: partial(SVC, class_weight="balanced"),
     "n_landmarks=None": partial(KernelMomentClassifier, n_landmarks=None),
     "MomentClassifier": MomentClassifier,
+    "RareSVC": RareSVC,
+    TREES: partial(HistGradientBoostingClassifier, early_stopping=False, random_state=0),
 }
 
 
@@ -37,27 +43,39 @@ def table_split(name: str, seed: int) -> Split:
 
 
 def measure_split(X: np.ndarray, y: np.ndarray, X_test: np.ndarray, y_test: np.ndarray) -> tuple:
-    """Every model's AUC, and how the default one's promises hold."""
+    """Every model's AUC and average precision, and how the default one's promises hold."""
     models = {name: make().fit(X, y) for name, make in MODELS.items()}
-    aucs = {name: roc_auc_score(y_test, m.decision_function(X_test)) for name, m in models.items()}
+    features = Nystroem(gamma=0.5 / X.shape[1], n_components=min(500, len(X)), random_state=0)
+    models[NYSTROEM] = make_pipeline(features, RareSVC()).fit(X, y)
+    scores = {name: model.decision_function(X_test) for name, model in models.items()}
+    aucs, precisions = (
+        {name: measure(y_test, each) for name, each in scores.items()}
+        for measure in (roc_auc_score, average_precision_score)
+    )
     ours, negatives, positives = models[OURS], X_test[y_test == 0], X_test[y_test == 1]
-    return aucs, {
-        "False positives at max_fpr=0.05": ours.set_threshold(max_fpr=0.05)
-        .predict(negatives)
-        .mean(),
-        "Recall at min_recall=0.8": ours.set_threshold(min_recall=0.8).predict(positives).mean(),
-        "Log loss": log_loss(y_test, ours.predict_proba(X_test)),
-        "Linear log loss": log_loss(y_test, models["MomentClassifier"].predict_proba(X_test)),
-    }
+    return (
+        aucs,
+        precisions,
+        {
+            "False positives at max_fpr=0.05": ours.set_threshold(max_fpr=0.05)
+            .predict(negatives)
+            .mean(),
+            "Recall at min_recall=0.8": ours.set_threshold(min_recall=0.8)
+            .predict(positives)
+            .mean(),
+            "Log loss": log_loss(y_test, ours.predict_proba(X_test)),
+            "Linear log loss": log_loss(y_test, models["MomentClassifier"].predict_proba(X_test)),
+        },
+    )
 
 
 def on_tables(quick: bool) -> list[Table]:
     names, seeds = (["imb_oil"], SEEDS[:1]) if quick else (table_names("imb_"), SEEDS)
     results = {name: [measure_split(*table_split(name, seed)) for seed in seeds] for name in names}
     results["Mean"] = [result for each in results.values() for result in each]
-    aucs, promises = (
+    aucs, precisions, promises = (
         [{"Table": name, **mean_row([r[part] for r in each])} for name, each in results.items()]
-        for part in (0, 1)
+        for part in range(3)
     )
     return [
         Table(
@@ -65,9 +83,11 @@ def on_tables(quick: bool) -> list[Table]:
             f"Test AUC over {len(seeds)} stratified 60/40 splits, columns standardised. Every "
             "model has its defaults, and SVC has balanced class weights. Our defaults were chosen "
             "by cross-validation inside the training rows of the first split, which overlap the "
-            "test rows of the others.",
+            "test rows of the others. The trees are scikit-learn's HistGradientBoostingClassifier "
+            "without early stopping, and Nystroem has gamma=0.5/d and 500 components.",
             aucs,
         ),
+        Table("The top of the ranking", "Average precision of the same fits.", precisions),
         Table(
             "Kernel thresholds and probabilities on new rows",
             "KernelMomentClassifier() on the same splits, with MomentClassifier's log loss.",
@@ -116,11 +136,13 @@ def run(options: Options) -> list[Table]:
 
 
 def findings(tables: Tables) -> str:
-    mean = tables["Kernels on imbalanced tables"][-1]
+    mean = tables["The top of the ranking"][-1]
     theirs, ours = tables["Kernels on phospho_t"][:2]
     return f"""## Kernels
 
-On small imbalanced tables, [`{OURS}`](benchmarks/kernels.md) has a mean AUC of {mean[OURS]:.3f},
-against {mean[PEER]:.3f} for a class-weighted `SVC`, with both at their defaults. On wide protein
-data it fits {ours["Fit, times as fast as SVC"]:.0f} times as fast, with an average precision of
+On small imbalanced tables, the mean average precision of [`{OURS}`](benchmarks/kernels.md) is
+{mean[OURS]:.3f}. That of a class-weighted `SVC` is {mean[PEER]:.3f}, that of `Nystroem` before
+`RareSVC` is {mean[NYSTROEM]:.3f}, and that of boosted trees is {mean[TREES]:.3f}. On wide protein
+data the kernel classifier fits {ours["Fit, times as fast as SVC"]:.0f} times as fast as `SVC`,
+with an average precision of
 {ours["Average precision"]:.2f} against {theirs["Average precision"]:.2f}."""

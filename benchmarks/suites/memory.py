@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from benchmarks.child import run_script
+from benchmarks.child import peak_of_fastmoc, run_script
 from benchmarks.data import Corpus, corpora, svmlight_rows
 from benchmarks.measure import Options, Row, Table, Tables, column, rounded, span
 
@@ -40,11 +40,10 @@ def streamed(corpus: Corpus, y: np.ndarray, copies: tuple[int, ...]) -> list[Row
                 file.writelines([text] * count)
             for model in ("svc", "moment"):
                 words = "train", data, Path(folder, "model"), "--stream", "--model", model
-                result = run_script("peak_memory", corpus.X[:1], y[:1], *words)
                 rows.append(
                     {"`--model`": model, "Rows": count * len(y)}
                     | {"File (MB)": round(count * len(text) / 1e6)}
-                    | {"Peak (MB)": rounded(result["peak"] / 1e6)}
+                    | {"Peak (MB)": rounded(peak_of_fastmoc(*words))}
                 )
     return rows
 

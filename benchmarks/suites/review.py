@@ -193,6 +193,7 @@ def findings(tables: Tables) -> str:
     n_runs, n_safe = (sum(column(stops, title)) for title in ("Runs", "With a recall of 0.9"))
     return f"""## Reviews
 
-To find 95% of the relevant rows, [`Review`](benchmarks/review.md) reads {mean["Review"]:.1%} of a
-pool on average, against {peers}. Asked for a recall of 0.9, its stopping test delivered that in
-{n_safe} of {n_runs} runs, after reading {span(column(stops, "Share read"), ".0%")} of the pool."""
+Asked for a recall of 0.9, the stopping test of [`Review`](benchmarks/review.md) delivered that in
+{n_safe} of {n_runs} runs, after reading {span(column(stops, "Share read"), ".0%")} of the pool.
+With hindsight, 95% of the relevant rows were in the first {mean["Review"]:.1%} of a pool on
+average, against {peers}."""

@@ -297,12 +297,12 @@ def test_train_on_a_background(cli, data, label, how):
     model, is_used = RareSVC(background=load("corpus")), data.X.any(axis=1)
     if label is None:
         cli(f"train binary model --background corpus {how}")
-        model.fit(data.X, data.binary)
+        model.fit(csr_array(data.X), data.binary)
     else:
         lines = np.array(Path("binary").read_text().splitlines())[(data.binary == 1) & is_used]
         Path("positives").write_text("".join(f"{label}{line[2:]} 77:1\n" for line in lines))
         cli(f"train positives model --background corpus {how}")
-        model.fit(data.X[(data.binary == 1) & is_used])
+        model.fit(csr_array(data.X[(data.binary == 1) & is_used]))
     assert_allclose(load("model").decision_function(data.X), model.decision_function(data.X))
     assert json.loads(cli("evaluate binary model --json").out)["mean"]["auc"] > 0.8
 

@@ -1,0 +1,230 @@
+"""From a table of texts to a tagger, how does the command compare with fastText?"""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import mean, median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.metrics import average_precision_score
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+
+from benchmarks.child import SCRIPTS, peak_of_fastmoc, python_with, run_fastmoc, run_program
+from benchmarks.data import DATA, random_rows
+from benchmarks.measure import FASTER, Options, Row, Table, Tables, column, race, rounded, timed
+from fastmoc import RareSVC
+from fastmoc.cli.texts import new_vectorizer
+
+PRECISION, SECONDS = "Precision at 1", "Time (s)"
+WORDS, CHARACTERS = "`fastmoc train`", "`fastmoc train --char-ngrams`"
+TUNED, UNTUNED = "fastText, tuned", "fastText's defaults"
+GRID = {"epoch": [5, 10, 25, 50, 100], "wordNgrams": [1, 2], "lr": [0.1, 0.5, 1.0]}
+
+
+@dataclass(frozen=True)
+class Task:
+    """Each table has the columns `text` and `label`. Tags have commas between them."""
+
+    name: str
+    train: pd.DataFrame
+    test: pd.DataFrame
+    has_tags: bool
+
+    def arguments(self) -> list[str]:
+        return ["--text", "text", "--label", "label", *["--label-separator", ","] * self.has_tags]
+
+    def target(self, rows: pd.DataFrame) -> Any:
+        return rows.label.str.get_dummies(",") if self.has_tags else rows.label
+
+
+def load_task(name: str, suffix: str, quick: bool) -> Task:
+    def read(part: str) -> pd.DataFrame:
+        table = pd.read_csv(
+            DATA / "text" / f"{name}_{part}.{suffix}",
+            sep="," if suffix == "csv" else "\t",
+            header=0,
+            names=["text", "label"],
+            keep_default_na=False,
+        )
+        # fastText learns in the file's order, and banking77 is sorted by class.
+        return table.sample(frac=1, random_state=0)[: 2000 if quick else None]
+
+    return Task(name, read("train"), read("test"), has_tags=name == "goemotions")
+
+
+def precision_at_1(best: Any, rows: pd.DataFrame) -> float:
+    return mean(first in cell.split(",") for first, cell in zip(best, rows.label, strict=True))
+
+
+def our_row(task: Task, folder: Path, repeats: int, *flags: str) -> Row:
+    train, test, model, out = (folder / n for n in ("train.csv", "test.csv", "model", "out.csv"))
+    task.train.to_csv(train, index=False)
+    task.test.to_csv(test, index=False)
+    command = partial(run_fastmoc, "train", train, model, *task.arguments(), *flags)
+    [(seconds, _)] = race({"train": command}, repeats).values()
+    run_fastmoc("predict", test, model, out, "--top-k", 1)
+    return {
+        PRECISION: round(precision_at_1(pd.read_csv(out).label_1, task.test), 3),
+        SECONDS: rounded(seconds),
+        "File (MB)": rounded(model.stat().st_size / 1e6, 2),
+    }
+
+
+def peer_rows(task: Task, folder: Path, repeats: int, quick: bool) -> dict[str, Row]:
+    is_held_out = random_rows(len(task.train), 1 / 5)
+    parts = {"fit": task.train[~is_held_out], "validation": task.train[is_held_out]}
+    for stem, rows in (parts | {"train": task.train, "test": task.test}).items():
+        lines = (
+            [f"__label__{tag}" for tag in cell.split(",")] + re.findall(r"\w+|\S", text.lower())
+            for text, cell in rows.to_numpy()
+        )
+        (folder / f"{stem}.txt").write_text("".join(f"{' '.join(x)}\n" for x in lines), "utf-8")
+    grid = {"epoch": [5, 25]} if quick else GRID | {"loss": ["softmax", *["ova"] * task.has_tags]}
+    script = SCRIPTS / "fasttext_peer.py"
+    run_program(*python_with("fasttext==0.9.3"), script, folder, repeats, json.dumps(grid))
+    results = json.loads((folder / "peer.json").read_text())
+    rows = {}
+    for name, (settings, runs) in zip((TUNED, UNTUNED), results, strict=True):
+        seconds, precisions, sizes = zip(*runs, strict=True)
+        rows[name] = {
+            PRECISION: round(mean(precisions), 3),
+            SECONDS: rounded(median(seconds)),
+            "File (MB)": rounded(sizes[0] / 1e6, 2),
+            "Settings": ", ".join(f"{key} {value}" for key, value in settings.items()),
+        }
+    return rows
+
+
+def against_fasttext(task: Task, repeats: int, quick: bool) -> list[Row]:
+    with TemporaryDirectory() as name:
+        rows = {
+            WORDS: our_row(task, Path(name), repeats),
+            CHARACTERS: our_row(task, Path(name), repeats, "--char-ngrams"),
+        } | peer_rows(task, Path(name), repeats, quick)
+    return [
+        {"Corpus": task.name, "Program": program}
+        | {FASTER: rounded(rows[TUNED][SECONDS] / row[SECONDS], 2)}
+        | row
+        for program, row in rows.items()
+    ]
+
+
+def validated(vectorizer: Any, texts: pd.Series, y: Any, score: Any) -> float:
+    def one_fold(kept: np.ndarray, held_out: np.ndarray) -> float:
+        model = make_pipeline(vectorizer, RareSVC()).fit(texts.iloc[kept], y.iloc[kept])
+        return score(model.predict_proba(texts.iloc[held_out]), held_out)
+
+    folds = KFold(5, shuffle=True, random_state=0).split(texts)
+    return round(mean(one_fold(*fold) for fold in folds), 3)
+
+
+def vectorizer_row(vectorizer: Any, tasks: list[Task], pools: list[pd.DataFrame]) -> Row:
+    def of_task(task: Task) -> float:
+        y = task.target(task.train)
+        names = y.columns if task.has_tags else np.unique(y)
+
+        def score(chances: np.ndarray, rows: np.ndarray) -> float:
+            return precision_at_1(names[chances.argmax(axis=1)], task.train.iloc[rows])
+
+        return validated(vectorizer, task.train.text, y, score)
+
+    def of_pool(pool: pd.DataFrame) -> float:
+        def score(chances: np.ndarray, rows: np.ndarray) -> float:
+            return average_precision_score(pool.label.iloc[rows], chances[:, 1])
+
+        return validated(vectorizer, pool.text, pool.label, score)
+
+    row = {task.name: of_task(task) for task in tasks}
+    return row | {"Screening sets": round(mean(map(of_pool, pools)), 3)}
+
+
+def vectorizers(tasks: list[Task], quick: bool) -> list[Row]:
+    paths = sorted((DATA / "reviews").iterdir())[: 1 if quick else None]
+    pools = [pd.read_json(path, lines=True) for path in paths]
+    plain = partial(TfidfVectorizer, sublinear_tf=True, min_df=2)
+    choices = {
+        "The default": new_vectorizer(),
+        "Without word pairs": new_vectorizer().set_params(ngram_range=(1, 1)),
+        "scikit-learn's words, and their pairs": plain(ngram_range=(1, 2)),
+        "`--char-ngrams`": new_vectorizer(char_ngrams=True),
+    }
+    return [
+        {"Vectoriser": name} | vectorizer_row(each, tasks, pools)
+        for name, each in list(choices.items())[: 1 if quick else None]
+    ]
+
+
+def growth(task: Task, n_rows: int) -> Row:
+    """Each row has the start of one text and the end of another, so word pairs keep growing."""
+    first, second = (task.train.sample(n_rows, replace=True, random_state=seed) for seed in (0, 1))
+    texts = [
+        " ".join(a[: (len(a) + 1) // 2] + b[len(b) // 2 :])
+        for a, b in zip(first.text.str.split(), second.text.str.split(), strict=True)
+    ]
+    row: Row = {"Rows": n_rows}
+    with TemporaryDirectory() as folder:
+        data, model, out = (Path(folder, name) for name in ("rows.csv", "model", "out.csv"))
+        first.assign(text=texts).to_csv(data, index=False)
+        for job, *words in ("train", data, model, *task.arguments()), ("predict", data, model, out):
+            seconds, peak = timed(partial(peak_of_fastmoc, job, *words))
+            row |= {f"`{job}` (s)": rounded(seconds), f"`{job}` (MB)": round(peak)}
+    return row
+
+
+def run(options: Options) -> list[Table]:
+    quick, repeats = options.quick, 1 if options.quick else 3
+    tasks = [load_task("banking77", "csv", quick), load_task("goemotions", "tsv.gz", quick)]
+    sizes = [10_000] if quick else [100_000, 300_000, 1_000_000]
+    return [
+        Table(
+            "Against fastText",
+            "Precision at 1 is the share of test rows whose first label is right. fastText 0.9.3 "
+            "gets lower-case text with its punctuation set apart. Its epochs (5 to 100), word "
+            "n-grams (1 or 2), learning rate (0.1 to 1) and, for tags, loss are the best on a "
+            f"fifth of the training rows, and its precision is the mean of {repeats} seeds. Our "
+            "time is that of the whole process, from the CSV file to the model file. fastText's "
+            "is that of training and saving, without start-up, preparing the text or tuning. "
+            f"Each is the median of {repeats} runs, and the ratio is to tuned fastText.",
+            [row for task in tasks for row in against_fasttext(task, repeats, quick)],
+        ),
+        Table(
+            "Vectorisers",
+            "These are five-fold cross-validations of `RareSVC()` within the training rows. The "
+            "figures are precision at 1, and for the screening sets mean average precision. "
+            "These rows helped to choose the default.",
+            vectorizers(tasks, quick),
+        ),
+        Table(
+            "More rows",
+            "These are the time and peak memory of whole processes, on synthetic rows that each "
+            "join halves of two goemotions texts, with its 28 tags.",
+            [growth(tasks[1], n_rows) for n_rows in sizes],
+        ),
+    ]
+
+
+def findings(tables: Tables) -> str:
+    def against(corpus: str) -> str:
+        ours, theirs = (
+            next(r for r in tables["Against fastText"] if (r["Corpus"], r["Program"]) == key)
+            for key in ((corpus, WORDS), (corpus, TUNED))
+        )
+        return (
+            f"{ours[PRECISION]:.3f} against {theirs[PRECISION]:.3f} on {corpus}, and it is "
+            f"{ours[FASTER]:g} times as fast"
+        )
+
+    first, second = dict.fromkeys(column(tables["Against fastText"], "Corpus"))
+    most = tables["More rows"][-1]
+    return f"""## Tables of text
+
+Beside tuned fastText, the precision at 1 of [`fastmoc train`](benchmarks/text.md) is
+{against(first)}. It is {against(second)}. Training on {most["Rows"]:,} synthetic short rows takes
+{most["`train` (s)"]:.0f} s and {most["`train` (MB)"]:,} MB."""
