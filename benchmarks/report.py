@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.markdown import format_table
-from benchmarks.measure import Plot
+from benchmarks.measure import Plot, in_words
 from benchmarks.plots import draw
 from benchmarks.runner import suite_named, suite_names
 
@@ -42,7 +42,7 @@ def _wrap_paragraphs(markdown: str) -> list[str]:
 
 
 def _link(name: str) -> str:
-    return f"[{name.replace('_', ' ').capitalize()}](benchmarks/{name}.md)"
+    return f"[{name.replace('_', ' ')}](benchmarks/{name}.md)"
 
 
 def _machine(record: dict[str, Any]) -> str:
@@ -80,6 +80,5 @@ def _first_page(records: dict[str, dict[str, Any]]) -> list[str]:
         if findings := getattr(suite_named(name), "findings", None):
             tables = {table["title"]: table["rows"] for table in record["tables"]}
             blocks += _wrap_paragraphs(findings(tables))
-    pages = [{"Page": _link(name), "Question": r["summary"]} for name, r in records.items()]
-    machines = dict.fromkeys(f"Measured on {_machine(record)}" for record in records.values())
-    return [*blocks, "## All the measurements", format_table(pages), *map(_wrap, machines)]
+    pages = f"Each page names its hardware: {in_words(map(_link, records))}."
+    return [*blocks, "## All the measurements", _wrap(pages)]

@@ -23,7 +23,8 @@ _PILOT_ROWS = 4096
 _EVEN_ENOUGH = 0.82
 # A mean this many standard deviations from zero costs a sum of squares three digits.
 FAR_FROM_ZERO = 30.0
-# No column counts for more than one part in this many of the total variance.
+# No column counts for more than one part in this many of the total variance. That leaves
+# tf-idf almost as it is, and standardises a narrow table.
 _CAP_PARTS = 50
 
 

@@ -93,7 +93,7 @@ def update(paths: Sequence[str], path: str, **options: Any) -> None:
         if saved.kind != "RareSVC" or saved.model is None:
             raise ValueError(
                 f"{path} is a {saved.kind}, and only a RareSVC can be updated. Train it with "
-                "--model svc --keep-rows."
+                "--keep-rows, and without the moment model's options."
             )
         if saved.model.history is None:
             raise ValueError(

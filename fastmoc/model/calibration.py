@@ -29,6 +29,7 @@ _NEVER = 36.0
 # Whole weights that are typically no larger than this count separate observations.
 _MAX_COUNT = 10.0
 # Hand-picked rows have high scores this many times as often, and by that many standard errors.
+# Rows that were drawn at random stay below that, and so keep their counted share.
 _PICKED_RATIO, _PICKED_ERRORS = 1.5, 3.0
 
 

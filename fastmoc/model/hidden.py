@@ -16,6 +16,8 @@ _STEP, _LOWEST_SCORE, _HIGHEST_SCORE = 0.25, -4.0, 14.0
 # The sigmoids have slopes in this range, and log-odds at the mean from zero down to -(9 + 8 slope).
 _SLOPES = 0.1, 8.0
 # A sigmoid is only roughly the truth, so the likelihood is raised to this power.
+# Doubling the sample's share above the median positive is simpler than this likelihood, but has up
+# to five times the log-loss on weak labels.
 _TRUST = 0.7
 # The prior on the share's logarithm falls as this power of the share, since classes are rare.
 _RARITY = 0.3

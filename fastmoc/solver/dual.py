@@ -23,6 +23,8 @@ from fastmoc.compiled.solve import LOWER, SHARE, SOFTNESS, SQUARE, TARGET, UPPER
 from fastmoc.data.threads import stop_if_abandoned
 from fastmoc.solver.whitened import Whitened
 
+# With the fit, they fill a vector. With three folds, max_fpr=0.01 gave up to 0.014, and ten gained
+# only 0.3% of log-loss over five.
 N_FOLDS = 7
 # In place of a fold, for a row that is in every lane.
 NEVER_HELD_OUT = -1
@@ -37,6 +39,7 @@ _PASSES_PER_CALL = 32
 # By now descent has crawled, and the fit gets double precision and an exact method.
 _MANY_PASSES = 100
 # A fold stops at this multiple of the fit's tolerance, and at most at the second number.
+# A tenth of that changes little, while a single pass fails at a large C.
 _FOLD_TOL_FACTOR, _MAX_FOLD_TOL = 30, 0.03
 # An epoch sees the gap that it starts with, and ends with one several times smaller.
 _SEEN_GAP_FACTOR = 3.0

@@ -12,10 +12,12 @@ from fastmoc.solver.dual import N_FOLDS, Lanes
 from fastmoc.solver.problem import Problem
 
 # A step adds up to this share of the features that a lane has, and at least the second number.
+# Smaller steps take longer, for the same precision.
 _GROWTH, _LEAST_STEP = 0.5, 3
 # Sweeps over the chosen features after each step.
 _SWEEPS = 1
 # A column with this cosine to a chosen one is its near-copy.
+# At 0.8 distinct k-mers were passed over, and at 0.95 noisy copies got in.
 _NEAR = 0.9
 _LANES = (0,) * (N_FOLDS + 1)
 

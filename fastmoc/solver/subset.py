@@ -18,6 +18,7 @@ from fastmoc.solver.solution import Outcome, Solution
 from fastmoc.solver.whitened import Whitened
 
 # Sparse rows choose among this many columns for each one wanted, and at least the second number.
+# All of them take longer, for the same precision.
 _POOL_PER_FEATURE, _LEAST_POOL = 10, 500
 # The folds get this many more sweeps to converge, before the dual solver takes over.
 _LAST_SWEEPS = 12

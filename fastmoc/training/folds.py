@@ -15,7 +15,7 @@ from fastmoc.data.matrix import CsrRows, Matrix, find_distinct
 from fastmoc.solver.dual import N_FOLDS, NEVER_HELD_OUT
 
 # Near-copies have a cosine above 0.75 about their label's mean. Dropping a fifth of the words
-# from a text leaves about 0.9.
+# from a text leaves about 0.9. Without grouping, reposts cut a recall of 0.9 to 0.77 or less.
 _NEAR = 0.25
 # About this share of rows may have a stranger near enough to pass for a copy.
 _CHANCE = 0.02

@@ -10,6 +10,7 @@ from fastmoc.training.held_out import HeldOut
 from fastmoc.training.labels import LabelFit, Trainer
 
 # A label keeps this many of its top negatives for each positive, and at least the second number.
+# Ten batches then rank as one fit does, and keep its rates.
 _KEPT_PER_POSITIVE, _MIN_KEPT = 12, 500
 # This many of the other rows stand for them all. Until the first positives come, nothing says
 # which negatives will matter, so the second number is kept.
