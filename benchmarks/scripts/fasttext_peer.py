@@ -1,6 +1,7 @@
-"""Tune, train and test fastText: `fasttext_peer.py FOLDER REPEATS GRID`, with the grid as JSON.
+"""Tune, train and test fastText: `fasttext_peer.py FOLDER REPEATS SETTINGS`.
 
-The folder has fit.txt and validation.txt, which together are train.txt, and test.txt.
+SETTINGS is JSON: a grid to search, and a list of fixed settings. The folder has fit.txt and
+validation.txt, which together are train.txt, and test.txt.
 """
 
 import json
@@ -12,7 +13,7 @@ from time import perf_counter
 
 import fasttext
 
-folder, repeats, grid = Path(sys.argv[1]), int(sys.argv[2]), json.loads(sys.argv[3])
+folder, repeats, (grid, fixed) = Path(sys.argv[1]), int(sys.argv[2]), json.loads(sys.argv[3])
 
 
 def train(stem: str, settings: dict) -> object:
@@ -34,9 +35,11 @@ if __name__ == "__main__":
     choices = [dict(zip(grid, each, strict=True)) for each in product(*grid.values())]
     # A second model in one process can start from stale memory, and then fails with NaN.
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        start = perf_counter()
         scores = list(pool.map(validated, choices))
+        tuning = perf_counter() - start
         results = [
             (settings, list(pool.map(tested, [settings | {"seed": n} for n in range(repeats)])))
-            for settings in (choices[scores.index(max(scores))], {})
+            for settings in (choices[scores.index(max(scores))], *fixed)
         ]
-    (folder / "peer.json").write_text(json.dumps(results))
+    (folder / "peer.json").write_text(json.dumps([tuning, results]))

@@ -20,11 +20,15 @@ from benchmarks.child import SCRIPTS, peak_of_fastmoc, python_with, run_fastmoc,
 from benchmarks.data import DATA, random_rows
 from benchmarks.measure import FASTER, Options, Row, Table, Tables, column, race, rounded, timed
 from fastmoc import RareSVC
-from fastmoc.cli.texts import new_vectorizer
+from fastmoc.cli import vocabulary
 
 PRECISION, SECONDS = "Precision at 1", "Time (s)"
 WORDS, CHARACTERS = "`fastmoc train`", "`fastmoc train --char-ngrams`"
-TUNED, UNTUNED = "fastText, tuned", "fastText's defaults"
+TUNED = "fastText, tuned"
+FIXED = {
+    "fastText with word pairs": {"epoch": 25, "wordNgrams": 2, "lr": 1.0},
+    "fastText's defaults": {},
+}
 GRID = {"epoch": [5, 10, 25, 50, 100], "wordNgrams": [1, 2], "lr": [0.1, 0.5, 1.0]}
 
 
@@ -88,10 +92,11 @@ def peer_rows(task: Task, folder: Path, repeats: int, quick: bool) -> dict[str, 
         (folder / f"{stem}.txt").write_text("".join(f"{' '.join(x)}\n" for x in lines), "utf-8")
     grid = {"epoch": [5, 25]} if quick else GRID | {"loss": ["softmax", *["ova"] * task.has_tags]}
     script = SCRIPTS / "fasttext_peer.py"
-    run_program(*python_with("fasttext==0.9.3"), script, folder, repeats, json.dumps(grid))
-    results = json.loads((folder / "peer.json").read_text())
+    wanted = json.dumps([grid, list(FIXED.values())])
+    run_program(*python_with("fasttext==0.9.3"), script, folder, repeats, wanted)
+    tuning, results = json.loads((folder / "peer.json").read_text())
     rows = {}
-    for name, (settings, runs) in zip((TUNED, UNTUNED), results, strict=True):
+    for name, (settings, runs) in zip((TUNED, *FIXED), results, strict=True):
         seconds, precisions, sizes = zip(*runs, strict=True)
         rows[name] = {
             PRECISION: round(mean(precisions), 3),
@@ -99,6 +104,7 @@ def peer_rows(task: Task, folder: Path, repeats: int, quick: bool) -> dict[str, 
             "File (MB)": rounded(sizes[0] / 1e6, 2),
             "Settings": ", ".join(f"{key} {value}" for key, value in settings.items()),
         }
+    rows[TUNED]["Tuning (s)"] = rounded(tuning, 2)
     return rows
 
 
@@ -148,15 +154,14 @@ def vectorizer_row(vectorizer: Any, tasks: list[Task], pools: list[pd.DataFrame]
 def vectorizers(tasks: list[Task], quick: bool) -> list[Row]:
     paths = sorted((DATA / "reviews").iterdir())[: 1 if quick else None]
     pools = [pd.read_json(path, lines=True) for path in paths]
-    plain = partial(TfidfVectorizer, sublinear_tf=True, min_df=2)
     choices = {
-        "The default": new_vectorizer(),
-        "Without word pairs": new_vectorizer().set_params(ngram_range=(1, 1)),
-        "scikit-learn's words, and their pairs": plain(ngram_range=(1, 2)),
-        "`--char-ngrams`": new_vectorizer(char_ngrams=True),
+        "The default": vocabulary.WORDS,
+        "Without word pairs": vocabulary.WORDS | {"ngram_range": (1, 1)},
+        "scikit-learn's words": vocabulary.WORDS | {"token_pattern": r"(?u)\b\w\w+\b"},
+        "`--char-ngrams`": vocabulary.CHARACTERS,
     }
     return [
-        {"Vectoriser": name} | vectorizer_row(each, tasks, pools)
+        {"Vectoriser": name} | vectorizer_row(TfidfVectorizer(**each), tasks, pools)
         for name, each in list(choices.items())[: 1 if quick else None]
     ]
 

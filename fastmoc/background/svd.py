@@ -48,6 +48,8 @@ class CenteredSVD(Picklable):
         Orthonormal rows, each with its largest entry positive.
     mean : array of shape (n_features,)
         The mean of the rows.
+    used_columns, used_vectors, used_mean : private
+        The components and the mean as they are stored, over the columns in use.
 
     Examples
     --------

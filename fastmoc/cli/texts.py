@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from unicodedata import normalize
 
 import click
 import numpy as np
@@ -13,6 +14,7 @@ from scipy import sparse
 from fastmoc.cli.console import counting, status
 from fastmoc.cli.inputs import FileData
 from fastmoc.cli.options import TableOptions
+from fastmoc.cli.vocabulary import fit_characters, fit_words
 from fastmoc.data.checks import as_rows
 from fastmoc.data.errors import name_some, shorten, warn
 from fastmoc.data.sources import MemorySource
@@ -22,22 +24,7 @@ from fastmoc.io.text import SavedText, TextColumns
 from fastmoc.model.labels import LabelEncoding
 
 MAX_LABEL_LENGTH = 1000
-# Thai, Lao, Burmese, Khmer, kana and Han have no spaces, so each of their characters is a word.
-_UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
-# Python's \w lacks combining accents and the vowel signs of India's scripts.
-_MARKS = r"\u0300-\u036f\u0900-\u0963\u0966-\u0dff"
-# Any other sign is a word too, since in a short text an emoji or a question mark says much.
-_TOKEN = rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])+|\S"
 _YES, _NO = {"1", "1.0", "yes", "y", "true", "x"}, {"0", "0.0", "no", "n", "false"}
-
-
-def new_vectorizer(char_ngrams: bool = False) -> Any:
-    """A word of one row alone would flatter that row, and teach nothing about the others."""
-    from sklearn.feature_extraction.text import TfidfVectorizer  # Slow to import.
-
-    if char_ngrams:
-        return TfidfVectorizer(sublinear_tf=True, min_df=2, analyzer="char", ngram_range=(1, 5))
-    return TfidfVectorizer(sublinear_tf=True, min_df=2, token_pattern=_TOKEN, ngram_range=(1, 2))
 
 
 class NamedIndicators(sparse.csr_matrix):
@@ -48,6 +35,11 @@ class NamedIndicators(sparse.csr_matrix):
 
 def as_text(cell: Cell) -> str:
     return ", ".join(filter(None, cell)) if isinstance(cell, list) else cell or ""
+
+
+def as_label(text: str) -> str:
+    """An accent may be stored with its letter or after it, and looks the same either way."""
+    return normalize("NFC", text.strip())
 
 
 def read_columns(
@@ -139,7 +131,7 @@ class Texts:
         members: dict[str, list[int]] = {}
         for row, cell in enumerate(cells):
             tags = cell if isinstance(cell, list) else (cell or "").split(separator or "\0")
-            for tag in {each.strip() for each in tags if each} - {""}:
+            for tag in {as_label(each) for each in tags if each} - {""}:
                 members.setdefault(tag, []).append(row)
         if known is not None and is_tagger and not members:  # A matrix needs a column.
             members[str(known.names[0])] = []
@@ -170,7 +162,7 @@ class Texts:
         return [row for row, answer in enumerate(answers) if answer in _YES]
 
     def _classes(self, cells: list[Cell], allows_blank: bool) -> np.ndarray:
-        classes = [as_text(cell).strip() for cell in cells]
+        classes = [as_label(as_text(cell)) for cell in cells]
         counts = Counter(classes)
         if counts[""] and not allows_blank:
             raise ValueError(
@@ -200,14 +192,16 @@ class Texts:
                 "name. To split them, write them without brackets, and pass --label-separator."
             )
             warn(UserWarning(message))
-        counts = Counter(name.casefold() for name in names)
-        if twins := [name for name in names if counts[name.casefold()] > 1]:
+        plain = {name: normalize("NFKC", name).casefold().rstrip(".") for name in names}
+        counts = Counter(plain.values())
+        if twins := sorted(
+            (name for name in names if counts[plain[name]] > 1), key=plain.__getitem__
+        ):
             message = (
-                f"The labels {name_some(sorted(twins, key=str.casefold))} differ only in case."
+                f"The labels {name_some(twins)} differ only in case, width or a full stop. They "
+                "are kept apart, so spell them alike if they are one."
             )
-            warn(
-                UserWarning(f"{message} They are kept apart, so spell them alike if they are one.")
-            )
+            warn(UserWarning(message))
 
     def vectorized(
         self,
@@ -224,13 +218,13 @@ class Texts:
                 X = Vectorizer(saved, path).transform(texts)
             else:
                 try:
-                    X = (vectorizer := new_vectorizer(char_ngrams)).fit_transform(texts)
+                    X, step = (fit_characters if char_ngrams else fit_words)(texts)
                 except ValueError:
                     raise ValueError(
                         f"No word of {name_some(self.columns.text)} is in two rows, so there is "
                         "nothing to learn. Give more rows, or name the column of texts."
                     ) from None
-                saved = SavedText.of([("tfidfvectorizer", vectorizer)], "classifier", X.shape[1])
+                saved = SavedText(step, None, "classifier", X.shape[1])
         source = MemorySource(as_rows(X), np.ones(X.shape[0]), n_threads)
         return FileData(
             source, y, X.shape[0], X.shape[1], text=replace(saved, columns=self.columns)
@@ -240,7 +234,7 @@ class Texts:
 def as_known(y: Any, labels: LabelEncoding) -> Any:
     """Labels in the types that a model has for them. A table has only text, and Python may not."""
     known = {
-        str(name): name
+        normalize("NFC", str(name)): name
         for name in (labels.names if sparse.issparse(y) else labels.classes).tolist()
     }
     for name in [each for each in known.values() if not isinstance(each, str)]:

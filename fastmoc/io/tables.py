@@ -8,6 +8,7 @@ import glob
 import io
 import lzma
 import os
+import re
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
@@ -23,7 +24,9 @@ from fastmoc.data.errors import name_some, shorten, warn
 from fastmoc.io.chunks import DECOMPRESSORS
 
 MAX_ROW_BYTES, MAX_COLUMNS = 2**23, 2**14
-_ROWS_PER_BATCH = 2048
+_ROWS_PER_BATCH, _MAX_HEADER_LINES = 2048, 100
+# A quote at a cell's start that is not yet closed, so that the cell goes on in the next line.
+_OPEN_CELL = re.compile(rb'(?:^|[,;|\t])"(?:[^"]|"")*+\Z')
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 # Left to guess, DuckDB takes apostrophes for quotes, and skips lines that it does not like.
 _DIALECT = "header=false, skip=0, comment='', new_line='\\n', hive_partitioning=false"
@@ -185,9 +188,11 @@ class _Delimited(Table):
         for line in lines:
             self._n_lines_above += 1
             header += line if header or line.strip(b' ,;|\t"\n') else b""
-            is_open = header.count(b'"') % 2 and self._dialect.quoting is not False
-            if header and not (is_open and len(header) < MAX_ROW_BYTES):
+            is_open = header.count(b'"') % 2 and _OPEN_CELL.search(header)
+            if header and not (is_open and self._dialect.quoting is not False):
                 break
+            if header.count(b"\n") > _MAX_HEADER_LINES or len(header) > MAX_ROW_BYTES:
+                raise ValueError(f"{self.path}: its header {_FAULTS['UNQUOTED VALUE']}.")
         if not header:
             raise ValueError(
                 f"{self.path} is empty. It needs a header, and then a line for each row."
@@ -196,19 +201,21 @@ class _Delimited(Table):
         self._rest = lines
 
     def _read_header(self, path: str) -> None:
-        given, quote = self._dialect.separator, "" if self._dialect.quoting is False else '"'
-        options = f"{_DIALECT}, all_varchar=true, quote=$quote, escape=$quote, strict_mode=false"
+        header, is_tsv = Path(path).read_bytes(), suffix_of(self.path) in (".tsv", ".tab")
+        given = self._dialect.separator or ("\t" if is_tsv and b"\t" in header else None)
+        quote = "" if self._dialect.quoting is False else '"'
+        options = f"{_DIALECT}, all_varchar=true, quote=$quote, escape=$quote, strict_mode=true"
         options += ", delim=$separator" * bool(given)
         values = {"path": glob.escape(path), "quote": quote} | (
             {"separator": given} if given else {}
         )
-        if max(map(Path(path).read_bytes().count, b",;|\t")) > MAX_COLUMNS:
+        if max(map(header.count, b",;|\t")) > MAX_COLUMNS:
             raise ValueError(f"{self.path} has over {MAX_COLUMNS:,} columns, which is the limit.")
         ask = partial(self._database.execute, parameters=values)
         [self._separator] = ask(f"SELECT Delimiter FROM sniff_csv($path, {options})").fetchone()
         names = ask(f"SELECT * FROM read_csv($path, {options})").fetchone()
         self.columns = [name or "" for name in names]
-        if len(names) == 1 and not given and suffix_of(self.path) in (".tsv", ".tab"):
+        if len(names) == 1 and not given and is_tsv:
             self._separator = "\t"
 
     def _cell(self, column: int) -> list[str]:

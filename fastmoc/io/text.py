@@ -110,14 +110,13 @@ class SavedText:
     columns: TextColumns | None = None
 
     @classmethod
-    def of(cls, steps: list[tuple[str, Any]], last_name: str, width: int) -> "SavedText":
-        kinds = [_VECTORIZERS, (_TRANSFORMER,), *[()] * len(steps)]
-        first, *rest = (TextStep.of(*step, own) for step, own in zip(steps, kinds, strict=False))
-        return cls(first, rest[0] if rest else None, last_name, width)
-
-    @classmethod
     def of_pipeline(cls, pipeline: Any, width: int) -> "SavedText":
-        text = cls.of(pipeline.steps[:-1], pipeline.steps[-1][0], width)
+        *steps, (last_name, _) = pipeline.steps
+        kinds = [_VECTORIZERS, (_TRANSFORMER,), *[()] * len(steps)]
+        first, *rest = (
+            TextStep.of(n, step, own) for (n, step), own in zip(steps, kinds, strict=False)
+        )
+        text = cls(first, rest[0] if rest else None, last_name, width)
         columns = getattr(pipeline, "columns_", None)
         return replace(text, columns=TextColumns(**columns)) if columns else text
 

@@ -199,10 +199,11 @@ def find_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if y.dtype.kind == "f" and (classes % 1).any():
             raise ValueError("Unknown label type: continuous. Classes are integers or strings.")
         return classes, codes
-    from sklearn.utils.multiclass import check_classification_targets  # Slow to import.
-
     try:
-        check_classification_targets(y)
+        if set(map(type, y.tolist())) != {str}:
+            from sklearn.utils.multiclass import check_classification_targets  # Slow to import.
+
+            check_classification_targets(y)
         return np.unique(y, return_inverse=True)
     except TypeError as error:
         raise ValueError("y mixes types or has missing labels. Use strings or integers.") from error

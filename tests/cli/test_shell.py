@@ -53,6 +53,12 @@ def test_linear_models_import_only_what_they_need(cli, data):
     assert not imported & {"sklearn", "dask", "scipy.optimize", "scipy.stats"}
 
 
+def test_training_on_a_table_does_not_wait_for_scikit_learn(cli):
+    Path("a.csv").write_text("text,label\n" + "red apple,fruit\ngreen leek,other\n" * 9)
+    cli(line := "train a.csv model --text text --label label --report")
+    assert {"duckdb", "sklearn"} & modules_after(line) == {"duckdb"}
+
+
 @needs_devices
 def test_in_a_pipeline_whose_reader_has_gone(cli, data):
     cli("train binary model")

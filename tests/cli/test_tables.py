@@ -84,6 +84,12 @@ VARIANTS = {
     "tabs.tsv": (written("\t").encode(), ""),
     "colons.txt": (written(":").encode(), "--separator :"),
     "all_quoted.csv": (written(quoting=csv.QUOTE_ALL).encode(), ""),
+    "all_quoted_semicolons.csv": (written(";", quoting=csv.QUOTE_ALL).encode(), ""),
+    "all_quoted_tabs.txt": (written("\t", quoting=csv.QUOTE_ALL).encode(), ""),
+    "commas_in_header.tsv": (written("\t").replace("tags", "a,b,c,d,e,f,g", 1).encode(), ""),
+    "inches_in_header.csv": (CSV.replace("tags", '5" tags', 1).encode(), ""),
+    "two_line_header.csv": (CSV.replace("tags", '"all\ntags"', 1).encode(), ""),
+    "curly.csv": (CSV.replace("'", "’").encode(), ""),
     "bom_crlf.csv": (CSV.replace("\n", "\r\n").encode("utf-8-sig"), ""),
     "mixed_ends.csv": (CSV.replace("\n0", "\r\n0", 50).replace("\n02", "\r02").encode(), ""),
     "no_last_newline.csv": (CSV.rstrip().encode(), ""),
@@ -161,6 +167,11 @@ def test_an_ambiguous_or_broken_file_gets_a_message_that_names_the_cause(
     [line] = cli(f"train {name} model {TRAIN}", 1).err.splitlines()
     assert re.search(message, line), line
     assert not Path("model").exists()
+
+
+def test_a_quote_left_open_in_the_header_is_named(cli):
+    Path("a.csv").write_text('text,"label\n' + "red apple,fruit\n" * 500)
+    assert "header has a quote" in cli("train a.csv model --text text --label label", 1).err
 
 
 def test_stray_quotes_in_a_tsv_swallow_no_rows(cli, tickets):
@@ -248,6 +259,28 @@ def test_labels_that_look_like_lists_or_like_each_other_get_a_warning(cli, ticke
         topic=TICKETS.topic.mask(TICKETS.index % 2 == 0, TICKETS.topic.str.lower())
     ).to_csv("a.csv")
     assert "differ only in case" in cli(f"train a.csv model {TRAIN}").err
+    for twin in "other.", "ｏｔｈｅｒ":
+        TICKETS.assign(topic=TICKETS.topic.mask(TICKETS.index < 9, twin)).to_csv("a.csv")
+        assert twin in cli(f"train a.csv model {TRAIN}").err
+
+
+@pytest.mark.parametrize("flags", ["", "--label-separator ,"])
+def test_both_forms_of_an_accent_are_one_label(cli, flags):
+    topics = TICKETS.topic.replace({"007": "caf\xe9", "NA": "cafe\u0301"})
+    TICKETS.assign(topic=topics).to_csv("a.csv")
+    report = json.loads(cli(f"train a.csv model {TRAIN} {flags} --report --json").out)
+    names = [each["label"] for each in report["labels"]]
+    assert names == ["New York", "caf\xe9", "other", "true"]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tables.md"])
+def test_the_manuals_commands_run(cli, page):
+    for name in "tickets", "new", "checked":
+        Path(f"{name}.csv").write_text(CSV, "utf-8")
+    text = (Path(__file__).parents[2] / page).read_text("utf-8")
+    for line in re.findall(r"^(?:uv run )?fastmoc (.*\.csv.*)", text, re.MULTILINE):
+        cli(line)
+    assert read(Path("tagged.csv").read_text("utf-8")).id.equals(TICKETS.id)
 
 
 def test_evaluate_matches_by_name_and_counts_the_labels_that_it_does_not_know(cli, tickets):

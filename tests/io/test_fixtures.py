@@ -5,6 +5,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -53,6 +54,14 @@ def test_a_stored_history_takes_more_rows(path):
     before = model.report()["positives"]
     model.partial_fit(sparse.eye_array(3, model.n_features_in_), np.eye(3))
     assert_array_equal(model.report()["positives"], before + 1)
+
+
+def test_a_stored_text_pipeline_scores_as_it_did():
+    table, expected = (pd.read_csv(FIXTURES / "text" / f"{n}.csv") for n in ("tickets", "expected"))
+    tagger = load(FIXTURES / "text" / "tickets.model")
+    assert tagger.columns_["text"] == ["subject", "body"]
+    assert tagger.classes_.tolist() == ["007", "billing", "login"]
+    assert_allclose(tagger.predict_proba(table.subject + "\n" + table.body), expected, atol=1e-6)
 
 
 def test_a_review_resumes():
