@@ -222,14 +222,14 @@ def findings(tables: Tables) -> str:
             for key in ((corpus, WORDS), (corpus, TUNED))
         )
         return (
-            f"{ours[PRECISION]:.3f} against {theirs[PRECISION]:.3f} on {corpus}, and it is "
-            f"{ours[FASTER]:g} times as fast"
+            f"On {corpus} that is {ours[PRECISION]:.3f} against {theirs[PRECISION]:.3f}, in "
+            f"{ours[SECONDS]:.1f} s against {theirs[SECONDS]:.1f} s."
         )
 
     first, second = dict.fromkeys(column(tables["Against fastText"], "Corpus"))
     most = tables["More rows"][-1]
     return f"""## Tables of text
 
-Beside tuned fastText, the precision at 1 of [`fastmoc train`](benchmarks/text.md) is
-{against(first)}. It is {against(second)}. Training on {most["Rows"]:,} synthetic short rows takes
+We set the precision at 1 of [`fastmoc train`](benchmarks/text.md) beside that of tuned fastText.
+{against(first)} {against(second)} Training on {most["Rows"]:,} synthetic short rows takes
 {most["`train` (s)"]:.0f} s and {most["`train` (MB)"]:,} MB."""

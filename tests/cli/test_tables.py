@@ -418,3 +418,19 @@ def test_tables_and_svmlight_files_are_not_confused(cli, data, tickets, command,
 def test_without_duckdb_the_message_names_the_extra(cli, tickets, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     assert "tables extra" in cli(f"train tickets.csv model {TRAIN}", 1).err
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "least"),
+    [
+        ("banking77_{}.csv", "--label category", 0.885),
+        ("goemotions_{}.tsv.gz", "--label labels --label-separator ,", 0.595),
+    ],
+)
+def test_the_first_label_of_real_texts(cli, real_data, name, flags, least):
+    for part in "train", "test":
+        Path(name.format(part)).symlink_to((real_data / "text" / name.format(part)).resolve())
+    cli(f"train {name.format('train')} model --text text {flags}")
+    first = read(cli(f"predict {name.format('test')} model --top-k 1").out).label_1
+    truth = pd.read_csv(name.format("test"), sep="\t" if "tsv" in name else ",").iloc[:, 1]
+    assert np.mean([a in b.split(",") for a, b in zip(first, truth, strict=True)]) > least
