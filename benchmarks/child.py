@@ -44,9 +44,9 @@ def run_script(
 ) -> dict[str, np.ndarray]:
     """Run a script on a folder that holds X.npz and Y.npz, and return the arrays that it saves."""
     with TemporaryDirectory() as folder:
-        for stem, matrix in (("X", X), ("Y", Y if Y.ndim == 2 else Y[:, None])):
-            path = Path(folder, f"{stem}.npz")
-            sparse.save_npz(path, sparse.csr_matrix(matrix), compressed=False)
+        Y = sparse.csr_matrix(Y if Y.ndim == 2 else Y[:, None])
+        for stem, matrix in (("X", X), ("Y", Y)):
+            sparse.save_npz(Path(folder, f"{stem}.npz"), matrix, compressed=False)
         run_program(*python, SCRIPTS / f"{name}.py", folder, *arguments, environment=environment)
         with np.load(Path(folder, "result.npz")) as file:
             return dict(file)
@@ -54,5 +54,5 @@ def run_script(
 
 def peak_of_fastmoc(*arguments: Any) -> float:
     """Run the command, and return the peak of its resident memory in MB."""
-    unused = np.zeros((1, 1))
+    unused = sparse.csr_matrix((1, 1))
     return float(run_script("peak_memory", unused, unused, *arguments)["peak"]) / 1e6

@@ -43,15 +43,16 @@ def fit_words(texts: Iterable[str]) -> tuple[sparse.csr_matrix, TextStep]:
     singles, doubles = np.split(kept, [np.searchsorted(kept, len(words))])
     first, second = np.divmod(pairs[doubles - len(words)], len(words))
     names = np.array(words, object)
-    terms = [*names[singles], *(names[first] + " " + names[second])]
-    kept = kept[sorted(range(len(terms)), key=terms.__getitem__)]
+    terms = np.concatenate([names[singles], names[first] + " " + names[second]])
+    order = sorted(range(len(terms)), key=terms.__getitem__)
+    terms, kept = terms[order], kept[order]
 
     X, idf = counts[:, kept], 1 + np.log((1 + n_rows) / (1 + frequencies[kept]))
     X.sort_indices()
     X.data = (1 + np.log(X.data)) * idf[X.indices]
     X.data /= np.sqrt(X.power(2) @ np.ones(len(kept))).repeat(np.diff(X.indptr))
     parameters = WORDS | {"input": "content", "dtype": "float64", "use_idf": True}
-    return X, TextStep(_NAME, _KIND, parameters, sorted(terms), idf)
+    return X, TextStep(_NAME, _KIND, parameters, terms.tolist(), idf)
 
 
 def _count_words_and_pairs(texts: Iterable[str]) -> tuple[sparse.csr_matrix, list[str], np.ndarray]:

@@ -197,11 +197,11 @@ class _Delimited(Table):
             raise ValueError(
                 f"{self.path} is empty. It needs a header, and then a line for each row."
             )
-        self._read_header(self._copy("header", [header.rstrip(b"\n") + b"\n"]))
+        self._read_header(header.rstrip(b"\n") + b"\n")
         self._rest = lines
 
-    def _read_header(self, path: str) -> None:
-        header, is_tsv = Path(path).read_bytes(), suffix_of(self.path) in (".tsv", ".tab")
+    def _read_header(self, header: bytes) -> None:
+        path, is_tsv = self._copy("header", [header]), suffix_of(self.path) in (".tsv", ".tab")
         given = self._dialect.separator or ("\t" if is_tsv and b"\t" in header else None)
         quote = "" if self._dialect.quoting is False else '"'
         options = f"{_DIALECT}, all_varchar=true, quote=$quote, escape=$quote, strict_mode=true"

@@ -44,7 +44,7 @@ _TRIAL_EPOCHS, _FIRST_C, _FIRST_LEVEL = 2, 0.32, 0.11
 # Without labelled negatives the rule for C has too little to go on, and a low value is safe.
 _C_OF_POSITIVES_ALONE = 0.16
 # The rule for C, and its range. It was fitted on validation rows of 16 groups of corpora and
-# tables. With each group left out in turn, average precision was 0.005 below LIBLINEAR's best.
+# tables. With each left out in turn, mean average precision was 0.005 below LIBLINEAR's best.
 _NOISY_C, _C_POWER, _C_RANGE = 0.12, 2.5, (0.04, 1.28)
 # The rule for the level. A higher level loses precision, and a lower one gains none.
 _BALANCED_LEVEL, _BALANCE, _BALANCE_SLOPE, _LEVEL_RANGE = 0.07, 0.68, 2.5, (0.04, 0.33)
