@@ -13,7 +13,7 @@ from scipy import sparse
 FIXTURES = Path(__file__).parent / "fixtures"
 N_TEST = 60
 # Each release's folder of fixtures.
-RELEASES = {"e1bc336": FIXTURES, "718d77f": FIXTURES / "718d77f"}
+RELEASES = {"e1bc336": FIXTURES, "718d77f": FIXTURES / "718d77f", "bdad8e7": FIXTURES / "bdad8e7"}
 
 
 class Data(NamedTuple):

@@ -9,7 +9,7 @@ import fastmoc
 from fastmoc.cli.commands import fastmoc as command_group
 from tests.public import INTERNAL
 
-MODULES = ("datasets", "evidence", "plotting")
+MODULES = ("datasets", "evidence", "metrics", "plotting")
 
 
 def parameters(function):

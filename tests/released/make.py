@@ -1,10 +1,10 @@
-"""Made the fixtures in the folder 718d77f. Never remake a release's fixtures.
+"""Made the fixtures in the folder bdad8e7. Never remake a release's fixtures.
 
-With that commit unpacked in RELEASE, it ran as
+In a checkout of that commit, with a copy of this folder in its tests, it ran as
 
-    PYTHONPATH=RELEASE python tests/released/make.py
+    python -m tests.released.make
 
-from a copy of this folder in RELEASE's tests. Those of e1bc336 are made from `pickles.PICKLES`.
+Those of 718d77f were made in the same way, and those of e1bc336 from `pickles.PICKLES`.
 """
 
 import json
@@ -15,11 +15,12 @@ from pathlib import Path
 import numpy as np
 
 import fastmoc
-from tests.released import interface, quality, stored
+from tests.released import interface, quality, stored, taggers
 from tests.released.data import RELEASES
 from tests.released.pickles import observe
 
-FOLDER = RELEASES["718d77f"]
+RELEASE = "bdad8e7"
+FOLDER = RELEASES[RELEASE]
 
 
 def write_json(name, values):
@@ -32,24 +33,39 @@ def write_examples():
     root = Path(fastmoc.__file__).parents[1]
     for page in [root / "README.md", *(root / "docs").glob("*.md")]:
         blocks = re.findall(r"^```\w+\n.*?^```\n", page.read_text("utf-8"), re.S | re.M)
-        if page.stem != "command-line":
+        if page.stem not in ("command-line", "tables"):
             blocks = [block for block in blocks if block.startswith("```python\n")]
         if blocks:
             (FOLDER / "manual" / page.name).write_text("\n".join(blocks), "utf-8")
 
 
-def write_stored():
-    stored.FOLDER.mkdir()
+def write_stored(folder):
+    folder.mkdir()
     observed = {}
-    for name, (data, make) in stored.STORED.items():
+    for name, (data, make) in stored.STORED[RELEASE].items():
         obj = make(data())
-        (stored.FOLDER / f"{name}.pkl").write_bytes(pickle.dumps(obj))
+        (folder / f"{name}.pkl").write_bytes(pickle.dumps(obj))
         if name not in stored.ONLY_PICKLED:
-            fastmoc.save(obj, stored.FOLDER / f"{name}.fastmoc")
+            fastmoc.save(obj, folder / f"{name}.fastmoc")
         observed |= {f"{name}.{key}": value for key, value in observe(obj, data().test).items()}
-    np.savez_compressed(stored.FOLDER / "observed.npz", **observed)
-    (stored.FOLDER / "review.pkl").write_bytes(pickle.dumps(stored.review()))
-    stored.review().save(stored.FOLDER / "review.fastmoc")
+    review = stored.review_with_a_skip()
+    (folder / "review.pkl").write_bytes(pickle.dumps(review))
+    review.save(folder / "review.fastmoc")
+    observed |= {f"review.{key}": value for key, value in stored.observe_review(review).items()}
+    np.savez_compressed(folder / "observed.npz", **observed)
+
+
+def write_taggers(folder):
+    folder.mkdir()
+    taggers.write_tables(folder)
+    for name, options in taggers.TAGGERS.items():
+        model = folder / f"{name}.model"
+        columns = "--text", "subject", "--text", "body"
+        taggers.command("train", folder / "tickets.csv", model, *columns, *options.split())
+        taggers.predict(folder, model, folder / f"{name}.csv")
+        (folder / f"{name}.pkl").write_bytes(pickle.dumps(fastmoc.load(model)))
+    for name in ("tickets.csv", "new.csv", "checked.csv"):
+        (folder / name).unlink()
 
 
 if __name__ == "__main__":
@@ -58,4 +74,5 @@ if __name__ == "__main__":
     write_json("commands", interface.commands())
     write_json("quality", {name: quality.measure(name) for name in quality.FITS})
     write_examples()
-    write_stored()
+    write_stored(FOLDER / "stored")
+    write_taggers(FOLDER / "taggers")

@@ -36,7 +36,7 @@ _ATTRIBUTES = (
     *("classes_", "n_features_in_", "feature_names_in_", "intercept_", "margin_threshold_", "C_"),
     *("dual_gap_", "n_iter_", "fpr_bound_", "fpr_bound_source_", "gamma_", "best_score_"),
     *("log_evidence_", "n_samples", "rank", "index_base", "feature_names", "singular_values"),
-    *("intercept", "dual_gap", "note", "level_", "label_names_"),
+    *("intercept", "dual_gap", "note", "level_", "label_names_", "prior_"),
 )
 _WEIGHTS = ("coef_", "coef", "components", "mean", "variance", "diag", "sample")
 
@@ -176,6 +176,8 @@ def observe(obj, test):
     """All that a user can read of the object, as arrays without objects."""
     values = {name: getattr(obj, name)(test) for name in _METHODS if hasattr(obj, name)}
     values |= {name: getattr(obj, name, None) for name in _ATTRIBUTES}
+    if hasattr(obj, "report"):
+        values |= {f"report.{name}": column for name, column in obj.report().items()}
     if not hasattr(obj, "get_params"):
         values["l1"] = getattr(obj, "l1", None)
     for name in _WEIGHTS:

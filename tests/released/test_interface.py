@@ -11,8 +11,13 @@ from tests.released.data import RELEASES
 
 
 @pytest.fixture(params=RELEASES)
-def pinned(request):
-    return lambda name: json.loads((RELEASES[request.param] / f"{name}.json").read_text())
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def pinned(release):
+    return lambda name: json.loads((RELEASES[release] / f"{name}.json").read_text())
 
 
 def breaks(old, new):
@@ -24,7 +29,7 @@ def breaks(old, new):
     return sorted({p[0] for p in moved + changed + required})
 
 
-def test_signatures_only_grow(pinned):
+def test_signatures_only_grow(pinned, release):
     faults = {}
     for name, old in pinned("signatures").items():
         if old is None:  # A property may become an attribute that each instance sets.
@@ -33,8 +38,8 @@ def test_signatures_only_grow(pinned):
             assert hasattr(kind, member) or member in kind.__annotations__, name
         elif names := breaks(old, interface.parameters(attrgetter(name)(fastmoc))):
             faults[name] = names
-    # These two have new defaults. CHANGELOG.md has the steps.
-    assert faults == {"save": ["sample"], "centered_svd": ["tol"]}
+    # These two got new defaults in bdad8e7. CHANGELOG.md has the steps.
+    assert faults == ({} if release == "bdad8e7" else {"save": ["sample"], "centered_svd": ["tol"]})
 
 
 def test_star_import_gives_every_released_name(pinned):
@@ -57,9 +62,10 @@ def test_the_comparison_allows_additions_and_nothing_else(new, faults):
     assert breaks(old, interface.parameters(new)) == faults
 
 
-def test_commands_only_grow(pinned):
+def test_commands_only_grow(pinned, release):
     for name, old in pinned("commands").items():
-        if name == "train":  # The changelog has the new default, and a table's classes are text.
+        if name == "train" and release != "bdad8e7":
+            # The changelog has the new default, and a table's classes are text.
             old["options"]["--pos-label"]["type"] = "String"
             old["options"].get("--model", {})["default"] = None
         assert_grew(old, interface.commands()[name])
