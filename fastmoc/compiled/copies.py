@@ -16,6 +16,8 @@ DIRECTIONS = np.random.RandomState(0).normal(size=2**_WINDOW_BITS + SKETCH_SIZE)
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # The squared sine of the largest angle that rounding gives to three rows on a line.
 _OFF_LINE = 1e-6
+# The `_distance` that rounding gives to equal rows whose entries are in another order.
+_SAME = 1e-9
 _ALL_BITS = ~np.uint64(0)
 _load = loader(SKETCH_SIZE)
 
@@ -40,13 +42,15 @@ def sketch(
     indptr: np.ndarray,
     scale: np.ndarray,
     directions: np.ndarray,
+    n_centred: int,
     sketches: np.ndarray,
     signatures: np.ndarray,
 ) -> float:
-    """Sketch the scaled rows about their mean. `sketches` is zero, with a spare line for that.
+    """Sketch the scaled rows about the mean of the first `n_centred`.
 
-    Returns the reciprocal of their dimension, as shown by rows half the list apart: the cosine of
-    two unrelated rows has that variance. Only acute pairs count, since centring makes obtuse ones.
+    `sketches` is zero, with a spare line for that mean. Returns the reciprocal of those rows'
+    dimension, as shown by rows half their list apart: the cosine of two unrelated rows has that
+    variance. Only acute pairs count, since centring makes obtuse ones.
     """
     n_rows, spare = len(signatures), len(signatures) * SKETCH_SIZE
     for r in range(n_rows):
@@ -54,7 +58,8 @@ def sketch(
         for p in range(uint64(indptr[r]), uint64(indptr[r + 1])):
             total = total + data[p] * scale[indices[p]] * _direction(directions, indices[p])
         store(sketches, r * SKETCH_SIZE, total)
-        store(sketches, spare, _load(sketches, spare) + 1 / n_rows * total)
+        if r < n_centred:
+            store(sketches, spare, _load(sketches, spare) + 1 / n_centred * total)
     for r in range(n_rows):
         signature = uint64(0)
         for c in range(SKETCH_SIZE):
@@ -62,14 +67,15 @@ def sketch(
             signature |= uint64(sketches[r, c] > 0) << uint64(c)
         signatures[r] = signature
     variance = 0.0
-    for a in range(n_rows // 2):
-        b, product, first, second = a + n_rows // 2, np.float32(0), np.float32(0), np.float32(0)
+    for a in range(n_centred // 2):
+        b = a + n_centred // 2
+        product = first = second = np.float32(0)
         for c in range(SKETCH_SIZE):
             product += sketches[a, c] * sketches[b, c]
             first += sketches[a, c] * sketches[a, c]
             second += sketches[b, c] * sketches[b, c]
         if product > 0:
-            variance += 4 / n_rows * np.float64(product / first * (product / second))
+            variance += 4 / n_centred * np.float64(product / first * (product / second))
     return variance
 
 
@@ -124,6 +130,46 @@ def _first_of_group(parents: np.ndarray, row: int) -> int:
 
 
 @jit
+def _distance(sketches: np.ndarray, a: int, b: int) -> np.float32:
+    """Two sketches' squared distance, over the sum of their squared norms."""
+    apart = norms = np.float32(0)
+    for c in range(SKETCH_SIZE):
+        step = sketches[a, c] - sketches[b, c]
+        apart += step * step
+        norms += sketches[a, c] * sketches[a, c] + sketches[b, c] * sketches[b, c]
+    return apart / norms if norms else np.float32(0)
+
+
+@jit
+def find_nearest(
+    sketches: np.ndarray,
+    signatures: np.ndarray,
+    repeats: np.ndarray,
+    probes: np.ndarray,
+    distance: float,
+    nearest: np.ndarray,
+    twins: np.ndarray,
+) -> None:
+    """Write each probe's likeliest neighbour if it is within `distance`, and otherwise -1.
+
+    Ties go to the last row. If that equals the probe, `twins` gets the `repeats` of all such rows.
+    """
+    for place, probe in enumerate(probes):
+        best = -1
+        for other in range(len(signatures)):
+            agreeing = _count_bits(~(signatures[probe] ^ signatures[other]))
+            best = max(best, agreeing << 32 | other if other != probe else -1)
+        row = best & 0xFFFFFFFF
+        found = _distance(sketches, probe, row) if best >= 0 else np.float32(np.inf)
+        nearest[place] = row if found < distance else -1
+        if found < _SAME:
+            total = 0.0
+            for other in range(len(signatures)):
+                total += repeats[other] if signatures[other] == signatures[probe] else 0.0
+            twins[place] = total - repeats[probe]
+
+
+@jit
 def link_near_copies(
     sketches: np.ndarray,
     signatures: np.ndarray,
@@ -132,10 +178,9 @@ def link_near_copies(
     distance: float,
     parents: np.ndarray,
 ) -> None:
-    """Join each row to the likeliest of the `reach` rows before it in `order`, if that is near.
+    """Join each row to the likeliest of the `reach` rows before it in `order`, within `distance`.
 
-    `signatures` are in that order. Near is a squared distance under `distance` times the sum of
-    the two squared norms. Afterwards each row's parent is the first row of its group.
+    `signatures` are in that order. Afterwards each row's parent is the first row of its group.
     """
     for place in range(1, len(order)):
         best = SKETCH_SIZE << 40
@@ -143,12 +188,7 @@ def link_near_copies(
             differing = _count_bits(signatures[place] ^ signatures[other])
             best = min(best, differing << 32 | np.int64(other))
         a, b = order[place], order[best & 0xFFFFFFFF]
-        apart, norms = np.float32(0), np.float32(0)
-        for c in range(SKETCH_SIZE):
-            step = sketches[a, c] - sketches[b, c]
-            apart += step * step
-            norms += sketches[a, c] * sketches[a, c] + sketches[b, c] * sketches[b, c]
-        if apart < distance * norms:
+        if _distance(sketches, a, b) < distance:
             a, b = _first_of_group(parents, a), _first_of_group(parents, b)
             parents[max(a, b)] = min(a, b)
     for row in range(len(parents)):

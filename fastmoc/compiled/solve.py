@@ -135,13 +135,13 @@ def evaluate(
     terms: np.ndarray,
     dual: np.ndarray,
     parts: np.ndarray,
-    rebuilds: bool,
+    added: np.ndarray,
     margins: np.ndarray,
     lanes: tuple,
 ) -> None:
-    """Write every row's margins. With `rebuilds`, first sum v into `parts`, which are zero."""
+    """Write every row's margins. First the rows `added` are summed into `parts`, in that order."""
     zero = zeros(dual, lanes)
-    for i in range(len(dual) * rebuilds):
+    for i in added:
         step = get_line(dual, i, zero)
         if any_positive(maximum(step, zero - step)):
             _add_row(rows, terms, parts, i, step)

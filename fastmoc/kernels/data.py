@@ -18,13 +18,15 @@ from fastmoc.model.softmax import Rivals
 from fastmoc.solver.dual import NEVER_HELD_OUT
 from fastmoc.training.data import TrainingSet
 from fastmoc.training.folds import (
-    Observations,
+    count_repeats,
     grouped_resolution,
     join_groups,
     number_as_they_occur,
     resolution_of,
     unit_weight,
 )
+from fastmoc.training.look_alikes import find_copies
+from fastmoc.training.observations import Copies, Observations
 from fastmoc.training.targets import Targets
 
 N_FOLDS = 5
@@ -36,6 +38,8 @@ _ROUNDING = 1e-6
 _MAX_REFERENCE_ROWS = 2**17
 _MAX_REFERENCE_SCORES = 2**24
 _MIN_REFERENCE_ROWS = 2**12
+# The test for copies compares a label's rows with this many others.
+_TESTED_ROWS = 2**12
 
 
 @dataclass(frozen=True)
@@ -76,10 +80,27 @@ class RowSet:
         return np.where(self.members[found] == numbers, self.weights[found], 0.0)
 
 
-def _observe(rows: Matrix, weights: np.ndarray, whitener: Whitener, unit: float) -> Observations:
-    """Group near-copies. A kernel can memorise a row, so those that recur are held out too."""
-    observed = Observations.of(rows.select(whitener.columns), weights, whitener, unit)
-    return replace(observed, numbers=np.arange(len(rows))) if observed.is_discrete else observed
+def _observe(rows: Matrix, whitener: Whitener) -> Observations:
+    if not 0 < len(rows) <= MAX_ROWS:  # Among more, one row hardly flatters its copy.
+        return Observations.apart(np.ones(len(rows)), Copies.IDENTICAL)
+    return Observations.of(rows.select(whitener.columns), whitener)
+
+
+def _observe_label(
+    rows: Matrix, repeats: np.ndarray, n_positives: int, whitener: Whitener
+) -> Observations:
+    """`rows` are the label's and then some negatives, and each was given `repeats` times."""
+    copies = find_copies(rows.select(whitener.columns), repeats, n_positives, whitener)
+    if copies is Copies.NEAR:
+        return _observe(rows.slice(0, n_positives), whitener)
+    # A kernel can memorise a row, so those that recur are held out too.
+    apart = Observations.apart(repeats[:n_positives], copies)
+    return replace(apart, numbers=np.arange(n_positives))
+
+
+def _row_resolution(weights: np.ndarray, observed: Observations) -> float:
+    of_copies, of_chance_repeats = row_resolutions(weights)
+    return of_chance_repeats if observed.copies is Copies.NONE else of_copies
 
 
 def _assign_folds(
@@ -153,24 +174,29 @@ class KernelData:
             reference = RowSet.of(background.members, background.weights * is_unlabelled)
         uniforms = 1 - np.random.default_rng(seed).random(len(firsts))
 
-        def observe(group: RowSet, unit: float) -> Observations:
-            if not 0 < len(group) <= MAX_ROWS:  # Among more, one row hardly flatters its copy.
-                return Observations(np.arange(len(group)), resolution_of(group.weights), False)
-            return _observe(source.take(firsts[group.members]), group.weights, whitener, unit)
-
-        observed = [
-            observe(label, unit_weight(weights[members]))
-            for label, members in zip(labels, targets.members, strict=True)
-        ]
         unit = unit_weight(weights) if sample is None else sample.weights.min()
+        tested = reference.sampled(_TESTED_ROWS, uniforms)
+
+        def observe(label: RowSet, members: np.ndarray) -> Observations:
+            if not len(label):
+                return Observations.apart(label.weights, Copies.IDENTICAL)
+            given = label.weights / unit_weight(weights[members])
+            own = count_repeats(np.arange(len(label)), given)
+            others = (tested.weights - label.weights_of(tested.members)) / unit
+            chosen = np.append(label.members, tested.members[others >= 0.5])
+            repeats = np.append(own, others[others >= 0.5])
+            return _observe_label(source.take(firsts[chosen]), repeats, len(label), whitener)
+
+        observed = list(map(observe, labels, targets.members))
         pairs = sorted(zip(labels, observed, strict=True), key=lambda pair: len(pair[0]))
         groups = data.groups
         if groups is not None:
             groups = np.r_[groups[counted], len(rows) + np.arange(len(source) - n_counted)][firsts]
-        negatives = observe(background, unit)
+        negatives = _observe(source.take(firsts[background.members]), whitener)
         folds = _assign_folds([*pairs, (background, negatives)], groups, uniforms)
         negative_folds = folds.copy()
-        if negatives.is_discrete:  # New rows will repeat these, so the moments keep them.
+        if any(each.copies is Copies.NONE for each in observed):
+            # New rows will repeat these, so the moments keep them.
             negative_folds[background.members[background.weights >= 2 * unit]] = NEVER_HELD_OUT
         return cls(
             source=source,
@@ -217,7 +243,7 @@ class KernelData:
         whole = self.reference.weights_of(scored.members)
         rest = whole - label.weights_of(scored.members)
         weights = np.where(rest > 1e-12 * whole, rest * (scored.weights / whole), 0.0)
-        resolution = row_resolutions(weights)[observed.is_discrete]
+        resolution = _row_resolution(weights, observed)
         return self._scored(RowSet(scored.members, weights), margins, resolution)
 
     def calibration(
@@ -239,12 +265,12 @@ class KernelData:
         observed = self.observed[label]
         # A sample of the positives resolves no more than its own rows do.
         is_whole = len(margins) == len(observed.numbers)
-        resolution = observed.resolution if is_whole else resolution_of(positives.weights)
+        resolution = (observed.resolution if is_whole else resolution_of)(positives.weights)
         scored = self._scored(positives, margins, resolution)
         sample, rows = None, self.background
         if of_background is not None:
             weights = rows.weights * (self.labels[label].weights_of(rows.members) == 0)
-            sample = Scored(of_background, weights, row_resolutions(weights)[observed.is_discrete])
+            sample = Scored(of_background, weights, _row_resolution(weights, observed))
         return self.targets.calibrate(label, negatives, scored, prior, sample)
 
     def rivals(

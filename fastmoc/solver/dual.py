@@ -14,6 +14,7 @@ Lane 0 solves that problem, and lane f + 1 solves it without the rows of fold f.
 
 import logging
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -47,14 +48,32 @@ _SEEN_GAP_FACTOR = 3.0
 _ROUNDING = 1e-5
 # A row is wild if its square is this many times the median.
 _WILD = 1e6
+# A gain counts as at least this share of the objective. Without that, no gap would be small enough
+# where the optimum is w = 0.
+_LEAST_GAIN = 1e-3
 _MAX_SETTLED = 300
 # Keeps a singular system solvable; its step then follows the flat direction to a bound.
 _DAMPING = 1e-13
 
 
+def objective_at_zero(terms: np.ndarray) -> float:
+    """The loss at w = 0, in any form but the ν form."""
+    zeros = np.zeros(len(terms))
+    return loops.objective_terms(terms, zeros, zeros, np.zeros(0, np.int64))[1]
+
+
+def gap_scale(objective: Any, bound: Any, at_zero: float) -> Any:
+    """What a gap is judged against: the gain over w = 0, or the objective if that is smaller.
+
+    A weak label gains little, so a gap that is small beside its objective would allow any w.
+    With the dual `bound` in place of the optimum, the ratio still bounds the gain that is missed.
+    """
+    return np.minimum(objective, np.maximum(at_zero - bound, _LEAST_GAIN * objective))
+
+
 @dataclass(frozen=True)
 class Stopping:
-    """Stop at a gap of `tol` times the objective, or after `max_iter` passes over the rows."""
+    """Stop at a gap of `tol` times its `gap_scale`, or after `max_iter` passes over the rows."""
 
     tol: float
     max_iter: int
@@ -109,8 +128,8 @@ class Optimum:
     """The fit's dual point, whose objective is `bound`, and the primal point that certifies it.
 
     `parts` is v, as the compiled loops keep it, and `square` is v'S⁻¹v. `weights` is w, scaled, if
-    the problem has L1 terms. `size` is the objective's magnitude, against which `gap` is judged.
-    `vanished` says that the ν form's optimum is w = ρ = 0.
+    the problem has L1 terms. `gap` is judged against `gap_scale`. `vanished` says that the ν
+    form's optimum is w = ρ = 0.
     """
 
     dual: np.ndarray
@@ -122,7 +141,7 @@ class Optimum:
     rho: float
     bound: float
     gap: float
-    size: float
+    gap_scale: float
     n_iter: int
     vanished: bool = False
 
@@ -191,15 +210,6 @@ class Descent:
         """Each row's margin in the lane that leaves it out, when it was last seen."""
         return self.margins[np.arange(len(self.margins)), self.lanes.own].astype(np.float64)
 
-    def memorised_share(self) -> float:
-        """The share of w'Sw = Σ a_i r_i'w that the rows would lose if they were held out."""
-        dual, terms = self.dual[:, 0].astype(np.float64), self.terms
-        # Each step leaves its row's margin at target - softness a. One wild row must not count.
-        fitted = terms[:, TARGET] - terms[:, SOFTNESS] * dual
-        lost = np.clip(fitted - self.own_margins, -3.0, 3.0)
-        square = dual @ fitted
-        return float(dual @ lost / square) if square > 0 else 1.0
-
     def run(
         self, passes: int, seed: int, tols: tuple[float, float] = (0.0, 0.0), size: float = 0.0
     ) -> bool:
@@ -233,10 +243,12 @@ class Descent:
             n_lanes = len(self._lanes) if self.is_fresh else 1
             loops.restore_sums(terms, self.lanes.kinds, self.gains, self.dual, n_shared, n_lanes)
         # Summing v afresh sheds rounding drift. Single precision never runs long enough for any.
-        if rebuilds := self.is_fresh or not rows.is_rounded:
+        rebuilt = self.order[:0]
+        if self.is_fresh or not rows.is_rounded:
             self.parts[:] = 0.0
+            rebuilt = self.order
         loops.evaluate(
-            rows.arrays, terms, self.dual, self.parts, rebuilds, self.margins, self._lanes
+            rows.arrays, terms, self.dual, self.parts, rebuilt, self.margins, self._lanes
         )
         dual, margins = self.dual[:, 0].astype(np.float64), self.margins[:, 0].astype(np.float64)
         variance = square = max(float(dual @ margins), 0.0)
@@ -251,8 +263,13 @@ class Descent:
         primal, bound = primal + variance / 2, bound - square / 2
         if self.is_fresh:
             self.rho[:] = rho
-        size = abs(bound if n_shared else primal)
-        gap = max(primal - bound, 0.0) + _ROUNDING * size * rows.is_rounded
+        gap = max(primal - bound, 0.0)
+        if rows.is_rounded:
+            gap += _ROUNDING * abs(bound if n_shared else primal)
+        if n_shared:  # The ν form's objective is zero at w = 0, so it is all gain.
+            scale = abs(bound)
+        else:
+            scale = float(gap_scale(primal, bound, objective_at_zero(terms)))
         _LOG.debug("pass %d: objective %.6g, duality gap %.3g", self.n_passes, primal, gap)
         return Optimum(
             dual=dual,
@@ -264,7 +281,7 @@ class Descent:
             rho=rho if n_shared else 1.0,
             bound=bound,
             gap=gap,
-            size=size,
+            gap_scale=scale,
             n_iter=self.n_passes,
         )
 
@@ -284,21 +301,27 @@ def _has_vanished(descent: Descent, found: Optimum, first: Optimum, may_give_up:
 def minimise(descent: Descent, stopping: Stopping, *, may_give_up: bool = False) -> Optimum:
     """Descend until the fit's gap is small. Passes that only the folds need are not counted."""
 
-    def run(tol: float, size: float) -> bool:
+    def run(tol: float, bound: float) -> bool:
+        """The compiled loop knows only the dual objective, which starts at about `bound`."""
         passes = min(_PASSES_PER_CALL, stopping.max_iter - descent.n_passes)
-        return descent.run(passes, stopping.seed, (tol, stopping.fold_tol), size)
+        share = 1.0
+        if bound and not descent.n_shared:
+            share = gap_scale(bound, bound, objective_at_zero(descent.terms)) / bound
+        return descent.run(passes, stopping.seed, (share * tol, share * stopping.fold_tol), bound)
 
     are_folds_done, needed, settle_at = not descent.has_folds, None, _MANY_PASSES
     if not descent.is_fresh:
         # Near the optimum, the objective is at least half of this sum.
-        size = max(descent.dual[:, 0] @ descent.terms[:, TARGET], 0.0) / 2
-        are_folds_done |= run(stopping.tol, size)
+        bound = max(descent.dual[:, 0] @ descent.terms[:, TARGET], 0.0) / 2
+        are_folds_done |= run(stopping.tol, bound)
     found = first = descent.certify()
     while not (descent.n_shared and _has_vanished(descent, found, first, may_give_up)):
-        rows, is_met = descent.rows, found.gap <= stopping.tol * found.size
+        rows, is_met = descent.rows, found.gap <= stopping.tol * found.gap_scale
         if is_met and (are_folds_done or needed is not None):
             return found if needed is None else replace(found, n_iter=needed)
         stop_if_abandoned()
+        # The C form's primal starts far above its optimum, and the dual is the better guide.
+        bound = found.gap_scale if descent.n_shared else max(found.bound, 0.01 * found.gap_scale)
         if rows.is_rounded and not (is_met or (found.n_iter < _MANY_PASSES and found.gap < np.inf)):
             descent.rows = Whitened.of(rows.whitener, rows.source, rows.chosen)
             descent.restart(found.dual if found.gap < np.inf else np.zeros(len(rows)))
@@ -306,15 +329,14 @@ def minimise(descent: Descent, stopping: Stopping, *, may_give_up: bool = False)
             return found
         elif is_met:  # The folds get one more run.
             needed = found.n_iter
-            run(stopping.tol, found.size)
+            run(stopping.tol, bound)
         elif found.n_iter >= settle_at:
             _settle(rows, descent.terms, found.dual, descent.margins[:, 0], found.rho)
             descent.restart(found.dual)
             are_folds_done, needed, settle_at = not descent.has_folds, None, found.n_iter * 3 // 2
         else:
-            # The C form's primal starts far above its optimum, and the dual is the better guide.
-            size = found.size if descent.n_shared else max(found.bound, 0.01 * found.size)
-            are_folds_done |= run(min(stopping.tol, found.gap / (size or found.gap) / 4), size)
+            scale = min(bound, found.gap_scale) or found.gap
+            are_folds_done |= run(min(stopping.tol, found.gap / scale / 4), bound)
         found = descent.certify()
     return replace(found, vanished=True)
 

@@ -8,7 +8,7 @@ from fastmoc.compiled import aligned
 from fastmoc.compiled import greedy as loops
 from fastmoc.compiled.copies import DIRECTIONS, SKETCH_SIZE, sketch_columns
 from fastmoc.data.matrix import Matrix
-from fastmoc.solver.dual import N_FOLDS, Lanes
+from fastmoc.solver.dual import N_FOLDS, Lanes, gap_scale, objective_at_zero
 from fastmoc.solver.problem import Problem
 
 # A step adds up to this share of the features that a lane has, and at least the second number.
@@ -38,6 +38,7 @@ class Greedy:
         self._sums = aligned((int(loops.N_SUMS) + whitener.rank, len(_LANES)), np.float64)
         self._state = arrays, whitener.arrays, self._lines, self._sums
         self._losses = problem.terms(), lanes.kinds, lanes.gains
+        self._at_zero = objective_at_zero(self._losses[0])
         self._roots = np.sqrt(problem.weights)
         self.tried = np.zeros(0, np.int64)
         self.masks, self.weights, self.discounts = np.zeros((3, 0, len(_LANES)))
@@ -57,10 +58,11 @@ class Greedy:
         return scores - self._sums[int(loops.OFFSET), lane]
 
     def refit(self, n_sweeps: int) -> np.ndarray:
-        """Improve the weights. Returns a bound on each lane's duality gap, over its objective."""
+        """Improve the weights. Returns a bound on each lane's relative duality gap."""
         totals, chosen = np.empty((2, len(_LANES))), (self.tried, self.masks, self.weights)
         loops.refit(*self._state, *self._losses, *chosen, n_sweeps, totals, _LANES)
-        return totals[0] / np.maximum(totals[1], 1e-300)
+        gaps, objectives = totals / 2
+        return gaps / np.maximum(gap_scale(objectives, objectives - gaps, self._at_zero), 1e-300)
 
     def choose(self, size: int) -> None:
         """Add features until every lane has that many, or no other would lower its objective."""

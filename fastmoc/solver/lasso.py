@@ -149,17 +149,18 @@ class Lasso:
             slots, pulls, excess = self._pulls(duals, along_factors, active)
             outside = np.einsum("ij,ij->j", excess, excess) / 2
             gap = optimum.gap + outside[0]
-            is_done = gap <= target * optimum.size and outside.max() <= (
-                stopping.fold_tol * optimum.size
+            is_done = gap <= target * optimum.gap_scale and outside.max() <= (
+                stopping.fold_tol * optimum.gap_scale
             )
             # At l1_max the ν form's objective is zero, and no gap is small beside it.
+            is_unresolved = descent.n_shared and gap > optimum.gap_scale
             if (optimum.vanished and not outside[0]) or (
-                descent.n_shared and gap > optimum.size and not len(self._exceeding(optimum.dual))
+                is_unresolved and not len(self._exceeding(optimum.dual))
             ):
                 return [Solution.constant(whitener, n_rows, n_iter)]
-            if is_done and not optimum.weights.any() and gap > 1e-13 * optimum.size:
+            if is_done and not optimum.weights.any() and gap > 1e-13 * optimum.gap_scale:
                 # Just below l1_max, w = 0 is within tol. It is reported only if it is the optimum.
-                is_done, target = False, gap / optimum.size / 10
+                is_done, target = False, gap / optimum.gap_scale / 10
             is_exact = weights is not None and len(slots) == len(active)
             if is_done or is_exact or n_iter >= stopping.max_iter:
                 break
@@ -167,7 +168,7 @@ class Lasso:
             whitener, n_rows, active, optimum.weights, replace(optimum, gap=gap, n_iter=n_iter)
         )
         if not is_done:
-            solution = replace(solution, gap=gap / max(optimum.size, gap * 1e-6))
+            solution = replace(solution, gap=gap / max(optimum.gap_scale, gap * 1e-6))
         weights = descent.exact_weights() if weights is None else weights
         margins = (descent.rows.margins_and_variance(each)[0][:n_rows] for each in weights.T[1:])
         return [

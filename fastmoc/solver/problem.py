@@ -211,7 +211,7 @@ class Problem:
             return Solution.constant(self.rows.whitener, len(self.rows), optimum.n_iter)
         return replace(
             self._solution(descent, replace(mean, rho=mean.variance), keeps_folds),
-            gap=0.0 if optimum.vanished else optimum.gap / optimum.size,
+            gap=0.0 if optimum.vanished else optimum.gap / optimum.gap_scale,
             n_iter=optimum.n_iter,
             outcome=Outcome.MEAN_DIRECTION,
         )

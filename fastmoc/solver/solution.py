@@ -29,7 +29,7 @@ class Solution:
     """A row's margin (x - m)'w is x[slots]'values - factor_coef'F'x - mean_coef m'x - offset.
 
     F, m and x in the low-rank part are scaled as in `Whitener`. `variance` is w'Sw. `dual` and
-    `margins` have an entry for each row of the problem. `gap` is relative to `objective`. `rho`
+    `margins` have an entry for each row of the problem. `gap` is relative to `gap_scale`. `rho`
     is what w was divided by, which turns the ν form's costs into the C form's. `is_sparse` says
     that `slots` were chosen, and w is zero outside them.
 
@@ -49,7 +49,7 @@ class Solution:
     held_out: np.ndarray = field(default_factory=_NOTHING.view)
     folds: Sequence["Solution"] = ()
     rho: float = 1.0
-    objective: float = 0.0
+    gap_scale: float = 0.0
     gap: float = 0.0
     n_iter: int = 0
     outcome: Outcome = Outcome.SOLVED
@@ -205,7 +205,7 @@ def _reports(optimum: Optimum, n_rows: int) -> dict[str, Any]:
         "dual": optimum.dual[:n_rows] / rho,
         "margins": optimum.margins[:n_rows] / rho,
         "rho": rho,
-        "objective": optimum.size,
-        "gap": optimum.gap / optimum.size,
+        "gap_scale": optimum.gap_scale,
+        "gap": optimum.gap / optimum.gap_scale,
         "n_iter": optimum.n_iter,
     }

@@ -1,74 +1,10 @@
-"""Which rows are separate observations, and so may be held out from one another.
-
-Copies and near-copies are one observation. So are the rows of one of the caller's groups.
-"""
-
-import math
-from dataclasses import dataclass
+"""What the folds are dealt from: distinct rows in a fixed order, their groups and their weight."""
 
 import numpy as np
 from scipy import sparse
 
-from fastmoc.background.whitener import Whitener
-from fastmoc.compiled import copies as loops
-from fastmoc.data.matrix import CsrRows, Matrix, find_distinct
+from fastmoc.data.matrix import Matrix, find_distinct
 from fastmoc.solver.dual import N_FOLDS, NEVER_HELD_OUT
-
-# Near-copies have a cosine above 0.75 about their label's mean. Dropping a fifth of the words
-# from a text leaves about 0.9. Without grouping, reposts cut a recall of 0.9 to 0.77 or less.
-_NEAR = 0.25
-# About this share of rows may have a stranger near enough to pass for a copy.
-_CHANCE = 0.02
-# A cluster with more rows than this, and more than this share, is a kind that new rows repeat.
-MAX_COPIES, _MAX_COPIES_SHARE = 10, 0.1
-# Up to this many rows, all pairs are compared. Past it, a row meets a few others in five orders.
-_ALL_PAIRS, _REACH = 512, 64
-# Near-copies are sought among this many top negatives, and among all if that share are copies.
-_TOP_ROWS, _MANY_COPIES = 64, 0.1
-
-
-@dataclass(frozen=True)
-class Observations:
-    """A label's distinct positives, and the observation that each belongs to.
-
-    `numbers` count from zero, and are `NEVER_HELD_OUT` for rows that recur by chance, as those of
-    discrete data do. `resolution` is the weight of one effective observation.
-    """
-
-    numbers: np.ndarray
-    resolution: float
-    is_discrete: bool
-
-    @classmethod
-    def of(
-        cls, rows: Matrix, weights: np.ndarray, whitener: Whitener, unit: float
-    ) -> "Observations":
-        """The rows are over slots. `unit` is the weight of a row that is given once."""
-        total = float(weights.sum())
-        if total > 1.25 * unit * len(rows) and _is_discrete(rows.to_csr(), total / unit):
-            return cls(_number_singles(weights, unit), unit, True)
-        numbers = number_near_copies(rows, whitener)
-        return cls(numbers, resolution_of(np.bincount(numbers, weights)), False)
-
-    def number_negatives(
-        self,
-        matrix: Matrix,
-        positions: np.ndarray,
-        weights: np.ndarray,
-        margins: np.ndarray,
-        whitener: Whitener,
-    ) -> np.ndarray:
-        """Number distinct negatives of the same data. Near-copies have nearly equal margins."""
-        if self.is_discrete:
-            return _number_singles(weights, self.resolution)
-        if len(positions) > _TOP_ROWS:
-            top = np.sort(margins.argpartition(-_TOP_ROWS)[-_TOP_ROWS:])
-            found = number_near_copies(matrix.take(positions[top]), whitener)
-            if found.max() + 1 > (1 - _MANY_COPIES) * _TOP_ROWS:
-                numbers = np.arange(len(positions))
-                numbers[top] = top[found]
-                return numbers
-        return number_near_copies(matrix.take(positions), whitener)
 
 
 def sort_distinct(
@@ -94,9 +30,18 @@ def sort_distinct(
     return order[~is_repeat], places
 
 
-def _number_singles(weights: np.ndarray, unit: float) -> np.ndarray:
-    is_single = weights < 2 * unit
-    return np.where(is_single, is_single.cumsum() - 1, NEVER_HELD_OUT)
+def count_repeats(
+    places: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """How often each distinct row was given, from its copies' `places` among the distinct rows.
+
+    A weight counts as so many rows, but a group gives each row only once.
+    """
+    repeats = np.floor(np.bincount(places, weights) + 1e-9)
+    if groups is not None:
+        pairs = np.unique(np.column_stack([places, groups]), axis=0)
+        repeats = np.minimum(repeats, np.bincount(pairs[:, 0]))
+    return np.maximum(repeats, 1.0)
 
 
 def resolution_of(weights: np.ndarray) -> float:
@@ -108,43 +53,6 @@ def resolution_of(weights: np.ndarray) -> float:
 def unit_weight(weights: np.ndarray) -> float:
     """The weight of a row that is given once: one, unless the weights are too small for counts."""
     return min(resolution_of(weights), 1.0)
-
-
-def _is_discrete(rows: CsrRows, count: float) -> bool:
-    """Whether the values of these distinct rows combine in so few ways that `count` draws repeat.
-
-    The number of ways is the exponential of the columns' summed entropies.
-    """
-    is_set = rows.data != 0
-    columns, bits = rows.indices[is_set], rows.data[is_set].astype(np.float64).view(np.uint64)
-    cells = np.unique(bits + columns * loops.GOLDEN, return_counts=True)[1]
-    shares = np.append(cells, len(rows) - np.bincount(columns)) / len(rows)
-    return bool(-shares @ np.log(np.maximum(shares, 1e-300)) < math.log(10 * count))
-
-
-def sketch(rows: Matrix, whitener: Whitener) -> tuple[np.ndarray, np.ndarray, float]:
-    """Random projections of rows over slots, their signs, and the reciprocal of their dimension."""
-    sketches = np.zeros((len(rows) + 1, loops.SKETCH_SIZE), np.float32)
-    signatures, arrays = np.empty(len(rows), np.uint64), rows.minus(whitener.shift).to_csr().arrays
-    flatness = loops.sketch(*arrays, whitener.arrays[0], loops.DIRECTIONS, sketches, signatures)
-    return sketches, signatures, flatness
-
-
-def number_near_copies(rows: Matrix, whitener: Whitener) -> np.ndarray:
-    """Number rows over slots from zero as they occur, with one number for nearly equal ones."""
-    n_rows, parents = len(rows), np.arange(len(rows))
-    sketches, signatures, flatness = sketch(rows, whitener)
-    # In few dimensions strangers are near as well, and a copy has to be nearer than they are.
-    near = min(_NEAR, 0.5 * (_CHANCE / max(n_rows, 1)) ** (2 * flatness))
-    reach = _REACH if n_rows > _ALL_PAIRS else n_rows
-    loops.link_near_copies(sketches, signatures, np.arange(n_rows), reach, near, parents)
-    # Among many rows, near-copies meet when sorted by one part or another of their signatures.
-    for shift in range(0, 64, 16) if reach < n_rows else ():
-        order = (signatures >> np.uint64(shift)).astype(np.uint16).argsort(kind="stable")
-        loops.link_near_copies(sketches, signatures[order], order, reach, near, parents)
-    largest = max(MAX_COPIES, int(_MAX_COPIES_SHARE * n_rows))
-    loops.number_groups(parents, np.bincount(parents), largest)
-    return parents
 
 
 def number_as_they_occur(values: np.ndarray) -> np.ndarray:

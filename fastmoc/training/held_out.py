@@ -15,9 +15,11 @@ from fastmoc.model.calibration import (
     assumed_negatives,
 )
 from fastmoc.solver.dual import NEVER_HELD_OUT
-from fastmoc.training.folds import MAX_COPIES, grouped_resolution, resolution_of
+from fastmoc.training.folds import grouped_resolution, resolution_of
 from fastmoc.training.labels import Label, LabelFit, Steps, Trainer
+from fastmoc.training.near_copies import MAX_COPIES
 from fastmoc.training.negatives import Negatives, Shares
+from fastmoc.training.observations import Copies
 from fastmoc.training.scan import Query, Scan
 
 # Single precision errs by less than this share of a margin's terms. Negatives are moved up by as
@@ -57,12 +59,14 @@ def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
 def _find_margins(trainer: Trainer, fit: LabelFit) -> Steps[tuple[Scored, Scored, np.ndarray]]:
     """Those of the positives and of the negatives, and the negatives' positions."""
     label, solution, pool = fit.label, fit.solution, trainer.negatives
-    # New rows will repeat those of discrete data, and be as much a part of the mean.
-    shares = None if pool is None or label.observed.is_discrete else pool.shares
+    shares = None if pool is None else pool.shares
     if pool is not None and shares is not None and solution.is_sparse:
         shares = pool.shares_on(
             solution.slots, trainer.whitener, trainer.params.n_nonzero is not None
         )
+    if shares is not None and label.observed.copies is Copies.NONE:
+        # A new row would find all the others that equal it in the mean.
+        shares = replace(shares, weights=np.minimum(shares.weights, label.negative_unit))
     margins = _of_problem(fit)
     positives = _of_positives(trainer, fit, margins[: len(label.positives)], shares)
     if pool is None or (pool.is_unlabelled and len(label.members) == len(pool.weights)):
@@ -117,7 +121,12 @@ def _of_problem(fit: LabelFit) -> np.ndarray:
     # Leaving out an observation that does not push would change nothing.
     pushes = np.zeros(split.observations.max() + 2, bool)
     pushes[split.observations[solution.dual != 0]] = pushes[split.observations[:n_positives]] = True
-    margins = np.where(pushes[split.observations], solution.held_out, solution.margins)
+    held_out = split.without_one(solution.margins, solution.held_out)
+    margins = np.where(pushes[split.observations], held_out, solution.margins)
+    if fit.label.observed.copies is Copies.NONE:
+        # A fold's noise must not lift a positive above the negatives that equal it.
+        own = slice(n_positives)
+        margins[own] = np.minimum(margins[own], solution.margins[own])
     if not split.observations[:n_positives].any():
         # Nothing would be left without them. Halfway to the negatives is the neutral guess.
         margins[:n_positives] /= 2
@@ -128,20 +137,24 @@ def _of_positives(
     trainer: Trainer, fit: LabelFit, margins: np.ndarray, shares: Shares | None
 ) -> Scored:
     positives, observed, split = fit.label.positives, fit.label.observed, fit.split
-    own, resolution, targets = slice(len(positives)), observed.resolution, trainer.data.targets
+    targets = trainer.data.targets
+    observations = split.observations[: len(positives)]
+    is_held = observations != NEVER_HELD_OUT
     # Many labels share a background of all rows. Rows without any of a sparse solution's
     # features tie, and must stay together.
     if shares is not None and not fit.solution.is_sparse:
+        pulls = np.where(is_held, _mean_pull(fit), 0.0)
         if targets.has_negatives and targets.labels.kind != "binary":
-            margins = margins + _mean_pull(fit) * shares.of(positives.numbers)
+            margins = margins + pulls * shares.of(positives.numbers)
         elif not targets.has_negatives and len(fit.label.members):
             # The sample shows that the background has these rows.
-            given = replace(shares, weights=positives.weights, squares=fit.label.whitened.squares)
-            margins = margins + _mean_pull(fit) * given.of(np.arange(len(margins)))
-    if split.groups is not None:
-        together = resolution_of(np.bincount(split.observations[own] + 1, positives.weights))
-        if not observed.is_discrete:
-            resolution = grouped_resolution(resolution, together, margins, split.observations[own])
+            weights = positives.weights / observed.counts
+            given = replace(shares, weights=weights, squares=fit.label.whitened.squares)
+            margins = margins + pulls * given.of(np.arange(len(margins)))
+    resolution = observed.resolution(positives.weights)
+    if split.groups is not None and is_held.all():
+        together = resolution_of(np.bincount(observations, positives.weights))
+        resolution = grouped_resolution(resolution, together, margins, observations)
     return Scored(margins - _rounding(fit, margins), positives.weights, resolution)
 
 
@@ -169,7 +182,8 @@ def _of_negatives(
     if pool.top_size and len(sampled):
         rest = pool.total - pool.weights[label.members].sum() - listed.sum()
         sampled *= max(rest, 0.0) / sampled.sum()
-    resolution = pool.resolutions[label.observed.is_discrete]
+    repeat_by_chance = label.observed.copies is Copies.NONE
+    resolution = pool.resolutions[1 if repeat_by_chance else 0]
     if pool.groups is not None:
         others = slice(n_kept, None)
         _rescore_by_group(trainer, pool, fit, rows[others], margins[others])
@@ -178,7 +192,7 @@ def _of_negatives(
         resolution = grouped_resolution(resolution, pool.resolutions[2], margins[is_drawn], groups)
     if shares is not None:
         copies = np.zeros(len(rows))
-        if n_kept and pool.groups is None:
+        if n_kept and pool.groups is None and not repeat_by_chance:
             observations = split.observations[fit.places]
             totals = np.bincount(observations, pool.weights[fit.kept])
             # A row with many copies is a kind that new rows repeat.
@@ -213,7 +227,7 @@ def _chance_copies(sample: Negatives, fit: LabelFit) -> Scored:
     )
     total, typical = weights.sum(), copied.mean()
     is_few = copied.sum() < total + 3 * math.sqrt(total * typical) + typical
-    if is_few and not label.observed.is_discrete:
+    if is_few and label.observed.copies is not Copies.NONE:
         return Scored(np.zeros(0), np.zeros(0))
     hashes = label.rows.fingerprints()[0]
     order, wanted = hashes.argsort(), sample.rows.take(label.members).fingerprints()[0]

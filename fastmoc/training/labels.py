@@ -15,8 +15,9 @@ from fastmoc.solver.dual import N_FOLDS, NEVER_HELD_OUT
 from fastmoc.solver.solution import Solution
 from fastmoc.solver.whitened import Whitened
 from fastmoc.training.data import TrainingSet
-from fastmoc.training.folds import Observations, join_groups, sort_distinct, unit_weight
+from fastmoc.training.folds import count_repeats, join_groups, sort_distinct, unit_weight
 from fastmoc.training.negatives import Negatives
+from fastmoc.training.observations import Observations
 from fastmoc.training.params import FitParams, SvcParams
 from fastmoc.training.scan import NO_ROWS, Query, Scan, Selection, StreamScanner
 
@@ -31,7 +32,8 @@ class Label:
     """One label's distinct positives, in an order that ignores how they came.
 
     `rows` is a copy of them. `members` are its positives among the trainer's negatives.
-    `places` has the position among the distinct ones of each positive that was given.
+    `places` has the position among the distinct ones of each positive that was given, and
+    `repeats` says how often each was. A negative that is given once has the weight `negative_unit`.
     """
 
     number: int
@@ -41,15 +43,25 @@ class Label:
     observed: Observations
     members: np.ndarray
     places: np.ndarray
+    repeats: np.ndarray
+    negative_unit: float
 
 
 @dataclass(frozen=True)
 class Split:
-    """Each row of a problem has an observation and a fold, and a group if the caller gave any."""
+    """Each row of a problem has an observation and a fold, and a group if the caller gave any.
+
+    `counts` are as in `Observations`.
+    """
 
     observations: np.ndarray
+    counts: np.ndarray
     folds: np.ndarray
     groups: np.ndarray | None
+
+    def without_one(self, fitted: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+        """A fold lacks all of a row's observations, but a new row would lack only its own."""
+        return fitted + (held_out - fitted) / self.counts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,11 +165,32 @@ class Trainer(Generic[Params]):
         firsts, places = sort_distinct(self.rows, members, rows.squares)
         positives = Selection.of(self.rows, members[firsts], np.bincount(places, weights))
         copied = positives.rows()
-        observed = Observations.of(copied, positives.weights, self.whitener, unit_weight(weights))
+        observed = Observations.of(copied, self.whitener)
+        # A class weight is no count of rows.
+        plain = data.plain_weights[members]
+        unit = unit_weight(plain)
+        groups = None if data.groups is None else data.groups[data.whole_numbers(members)]
+        repeats = count_repeats(places, plain / unit, groups)
         if not data.targets.has_negatives:
             given = copied if self.rows is data.rows else data.rows.take(positives.positions)
             members = NO_ROWS if sample is None else sample.copies_of(given.fingerprints()[0])
-        return Label(number, positives, copied, rows.take(firsts), observed, members, places)
+        return Label(
+            number=number,
+            positives=positives,
+            rows=copied,
+            whitened=rows.take(firsts),
+            observed=observed,
+            members=members,
+            places=places,
+            repeats=repeats,
+            negative_unit=unit * data.targets.negative_factor,
+        )
+
+    def groups_of(self, numbers: np.ndarray) -> np.ndarray | None:
+        """`numbers` are in the whole data. A row from elsewhere has -1, and is its own group."""
+        if (groups := self.data.groups) is None:
+            return None
+        return np.where(numbers < 0, len(groups) + np.arange(len(numbers)), groups[numbers])
 
     def scan(self, queries: list[Query]) -> list[Scan]:
         """Answer queries that all ask for the same rows, in one pass."""
@@ -171,23 +204,22 @@ class Trainer(Generic[Params]):
         copies = self.alarm_copies
         return copies[:, ~np.isin(copies[0], label.members)] if copies.size else copies
 
-    def split(self, label: Label, others: np.ndarray, numbers: np.ndarray) -> Split:
+    def split(self, label: Label, negatives: Observations, numbers: np.ndarray) -> Split:
         """Deal a problem's observations to the folds in turn.
 
-        Its rows after the positives have the observations `others`, and `numbers` in the whole
-        data, which are negative for rows from elsewhere.
+        Its rows after the positives are the `negatives`, whose `numbers` are as in `groups_of`.
         """
-        own, groups = label.observed.numbers, self.data.groups
+        own, others = label.observed.numbers, negatives.numbers
         others = np.where(others == NEVER_HELD_OUT, others, others + (own.max(initial=0) + 1))
         observations = np.concatenate([own, others])
-        if groups is not None:
-            numbers = np.concatenate([self.data.whole_numbers(label.positives.numbers), numbers])
-            groups = np.where(numbers < 0, len(groups) + np.arange(len(numbers)), groups[numbers])
+        numbers = np.concatenate([self.data.whole_numbers(label.positives.numbers), numbers])
+        if (groups := self.groups_of(numbers)) is not None:
             observations = join_groups(observations, groups)
         folds = np.fmod(observations, N_FOLDS)
         if not observations[: len(own)].any():  # Nothing would be left to train on.
             folds[observations == 0] = NEVER_HELD_OUT
-        return Split(observations, folds, groups)
+        counts = np.concatenate([label.observed.counts, negatives.counts])
+        return Split(observations, counts, folds, groups)
 
 
 def _copies(rows: Matrix, originals: Matrix) -> np.ndarray:

@@ -27,6 +27,7 @@ from fastmoc.training.data import TrainingSet
 from fastmoc.training.hard_negatives import HardNegatives
 from fastmoc.training.held_out import HeldOut, hold_out, margins_of_sample
 from fastmoc.training.labels import Label, LabelFit, Result, Steps, Trainer
+from fastmoc.training.look_alikes import part_look_alikes
 from fastmoc.training.moment import l1_limit, train_moment
 from fastmoc.training.params import FitParams, MomentParams, SvcParams
 from fastmoc.training.scan import Query, Scan
@@ -97,6 +98,7 @@ def fit_labels(
         if isinstance(trainer.params, SvcParams):
             fit = yield from train_svc(trainer, label, 1.0 if factors is None else factors[number])
         else:
+            label = yield from part_look_alikes(trainer, label)
             fit = yield from train_moment(trainer, label, starts[number] if starts else None)
         return fit, (yield from hold_out(trainer, fit))
 

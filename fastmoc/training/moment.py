@@ -20,7 +20,7 @@ from fastmoc.solver.problem import Hinge, Loss, NuHinge, Problem, SquaredHinge
 from fastmoc.solver.solution import Outcome, Solution
 from fastmoc.solver.subset import BestSubset
 from fastmoc.solver.whitened import Whitened
-from fastmoc.training.folds import sort_distinct
+from fastmoc.training.folds import count_repeats, sort_distinct
 from fastmoc.training.labels import Label, LabelFit, Steps, Trainer
 from fastmoc.training.params import MomentParams
 from fastmoc.training.scan import NO_ROWS, Query, Selection
@@ -69,7 +69,7 @@ class FirstStage:
             or start.slots.max(initial=0) >= len(whitener.columns)
         ):
             start = None
-        split = trainer.split(self.label, NO_ROWS, NO_ROWS)
+        split = trainer.split(self.label, self.label.observed.for_each(NO_ROWS), NO_ROWS)
         folds = split.folds if holds_out else None
         solver = self._solver(self.problem, self.label.rows, 1.0)
         solution = solver.solve(start, folds, keeps_folds=split.groups is not None)
@@ -100,6 +100,7 @@ class FirstStage:
         cost = hinge.paid_cost(own, first.dual) / 2
         rows, weights, others = [label.rows], [own], list[tuple[Loss, int]]()
         kept, places, numbers, margins = NO_ROWS, NO_ROWS, NO_ROWS, np.zeros(0)
+        repeats = np.zeros(0)
         if multiple:
             mined, level = yield from _mine(trainer, label, first, multiple * own.sum())
             squares = Whitened.of(whitener, mined.matrix, mined.positions).squares
@@ -109,7 +110,11 @@ class FirstStage:
             others.append((SquaredHinge(cost, level, is_positive=False), len(firsts)))
             kept, places, margins = mined.numbers, len(own) + places, mined.margins[firsts]
             is_labelled = trainer.data.targets.has_negatives
-            numbers = trainer.data.whole_numbers(kept[firsts]) if is_labelled else firsts * 0 - 1
+            numbers = trainer.data.whole_numbers(kept) if is_labelled else np.full(len(kept), -1)
+            # A row of a background's sample stands for others, which need not repeat it.
+            given = mined.weights / label.negative_unit if is_labelled else np.ones(len(kept))
+            repeats = count_repeats(places - len(own), given, trainer.groups_of(numbers))
+            numbers = numbers[firsts]
         if len(alarms := trainer.alarms):
             copies = trainer.copies_of_alarms(label)
             kept, places = np.r_[kept, copies[0]], np.r_[places, sum(map(len, rows)) + copies[1]]
@@ -117,13 +122,14 @@ class FirstStage:
                 np.r_[numbers, np.full(len(alarms), -1)],
                 np.r_[margins, alarms.margins],
             )
+            repeats = np.append(repeats, np.ones(len(alarms)))
             rows.append(alarms.matrix)
             weights.append(alarms.weights)
             others.append((SquaredHinge(cost, 0.0, is_positive=False), len(alarms)))
         both, all_weights = stack(rows), np.concatenate(weights)
         both = both.to_csr() if self.params.l1 else both
-        observations = label.observed.number_negatives(
-            both, np.arange(len(own), len(both)), all_weights[len(own) :], margins, whitener
+        observations = label.observed.of_negatives(
+            both, np.arange(len(own), len(both)), repeats, margins, whitener
         )
         split = trainer.split(label, observations, numbers)
         problem = replace(

@@ -9,7 +9,7 @@ import numpy as np
 from fastmoc.background.whitener import Whitener
 from fastmoc.compiled.copies import find_ends
 from fastmoc.data.matrix import Matrix
-from fastmoc.training.folds import sketch
+from fastmoc.training.near_copies import sketch
 from fastmoc.training.targets import Targets, is_clearly_fewer
 
 _FEWEST_ROWS, _N_PROBES = 30, 6
@@ -37,7 +37,7 @@ def _is_made(rows: Matrix, sketches: np.ndarray, row: int) -> bool:
 
 def _interpolated(rows: Matrix, whitener: Whitener) -> np.ndarray:
     """Which of these rows over slots lie between two others, if a few of them show that any do."""
-    sketches, is_between = sketch(rows, whitener)[0], np.zeros(len(rows), bool)
+    sketches, is_between = sketch(rows, whitener, len(rows)).projections, np.zeros(len(rows), bool)
     probes = range(len(rows) - 1, 0, -(len(rows) // _N_PROBES))
     if not any(_is_made(rows, sketches, row) for row in probes):
         return is_between

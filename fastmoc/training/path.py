@@ -9,6 +9,7 @@ from fastmoc.solver.solution import Outcome
 from fastmoc.training.data import TrainingSet
 from fastmoc.training.held_out import hold_out
 from fastmoc.training.labels import Label, Trainer
+from fastmoc.training.look_alikes import part_look_alikes
 from fastmoc.training.loop import OUTCOME_WARNINGS, make_model, run_together, warn_of_outcomes
 from fastmoc.training.moment import FirstStage, l1_limit, train_moment
 from fastmoc.training.params import MomentParams
@@ -23,7 +24,7 @@ class PathTrainer:
     @classmethod
     def of(cls, data: TrainingSet, params: MomentParams, n_steps: int) -> "PathTrainer":
         trainer = Trainer.of(data, data.background.whitener(params.ridge), params, n_steps)
-        label = trainer.label(0)
+        [(_, label)] = run_together(trainer, [part_look_alikes(trainer, trainer.label(0))])
         # The evidence ignores the penalty, so one C serves every step.
         params = replace(params, C=FirstStage.of(trainer, params, label).C)
         return cls(replace(trainer, params=params), label)

@@ -9,21 +9,23 @@ the duality gap, and a scan finds that.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastmoc.data.matrix import CsrRows
-from fastmoc.solver.dual import Descent, Stopping
+from fastmoc.solver.dual import Stopping
 from fastmoc.solver.problem import Problem, SquaredHinge
 from fastmoc.solver.solution import Solution
 from fastmoc.solver.subset import BestSubset
 from fastmoc.solver.whitened import Whitened
 from fastmoc.training.data import TrainingSet
-from fastmoc.training.folds import sort_distinct
+from fastmoc.training.folds import count_repeats, sort_distinct
 from fastmoc.training.labels import Label, LabelFit, Split, Steps, Trainer
+from fastmoc.training.look_alikes import part_look_alikes
 from fastmoc.training.params import SvcParams
 from fastmoc.training.scan import Query, Selection, highest
+from fastmoc.training.tuning import TRIAL_C, TRIAL_LEVEL, Trial
 
 # A scan mines this many negatives for each positive, and no fewer than the second number.
 # With fewer, more labels need a third pass over the rows.
@@ -39,36 +41,20 @@ _INNER_SHARE = 0.3
 # With this many labels, `prune="auto"` drops that share of each one's w'Sw.
 # The model shrinks, and keeps its precision.
 _MANY_LABELS, _PRUNE = 200, 0.02
-# The automatic settings are chosen after this many epochs at these values.
-_TRIAL_EPOCHS, _FIRST_C, _FIRST_LEVEL = 2, 0.32, 0.11
-# Without labelled negatives the rule for C has too little to go on, and a low value is safe.
+# The rough solve that proposes the first negatives has this many epochs, at this C by default.
+_PROPOSAL_EPOCHS, _PROPOSAL_C = 2, 0.32
+# Without labelled negatives there is nothing to measure C on, and a low value is safe.
 _C_OF_POSITIVES_ALONE = 0.16
-# The rule for C, and its range. It was fitted on validation rows of 16 groups of corpora and
-# tables. With each left out in turn, mean average precision was 0.005 below LIBLINEAR's best.
-_NOISY_C, _C_POWER, _C_RANGE = 0.12, 2.5, (0.04, 1.28)
-# The rule for the level. A higher level loses precision, and a lower one gains none.
-_BALANCED_LEVEL, _BALANCE, _BALANCE_SLOPE, _LEVEL_RANGE = 0.07, 0.68, 2.5, (0.04, 0.33)
+# The settings are measured on the mined rows. If the others prove to hold this share of the gain as
+# loss, as under a weak label, they are measured again with more rows, in up to that many rounds.
+_MISSED_SHARE, _MAX_TUNED_ROUNDS = 0.25, 5
+# Until then a round is solved to this `tol`, so that the settings do not depend on the caller's.
+_TUNING_TOL = 0.05
 
 
-def automatic_cost(memorised: float) -> float:
-    """C, from the share of w'Tw that each row owes to its own fold.
-
-    w'Tw is Σ a_i z_i'w over the dual variables, and held-out margins give the part of it that new
-    rows would see. Noisy labels leave little of that, and get a small C.
-    """
-    C = min(max(_NOISY_C / max(memorised, 0.1) ** _C_POWER, _C_RANGE[0]), _C_RANGE[1])
-    # Rounding keeps the solver's noise out of it.
-    return 0.01 * 2 ** (round(4 * math.log2(C / 0.01)) / 4)
-
-
-def automatic_level(balance: float) -> float:
-    """The level, from how hard the negatives push for each unit that the positives pull.
-
-    In an SVM with a bias, the two are equal. Here the mean takes up whatever the mined negatives
-    do not. A lower level gives them more, which sharpens the top of the ranking and takes longer.
-    """
-    level = _BALANCED_LEVEL * math.exp(_BALANCE_SLOPE * min(balance - _BALANCE, 1.0))
-    return min(max(round(level * 200) / 200, _LEVEL_RANGE[0]), _LEVEL_RANGE[1])
+class _Settings(NamedTuple):
+    C: float
+    level: float
 
 
 def svc_problem(
@@ -115,19 +101,22 @@ class _Round:
         rows = Whitened.of(trainer.whitener, both.matrix, both.positions, may_round=may_round)
         firsts, places = sort_distinct(negatives.matrix, negatives.positions, rows.squares[n:])
         distinct, merged = negatives.take(firsts), np.bincount(places, negatives.weights)
-        observations = label.observed.number_negatives(
-            distinct.matrix, distinct.positions, merged, distinct.margins, trainer.whitener
-        )
         numbers = np.concatenate([np.full(len(alarms), -1), mined.numbers])
-        split = trainer.split(label, observations[places], numbers)
+        given = negatives.weights / label.negative_unit
+        repeats = count_repeats(places, given, trainer.groups_of(numbers))
+        observed = label.observed.of_negatives(
+            distinct.matrix, distinct.positions, repeats, distinct.margins, trainer.whitener
+        )
+        split = trainer.split(label, observed.for_each(places), numbers)
         order, weights = np.concatenate([np.arange(n), n + firsts]), np.zeros(len(rows))
         weights[order] = np.concatenate([label.positives.weights, merged])
         originals = np.concatenate([order[:n], n + firsts[places]])
         return cls(trainer, label, both, rows, weights, order, originals, split)
 
-    def problem(self, C: float, level: float) -> Problem:
+    def problem(self, C: float, level: float, tol: float | None = None) -> Problem:
         params, n_samples = self.trainer.params, self.trainer.data.background.n_samples
-        stopping = Stopping(_INNER_SHARE * params.tol, params.max_iter, params.random_state)
+        tol = params.tol if tol is None else tol
+        stopping = Stopping(_INNER_SHARE * tol, params.max_iter, params.random_state)
         n_positives, prune = len(self.label.positives), prune_share(self.trainer.data, params)
         return svc_problem(
             self.rows,
@@ -141,32 +130,37 @@ class _Round:
             prune=prune,
         )
 
-    def start(self, factor: float = 1.0) -> tuple[Descent, Problem, float, float]:
-        """Begin the descent, and on the way choose C and the level. `factor` multiplies C."""
-        params, (C, level) = self.trainer.params, _first_settings(self.trainer)
+    def tune(self, factor: float = 1.0) -> tuple[_Settings, np.ndarray | None]:
+        """Choose what is automatic, and return a start for the solve. `factor` multiplies C."""
+        trainer, params = self.trainer, self.trainer.params
+        C, level = _first_settings(trainer)
         has_negatives = len(self.rows) > len(self.label.positives)
-        descent = self.problem(C, level).descent(folds=self.split.folds)
-        if has_negatives and (isinstance(params.C, str) or isinstance(params.level, str)):
-            descent.run(min(_TRIAL_EPOCHS, params.max_iter), params.random_state)
-            dual, n = descent.dual[:, 0].astype(np.float64), len(self.label.positives)
-            if isinstance(params.level, str):
-                level = automatic_level(-dual[n:].sum() / (dual[:n].sum() or 1.0))
-            if isinstance(params.C, str) and self.trainer.data.targets.has_negatives:
-                C = automatic_cost(descent.memorised_share())
-        problem = self.problem(C * factor, level)
-        problem.write_losses(descent.terms)
-        return descent, problem, C * factor, level
+        if not (has_negatives and (isinstance(params.C, str) or isinstance(params.level, str))):
+            return _Settings(C * factor, level), None
+        trial = Trial.run(self.problem(TRIAL_C, TRIAL_LEVEL), self.split)
+        if _measures_cost(trainer):
+            own = self.label.positives.weights
+            unmined = trainer.data.weights.sum() - trainer.data.weights[self.label.members].sum()
+            unmined -= self.weights[len(own) :].sum()
+            C = trial.cost(own.sum() / self.label.observed.resolution(own), max(unmined, 0.0))
+        if isinstance(params.level, str):
+            level = trial.level(C)
+        return _Settings(C * factor, level), trial.start(C * factor)
 
     def best_subset(self, problem: Problem, size: int, holds_out: bool = True) -> Solution:
         folds, keeps_folds = self.split.folds if holds_out else None, self.split.groups is not None
         return BestSubset(problem, self.both.rows(), size).solve(None, folds, keeps_folds)
 
 
-def _first_settings(trainer: Trainer[SvcParams]) -> tuple[float, float]:
+def _measures_cost(trainer: Trainer[SvcParams]) -> bool:
+    return isinstance(trainer.params.C, str) and trainer.data.targets.has_negatives
+
+
+def _first_settings(trainer: Trainer[SvcParams]) -> _Settings:
     C, level = trainer.params.C, trainer.params.level
     if isinstance(C, str):
-        C = _FIRST_C if trainer.data.targets.has_negatives else _C_OF_POSITIVES_ALONE
-    return float(C), _FIRST_LEVEL if isinstance(level, str) else float(level)
+        C = _PROPOSAL_C if trainer.data.targets.has_negatives else _C_OF_POSITIVES_ALONE
+    return _Settings(float(C), TRIAL_LEVEL if isinstance(level, str) else float(level))
 
 
 def _query(
@@ -200,7 +194,7 @@ def _mine_first(trainer: Trainer[SvcParams], label: Label) -> Steps[Selection]:
         *_first_settings(trainer), stopping=params.stopping,
     )  # fmt: skip
     descent = problem.descent()
-    descent.run(_TRIAL_EPOCHS, params.random_state)
+    descent.run(_PROPOSAL_EPOCHS, params.random_state)
     proposal = Solution.of_parts(rows, descent.parts[:, 0].astype(np.float64))
     del problem, descent  # Many labels wait here at once.
     nothing = positives.numbers[:0]
@@ -226,20 +220,24 @@ def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps
     """Mine, solve and scan until the duality gap over all rows is small. `factor` multiplies C."""
     params, negatives, mines = trainer.params, trainer.negatives, trainer.data.targets.has_negatives
     mined = yield from _mine_first(trainer, label)
+    label = yield from part_look_alikes(trainer, label, mined)
     n_fixed, n_iter, dual = len(label.positives) + len(trainer.alarms), 0, None
-    for _ in range(_MAX_ROUNDS):
+    is_tuning = _measures_cost(trainer) and params.n_nonzero is None
+    for n_rounds in range(1, _MAX_ROUNDS + 1):
         rows = _Round.of(trainer, label, mined)
         if dual is None:
-            descent, problem, C, level = rows.start(factor)
+            (C, level), dual = rows.tune(factor)
         else:
-            dual, problem = np.bincount(rows.originals, dual, len(dual)), rows.problem(C, level)
-            descent = problem.descent(dual, rows.split.folds)
+            dual = np.bincount(rows.originals, dual, len(dual))
+        problem = rows.problem(C, level, _TUNING_TOL if is_tuning else None)
         if params.n_nonzero is None:
+            descent = problem.descent(dual, rows.split.folds)
             solution = problem.finish(descent, keeps_folds=trainer.data.groups is not None)
+            del descent
         else:
             solution = rows.best_subset(problem, params.n_nonzero)
         split, n_iter = rows.split, n_iter + solution.n_iter
-        del rows, problem, descent  # Many labels wait at the scan at once.
+        del rows, problem  # Many labels wait at the scan at once.
         solved, scan, outside = mined, None, 0.0
         if not mines or negatives is None:
             break
@@ -247,9 +245,13 @@ def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps
         listed = 0 if trainer.stream else negatives.top_size - len(mined)
         scan = yield _query(trainer, label, solution, mined.numbers, max(size, listed), level)
         loss = C * trainer.whitener.ridge / trainer.data.background.n_samples * scan.loss
-        outside = loss and loss / (loss + solution.objective)
+        outside = loss and loss / solution.gap_scale
+        was_tuning = is_tuning
+        is_tuning = is_tuning and outside > _MISSED_SHARE and n_rounds < _MAX_TUNED_ROUNDS
+        if not is_tuning and solution.gap + outside <= params.tol:
+            break
         # More rows cannot help a solve that `max_iter` has left with a larger gap than theirs.
-        if outside <= max(params.tol - solution.gap, solution.gap):
+        if not was_tuning and outside <= solution.gap:
             break
         mined = replace(mined, margins=solution.margins[n_fixed:])
         is_kept = (mined.margins > _NEAR_LEVEL * level) | (solution.dual[n_fixed:] != 0)
@@ -260,11 +262,12 @@ def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps
         dual = np.r_[
             solution.dual[:n_fixed], solution.dual[n_fixed:][is_kept], np.zeros(len(found))
         ]
+        dual = None if is_tuning else dual
     kept, which = trainer.data.find(solved.numbers)
     copies = trainer.copies_of_alarms(label)
     return LabelFit(
         label=label,
-        solution=replace(solution, gap=outside + solution.gap * (1 - outside), n_iter=n_iter),
+        solution=replace(solution, gap=solution.gap + outside, n_iter=n_iter),
         split=split,
         kept=np.concatenate([kept, copies[0]]),
         places=np.concatenate([n_fixed + which, len(label.positives) + copies[1]]),
@@ -278,11 +281,14 @@ def solve_costs(
     trainer: Trainer[SvcParams], label: Label, factors: list[float]
 ) -> Steps[list[Solution]]:
     """The solutions at those multiples of the automatic C, from one round of mining."""
-    rows = _Round.of(trainer, label, (yield from _mine_first(trainer, label)))
-    descent, problem, C, level = rows.start()
+    mined = yield from _mine_first(trainer, label)
+    label = yield from part_look_alikes(trainer, label, mined)
+    rows = _Round.of(trainer, label, mined)
+    (C, level), start = rows.tune()
     if (size := trainer.params.n_nonzero) is not None:
         return [rows.best_subset(rows.problem(C * each, level), size, False) for each in factors]
-    path = {1.0: problem.finish(descent)}
+    problem = rows.problem(C, level)
+    path = {1.0: problem.finish(problem.descent(start))}
     for factor in sorted(set(factors) - {1.0}, key=lambda each: abs(math.log(each))):
         nearest = min(path, key=lambda other: abs(math.log(other / factor)))
         path[factor] = rows.problem(C * factor, level).solve(path[nearest])

@@ -12,9 +12,10 @@ from fastmoc.solver.dual import Stopping
 from fastmoc.solver.problem import Hinge, NuHinge, Problem
 from fastmoc.solver.whitened import Whitened
 from fastmoc.training.data import prepare
-from fastmoc.training.folds import Observations, number_near_copies
 from fastmoc.training.labels import Trainer
 from fastmoc.training.loop import fit_labels
+from fastmoc.training.near_copies import number_near_copies
+from fastmoc.training.observations import Observations
 from fastmoc.training.params import SvcParams
 from tests import builders
 from tests.builders import assert_same, corpus, table, text
@@ -121,4 +122,4 @@ def test_reposts_join_their_originals_and_strangers_stay_apart(n_rows):
 @pytest.mark.parametrize("width", [2, 8])
 def test_neighbours_in_few_dimensions_are_not_taken_for_copies(width):
     X = table(400, width, 0)[0]
-    assert Observations.of(as_rows(X), np.ones(400), whitener_of(X), 1.0).resolution < 1.3
+    assert Observations.of(as_rows(X), whitener_of(X)).resolution(np.ones(400)) < 1.3

@@ -1,0 +1,113 @@
+"""The test of whether a label's alike rows are copies.
+
+Copies, such as reposts, are held out together: each would vouch for the others, and new rows will
+not repeat them. But rows of logs and molecules look alike by chance, and new rows will do so too.
+The labels tell the two apart, since the copies of a positive are positives.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastmoc.background.whitener import Whitener
+from fastmoc.compiled.copies import GOLDEN
+from fastmoc.data.matrix import Matrix
+from fastmoc.solver.problem import NuHinge, Problem
+from fastmoc.training.labels import Label, Steps, Trainer
+from fastmoc.training.near_copies import find_neighbours
+from fastmoc.training.observations import Copies, Observations
+from fastmoc.training.scan import NO_ROWS, Query, Selection
+
+# Alike rows are not copies if chance explains over this share of them. On validation rows it
+# explains under 0.2 in news, whose copies are reposts, and over 0.3 in logs and molecules.
+_CHANCE_SHARE = 0.25
+# If fewer of the rows than this repeat others, it hardly matters why, and they count as copies.
+_FEW_REPEATS = 0.05
+# The test looks at this many positives.
+_N_PROBES = 64
+# Where training has mined no negatives, the test scans for this many a positive, in that range.
+_NEGATIVES_PER_POSITIVE, _NEGATIVES_RANGE = 12, (400, 2**14)
+
+
+def part_look_alikes(
+    trainer: Trainer, label: Label, mined: Selection | None = None
+) -> Steps[Label]:
+    """The label, with no rows joined that only look alike."""
+    if not _has_many_repeats(label, mined):
+        return label
+    negatives = mined or (yield from _resembling_negatives(trainer, label))
+    rows = label.positives.joined(negatives).rows()
+    repeats = np.concatenate([label.repeats, negatives.weights / label.negative_unit])
+    copies = find_copies(rows, repeats, len(label.positives), trainer.whitener)
+    if copies is Copies.NEAR:
+        return label
+    return replace(label, observed=Observations.apart(label.repeats, copies))
+
+
+def _has_many_repeats(label: Label, mined: Selection | None) -> bool:
+    if label.observed.numbers.max() + 1 < (1 - _FEW_REPEATS) * label.repeats.sum():
+        return True
+    if not mined:
+        return False
+    # Identical rows have equal margins.
+    n_given = mined.weights.sum() / label.negative_unit
+    return len(np.unique(mined.margins)) < (1 - _FEW_REPEATS) * n_given
+
+
+def _resembling_negatives(trainer: Trainer, label: Label) -> Steps[Selection]:
+    """Those that lie farthest in the direction of the positives' mean."""
+    n_positives = len(label.positives)
+    if trainer.negatives is None:
+        return label.positives.take(NO_ROWS)
+    mean_direction = Problem(
+        rows=label.whitened,
+        weights=np.ones(n_positives),
+        loss=NuHinge(1.0),
+        stopping=trainer.params.stopping,
+    ).solve()
+    size = int(np.clip(_NEGATIVES_PER_POSITIVE * n_positives, *_NEGATIVES_RANGE))
+    scan = yield Query(mean_direction, label.members, size)
+    return scan.top
+
+
+def find_copies(rows: Matrix, repeats: np.ndarray, n_positives: int, whitener: Whitener) -> Copies:
+    """Test whether the rows that are like a positive are so by chance.
+
+    `rows` are the distinct positives, and then the negatives that resemble them. Each was given
+    `repeats` times. A negative is no copy of a positive, and nor is a row that chance would repeat.
+    """
+    probes = np.arange(0, n_positives, math.ceil(n_positives / _N_PROBES))
+    nearest, negative_twins = find_neighbours(rows, repeats, n_positives, probes, whitener)
+    own_twins = repeats[probes] - 1
+    chance_twins = repeats[:n_positives].sum() * _chance_of_twins(rows.take(probes))
+
+    near_by_chance = np.maximum(nearest >= n_positives, chance_twins / np.maximum(own_twins, 1))
+    if not _is_chance(near_by_chance, nearest >= 0):
+        return Copies.NEAR
+    twins = own_twins + negative_twins
+    identical_by_chance = (negative_twins + chance_twins) / np.maximum(twins, 1)
+    return Copies.NONE if _is_chance(identical_by_chance, twins > 0) else Copies.IDENTICAL
+
+
+def _is_chance(explained: np.ndarray, has_alike: np.ndarray) -> bool:
+    """`explained` has the share of each probe's alike rows that chance explains."""
+    share = np.minimum(explained, 1.0).mean()
+    return bool(share > max(_CHANCE_SHARE * has_alike.mean(), _FEW_REPEATS))
+
+
+def _chance_of_twins(distinct: Matrix) -> float:
+    """The probability that two rows are equal, if each cell is drawn from its column of these.
+
+    It is far from zero only where a row is a few categories. Those may decide the label, and then
+    no negative would show that they repeat by chance.
+    """
+    rows = distinct.to_csr()
+    is_set = rows.data != 0
+    columns = np.unique(rows.indices[is_set], return_inverse=True)[1].astype(np.uint64)
+    bits = rows.data[is_set].astype(np.float64).view(np.uint64)
+    _, firsts, n_equal = np.unique(bits + columns * GOLDEN, return_index=True, return_counts=True)
+    owners = columns[firsts].astype(np.int64)
+    n_zeros = len(rows) - np.bincount(owners, n_equal)
+    n_equal_pairs = np.bincount(owners, n_equal**2.0) + n_zeros**2
+    return float(np.prod(n_equal_pairs / len(rows) ** 2))

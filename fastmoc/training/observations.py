@@ -1,0 +1,79 @@
+"""Which rows are separate observations, and so may be held out from one another."""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+import numpy as np
+
+from fastmoc.background.whitener import Whitener
+from fastmoc.data.matrix import Matrix
+from fastmoc.solver.dual import NEVER_HELD_OUT
+from fastmoc.training.folds import resolution_of
+from fastmoc.training.near_copies import MAX_COPIES, number_near_copies
+
+# Near-copies are sought among this many top negatives, and among all if that share are copies.
+_TOP_ROWS, _MANY_COPIES = 64, 0.1
+
+
+class Copies(Enum):
+    """The rows that are taken for copies of one another."""
+
+    NEAR = auto()
+    IDENTICAL = auto()
+    NONE = auto()
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Distinct rows, and the observation that each belongs to.
+
+    `numbers` count from zero. A row that recurs by chance is as many observations as its entry of
+    `counts`. If those are many, its number is `NEVER_HELD_OUT`.
+    """
+
+    numbers: np.ndarray
+    counts: np.ndarray
+    copies: Copies
+
+    @classmethod
+    def of(cls, rows: Matrix, whitener: Whitener) -> "Observations":
+        """With near-copies joined. The rows are over slots."""
+        return cls(number_near_copies(rows, whitener), np.ones(len(rows)), Copies.NEAR)
+
+    @classmethod
+    def apart(cls, repeats: np.ndarray, copies: Copies) -> "Observations":
+        """Without near-copies. `repeats` says how often each row was given."""
+        counts = repeats if copies is Copies.NONE else np.ones(len(repeats))
+        # Such a row hardly flatters itself, and a cut must see its tie where it really is.
+        is_held = counts <= MAX_COPIES
+        return cls(np.where(is_held, is_held.cumsum() - 1, NEVER_HELD_OUT), counts, copies)
+
+    def resolution(self, weights: np.ndarray) -> float:
+        """The weight of one effective observation, for these weights of the distinct rows."""
+        if self.copies is Copies.NONE:
+            return float(np.average(weights / self.counts, weights=weights))
+        return resolution_of(np.bincount(self.numbers, weights))
+
+    def for_each(self, places: np.ndarray) -> "Observations":
+        """For rows that are each one of these distinct rows."""
+        return replace(self, numbers=self.numbers[places], counts=self.counts[places])
+
+    def of_negatives(
+        self,
+        matrix: Matrix,
+        positions: np.ndarray,
+        repeats: np.ndarray,
+        margins: np.ndarray,
+        whitener: Whitener,
+    ) -> "Observations":
+        """Those of distinct negatives of the same data. Near-copies have nearly equal margins."""
+        apart = Observations.apart(repeats, self.copies)
+        if self.copies is not Copies.NEAR or not len(positions):
+            return apart
+        if len(positions) > _TOP_ROWS:
+            top = np.sort(margins.argpartition(-_TOP_ROWS)[-_TOP_ROWS:])
+            found = number_near_copies(matrix.take(positions[top]), whitener)
+            if found.max() + 1 > (1 - _MANY_COPIES) * _TOP_ROWS:
+                apart.numbers[top] = top[found]
+                return apart
+        return Observations.of(matrix.take(positions), whitener)
