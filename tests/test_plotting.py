@@ -175,7 +175,9 @@ def test_the_drawn_rate_is_right_and_never_above_the_bound(negatives, threshold)
 @pytest.mark.parametrize("classes", [["common", "rare"], ["usual", "rare"]])
 def test_scores_agree_with_predict_whichever_class_sorts_first(corpus, classes):
     X, y = corpus[0], np.array(classes)[corpus[1]]
-    model = MomentClassifier(max_fpr=0.05, background=Background.from_data(X)).fit(X, y)
+    # Without a sample, the model cannot know that the background has these rows.
+    background = Background.from_data(X, sample_size=0)
+    model = MomentClassifier(max_fpr=0.05, background=background).fit(X, y)
     display = ScoreDisplay.from_estimator(model, X, y)
     flagged = model.predict(X) == "rare"
     assert display.recall_ == flagged[y == "rare"].mean()

@@ -70,7 +70,7 @@ JOBS = [
             *each("prune", 0.02, 0.1),
             *each("tol", 1e-3, 0.1),
             *each("training.tuning._USUAL_C", 0.28, 1.12),
-            *each("training.tuning._EPOCHS", 2, 6),
+            *each("training.tuning._TOL", 0.002, 0.2),
             *each("training.tuning._BALANCED_LEVEL", 0.04, 0.12),
             *each("training.tuning._BALANCE_SLOPE", 0),
             *each("training.svc._INNER_SHARE", 0.03),

@@ -354,7 +354,8 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         normal.
     standardize : bool, default=True
         Whether to divide each column by a standard deviation that ignores its wild values.
-        Indicators stay as they are, and so do rows of unit length, such as tf-idf.
+        Indicators stay as they are, and so do rows of unit length, such as tf-idf. A change in a
+        column that never varied is then an outlier, unless many rows have a column to themselves.
     base_scale : float, default=1.0
         The spread, in the columns' standard deviations, of the normal distribution that the rows
         are modelled as accepted from. Larger values choose wider kernels.
@@ -474,7 +475,7 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         index, X = index[sample], X[index[sample]]
 
         statistics = rbf.ColumnStatistics.of(X, weights)
-        scaling = rbf.ColumnScaling.of(statistics, self.standardize)
+        scaling = rbf.ColumnScaling.of(statistics.alert_to_change(), self.standardize)
         Z = rbf.select_columns(scaling.apply(X), statistics.columns)
         center = (statistics.mean - scaling.shift) / scaling.scale
         spread = statistics.spread / scaling.scale
@@ -506,16 +507,45 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         self.support_, self.support_vectors_ = index[support], X[support]
         self.support_counts_, self.dual_coef_ = counts[support], alpha[None, alpha > 0]
         self.copy_radius_ = one_class.find_copy_radius(Z)
-        run = one_class.run_length(in_order, scaling)
-
-        def is_near_in_time(rows: slice) -> np.ndarray:
-            return (np.abs(index[rows, None] - self.support_) < run) & (self.support_counts_ <= 1)
-
-        scores = self._score(X, is_near_in_time if run else None)
+        scores = self._score(X, index, one_class.run_length(in_order, scaling))
         self.offset_ = one_class.alarm_threshold(scores, weights, self.contamination)
         return self
 
-    def _score(self, X: rbf.Array, is_left_out: Any = None) -> np.ndarray:
+    def fit_predict(
+        self, X: Any, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Fit, and flag the outliers among the training rows.
+
+        The rows of a series are each scored without their neighbours in time, as they were when the
+        threshold was set. `predict` would take them for new rows, and flag fewer.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Rows that are all or mostly normal.
+        y : None, default=None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            -1 for an outlier and 1 for an inlier.
+        """
+        rows = self.fit(X, y, sample_weight)._rows_to_score(X)
+        run = one_class.run_length(rows, self.scaling_)
+        scores = self._score(rows, np.arange(rows.shape[0]), run)
+        return np.where(scores >= self.offset_, 1, -1)
+
+    def _score(self, X: rbf.Array, positions: np.ndarray | None = None, run: int = 0) -> np.ndarray:
+        """Training rows at `positions` do without the support vectors within `run` rows of them."""
+
+        def is_near_in_time(rows: slice) -> np.ndarray:
+            assert positions is not None
+            is_near = np.abs(positions[rows, None] - self.support_) < run
+            return is_near & (self.support_counts_ <= 1)
+
         rows, support = self.scaling_.apply(X), self.scaling_.apply(self.support_vectors_)
         return one_class.log_kernel_sum(
             rows,
@@ -524,7 +554,7 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
             self.support_counts_,
             self.gamma_,
             self.copy_radius_,
-            is_left_out,
+            is_near_in_time if run else None,
         )
 
     def score_samples(self, X: Any) -> np.ndarray:

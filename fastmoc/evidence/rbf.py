@@ -38,6 +38,12 @@ _WILD, _TAIL = 10.0, 0.1
 _UNEVEN = 3.0
 # Values of one column that differ by less than this share differ only by rounding.
 _ROUNDING, _TIE = 1e-14, 1e-9
+# A constant column's scale is this share of its value, which is more than single precision rounds
+# by. That of a column of zeros is the second share of the typical scale.
+_CONSTANT_SCALE, _ZERO_SCALE = 1e-6, 1e-9
+# If over this share of the rows are each alone in varying a column, as in one-hot data, it is usual
+# for a new row to vary one more.
+_LONE_SHARE = 0.01
 
 
 def _batches(X: Array, entries_per_row: int) -> Iterator[slice]:
@@ -135,13 +141,16 @@ class ColumnStatistics:
     """The columns in use, each without its wild values.
 
     `spread` is a standard deviation, and 0 for a constant column. `scale` is what makes the column
-    comparable with the others, whatever its unit.
+    comparable with the others, whatever its unit. `unused_scale` is that of the other columns.
+    `varies_new_columns` says that ordinary new rows will differ where these rows never do.
     """
 
     columns: Columns
     mean: np.ndarray
     spread: np.ndarray
     scale: np.ndarray
+    varies_new_columns: bool
+    unused_scale: float = 1.0
 
     @classmethod
     def of(cls, X: Array, weights: np.ndarray) -> Self:
@@ -175,15 +184,28 @@ class ColumnStatistics:
         ties = np.where(share_of_others < 0.5, share_of_others * (1 - share_of_others), few_ties)
         scale = spread / np.sqrt(np.where(ties > 0, ties, 1.0))
         scale = np.where(spread > 0, scale, np.where(median != 0, np.abs(median), 1.0))
-        return cls(
-            columns, median + offset, spread, np.ones(len(scale)) if _has_unit_rows(X) else scale
-        )
+        if _has_unit_rows(X):
+            return cls(columns, median + offset, spread, np.ones(len(scale)), True)
+        lone_share = share_of_others[share_of_others < 1.5 / len(weights)].sum()
+        return cls(columns, median + offset, spread, scale, bool(lone_share > _LONE_SHARE))
+
+    @property
+    def _typical_scale(self) -> float:
+        varies = self.spread > 0
+        return float(np.exp(np.median(np.log(self.scale[varies])))) if varies.any() else 1.0
+
+    def alert_to_change(self) -> Self:
+        """With so small a scale for each constant column that any change in it is far out."""
+        if self.varies_new_columns:
+            return self
+        of_zeros = _ZERO_SCALE * self._typical_scale
+        of_constants = np.where(self.mean != 0, _CONSTANT_SCALE * np.abs(self.mean), of_zeros)
+        scale = np.where(self.spread > 0, self.scale, of_constants)
+        return replace(self, scale=scale, unused_scale=of_zeros)
 
     def evened(self) -> Self:
         """With a scale only for the columns whose unit is far from the typical one's."""
-        varies = self.spread > 0
-        typical = np.exp(np.median(np.log(self.scale[varies]))) if varies.any() else 1.0
-        ratios = self.scale / typical
+        ratios = self.scale / self._typical_scale
         return replace(self, scale=np.where(np.abs(np.log(ratios)) > np.log(_UNEVEN), ratios, 1.0))
 
 
@@ -211,18 +233,21 @@ def unit_gamma(spread: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class ColumnScaling:
-    """The map (x - shift)/scale on some `columns`. It leaves the others as they are."""
+    """The map (x - shift)/scale on some `columns`. It divides the others by `unused_scale`."""
 
     columns: Columns
     shift: np.ndarray
     scale: np.ndarray
+    unused_scale: float = 1.0
 
     @classmethod
     def of(cls, statistics: ColumnStatistics, standardize: bool) -> Self:
         """Only the large means of mostly full columns are subtracted, so sparse rows stay so."""
         shift = explicit_shift(statistics.mean, statistics.spread**2, limit=1.0)
-        scale = statistics.scale if standardize else np.ones(len(statistics.scale))
-        return cls(statistics.columns, 0 * scale if shift is None else shift, scale)
+        shift = np.zeros(len(statistics.scale)) if shift is None else shift
+        if not standardize:
+            return cls(statistics.columns, shift, np.ones(len(shift)))
+        return cls(statistics.columns, shift, statistics.scale, statistics.unused_scale)
 
     @classmethod
     def from_dense(cls, shift: np.ndarray, scale: np.ndarray) -> Self:
@@ -231,7 +256,7 @@ class ColumnScaling:
 
     def to_dense(self) -> tuple[np.ndarray, np.ndarray]:
         """The shift and the scale of every column."""
-        scale = np.ones(self.columns.width)
+        scale = np.full(self.columns.width, self.unused_scale)
         scale[self.columns.selector] = self.scale
         return self.columns.expand(self.shift), scale
 
@@ -243,7 +268,7 @@ class ColumnScaling:
             indptr = np.arange(n_rows + 1) * shifted.sum()
             result = sparse.csr_array(X) - sparse.csr_array((*repeated, indptr), X.shape)
             values, slots = result.data, self.columns.find(result.indices.astype(np.uint32))
-            scale = np.append(self.scale, 1.0)[slots]
+            scale = np.append(self.scale, self.unused_scale)[slots]
         else:
             shift, scale = self.to_dense()
             values = result = X - shift

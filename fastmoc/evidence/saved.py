@@ -45,6 +45,7 @@ _SCALING = Table(
         Field("columns", "columns", Subset("features", "slots")),
         Field("shift", "shift", Floats("slots")),
         Field("scale", "scale", Floats("slots", low=POSITIVE)),
+        Field("unused_scale", "unused_scale", Number(POSITIVE), optional=True),
     ],
 )
 
@@ -84,7 +85,7 @@ _ONE_CLASS = [
 def _svm(dual_coef_: np.ndarray, shift: Any = None, scale: Any = None, **state: Any) -> Parts:
     if parts := state.get("scaling_"):
         require(parts.pop("width") == state["n_features_in_"], "has another width", "scaling")
-        scaling = ColumnScaling(**parts)
+        scaling = ColumnScaling(**parts | {"unused_scale": parts["unused_scale"] or 1.0})
     else:
         require(shift is not None, "is missing", "shift")
         scaling = ColumnScaling.from_dense(shift, np.ones(len(shift)) if scale is None else scale)

@@ -273,8 +273,9 @@ def make_calibration(
         hidden, cautious = estimate_share(scores, *counts, counted)
         if share := prior or hidden:
             for_odds = without_hidden_positives(bins, share)
-        if cautious:
-            bins = without_hidden_positives(bins, min(cautious, share), MOST_HIDDEN)
+        # An estimate also counts the negatives that resemble the examples, so no rate rests on one.
+        if prior is not None and (surely_hidden := min(cautious, prior - counted)) > 0:
+            bins = without_hidden_positives(bins, surely_hidden, MOST_HIDDEN)
     prior = prior or hidden or counted
     fit = partial(_fit_log_odds, for_odds, n_positives, spread=spread, knee=KNEE * spread)
     slope, midpoint, knee = fit(prior)

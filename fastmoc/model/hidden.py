@@ -21,7 +21,8 @@ _SLOPES = 0.1, 8.0
 _TRUST = 0.7
 # The prior on the share's logarithm falls as this power of the share, since classes are rare.
 _RARITY = 0.3
-# Promised rates allow for this quantile of the share, and for no more than that part of any tail.
+# Under a given prior, promised rates allow for no more than this quantile of the share, and for no
+# more than that part of any tail.
 _CAUTIOUS_QUANTILE, MOST_HIDDEN = 0.05, 0.75
 
 

@@ -21,6 +21,8 @@ _F1_SMOOTHING = 0.25
 _LEAST_LIKELIHOOD_RATIO, _LEAST_PRECISION = 2.0, 0.25
 # The tail beyond the highest negative is judged from this many, or from a tenth of them all.
 _TAIL_SIZE = 20
+# A row on the margin must pass it, however its score is rounded.
+_MARGIN = 1 - 1e-9
 
 
 @dataclass(frozen=True)
@@ -215,7 +217,7 @@ def find_cut(calibration: Calibration, rule: Rule) -> tuple[float, bool]:
     if rule.threshold == "f1":
         return _best_f1(calibration)
     if rule.threshold == "margin":
-        return -1.0 if calibration.is_complement else 1.0, True
+        return -_MARGIN if calibration.is_complement else _MARGIN, True
     if isinstance(rule.threshold, Real):
         return _cut_at_probability(calibration, float(rule.threshold)), True
     return calibration.midpoint + calibration.cost_shift, True
@@ -228,7 +230,7 @@ _UNSUPPORTED = {
     ),
     "min_precision": (
         "No threshold reaches {asked} for label {labels}, so it will seldom be predicted. Ask for "
-        "less, or give more labelled rows (from a background: a larger sample_size)."
+        "less, or give more labelled rows (from a background: prior, and a larger sample_size)."
     ),
     "max_fpr": (
         "There are too few negatives to resolve {asked} for label {labels}, once copies and uneven "

@@ -210,12 +210,10 @@ class Descent:
         """Each row's margin in the lane that leaves it out, when it was last seen."""
         return self.margins[np.arange(len(self.margins)), self.lanes.own].astype(np.float64)
 
-    def run(
-        self, passes: int, seed: int, tols: tuple[float, float] = (0.0, 0.0), size: float = 0.0
-    ) -> bool:
-        """Descend for at most that many passes. Say whether the fit and the folds met `tols`."""
-        rows, limits = self.rows, np.full_like(self.rho, _SEEN_GAP_FACTOR * tols[self.has_folds])
-        limits[0, 0], self.is_fresh = _SEEN_GAP_FACTOR * tols[0], False
+    def run(self, passes: int, seed: int, tols: Any = 0.0, size: float = 0.0) -> bool:
+        """Descend for at most that many passes. Say whether each lane met its share of `tols`."""
+        rows, self.is_fresh = self.rows, False
+        limits = np.full_like(self.rho, _SEEN_GAP_FACTOR * tols)
         affordable = _WORK_PER_CALL / (rows.sparse.nnz / len(rows) + rows.dense.shape[1] + 20)
         max_steps = max(min((passes - 1) * len(self.order) + 1, int(affordable)), 1)
         steps, is_done = loops.descend(
@@ -304,10 +302,11 @@ def minimise(descent: Descent, stopping: Stopping, *, may_give_up: bool = False)
     def run(tol: float, bound: float) -> bool:
         """The compiled loop knows only the dual objective, which starts at about `bound`."""
         passes = min(_PASSES_PER_CALL, stopping.max_iter - descent.n_passes)
-        share = 1.0
+        tols = np.full(descent.dual.shape[1], stopping.fold_tol if descent.has_folds else tol)
+        tols[0] = tol
         if bound and not descent.n_shared:
-            share = gap_scale(bound, bound, objective_at_zero(descent.terms)) / bound
-        return descent.run(passes, stopping.seed, (share * tol, share * stopping.fold_tol), bound)
+            tols *= gap_scale(bound, bound, objective_at_zero(descent.terms)) / bound
+        return descent.run(passes, stopping.seed, tols, bound)
 
     are_folds_done, needed, settle_at = not descent.has_folds, None, _MANY_PASSES
     if not descent.is_fresh:

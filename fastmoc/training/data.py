@@ -17,7 +17,7 @@ from fastmoc.data.checks import (
     check_names,
     column_names,
 )
-from fastmoc.data.errors import ParameterError
+from fastmoc.data.errors import ParameterError, warn
 from fastmoc.data.matrix import Matrix, WeightedRows, block_spans
 from fastmoc.data.sources import MemorySource, as_source
 from fastmoc.model.history import History, KeptRows, hash_groups
@@ -207,6 +207,12 @@ def in_memory(
     data = assemble(targets, source.weights, source.weights)
     whitener = data.background.whitener(params.ridge)
     if len(made := find_interpolated(data.rows, data.weights, data.targets, whitener)):
+        message = (
+            f"{len(made):,} rows lie between two others of their class, as those of SMOTE do. They "
+            "are set aside, and their weight goes to the other rows of the class. A rare class "
+            "needs no oversampling: fit on the real rows alone."
+        )
+        warn(UserWarning(message))
         return assemble(*_without_interpolated(targets, source.weights, made))
     return data
 

@@ -15,12 +15,14 @@ from fastmoc.model.calibration import (
     assumed_negatives,
 )
 from fastmoc.solver.dual import NEVER_HELD_OUT
+from fastmoc.training.data import TrainingSet
 from fastmoc.training.folds import grouped_resolution, resolution_of
 from fastmoc.training.labels import Label, LabelFit, Steps, Trainer
 from fastmoc.training.near_copies import MAX_COPIES
 from fastmoc.training.negatives import Negatives, Shares
 from fastmoc.training.observations import Copies
 from fastmoc.training.scan import Query, Scan
+from fastmoc.training.short_texts import find_stretches
 
 # Single precision errs by less than this share of a margin's terms. Negatives are moved up by as
 # much and positives down, so that a cut beside a tie leaves all of the tie on the intended side.
@@ -47,26 +49,42 @@ def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
     if trainer.data.may_be_batch(trainer.params.background):
         _, sample, _ = yield from _find_margins(*trainer.against_sample(fit))
         sample = sample if sample.resolution else None
-    sides = negatives, positives
-    if targets.is_turned(number):
-        sides = positives.mirrored(), negatives.mirrored()
-    calibration = targets.calibrate(number, *sides, trainer.params.prior, sample)
+
+    def calibrate(negatives: Scored, positives: Scored) -> Calibration:
+        if targets.is_turned(number):
+            negatives, positives = positives.mirrored(), negatives.mirrored()
+        return targets.calibrate(number, negatives, positives, trainer.params.prior, sample)
+
+    calibration = calibrate(negatives, positives)
+    are_classes = targets.labels.kind == "multiclass" and targets.has_negatives
+    if are_classes and targets.class_weights is not None:
+        # The report reads the histogram, in which the other classes must mix as they occur.
+        unweighted = calibrate(
+            _without_class_weights(negatives, trainer.data, rows),
+            _without_class_weights(positives, trainer.data, fit.label.positives.numbers),
+        )
+        calibration = replace(calibration.straightened(), bins=unweighted.bins)
     if negatives.resolution == 0:
         calibration = replace(calibration, mean=0.0, variance=fit.solution.variance)
     return HeldOut(positives, negatives, rows, calibration)
 
 
+def _without_class_weights(scored: Scored, data: TrainingSet, rows: np.ndarray) -> Scored:
+    """The total weight stays as it is."""
+    weighted = data.weights[rows]
+    weights = scored.weights * data.plain_weights[rows] / np.where(weighted > 0, weighted, 1.0)
+    return replace(scored, weights=weights * (scored.weights.sum() / (weights.sum() or 1.0)))
+
+
 def _find_margins(trainer: Trainer, fit: LabelFit) -> Steps[tuple[Scored, Scored, np.ndarray]]:
     """Those of the positives and of the negatives, and the negatives' positions."""
     label, solution, pool = fit.label, fit.solution, trainer.negatives
-    shares = None if pool is None else pool.shares
+    # New rows will repeat rows that recur by chance, and be as much a part of the mean.
+    shares = None if pool is None or label.observed.copies is Copies.NONE else pool.shares
     if pool is not None and shares is not None and solution.is_sparse:
         shares = pool.shares_on(
             solution.slots, trainer.whitener, trainer.params.n_nonzero is not None
         )
-    if shares is not None and label.observed.copies is Copies.NONE:
-        # A new row would find all the others that equal it in the mean.
-        shares = replace(shares, weights=np.minimum(shares.weights, label.negative_unit))
     margins = _of_problem(fit)
     positives = _of_positives(trainer, fit, margins[: len(label.positives)], shares)
     if pool is None or (pool.is_unlabelled and len(label.members) == len(pool.weights)):
@@ -87,8 +105,15 @@ def _find_margins(trainer: Trainer, fit: LabelFit) -> Steps[tuple[Scored, Scored
     negatives = replace(negatives, margins=negatives.margins + _rounding(fit, negatives.margins))
     if pool.stretches is not None:
         negatives = _stretched(negatives, pool.stretches[rows], solution.offset)
-        positives = _stretched(positives, pool.stretches[label.positives.numbers], solution.offset)
+        if (own := _stretches_of_positives(trainer, pool)) is not None:
+            positives = _stretched(positives, own[label.positives.numbers], solution.offset)
     return positives, negatives, rows
+
+
+def _stretches_of_positives(trainer: Trainer, pool: Negatives) -> np.ndarray | None:
+    """For the rows of X, which are not those of a background's sample."""
+    data = trainer.data
+    return find_stretches(data.rows, data.background) if pool.is_unlabelled else pool.stretches
 
 
 def _stretched(scored: Scored, stretches: np.ndarray, offset: float) -> Scored:
@@ -139,20 +164,16 @@ def _of_positives(
     positives, observed, split = fit.label.positives, fit.label.observed, fit.split
     targets = trainer.data.targets
     observations = split.observations[: len(positives)]
-    is_held = observations != NEVER_HELD_OUT
-    # Many labels share a background of all rows. Rows without any of a sparse solution's
-    # features tie, and must stay together.
+    # Rows without any of a sparse solution's features tie, and must stay together.
     if shares is not None and not fit.solution.is_sparse:
-        pulls = np.where(is_held, _mean_pull(fit), 0.0)
-        if targets.has_negatives and targets.labels.kind != "binary":
-            margins = margins + pulls * shares.of(positives.numbers)
+        if shares.has_positives:
+            margins = margins + _mean_pull(fit) * shares.of(positives.numbers)
         elif not targets.has_negatives and len(fit.label.members):
             # The sample shows that the background has these rows.
-            weights = positives.weights / observed.counts
-            given = replace(shares, weights=weights, squares=fit.label.whitened.squares)
-            margins = margins + pulls * given.of(np.arange(len(margins)))
+            given = replace(shares, weights=positives.weights, squares=fit.label.whitened.squares)
+            margins = margins + _mean_pull(fit) * given.of(np.arange(len(margins)))
     resolution = observed.resolution(positives.weights)
-    if split.groups is not None and is_held.all():
+    if split.groups is not None and NEVER_HELD_OUT not in observations:
         together = resolution_of(np.bincount(observations, positives.weights))
         resolution = grouped_resolution(resolution, together, margins, observations)
     return Scored(margins - _rounding(fit, margins), positives.weights, resolution)
@@ -192,7 +213,7 @@ def _of_negatives(
         resolution = grouped_resolution(resolution, pool.resolutions[2], margins[is_drawn], groups)
     if shares is not None:
         copies = np.zeros(len(rows))
-        if n_kept and pool.groups is None and not repeat_by_chance:
+        if n_kept and pool.groups is None:
             observations = split.observations[fit.places]
             totals = np.bincount(observations, pool.weights[fit.kept])
             # A row with many copies is a kind that new rows repeat.

@@ -19,6 +19,7 @@ from fastmoc.training.data import TrainingSet
 from fastmoc.training.folds import resolution_of, sort_distinct
 from fastmoc.training.params import FitParams
 from fastmoc.training.scan import MemoryScanner, PlainRows, SplitRows, for_scoring
+from fastmoc.training.short_texts import MOST_EMPTY_IN_SAMPLE, find_stretches
 from fastmoc.training.targets import class_codes
 
 # Calibration lists this share of the rows from the top, within those limits. A sample stands for
@@ -26,8 +27,6 @@ from fastmoc.training.targets import class_codes
 _TOP_SHARE, _MIN_TOP, _MAX_TOP, _SAMPLED_IN_TOP = 0.02, 256, 2**14, 82
 _MIN_SAMPLE = 4096
 _ROWS_PER_CLASS, _MAX_CLASS_SAMPLE = 64, 2**14
-# With fewer words of their own than this a row, new rows score like the training rows.
-_FEW_OWN_WORDS = 0.05
 # Among more rows than this a share is so small that the mean of some squares stands for each one's.
 _FEW_ROWS, _TYPICAL_ROWS = 1024, 128
 # Choosing the best features flatters the rows about as much again as weighing them.
@@ -41,7 +40,8 @@ class Shares:
     """What a row's share follows from, where the background has the weight `total`.
 
     `squares` has each row's z'S⁻¹z, or one value for all. `kinship` is the typical z'S⁻¹z of two
-    rows of one group, whose weight is in `group_weights`.
+    rows of one group, whose weight is in `group_weights`. `has_positives` says that the
+    background was made from X's positives too.
     """
 
     total: float
@@ -49,6 +49,7 @@ class Shares:
     squares: np.ndarray
     kinship: float = 0.0
     group_weights: np.ndarray | None = None
+    has_positives: bool = False
 
     def of(self, positions: np.ndarray, copies: float | np.ndarray = 0.0) -> np.ndarray:
         """`copies` is the weight of each row together with its near-copies, where that is known."""
@@ -105,11 +106,16 @@ class Negatives:
         # Among many equal rows it does not matter that the positives have weight here too.
         own = weights if is_plain else data.targets.background_weights(weights)
         if earlier is None:
-            stretches = None if params.background else _stretches(data)
+            stretches = find_stretches(data.rows, data.background)
         else:
             own = own / np.maximum(earlier.multiplicity, 1.0)
             stretches = None if (earlier.stretches == 1).all() else earlier.stretches
         shares, cancellation = _shares(rows, own, groups, sample, whitener, data.background)
+        if params.background is None:
+            has_positives = data.targets.labels.kind != "binary"
+            known_shares: Shares | None = replace(shares, has_positives=has_positives)
+        else:
+            known_shares = _shares_in_given(shares, data, sample)
         is_safe = whitener.shift is None and cancellation < MAX_CANCELLATION
         dtype = np.float32 if is_safe and params.is_loose else np.float64
         prepare = partial(
@@ -128,7 +134,7 @@ class Negatives:
             top_size=top_size if len(sample) < len(rows) else 0,
             sample=sample,
             sample_weights=sample_weights,
-            shares=None if params.background else shares,
+            shares=known_shares,
             resolutions=(
                 *row_resolutions(weights[:1] if is_even and earlier is None else own),
                 grouped,
@@ -175,6 +181,7 @@ class Negatives:
             sample_weights=weights,
             shares=Shares(total, own, squares),
             resolutions=(*row_resolutions(weights), 0.0),
+            stretches=find_stretches(sampled.rows, background, MOST_EMPTY_IN_SAMPLE),
             is_unlabelled=True,
         )
 
@@ -220,32 +227,18 @@ def _draw_by_class(data: TrainingSet, size: int, seed: int) -> tuple[np.ndarray,
     return sample, boosted / boost[sample]
 
 
-def _stretches(data: TrainingSet) -> np.ndarray | None:
-    """What each row's other entries would grow by, were it a new text to the vocabulary.
-
-    A vocabulary made from these rows has words that one row alone uses. A new row loses its own
-    such words before it is scaled to unit length, so the rest of it scores higher. Where many
-    columns are empty the vocabulary was made otherwise, and new rows are like these.
-    """
-    rows, moments, n_rows = data.rows, data.background.moments, data.background.n_rows
-    if not isinstance(rows, CsrRows) or data.source is not None:
+def _shares_in_given(shares: Shares, data: TrainingSet, sample: np.ndarray) -> Shares | None:
+    """None unless a given background was made from these rows, as the copies in its sample show."""
+    background, sampled = data.background, data.background.sampled
+    if sampled is None or not background.n_rows:
         return None
-    # The moments tell whether it is worth a pass over the rows.
-    squares, n_empty = moments.mean**2, rows.width - np.count_nonzero(moments.mean)
-    n_single = np.count_nonzero(squares * n_rows < 1.2 * (moments.variance + squares))
-    if (
-        n_single < _FEW_OWN_WORDS * n_rows
-        or n_empty > n_single * (3 * len(rows) / n_rows - 2.99) + 5
-    ):
+    n_copies = len(sampled.copies_of(data.rows.take(sample).fingerprints()[0]))
+    if n_copies < len(sample) * len(sampled) / background.n_rows / 2:
         return None
-    counts = np.bincount(rows.indices, minlength=rows.width)
-    if np.count_nonzero(counts == 0) > 0.01 * n_single + 5:
-        return None
-    entries = replace(rows, data=np.square(rows.data, dtype=np.float64))
-    whole, shared = entries.times(np.ones(rows.width)), entries.times((counts > 1) * 1.0)
-    if np.mean(np.abs(whole - np.median(whole)) < 0.01 * whole) < 0.8:
-        return None
-    return np.sqrt(np.divide(whole, shared, out=np.ones(len(rows)), where=shared > 0))
+    # The weights of this fit need not be those that the background had.
+    weights = np.full(len(data.rows), background.n_samples / background.n_rows)
+    has_positives = background.n_rows >= np.count_nonzero(data.weights)
+    return replace(shares, weights=weights, has_positives=bool(has_positives))
 
 
 def _thinned(sample: np.ndarray) -> np.ndarray:

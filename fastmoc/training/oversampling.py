@@ -1,7 +1,8 @@
 """Rows that were made by interpolation, as by SMOTE.
 
 Such a row says nothing that its two parents do not, and yet it vouches for them when they are held
-out. So it is dropped, and its weight goes to the real rows of its class.
+out. So it is dropped, and its weight goes to the real rows of its class. A row that fills a gap in
+a series is interpolated too, but it stands for a real moment, and stays.
 """
 
 import numpy as np
@@ -49,7 +50,18 @@ def _interpolated(rows: Matrix, whitener: Whitener) -> np.ndarray:
             if ends[0] >= 0:
                 is_between[row], is_end[list(ends)] = True, True
                 break
-    return is_between
+    return is_between & ~_fills_gap(sketches, is_between)
+
+
+def _fills_gap(sketches: np.ndarray, is_between: np.ndarray) -> np.ndarray:
+    """Which of those rows lie between the nearest measured rows before and after them."""
+    measured = np.flatnonzero(~is_between)
+    fills_gap = np.zeros(len(is_between), bool)
+    for row in np.flatnonzero(is_between):
+        after = measured.searchsorted(row)
+        neighbours = measured[max(after - 1, 0) : after + 1]
+        fills_gap[row] = find_ends(sketches, row, neighbours)[0] >= 0
+    return fills_gap
 
 
 def find_interpolated(

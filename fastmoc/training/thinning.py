@@ -53,11 +53,12 @@ class Thinning:
         multiplicity = self._draw(rows)
         lost = float((rows.multiplicity - multiplicity).sum())
         is_kept = (rows.weights > 0) & (self._is_needed | (multiplicity > 0))
+        stretches = None if pool is None or pool.is_unlabelled else pool.stretches
         rows = replace(
             rows,
             multiplicity=multiplicity,
             is_summarised=data.targets.background_weights(data.weights) > 0,
-            stretches=rows.stretches if pool is None or pool.stretches is None else pool.stretches,
+            stretches=rows.stretches if stretches is None else stretches,
         )
         history = History(
             rows=rows,

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastmoc.compiled import read_only
 from fastmoc.compiled.scores import calibrated_loss
+from fastmoc.compiled.solve import UNBOUNDED
 from fastmoc.solver.dual import NEVER_HELD_OUT, Descent, Lanes
 from fastmoc.solver.problem import Problem
 from fastmoc.training.labels import Split
@@ -18,7 +19,9 @@ from fastmoc.training.labels import Split
 _COSTS = 0.02 * 5.0 ** np.arange(4)
 # The problem is posed at this cost and level, and the lanes multiply its cost.
 TRIAL_C, TRIAL_LEVEL = _COSTS[0] / 2, 0.11
-_EPOCHS = 3
+# An unfinished descent makes a large cost look worse than it is. The trial goes on until the third
+# cost has this gap, which takes three passes on text and more on logs. The fourth is seldom chosen.
+_TOL, _MAX_PASSES = 0.02, 24
 # C is chosen to a quarter of a doubling, so that rounding seldom changes it.
 _CANDIDATES = _COSTS[0] * 2 ** (np.arange(29) / 4)
 # A few positives measure little, so each doubling away from a usual C costs its square in nats.
@@ -48,7 +51,12 @@ class Trial:
         halves = np.where(split.folds == NEVER_HELD_OUT, 2, split.observations % 2)
         lanes = Lanes(own=halves % 2, kinds=halves, gains=_GAINS)
         descent = Descent(problem.rows, problem.terms(), lanes=lanes, order=problem.order)
-        descent.run(_EPOCHS, problem.stopping.seed)
+        tols = np.repeat([_TOL, _TOL, _TOL, UNBOUNDED], 2)
+        n_passes = min(_MAX_PASSES, problem.stopping.max_iter)
+        while descent.n_passes < n_passes:
+            if descent.run(n_passes - descent.n_passes, problem.stopping.seed, tols):
+                break
+
         by_half = descent.margins[:, ::2], descent.margins[:, 1::2]
         is_second = (halves == 1)[:, None]
         held_out = np.where(is_second, by_half[1], by_half[0])

@@ -6,8 +6,15 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import f1_score, precision_score, recall_score, roc_auc_score
 
-from fastmoc import KernelMomentClassifier, MomentClassifier, MomentClassifierCV, RareSVC
+from fastmoc import (
+    Background,
+    KernelMomentClassifier,
+    MomentClassifier,
+    MomentClassifierCV,
+    RareSVC,
+)
 from tests.builders import LINEAR, assert_same, corpus, table, text
+from tests.training.test_svc import stream
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -79,11 +86,26 @@ def short_texts(seed):
     return TfidfTransformer().fit(counts[:2000]).transform(counts), y
 
 
+def beside_a_background(model, X, y):
+    return model.set_params(background=Background.from_data(X)).fit(X, y)
+
+
+def from_positives(model, X, y):
+    return model.set_params(background=Background.from_data(X)).fit(X[y])
+
+
+def from_a_stream(model, X, y):
+    return model.fit(stream(X, y))
+
+
 @LINEAR
-def test_the_rate_holds_on_short_texts_that_lose_their_unseen_words(kind):
+@pytest.mark.parametrize(
+    "fit", [lambda model, X, y: model.fit(X, y), beside_a_background, from_positives, from_a_stream]
+)
+def test_the_rate_holds_on_short_texts_that_lose_their_unseen_words(kind, fit):
     rates = []
     for X, y in map(short_texts, range(4)):
-        flagged = kind(max_fpr=0.02).fit(X[:2000], y[:2000]).predict(X[2000:])
+        flagged = fit(kind(max_fpr=0.02), X[:2000], y[:2000]).predict(X[2000:])
         rates.append(flagged[~y[2000:]].mean())
     assert 0.012 < np.mean(rates) < 0.026
 
@@ -101,12 +123,33 @@ def oversampled(X, y, n_made):
 @LINEAR
 def test_recall_holds_after_interpolated_oversampling(kind):
     X, y = text(12_000, 2000, share=0.04, signal=0.12)
-    model = kind(min_recall=0.9).fit(*oversampled(X[:3000], y[:3000], 1000))
+    with pytest.warns(UserWarning, match="1,000 rows lie between two others"):
+        model = kind(min_recall=0.9).fit(*oversampled(X[:3000], y[:3000], 1000))
     assert recall_score(y[3000:], model.predict(X[3000:])) == pytest.approx(0.9, abs=0.06)
     weighted = kind(min_recall=0.9, class_weight={1: 1 + 1000 / y[:3000].sum()}).fit(
         X[:3000], y[:3000]
     )
     assert_same(model.decision_function(X), weighted.decision_function(X), 1e-6)
+
+
+@LINEAR
+def test_rows_that_fill_the_gaps_of_a_series_are_real(kind):
+    rng = np.random.default_rng(0)
+    times = rng.random(2000).cumsum()
+    y = (times > 300) & (times < 400)
+    X = rng.normal(size=(2000, 10)) + 0.7 * y[:, None]
+    is_measured = rng.random(2000) < 0.4
+    filled = np.transpose([np.interp(times, times[is_measured], x[is_measured]) for x in X.T])
+    assert kind().fit(filled, y).prior_ == pytest.approx(y.mean())
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_row_on_the_margin_is_predicted(store, seed):
+    X = table(500, 12, 0, seed=seed)[0]
+    positives = store(np.tile(X[0] + 3, (50, 1)))
+    model = MomentClassifier(background=Background.from_data(store(X)), threshold="margin")
+    assert model.fit(positives).predict(positives).all()
 
 
 @LINEAR

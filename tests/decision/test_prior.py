@@ -75,3 +75,28 @@ def test_the_kernel_classifier_estimates_it():
     X, _ = table(4000, 8, 200, distance=5.0)
     model = KernelMomentClassifier(background=Background.from_data(X), n_landmarks=100)
     assert 0.025 < model.fit(X[:30]).prior_ < 0.1
+
+
+@LINEAR
+@pytest.mark.parametrize("is_prior_given", [False, True])
+def test_a_rate_holds_where_negatives_resemble_the_examples(kind, is_prior_given):
+    X, Y, X_new, Y_new, background = pool()
+    rates = []
+    for topic, new_topic in zip(Y.T, Y_new.T, strict=True):
+        # The label is a third of a topic, and nothing tells it from the rest.
+        y, y_new = (each * (np.arange(10_000) % 3 == 0) for each in (topic, new_topic))
+        prior = y.mean() if is_prior_given else None
+        model = kind(background=background, max_fpr=0.01, prior=prior).fit(X[y == 1])
+        rates.append(model.predict(X_new)[y_new == 0].mean())
+    assert 0.005 < np.mean(rates) < 0.0125
+
+
+def test_a_given_prior_lets_a_rate_allow_for_hidden_positives():
+    X, Y, X_new, Y_new, background = pool()
+    examples, is_positive = X[Y[:, 0] == 1][:30], Y_new[:, 0] == 1
+    without, given = (
+        RareSVC(background=background, max_fpr=0.01, prior=prior).fit(examples).predict(X_new)
+        for prior in (None, 0.04)
+    )
+    assert given[~is_positive].mean() < 0.01
+    assert given[is_positive].mean() > 2 * without[is_positive].mean()

@@ -171,3 +171,13 @@ def test_recalibration_matches_labels_by_name_and_says_which_it_left():
         model.recalibrate(X, Y.rename(columns={"a": "z"}))
     with pytest.raises(ValueError, match="both kinds"):
         model.recalibrate(X, Y * 0)
+
+
+def test_the_weights_of_competing_classes_do_not_flatter_the_report():
+    rng = np.random.default_rng(0)
+    y = rng.choice(4, 24_000, p=[0.4, 0.3, 0.15, 0.15])
+    X = rng.normal(size=(len(y), 4)) + np.array([5, 1.5, 1.5, 1.5]) * np.eye(4)[y]
+    model = RareSVC(class_weight={0: 10}).fit(X[:8000], y[:8000])
+    scores = model.decision_function(X[8000:])
+    precisions = metrics.average_precision_score(np.eye(4)[y[8000:]], scores, average=None)
+    np.testing.assert_allclose(model.report()["average_precision"], precisions, atol=0.04)

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.signal import lfilter
 from sklearn.metrics import roc_auc_score
 
-from fastmoc import EvidenceOneClassSVM, EvidenceSVC
+from fastmoc import EvidenceOneClassSVM, EvidenceSVC, load, save
 from tests.builders import assert_same, text
 
 BOTH = pytest.mark.parametrize("kind", [EvidenceSVC, EvidenceOneClassSVM])
@@ -66,3 +67,26 @@ def test_the_false_alarm_rate_holds_on_a_series():
         detector = EvidenceOneClassSVM(contamination=0.02).fit(series[:1500])
         rates.append(np.mean(detector.predict(series[1500:]) == -1))
     assert 0.005 < np.mean(rates) < 0.05
+
+
+def test_fit_predict_flags_its_share_of_a_series():
+    series = lfilter([1], [1, -0.97], np.random.default_rng(0).normal(size=(1500, 5)), axis=0)
+    flagged = EvidenceOneClassSVM(contamination=0.1).fit_predict(series) == -1
+    assert flagged.mean() == pytest.approx(0.1, abs=0.005)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("value", "change"), [(0, 1), (0, 1e-4), (0, 1e4), (230, 0.1)])
+def test_a_change_in_a_constant_column_is_found_whatever_its_unit(store, value, change, tmp_path):
+    X = np.c_[np.random.default_rng(0).normal(size=(700, 10)), np.full(700, value)]
+    save(EvidenceOneClassSVM(contamination=0.02).fit(store(X[:400])), tmp_path / "detector")
+    detector, changed = load(tmp_path / "detector"), X[400:] + change * np.eye(11)[10]
+    assert (detector.predict(store(changed)) == -1).all()
+    assert np.mean(detector.predict(store(X[400:].astype(np.float32))) == -1) < 0.06
+
+
+def test_a_new_category_is_no_outlier_where_rare_categories_are_usual():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=(1200, 5)), np.eye(2000)[rng.zipf(1.4, 1200) % 2000]]
+    detector = EvidenceOneClassSVM(contamination=0.02).fit(sparse.csr_array(X[:600]))
+    assert np.mean(detector.predict(sparse.csr_array(X[600:])) == -1) < 0.05
