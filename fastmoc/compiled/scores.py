@@ -18,8 +18,6 @@ _BITS_OF_HALF = np.float64(0.5).view(np.int64)
 # The slope's prior is this power of it. Where the held-out margins show no signal, the slope is
 # then 0.7 of its standard error and not zero, so that probabilities always keep the ranking.
 _SLOPE_PRIOR = 0.5
-# `calibrated_loss` has a grid of this many steps a unit, out to that many units on each side.
-_GRID_STEPS, _GRID_REACH = 16, 4
 
 
 @jit
@@ -122,46 +120,6 @@ def fit_sigmoid(
         if is_done:
             break
     return slope, offset - slope * centre
-
-
-@jit
-def calibrated_loss(
-    scores: np.ndarray, weights: np.ndarray, n_positives: int, at_zero: float, n_observed: float
-) -> float:
-    """The log-loss of these scores under their best sigmoid. The positives come first.
-
-    Further negatives of weight `at_zero` score zero. The positives count as `n_observed` rows.
-    """
-    # The unit is the size of a typical positive's score. One wild row must not set it.
-    positives = size = 0.0
-    for i in range(n_positives):
-        positives += weights[i]
-        size += weights[i] * min(abs(scores[i]), 3.0)
-    steps_per_score = _GRID_STEPS * positives / max(size, 1e-300)
-
-    # Each row is shared between two points of the grid, so the loss has no jumps.
-    middle = _GRID_STEPS * _GRID_REACH
-    bins = np.zeros((2 * middle + 2, 4))
-    bins[middle, NEGATIVES] = at_zero
-    negatives = at_zero
-    for i in range(len(scores)):
-        place = min(max(scores[i] * steps_per_score, -middle), middle) + middle
-        line = int(place) if place >= 0 else middle  # NaN must not become an index.
-        column = POSITIVES if i < n_positives else NEGATIVES
-        bins[line, column] += weights[i] * (line + 1 - place)
-        bins[line + 1, column] += weights[i] * (place - line)
-        negatives += weights[i] if i >= n_positives else 0.0
-
-    grid = np.empty(len(bins))
-    for line in range(len(grid)):
-        grid[line] = (line - middle) * (4 / _GRID_STEPS)  # In about the negatives' spread.
-    slope, offset = fit_sigmoid(bins, grid, n_observed, n_observed * negatives / positives)
-    loss = 0.0
-    for line in range(len(grid)):
-        logit = slope * grid[line] + offset
-        softplus = max(logit, 0.0) + math.log1p(math.exp(-abs(logit)))
-        loss += bins[line, NEGATIVES] * softplus + bins[line, POSITIVES] * (softplus - logit)
-    return loss * n_observed / positives
 
 
 @jit

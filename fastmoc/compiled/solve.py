@@ -130,22 +130,29 @@ def _add_row(rows: tuple, terms: np.ndarray, parts: np.ndarray, i: int, step: An
 
 
 @jit_strict
-def evaluate(
+def add_rows(
     rows: tuple,
     terms: np.ndarray,
     dual: np.ndarray,
     parts: np.ndarray,
-    added: np.ndarray,
-    margins: np.ndarray,
+    order: np.ndarray,
     lanes: tuple,
 ) -> None:
-    """Write every row's margins. First the rows `added` are summed into `parts`, in that order."""
+    """v += Σ a_i r_i, over the rows in `order`."""
     zero = zeros(dual, lanes)
-    for i in added:
+    for i in order:
         step = get_line(dual, i, zero)
         if any_positive(maximum(step, zero - step)):
             _add_row(rows, terms, parts, i, step)
-    for i in range(len(dual)):
+
+
+@jit_strict
+def evaluate(
+    rows: tuple, terms: np.ndarray, parts: np.ndarray, margins: np.ndarray, lanes: tuple
+) -> None:
+    """Write every row's margins."""
+    zero = zeros(margins, lanes)
+    for i in range(len(margins)):
         set_line(margins, i, _margin(rows, terms, parts, i, zero))
 
 

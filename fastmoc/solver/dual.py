@@ -14,6 +14,7 @@ Lane 0 solves that problem, and lane f + 1 solves it without the rows of fold f.
 
 import logging
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -63,12 +64,13 @@ def objective_at_zero(terms: np.ndarray) -> float:
 
 
 def gap_scale(objective: Any, bound: Any, at_zero: float) -> Any:
-    """What a gap is judged against: the gain over w = 0, or the objective if that is smaller.
+    """What a gap is judged against: twice the gain over w = 0, or the objective if that is less.
 
-    A weak label gains little, so a gap that is small beside its objective would allow any w.
-    With the dual `bound` in place of the optimum, the ratio still bounds the gain that is missed.
+    A weak label gains little, so a gap that is small beside its objective would allow any w. Text
+    gains about half, and the two agree. With the dual `bound` in place of the optimum, the ratio
+    still bounds the share that is missed.
     """
-    return np.minimum(objective, np.maximum(at_zero - bound, _LEAST_GAIN * objective))
+    return np.minimum(objective, 2 * np.maximum(at_zero - bound, _LEAST_GAIN * objective))
 
 
 @dataclass(frozen=True)
@@ -149,9 +151,8 @@ class Optimum:
 class Descent:
     """A descent under way. `dual`, `parts` and `margins` have a column for each lane.
 
-    Only the rows in `order` move, and each shuffle starts from that order. The terms may change
-    between runs, as long as the dual variables stay within their bounds. `is_fresh` says that
-    the dual variables were set from outside, so `certify` must come before any run.
+    Only the rows in `order` move, and each shuffle starts from that order. `is_fresh` says that
+    the dual variables were set from outside, so `rebuild` or `certify` must come before any run.
     """
 
     def __init__(
@@ -205,6 +206,10 @@ class Descent:
     def n_passes(self) -> int:
         return -(-self.steps // len(self.order))
 
+    @cached_property
+    def at_zero(self) -> float:
+        return objective_at_zero(self.terms)
+
     @property
     def own_margins(self) -> np.ndarray:
         """Each row's margin in the lane that leaves it out, when it was last seen."""
@@ -230,6 +235,11 @@ class Descent:
         dual, margins = self.dual[unit], self.margins[unit]
         return margins * ((np.abs(dual) >= self.terms[unit, UPPER, None]) & (dual * margins < 0))
 
+    def rebuild(self) -> None:
+        """Sum v from the dual variables."""
+        self.parts[:] = 0.0
+        loops.add_rows(self.rows.arrays, self.terms, self.dual, self.parts, self.order, self._lanes)
+
     def certify(self, weights: np.ndarray | None = None) -> Optimum:
         """Bring every margin up to date, and sum the fit's gap in double precision.
 
@@ -241,13 +251,9 @@ class Descent:
             n_lanes = len(self._lanes) if self.is_fresh else 1
             loops.restore_sums(terms, self.lanes.kinds, self.gains, self.dual, n_shared, n_lanes)
         # Summing v afresh sheds rounding drift. Single precision never runs long enough for any.
-        rebuilt = self.order[:0]
         if self.is_fresh or not rows.is_rounded:
-            self.parts[:] = 0.0
-            rebuilt = self.order
-        loops.evaluate(
-            rows.arrays, terms, self.dual, self.parts, rebuilt, self.margins, self._lanes
-        )
+            self.rebuild()
+        loops.evaluate(rows.arrays, terms, self.parts, self.margins, self._lanes)
         dual, margins = self.dual[:, 0].astype(np.float64), self.margins[:, 0].astype(np.float64)
         variance = square = max(float(dual @ margins), 0.0)
         if rows.is_dense or rows.centring[-1]:
@@ -264,10 +270,8 @@ class Descent:
         gap = max(primal - bound, 0.0)
         if rows.is_rounded:
             gap += _ROUNDING * abs(bound if n_shared else primal)
-        if n_shared:  # The ν form's objective is zero at w = 0, so it is all gain.
-            scale = abs(bound)
-        else:
-            scale = float(gap_scale(primal, bound, objective_at_zero(terms)))
+        # The ν form's objective is zero at w = 0, so it is all gain.
+        scale = abs(bound) if n_shared else float(gap_scale(primal, bound, self.at_zero))
         _LOG.debug("pass %d: objective %.6g, duality gap %.3g", self.n_passes, primal, gap)
         return Optimum(
             dual=dual,
@@ -305,11 +309,14 @@ def minimise(descent: Descent, stopping: Stopping, *, may_give_up: bool = False)
         tols = np.full(descent.dual.shape[1], stopping.fold_tol if descent.has_folds else tol)
         tols[0] = tol
         if bound and not descent.n_shared:
-            tols *= gap_scale(bound, bound, objective_at_zero(descent.terms)) / bound
+            tols *= gap_scale(bound, bound, descent.at_zero) / bound
         return descent.run(passes, stopping.seed, tols, bound)
 
     are_folds_done, needed, settle_at = not descent.has_folds, None, _MANY_PASSES
-    if not descent.is_fresh:
+    # A start under squared hinges is a rough one, so its gap is not worth a pass.
+    if not descent.is_fresh or descent.terms[0, SOFTNESS]:
+        if descent.is_fresh:
+            descent.rebuild()
         # Near the optimum, the objective is at least half of this sum.
         bound = max(descent.dual[:, 0] @ descent.terms[:, TARGET], 0.0) / 2
         are_folds_done |= run(stopping.tol, bound)

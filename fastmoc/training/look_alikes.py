@@ -22,8 +22,11 @@ from fastmoc.training.scan import NO_ROWS, Query, Selection
 # Alike rows are not copies if chance explains over this share of them. On validation rows it
 # explains under 0.2 in news, whose copies are reposts, and over 0.3 in logs and molecules.
 _CHANCE_SHARE = 0.25
-# If fewer of the rows than this repeat others, it hardly matters why, and they count as copies.
-_FEW_REPEATS = 0.05
+# Chance must also explain the alike rows of this share of all the positives.
+_LEAST_SHARE = 0.05
+# The test is made only if repeats are over this share of the positives and over that number, or
+# over the last share of the mined negatives. Fewer hardly matter, and count as copies.
+_MANY_POSITIVES, _FEW_ROWS, _MANY_NEGATIVES = 0.1, 4, 0.25
 # The test looks at this many positives.
 _N_PROBES = 64
 # Where training has mined no negatives, the test scans for this many a positive, in that range.
@@ -46,13 +49,15 @@ def part_look_alikes(
 
 
 def _has_many_repeats(label: Label, mined: Selection | None) -> bool:
-    if label.observed.numbers.max() + 1 < (1 - _FEW_REPEATS) * label.repeats.sum():
+    n_positives = label.repeats.sum()
+    n_repeats = n_positives - (label.observed.numbers.max() + 1)
+    if n_repeats > max(_MANY_POSITIVES * n_positives, _FEW_ROWS):
         return True
     if not mined:
         return False
     # Identical rows have equal margins.
-    n_given = mined.weights.sum() / label.negative_unit
-    return len(np.unique(mined.margins)) < (1 - _FEW_REPEATS) * n_given
+    n_distinct = np.count_nonzero(np.diff(np.sort(mined.margins))) + 1
+    return n_distinct < (1 - _MANY_NEGATIVES) * mined.weights.sum() / label.negative_unit
 
 
 def _resembling_negatives(trainer: Trainer, label: Label) -> Steps[Selection]:
@@ -93,7 +98,7 @@ def find_copies(rows: Matrix, repeats: np.ndarray, n_positives: int, whitener: W
 def _is_chance(explained: np.ndarray, has_alike: np.ndarray) -> bool:
     """`explained` has the share of each probe's alike rows that chance explains."""
     share = np.minimum(explained, 1.0).mean()
-    return bool(share > max(_CHANCE_SHARE * has_alike.mean(), _FEW_REPEATS))
+    return bool(share > max(_CHANCE_SHARE * has_alike.mean(), _LEAST_SHARE))
 
 
 def _chance_of_twins(distinct: Matrix) -> float:
@@ -104,10 +109,12 @@ def _chance_of_twins(distinct: Matrix) -> float:
     """
     rows = distinct.to_csr()
     is_set = rows.data != 0
-    columns = np.unique(rows.indices[is_set], return_inverse=True)[1].astype(np.uint64)
-    bits = rows.data[is_set].astype(np.float64).view(np.uint64)
-    _, firsts, n_equal = np.unique(bits + columns * GOLDEN, return_index=True, return_counts=True)
-    owners = columns[firsts].astype(np.int64)
-    n_zeros = len(rows) - np.bincount(owners, n_equal)
-    n_equal_pairs = np.bincount(owners, n_equal**2.0) + n_zeros**2
+    if not is_set.any():
+        return 1.0
+    values = rows.data[is_set].astype(np.float64).view(np.uint64) * GOLDEN >> np.uint64(32)
+    cells = rows.indices[is_set].astype(np.uint64) << np.uint64(32) | values
+    cells, n_equal = np.unique(cells, return_counts=True)
+    firsts = np.flatnonzero(np.diff(cells >> np.uint64(32), prepend=np.uint64(2**32)))
+    n_zeros = len(rows) - np.add.reduceat(n_equal, firsts)
+    n_equal_pairs = np.add.reduceat(n_equal**2, firsts) + n_zeros**2
     return float(np.prod(n_equal_pairs / len(rows) ** 2))

@@ -37,7 +37,7 @@ _NEAR_LEVEL = 0.6
 # The mined rows double while they must, so only a solve that `max_iter` cuts short gets this far.
 _MAX_ROUNDS = 50
 # The share of `tol` for the mined rows. The rest is for the others, since a round costs far more.
-_INNER_SHARE = 0.3
+_INNER_SHARE = 0.2
 # With this many labels, `prune="auto"` drops that share of each one's w'Sw.
 # The model shrinks, and keeps its precision.
 _MANY_LABELS, _PRUNE = 200, 0.02
@@ -137,12 +137,16 @@ class _Round:
         has_negatives = len(self.rows) > len(self.label.positives)
         if not (has_negatives and (isinstance(params.C, str) or isinstance(params.level, str))):
             return _Settings(C * factor, level), None
-        trial = Trial.run(self.problem(TRIAL_C, TRIAL_LEVEL), self.split)
+        own = self.label.positives.weights
+        negatives = self.weights[len(own) :].sum()
+        if trainer.negatives is not None and trainer.data.targets.has_negatives:
+            labelled = trainer.negatives.total - trainer.data.weights[self.label.members].sum()
+            negatives = max(negatives, labelled)
+        n_observed = own.sum() / self.label.observed.resolution(own)
+        problem = self.problem(TRIAL_C, TRIAL_LEVEL)
+        trial = Trial.run(problem, self.split, n_observed, negatives / own.sum())
         if _measures_cost(trainer):
-            own = self.label.positives.weights
-            unmined = trainer.data.weights.sum() - trainer.data.weights[self.label.members].sum()
-            unmined -= self.weights[len(own) :].sum()
-            C = trial.cost(own.sum() / self.label.observed.resolution(own), max(unmined, 0.0))
+            C = trial.cost()
         if isinstance(params.level, str):
             level = trial.level(C)
         return _Settings(C * factor, level), trial.start(C * factor)

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmoc.compiled import read_only
-from fastmoc.compiled.scores import calibrated_loss
 from fastmoc.compiled.solve import UNBOUNDED
+from fastmoc.compiled.trial import measure_costs
 from fastmoc.solver.dual import NEVER_HELD_OUT, Descent, Lanes
 from fastmoc.solver.problem import Problem
 from fastmoc.training.labels import Split
 
 _COSTS = 0.02 * 5.0 ** np.arange(4)
+_LOG_COSTS = np.log(_COSTS)
 # The problem is posed at this cost and level, and the lanes multiply its cost.
 TRIAL_C, TRIAL_LEVEL = _COSTS[0] / 2, 0.11
 # An unfinished descent makes a large cost look worse than it is. The trial goes on until the third
@@ -34,22 +35,29 @@ _BALANCED_LEVEL, _BALANCE, _BALANCE_SLOPE, _LEVEL_RANGE = 0.07, 0.46, 2.5, (0.04
 # never held out are in both, at half their weight.
 _GAINS = np.kron(_COSTS / TRIAL_C, [[0.0, 1.0], [1.0, 0.0], [0.5, 0.5]])
 # This takes values at the costs to their cubic at the candidates, on a logarithmic scale.
-_CUBIC = np.vander(np.log(_CANDIDATES), 4) @ np.linalg.inv(np.vander(np.log(_COSTS), 4))
+_CUBIC = np.vander(np.log(_CANDIDATES), 4) @ np.linalg.inv(np.vander(_LOG_COSTS, 4))
 
 
 @dataclass(frozen=True)
 class Trial:
-    """`dual` has a column for each cost, and `held_out` has a line of margins for each."""
+    """Each cost's held-out log-loss and balance, and the dual variables of its two lanes.
 
-    problem: Problem
+    `null_loss` is the log-loss of a model that ignores the rows.
+    """
+
+    losses: np.ndarray
+    null_loss: float
+    balances: np.ndarray
     dual: np.ndarray
-    held_out: np.ndarray
 
     @classmethod
-    def run(cls, problem: Problem, split: Split) -> "Trial":
-        """The problem must have the trial's cost and level."""
+    def run(cls, problem: Problem, split: Split, n_observed: float, odds: float) -> "Trial":
+        """The problem must have the trial's cost and level.
+
+        Its positives count as `n_observed` rows, and all the negatives weigh `odds` times as much.
+        """
         halves = np.where(split.folds == NEVER_HELD_OUT, 2, split.observations % 2)
-        lanes = Lanes(own=halves % 2, kinds=halves, gains=_GAINS)
+        lanes = Lanes(own=halves, kinds=halves, gains=_GAINS)
         descent = Descent(problem.rows, problem.terms(), lanes=lanes, order=problem.order)
         tols = np.repeat([_TOL, _TOL, _TOL, UNBOUNDED], 2)
         n_passes = min(_MAX_PASSES, problem.stopping.max_iter)
@@ -57,27 +65,21 @@ class Trial:
             if descent.run(n_passes - descent.n_passes, problem.stopping.seed, tols):
                 break
 
-        by_half = descent.margins[:, ::2], descent.margins[:, 1::2]
-        is_second = (halves == 1)[:, None]
-        held_out = np.where(is_second, by_half[1], by_half[0])
-        fitted = np.where(is_second, by_half[0], by_half[1])
-        dual = descent.dual[:, ::2] + descent.dual[:, 1::2]
-        return cls(problem, dual, np.ascontiguousarray(split.without_one(fitted.T, held_out.T)))
+        # The negatives that were not mined are taken to score as their mean does.
+        weights, n_positives = read_only(problem.weights), problem.n_positives
+        unmined = max(odds * weights[:n_positives].sum() - weights[n_positives:].sum(), 0.0)
+        losses, balances = np.empty((2, len(_COSTS)))
+        measure_costs(
+            descent.dual, descent.margins, halves, split.counts, weights, n_positives, unmined,
+            n_observed, losses, balances,
+        )  # fmt: skip
+        null_loss = n_observed * (math.log1p(odds) + odds * math.log1p(1 / odds))
+        return cls(losses, null_loss, balances, descent.dual)
 
-    def cost(self, n_observations: float, unmined_weight: float) -> float:
-        """The positives count as `n_observations`. The negatives that were not mined score zero."""
-        weights, n_positives = read_only(self.problem.weights), self.problem.n_positives
-        losses = np.array(
-            [
-                calibrated_loss(margins, weights, n_positives, unmined_weight, n_observations)
-                for margins in self.held_out
-            ]
-        )
-        odds = (weights[n_positives:].sum() + unmined_weight) / weights[:n_positives].sum()
-        without_margins = n_observations * (math.log1p(odds) + odds * math.log1p(1 / odds))
-        usual = _USUAL_C * math.sqrt(max(1 - losses.min() / without_margins, _LEAST_EXPLAINED))
-        penalised = _CUBIC @ losses + np.log2(_CANDIDATES / usual) ** 2
-        return float(_CANDIDATES[penalised.argmin()])
+    def cost(self) -> float:
+        explained = max(1 - self.losses.min() / self.null_loss, _LEAST_EXPLAINED)
+        doublings = np.log2(_CANDIDATES / (_USUAL_C * math.sqrt(explained)))
+        return float(_CANDIDATES[(_CUBIC @ self.losses + doublings**2).argmin()])
 
     def level(self, C: float) -> float:
         """The level, from how hard the negatives push for each unit that the positives pull.
@@ -86,14 +88,12 @@ class Trial:
         negatives do not. A lower level gives them more, which sharpens the top of the ranking and
         takes longer.
         """
-        n_positives = self.problem.n_positives
-        pulls = np.ones(n_positives) @ self.dual[:n_positives]
-        pushes = -np.ones(len(self.dual) - n_positives) @ self.dual[n_positives:]
-        balance = np.interp(math.log(C), np.log(_COSTS), pushes / np.where(pulls > 0, pulls, 1.0))
+        balance = np.interp(math.log(C), _LOG_COSTS, self.balances)
         level = _BALANCED_LEVEL * math.exp(_BALANCE_SLOPE * min(balance - _BALANCE, 1.0))
         return min(max(round(level * 200) / 200, _LEVEL_RANGE[0]), _LEVEL_RANGE[1])
 
     def start(self, C: float) -> np.ndarray:
         """Dual variables from which to solve at that cost."""
-        nearest = np.abs(np.log(_COSTS / C)).argmin()
-        return self.dual[:, nearest].astype(np.float64) * min(C / _COSTS[nearest], 1.0)
+        nearest = np.abs(_LOG_COSTS - math.log(C)).argmin()
+        both_halves = self.dual[:, 2 * nearest] + self.dual[:, 2 * nearest + 1]
+        return both_halves.astype(np.float64) * min(C / _COSTS[nearest], 1.0)

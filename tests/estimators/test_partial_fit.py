@@ -128,12 +128,12 @@ def test_later_rows_may_use_new_columns_of_hashed_data():
 
 def test_a_small_batch_solves_only_the_labels_that_it_moves():
     X, Y = corpus(3000, 150, 3, share=0.04, signal=0.15)
-    model = keeping(rank=0).fit(X[:2965], Y[:2965])
-    before, batch = model.coef_, Y[2965:].copy()
+    model = keeping(rank=0).fit(X[:2950], Y[:2950])
+    before, batch = model.coef_, Y[2950:].copy()
     batch[:30, 1] = 1
-    model.partial_fit(X[2965:], batch)
+    model.partial_fit(X[2950:], batch)
     assert (model.coef_ != before).any(axis=1).tolist() == [False, True, False]
-    Y = np.vstack([Y[:2965], batch])
+    Y = np.vstack([Y[:2950], batch])
     np.testing.assert_array_equal(model.report()["positives"], Y.sum(axis=0))
     assert_same(model.prior_, Y.mean(axis=0))
     for label in range(3):

@@ -37,7 +37,8 @@ def test_the_gap_of_an_svc_bounds_the_share_of_the_gain_that_is_missed(seed, tol
     exact = RareSVC(C=model.C_, level=model.level_, tol=1e-9).fit(X, y)
     at_zero, least = objective.at(np.zeros(X.shape[1])), objective.at(exact.coef_[0])
     assert at_zero - least < 0.2 * at_zero
-    assert (objective.at(model.coef_[0]) - least) / (at_zero - least) <= model.dual_gap_ <= tol
+    missed = objective.at(model.coef_[0]) - least
+    assert missed / (2 * (at_zero - least)) <= model.dual_gap_ <= tol
 
 
 @pytest.mark.parametrize("l1", [0.0, 0.5])
@@ -48,7 +49,7 @@ def test_so_does_that_of_the_moment_model(l1):
     at_zero, least = problem.objective(np.zeros(6), C=0.05), problem.optimum(C=0.05, l1=l1)[0]
     assert at_zero - least < 0.1 * at_zero
     missed = problem.objective(model.coef_[0], C=0.05, l1=l1) - least
-    assert missed / (at_zero - least) <= model.dual_gap_ + 1e-6 <= 0.05
+    assert missed / (2 * (at_zero - least)) <= model.dual_gap_ + 1e-6 <= 0.05
 
 
 def test_a_label_unrelated_to_the_rows_converges(recwarn):

@@ -1,0 +1,90 @@
+"""Loops over a trial of several costs. Lanes 2k and 2k + 1 have cost k, and lack a half each."""
+
+import math
+
+import numpy as np
+
+from fastmoc.compiled.jit import jit
+from fastmoc.compiled.scores import NEGATIVES, POSITIVES, fit_sigmoid
+
+# Margins are tallied on a grid with this many steps to a typical positive's, and that many on each
+# side of zero.
+_STEPS, _REACH = 16, 64
+# One wild row must not set the typical margin.
+_LARGEST_MARGIN = 3.0
+# `fit_sigmoid` starts well where a typical positive scores about this much.
+_TYPICAL_SCORE = 4.0
+
+
+@jit
+def measure_costs(
+    dual: np.ndarray,
+    margins: np.ndarray,
+    halves: np.ndarray,
+    counts: np.ndarray,
+    weights: np.ndarray,
+    n_positives: int,
+    at_zero: float,
+    n_observed: float,
+    losses: np.ndarray,
+    balances: np.ndarray,
+) -> None:
+    """Write each cost's held-out log-loss, and its negatives' push over its positives' pull.
+
+    The positives come first, and count as `n_observed` rows. Further negatives of weight `at_zero`
+    score zero. A row that is `counts` observations is held out by one of them.
+    """
+    held_out = np.empty(len(weights))
+    for cost in range(len(losses)):
+        pull = push = 0.0
+        for i in range(len(weights)):
+            without = margins[i, 2 * cost + halves[i] % 2]
+            fitted = margins[i, 2 * cost + 1 - halves[i] % 2]
+            held_out[i] = fitted + (without - fitted) / counts[i]
+            both = dual[i, 2 * cost] + dual[i, 2 * cost + 1]
+            pull += max(both, 0.0)
+            push -= min(both, 0.0)
+        balances[cost] = push / pull if pull else 0.0
+        losses[cost] = _log_loss(_tally(held_out, weights, n_positives, at_zero), n_observed)
+
+
+@jit
+def _tally(
+    margins: np.ndarray, weights: np.ndarray, n_positives: int, at_zero: float
+) -> np.ndarray:
+    """A histogram in which each row is shared between two points, so that the loss has no jumps."""
+    total = size = 0.0
+    for i in range(n_positives):
+        total += weights[i]
+        size += weights[i] * min(abs(margins[i]), _LARGEST_MARGIN)
+    steps_per_unit = _STEPS * total / max(size, 1e-300)
+
+    bins = np.zeros((2 * _REACH + 2, 4))
+    bins[_REACH, NEGATIVES] = at_zero
+    for i in range(len(margins)):
+        place = min(max(margins[i] * steps_per_unit, -_REACH), _REACH) + _REACH
+        place = place if place >= 0 else _REACH  # NaN must not become an index.
+        line = int(place)
+        column = POSITIVES if i < n_positives else NEGATIVES
+        bins[line, column] += weights[i] * (line + 1 - place)
+        bins[line + 1, column] += weights[i] * (place - line)
+    return bins
+
+
+@jit
+def _log_loss(bins: np.ndarray, n_observed: float) -> float:
+    """That of the histogram under its best sigmoid."""
+    scores = np.empty(len(bins))
+    positives = negatives = 0.0
+    for line in range(len(bins)):
+        scores[line] = (line - _REACH) * (_TYPICAL_SCORE / _STEPS)
+        positives += bins[line, POSITIVES]
+        negatives += bins[line, NEGATIVES]
+    slope, offset = fit_sigmoid(bins, scores, n_observed, n_observed * negatives / positives)
+
+    loss = 0.0
+    for line in range(len(bins)):
+        logit = slope * scores[line] + offset
+        softplus = max(logit, 0.0) + math.log1p(math.exp(-abs(logit)))
+        loss += bins[line, NEGATIVES] * softplus + bins[line, POSITIVES] * (softplus - logit)
+    return loss * n_observed / positives
