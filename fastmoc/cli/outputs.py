@@ -20,6 +20,7 @@ _START = 2**16
 # As `repr` writes a float. Other programs' data seldom has only such numbers.
 _FLOAT = r"-?(?:\d+\.\d*[1-9]|\d+\.0|\d(?:\.\d+)?e[-+]\d\d+)"
 _TOP_LABEL = re.compile(rf"""(?:"(?:[^"\\]|\\.)*"|[^ :]+):({_FLOAT})(?: |$)""")
+_LABEL = re.compile(r"""(?:^|,)("(?:[^"\\]|\\.)*"|[^,]*)""")
 _SCORES = re.compile(rf"{_FLOAT}(?: {_FLOAT})*")
 _OWN_COLUMNS = re.compile(
     r"labels?\nprobabilit(y|ies)\n(words\n)?|label_1\n(\w+_\d+\n)+|((probability|score)_.*\n)+"
@@ -83,7 +84,7 @@ def check_output(path: str, inputs: Sequence[str | None], kind: Kind) -> None:
 
 
 def _is_prediction(line: str, names: Collection[str]) -> bool:
-    labels = line.split(",")
+    labels = _LABEL.findall(line)
     if line in names or _SCORES.fullmatch(line) or _CLASS.fullmatch(line):
         return True
     if len(set(labels)) == len(labels) and all(label in names for label in labels):
@@ -103,8 +104,12 @@ def check_holds_predictions(path: str, names: Collection[str]) -> None:
     if not _has_content(path):
         return
     start = _start_of(path)
-    if len(start) == _START:  # The last word is cut.
-        start = start[: max(start.rfind(b"\n"), start.rfind(b" "), 0) or _START]
+    if len(start) == _START:
+        # The last line is cut. It is dropped, unless it is needed to judge a header.
+        end = start.rfind(b"\n")
+        if start.count(b"\n") < 2:
+            end = max(end, start.rfind(b" "))
+        start = start[:end] if end > 0 else start
     first, *rest = start.decode(errors="replace").removesuffix("\n").split("\n")
     is_header = rest and (_CLASS.fullmatch(first[:40]) or _SCORES.fullmatch(rest[0]))
     if not all(_is_prediction(line, names) for line in (rest if is_header else [first, *rest])):

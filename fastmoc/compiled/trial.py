@@ -23,36 +23,46 @@ def measure_costs(
     halves: np.ndarray,
     counts: np.ndarray,
     weights: np.ndarray,
-    n_positives: int,
-    at_zero: float,
+    is_unrivalled: np.ndarray,
+    unmined: float,
     n_observed: float,
     losses: np.ndarray,
     balances: np.ndarray,
 ) -> None:
     """Write each cost's held-out log-loss, and its negatives' push over its positives' pull.
 
-    The positives come first, and count as `n_observed` rows. Further negatives of weight `at_zero`
-    score zero. A row that is `counts` observations is held out by one of them.
+    The positives come first, and count as `n_observed` rows. A row that is `counts` observations is
+    held out by one of them. Further negatives, of weight `unmined`, all score as their mean does.
+    So do the positives that rank among them, which would otherwise seem to stand out.
     """
-    held_out = np.empty(len(weights))
+    n_positives, held_out = len(is_unrivalled), np.empty(len(weights))
     for cost in range(len(losses)):
-        pull = push = 0.0
+        pull = push = mined_sum = 0.0
         for i in range(len(weights)):
             without = margins[i, 2 * cost + halves[i] % 2]
             fitted = margins[i, 2 * cost + 1 - halves[i] % 2]
             held_out[i] = fitted + (without - fitted) / counts[i]
+            if i >= n_positives:
+                mined_sum += weights[i] * held_out[i]
             both = dual[i, 2 * cost] + dual[i, 2 * cost + 1]
             pull += max(both, 0.0)
             push -= min(both, 0.0)
         balances[cost] = push / pull if pull else 0.0
-        losses[cost] = _log_loss(_tally(held_out, weights, n_positives, at_zero), n_observed)
+
+        # The negatives' mean margin is zero, so pushing the mined ones down lifts the others.
+        unmined_margin = -mined_sum / unmined if unmined else 0.0
+        for i in range(n_positives):
+            if is_unrivalled[i]:
+                held_out[i] = unmined_margin
+        bins = _tally(held_out, weights, n_positives, unmined_margin, unmined)
+        losses[cost] = _log_loss(bins, n_observed)
 
 
 @jit
 def _tally(
-    margins: np.ndarray, weights: np.ndarray, n_positives: int, at_zero: float
+    margins: np.ndarray, weights: np.ndarray, n_positives: int, other: float, other_weight: float
 ) -> np.ndarray:
-    """A histogram in which each row is shared between two points, so that the loss has no jumps."""
+    """A histogram of the margins, and of one `other` negative."""
     total = size = 0.0
     for i in range(n_positives):
         total += weights[i]
@@ -60,15 +70,21 @@ def _tally(
     steps_per_unit = _STEPS * total / max(size, 1e-300)
 
     bins = np.zeros((2 * _REACH + 2, 4))
-    bins[_REACH, NEGATIVES] = at_zero
+    _add(bins, NEGATIVES, other * steps_per_unit, other_weight)
     for i in range(len(margins)):
-        place = min(max(margins[i] * steps_per_unit, -_REACH), _REACH) + _REACH
-        place = place if place >= 0 else _REACH  # NaN must not become an index.
-        line = int(place)
         column = POSITIVES if i < n_positives else NEGATIVES
-        bins[line, column] += weights[i] * (line + 1 - place)
-        bins[line + 1, column] += weights[i] * (place - line)
+        _add(bins, column, margins[i] * steps_per_unit, weights[i])
     return bins
+
+
+@jit
+def _add(bins: np.ndarray, column: int, steps: float, weight: float) -> None:
+    """Share a weight between the two nearest points, so that the loss has no jumps."""
+    place = min(max(steps, -_REACH), _REACH) + _REACH
+    place = place if place >= 0 else _REACH  # NaN must not become an index.
+    line = int(place)
+    bins[line, column] += weight * (line + 1 - place)
+    bins[line + 1, column] += weight * (place - line)
 
 
 @jit

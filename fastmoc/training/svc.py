@@ -24,12 +24,15 @@ from fastmoc.training.folds import count_repeats, sort_distinct
 from fastmoc.training.labels import Label, LabelFit, Split, Steps, Trainer
 from fastmoc.training.look_alikes import part_look_alikes
 from fastmoc.training.params import SvcParams
-from fastmoc.training.scan import Query, Selection, highest
+from fastmoc.training.scan import NO_ROWS, Query, Selection, highest
 from fastmoc.training.tuning import TRIAL_C, TRIAL_LEVEL, Trial
 
 # A scan mines this many negatives for each positive, and no fewer than the second number.
 # With fewer, more labels need a third pass over the rows.
 _MINED_PER_POSITIVE, _MIN_MINED = 12, 400
+# Under a weak label, over this share of the positives rank below all of those. C cannot be measured
+# without their rivals, so the second number times as many rows are mined.
+_MOST_UNRIVALLED, _MINING_GROWTH = 0.1, 4
 # Past about this many entries, they would cost more than another scan.
 _MAX_MINED_ENTRIES = 2**21
 # After the first round, a row is mined only above this share of the level.
@@ -45,16 +48,18 @@ _MANY_LABELS, _PRUNE = 200, 0.02
 _PROPOSAL_EPOCHS, _PROPOSAL_C = 2, 0.32
 # Without labelled negatives there is nothing to measure C on, and a low value is safe.
 _C_OF_POSITIVES_ALONE = 0.16
-# The settings are measured on the mined rows. If the others prove to hold this share of the gain as
-# loss, as under a weak label, they are measured again with more rows, in up to that many rounds.
-_MISSED_SHARE, _MAX_TUNED_ROUNDS = 0.25, 5
-# Until then a round is solved to this `tol`, so that the settings do not depend on the caller's.
-_TUNING_TOL = 0.05
 
 
 class _Settings(NamedTuple):
     C: float
     level: float
+
+
+class _FirstRows(NamedTuple):
+    """The negatives that are mined first, and whether each distinct positive ranked below them."""
+
+    mined: Selection
+    is_unrivalled: np.ndarray
 
 
 def svc_problem(
@@ -113,10 +118,9 @@ class _Round:
         originals = np.concatenate([order[:n], n + firsts[places]])
         return cls(trainer, label, both, rows, weights, order, originals, split)
 
-    def problem(self, C: float, level: float, tol: float | None = None) -> Problem:
+    def problem(self, C: float, level: float) -> Problem:
         params, n_samples = self.trainer.params, self.trainer.data.background.n_samples
-        tol = params.tol if tol is None else tol
-        stopping = Stopping(_INNER_SHARE * tol, params.max_iter, params.random_state)
+        stopping = Stopping(_INNER_SHARE * params.tol, params.max_iter, params.random_state)
         n_positives, prune = len(self.label.positives), prune_share(self.trainer.data, params)
         return svc_problem(
             self.rows,
@@ -130,7 +134,9 @@ class _Round:
             prune=prune,
         )
 
-    def tune(self, factor: float = 1.0) -> tuple[_Settings, np.ndarray | None]:
+    def tune(
+        self, is_unrivalled: np.ndarray, factor: float = 1.0
+    ) -> tuple[_Settings, np.ndarray | None]:
         """Choose what is automatic, and return a start for the solve. `factor` multiplies C."""
         trainer, params = self.trainer, self.trainer.params
         C, level = _first_settings(trainer)
@@ -144,8 +150,8 @@ class _Round:
             negatives = max(negatives, labelled)
         n_observed = own.sum() / self.label.observed.resolution(own)
         problem = self.problem(TRIAL_C, TRIAL_LEVEL)
-        trial = Trial.run(problem, self.split, n_observed, negatives / own.sum())
-        if _measures_cost(trainer):
+        trial = Trial.run(problem, self.split, is_unrivalled, n_observed, negatives / own.sum())
+        if isinstance(params.C, str) and trainer.data.targets.has_negatives:
             C = trial.cost()
         if isinstance(params.level, str):
             level = trial.level(C)
@@ -154,10 +160,6 @@ class _Round:
     def best_subset(self, problem: Problem, size: int, holds_out: bool = True) -> Solution:
         folds, keeps_folds = self.split.folds if holds_out else None, self.split.groups is not None
         return BestSubset(problem, self.both.rows(), size).solve(None, folds, keeps_folds)
-
-
-def _measures_cost(trainer: Trainer[SvcParams]) -> bool:
-    return isinstance(trainer.params.C, str) and trainer.data.targets.has_negatives
 
 
 def _first_settings(trainer: Trainer[SvcParams]) -> _Settings:
@@ -178,20 +180,24 @@ def _query(
     return Query(solution, known, size, level)
 
 
-def _n_wanted(trainer: Trainer, label: Label) -> int:
-    """How many rows a scan mines at first."""
+def _n_wanted(trainer: Trainer, label: Label, multiple: int = 1) -> int:
+    """How many rows a scan mines at first, or that multiple of them as far as they are cheap."""
     rows, positives = trainer.rows, label.positives
     # A mined row costs about 32 entries' worth besides its own.
     affordable = _MAX_MINED_ENTRIES / (rows.nnz / len(rows) + 32)
-    wanted = _MINED_PER_POSITIVE * max(len(positives), positives.weights.sum())
+    wanted = multiple * _wanted_weight(max(len(positives), positives.weights.sum()))
     return max(int(min(wanted, max(affordable, 3 * len(positives)))), _MIN_MINED)
 
 
-def _mine_first(trainer: Trainer[SvcParams], label: Label) -> Steps[Selection]:
+def _wanted_weight(of_positives: float) -> float:
+    return max(_MINED_PER_POSITIVE * of_positives, _MIN_MINED)
+
+
+def _mine_first(trainer: Trainer[SvcParams], label: Label) -> Steps[_FirstRows]:
     """The negatives that rank highest after a rough solve on the positives alone."""
     positives, params = label.positives, trainer.params
     if not trainer.data.targets.has_negatives:
-        return positives.take(slice(0))
+        return _FirstRows(positives.take(slice(0)), np.zeros(len(positives), bool))
     rows = label.whitened
     problem = svc_problem(
         rows, positives.weights, len(rows), trainer.data.background.n_samples,
@@ -201,14 +207,30 @@ def _mine_first(trainer: Trainer[SvcParams], label: Label) -> Steps[Selection]:
     descent.run(_PROPOSAL_EPOCHS, params.random_state)
     proposal = Solution.of_parts(rows, descent.parts[:, 0].astype(np.float64))
     del problem, descent  # Many labels wait here at once.
-    nothing = positives.numbers[:0]
-    mined = (yield _query(trainer, label, proposal, nothing, _n_wanted(trainer, label), np.inf)).top
-    if mined.weights.max(initial=0.0) > 1:
-        # Counting by weight mines the same rows as if a weight were so many copies.
-        wanted = max(_MINED_PER_POSITIVE * positives.weights.sum(), _MIN_MINED)
-        order = np.argsort(-mined.margins)
-        mined = mined.take(order[: mined.weights[order].cumsum().searchsorted(wanted) + 1])
-    return mined
+    return (yield from _mine_rivals(trainer, label, proposal))
+
+
+def _mine_rivals(trainer: Trainer, label: Label, proposal: Solution) -> Steps[_FirstRows]:
+    """The proposal's top negatives, down to those that score as most positives do."""
+    weights, multiple = label.positives.weights, 1
+    while True:
+        size = _n_wanted(trainer, label, multiple)
+        scan = yield _query(trainer, label, proposal, NO_ROWS, size, np.inf)
+        mined, wanted = scan.top, multiple * _wanted_weight(weights.sum())
+        if mined.weights.max(initial=0.0) > 1:
+            # Counting by weight mines the same rows as if a weight were so many copies.
+            order = np.argsort(-mined.margins)
+            mined = mined.take(order[: mined.weights[order].cumsum().searchsorted(wanted) + 1])
+        is_unrivalled = np.zeros(len(weights), bool)
+        floor = mined.margins.min(initial=np.inf)
+        is_unrivalled[label.places] = scan.known[: len(label.places)] < floor
+
+        multiple *= _MINING_GROWTH
+        has_enough = weights @ is_unrivalled <= _MOST_UNRIVALLED * weights.sum()
+        has_all = len(mined) == len(scan.top) < size
+        can_afford_no_more = len(mined) == size == _n_wanted(trainer, label, multiple)
+        if has_enough or has_all or can_afford_no_more:
+            return _FirstRows(mined, is_unrivalled)
 
 
 def prune_share(data: TrainingSet, params: SvcParams) -> float:
@@ -223,17 +245,16 @@ def prune_share(data: TrainingSet, params: SvcParams) -> float:
 def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps[LabelFit]:
     """Mine, solve and scan until the duality gap over all rows is small. `factor` multiplies C."""
     params, negatives, mines = trainer.params, trainer.negatives, trainer.data.targets.has_negatives
-    mined = yield from _mine_first(trainer, label)
+    mined, is_unrivalled = yield from _mine_first(trainer, label)
     label = yield from part_look_alikes(trainer, label, mined)
     n_fixed, n_iter, dual = len(label.positives) + len(trainer.alarms), 0, None
-    is_tuning = _measures_cost(trainer) and params.n_nonzero is None
-    for n_rounds in range(1, _MAX_ROUNDS + 1):
+    for _ in range(_MAX_ROUNDS):
         rows = _Round.of(trainer, label, mined)
         if dual is None:
-            (C, level), dual = rows.tune(factor)
+            (C, level), dual = rows.tune(is_unrivalled, factor)
         else:
             dual = np.bincount(rows.originals, dual, len(dual))
-        problem = rows.problem(C, level, _TUNING_TOL if is_tuning else None)
+        problem = rows.problem(C, level)
         if params.n_nonzero is None:
             descent = problem.descent(dual, rows.split.folds)
             solution = problem.finish(descent, keeps_folds=trainer.data.groups is not None)
@@ -250,12 +271,8 @@ def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps
         scan = yield _query(trainer, label, solution, mined.numbers, max(size, listed), level)
         loss = C * trainer.whitener.ridge / trainer.data.background.n_samples * scan.loss
         outside = loss and loss / solution.gap_scale
-        was_tuning = is_tuning
-        is_tuning = is_tuning and outside > _MISSED_SHARE and n_rounds < _MAX_TUNED_ROUNDS
-        if not is_tuning and solution.gap + outside <= params.tol:
-            break
         # More rows cannot help a solve that `max_iter` has left with a larger gap than theirs.
-        if not was_tuning and outside <= solution.gap:
+        if outside <= max(params.tol - solution.gap, solution.gap):
             break
         mined = replace(mined, margins=solution.margins[n_fixed:])
         is_kept = (mined.margins > _NEAR_LEVEL * level) | (solution.dual[n_fixed:] != 0)
@@ -266,7 +283,6 @@ def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps
         dual = np.r_[
             solution.dual[:n_fixed], solution.dual[n_fixed:][is_kept], np.zeros(len(found))
         ]
-        dual = None if is_tuning else dual
     kept, which = trainer.data.find(solved.numbers)
     copies = trainer.copies_of_alarms(label)
     return LabelFit(
@@ -285,10 +301,10 @@ def solve_costs(
     trainer: Trainer[SvcParams], label: Label, factors: list[float]
 ) -> Steps[list[Solution]]:
     """The solutions at those multiples of the automatic C, from one round of mining."""
-    mined = yield from _mine_first(trainer, label)
+    mined, is_unrivalled = yield from _mine_first(trainer, label)
     label = yield from part_look_alikes(trainer, label, mined)
     rows = _Round.of(trainer, label, mined)
-    (C, level), start = rows.tune()
+    (C, level), start = rows.tune(is_unrivalled)
     if (size := trainer.params.n_nonzero) is not None:
         return [rows.best_subset(rows.problem(C * each, level), size, False) for each in factors]
     problem = rows.problem(C, level)

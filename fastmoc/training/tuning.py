@@ -27,7 +27,7 @@ _TOL, _MAX_PASSES = 0.02, 24
 _CANDIDATES = _COSTS[0] * 2 ** (np.arange(29) / 4)
 # A few positives measure little, so each doubling away from a usual C costs its square in nats.
 # That C is this number times the root of the share of the log-loss that the margins explain.
-_USUAL_C, _LEAST_EXPLAINED = 0.56, 0.01
+_USUAL_C, _LEAST_EXPLAINED = 0.32, 0.01
 # The rule for the level. A higher level loses precision, and a lower one gains none.
 _BALANCED_LEVEL, _BALANCE, _BALANCE_SLOPE, _LEVEL_RANGE = 0.07, 0.46, 2.5, (0.04, 0.33)
 
@@ -51,10 +51,18 @@ class Trial:
     dual: np.ndarray
 
     @classmethod
-    def run(cls, problem: Problem, split: Split, n_observed: float, odds: float) -> "Trial":
+    def run(
+        cls,
+        problem: Problem,
+        split: Split,
+        is_unrivalled: np.ndarray,
+        n_observed: float,
+        odds: float,
+    ) -> "Trial":
         """The problem must have the trial's cost and level.
 
         Its positives count as `n_observed` rows, and all the negatives weigh `odds` times as much.
+        An unrivalled positive ranked below every negative that was mined.
         """
         halves = np.where(split.folds == NEVER_HELD_OUT, 2, split.observations % 2)
         lanes = Lanes(own=halves, kinds=halves, gains=_GAINS)
@@ -65,12 +73,11 @@ class Trial:
             if descent.run(n_passes - descent.n_passes, problem.stopping.seed, tols):
                 break
 
-        # The negatives that were not mined are taken to score as their mean does.
         weights, n_positives = read_only(problem.weights), problem.n_positives
         unmined = max(odds * weights[:n_positives].sum() - weights[n_positives:].sum(), 0.0)
         losses, balances = np.empty((2, len(_COSTS)))
         measure_costs(
-            descent.dual, descent.margins, halves, split.counts, weights, n_positives, unmined,
+            descent.dual, descent.margins, halves, split.counts, weights, is_unrivalled, unmined,
             n_observed, losses, balances,
         )  # fmt: skip
         null_loss = n_observed * (math.log1p(odds) + odds * math.log1p(1 / odds))

@@ -108,6 +108,15 @@ def test_predictions_of_any_form_replace_each_other(cli, data, header):
             assert len(Path("out").read_text().splitlines()) == 3000 + bool(header)
 
 
+@pytest.mark.parametrize("n_rows", [1, 5000])
+def test_rows_of_several_labels_with_commas_in_them_are_predictions(cli, data, n_rows):
+    names = ["sport", "New York, NY", "a:b"]
+    save(RareSVC().fit(data.X, pd.DataFrame(data.multilabel, columns=names)), "named.model")
+    Path("out").write_text('sport,"New York, NY"\n' * n_rows)
+    cli("predict binary named.model out --one-based")
+    assert len(Path("out").read_text().splitlines()) == 300
+
+
 @pytest.mark.parametrize("how", ["predict {} model --scores", "evaluate {} model"])
 @pytest.mark.parametrize("zero_based", [True, False])
 def test_a_files_own_comment_gives_its_base(cli, data, how, zero_based):

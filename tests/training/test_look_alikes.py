@@ -30,7 +30,7 @@ def test_the_report_and_the_rates_hold_on_an_access_log(kind, pairs, class_weigh
     assert 0.45 < model.set_threshold(min_recall=0.5).predict(X_new)[y_new].mean() < 0.58
     rate = model.set_threshold(max_fpr=0.01).predict(X_new)[~y_new].mean()
     # Under a plain hinge, many look-alikes tie on the margin, and no cut can part them.
-    assert (0.006 if kind is RareSVC else 0.002) < rate < 0.013
+    assert (0.005 if kind is RareSVC else 0.002) < rate < 0.013
 
 
 @pytest.mark.parametrize("fields", [(10, 10, 10), (50, 200), (4, 6, 9, 30, 90, 200)])

@@ -28,6 +28,17 @@ def test_clicks_rank_as_well_as_under_logistic_regression(fields):
     assert np.mean(shortfalls) < 0.01
 
 
+def test_a_log_too_large_to_mine_whole_gets_a_cost_near_the_best():
+    shortfalls = []
+    for seed in range(4):
+        X, y = click_log(300_000, (10, 10, 10), seed=seed)
+        models = RareSVC(), RareSVC(C=0.02)
+        scores = (m.fit(X[:200_000], y[:200_000]).decision_function(X[200_000:]) for m in models)
+        measured, best = (roc_auc_score(y[200_000:], each) for each in scores)
+        shortfalls.append(best - measured)
+    assert np.mean(shortfalls) < 0.005
+
+
 @given(seed=st.integers(0, 99), tol=st.sampled_from([0.3, 0.05, 0.01]))
 @settings(max_examples=10)
 def test_the_gap_of_an_svc_bounds_the_share_of_the_gain_that_is_missed(seed, tol):
