@@ -17,7 +17,8 @@ os.environ["VECLIB_MAXIMUM_THREADS"] = "1"
 @click.option(
     "--data",
     metavar="NAME|FILE",
-    help="Run on gcide-debian, rcv1-full (a download), synthetic, or an svmlight file.",
+    help="Run on gcide-debian, rcv1-full (a download), synthetic, synthetic-clicks, or an "
+    "svmlight file.",
 )
 @click.option(
     "--jobs",

@@ -1,6 +1,7 @@
 """The one loader of benchmark data."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -16,11 +17,18 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import LabelBinarizer, StandardScaler, normalize
 
-from benchmarks.gcide import rebuild_gcide
+from benchmarks.gcide import DICTIONARY, rebuild_gcide
+from benchmarks.logs import access_log, click_log
 from benchmarks.measure import Options
 
 DATA = Path(os.environ.get("FASTMOC_DATA", Path(__file__).parents[2] / "shared" / "data"))
 CORPORA = ("gcide", "tibsid", "rcv1", "reuters21578", "bibtex", "ohsumed", "goemotions")
+SITES = ("phospho_s", "phospho_t", "phospho_y")
+CLICKS = "synthetic-clicks"
+NOT_TEXT = ("hiv", *SITES, CLICKS)
+# In these, most rows have look-alikes.
+ACCESS, FEW_FIELDS = "synthetic-access", "synthetic-few-fields"
+_CLICK_FIELDS = (4, 7, 24, 50, 200, 1000, 5000, 20_000)
 _QUICK_ROWS = 4000
 _QUICK_LABELS = 5
 
@@ -142,8 +150,10 @@ def _prepared(name: str) -> Corpus:
         ones = np.ones(len(file["y_indices"]), np.int8)
         Y = sparse.csr_matrix((ones, file["y_indices"], file["y_indptr"]), file["y_shape"])
         is_test, names = file["is_test"].astype(bool), file["label_names"]
-    # RCV1 comes as tf-idf.
-    corpus = split(name, X if name == "rcv1" else _tf_idf(X, is_test), Y, is_test, names)
+        groups = file.get("group")
+    if name != "rcv1":  # It comes as tf-idf.
+        X = _tf_idf(X, is_test)
+    corpus = split(name, X, Y, is_test, names, groups)
     return replace(corpus, min_positives=50) if name == "tibsid" else corpus
 
 
@@ -192,15 +202,29 @@ def synthetic_corpus(n_rows: int = 200_000, n_features: int = 50_000, **settings
     return split("synthetic", X, Y, np.arange(total) >= n_rows, np.arange(Y.shape[1]).astype(str))
 
 
-_BUILT = {"gcide-debian": _debian_gcide, "rcv1-full": _full_rcv1, "synthetic": synthetic_corpus}
+def _log(name: str, X: sparse.csr_matrix, y: np.ndarray) -> Corpus:
+    is_test = np.arange(len(y)) >= 2 * len(y) // 3
+    return split(name, normalize(X), y[:, None], is_test, ["event"])
+
+
+_BUILT = {
+    "gcide-debian": _debian_gcide,
+    "rcv1-full": _full_rcv1,
+    "synthetic": synthetic_corpus,
+    CLICKS: lambda: _log(CLICKS, *click_log(300_000, _CLICK_FIELDS, effect=0.4)),
+    ACCESS: lambda: _log(ACCESS, *access_log(60_000)),
+    FEW_FIELDS: lambda: _log(FEW_FIELDS, *click_log(300_000, (10, 10, 10))),
+}
 _STAND_INS = {"gcide": "gcide-debian", "rcv1": "rcv1-full"}
 
 
 @cache
 def load_corpus(name: str) -> Corpus:
     """A prepared corpus or its public stand-in, one that is built here, or an svmlight file."""
-    if name in CORPORA and (DATA / f"{name}.npz").is_file():
+    if name in (*CORPORA, "hiv") and (DATA / f"{name}.npz").is_file():
         return _prepared(name)
+    if name in SITES:
+        return load_sites(name)
     if name in _STAND_INS:
         return load_corpus(_STAND_INS[name])
     return _BUILT[name]() if name in _BUILT else _svmlight(Path(name))
@@ -221,8 +245,22 @@ def _shortened(name: str) -> Corpus:
         X_test=corpus.X_test[test],
         Y_test=corpus.Y_test[test][:, labels],
         label_names=corpus.label_names[labels],
+        groups=None if corpus.groups is None else corpus.groups[np.r_[train, test]],
         min_positives=10,
     )
+
+
+@cache
+def _at_hand() -> str:
+    """The corpus to use without the prepared data. RCV1 is a large download, so it is not that."""
+    if DICTIONARY.is_file():
+        return "gcide"
+    print(
+        "No data was named, and Debian's dict-gcide is not installed: these runs are on synthetic "
+        "data. See --data in `python -m benchmarks --help`.",
+        file=sys.stderr,
+    )
+    return "synthetic"
 
 
 def corpora(options: Options, names: tuple[str, ...] = CORPORA) -> list[Corpus]:
@@ -232,14 +270,14 @@ def corpora(options: Options, names: tuple[str, ...] = CORPORA) -> list[Corpus]:
     """
     if options.data:
         names = (options.data,)
-    elif not DATA.is_dir():  # RCV1 is a download of 650 MB, so it has to be asked for.
-        names = tuple(name for name in names if name == "gcide")
+    elif not DATA.is_dir():
+        names = (_at_hand(),)
     return [(_shortened if options.quick else load_corpus)(name) for name in names]
 
 
 def main_corpus(options: Options, name: str = "gcide") -> Corpus:
     """That corpus, or else the one at hand."""
-    return corpora(options, (name, "gcide"))[0]
+    return corpora(options, (name,))[0]
 
 
 def svmlight_rows(X: sparse.csr_matrix) -> list[str]:
@@ -271,9 +309,9 @@ def imbalanced_tables(options: Options, seeds: Sequence[int] = (0, 1, 2)) -> lis
     return tables
 
 
-def load_sites(name: str, quick: bool = False) -> Corpus:
+def load_sites(name: str) -> Corpus:
     """A phosphorylation table as unit rows, with a quarter of its proteins held out."""
-    table = {key: part[: _QUICK_ROWS if quick else None] for key, part in load_table(name).items()}
+    table = load_table(name)
     X, groups = normalize(sparse.csr_matrix(table["X"]).astype(np.float64)), table["group"]
     is_test = random_rows(len(groups), 0.25, groups=groups)
     return split(name, X, table["y"][:, None], is_test, ["site"], groups)

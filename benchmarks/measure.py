@@ -27,7 +27,6 @@ class Plot:
     """How to draw a table as docs/images/`name`.png. `x` to `panel` are column titles.
 
     There is a panel for each value of `panel`, and in it a line for each value of `series`.
-    With `named_points`, the lines are named where they lie, and not in a legend.
     """
 
     name: str
@@ -37,7 +36,6 @@ class Plot:
     panel: str | None = None
     log_x: bool = False
     log_y: bool = False
-    named_points: bool = False
     replaces_table: bool = False
     title: str = ""
 

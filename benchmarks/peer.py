@@ -16,16 +16,21 @@ from benchmarks.measure import AP, AUC, Row, mean_row, ranking, timed
 # C is 10 ** (step / 2).
 _STEPS = range(-12, 7)
 _FLAT = 1e-4
-DUAL, PRIMAL = 1, 2
+LOGISTIC, DUAL, PRIMAL, L1 = 0, 1, 2, 5
+PLAIN, WEIGHTED = "LIBLINEAR", "Cost-sensitive LIBLINEAR"
 
 
 @dataclass(frozen=True)
 class Setting:
-    """A solver as LIBLINEAR numbers them, and a cost. `weighted` means cost-sensitive."""
+    """A solver as LIBLINEAR numbers them, and a cost. `weighted` means cost-sensitive.
+
+    A `tolerance` replaces the solver's own.
+    """
 
     solver: int
     C: float
     weighted: bool = True
+    tolerance: float | None = None
 
     def __str__(self) -> str:
         return f"-s {self.solver} -c {self.C:.3g}"
@@ -33,7 +38,8 @@ class Setting:
     def arguments(self, y: np.ndarray) -> str:
         share = float(np.mean(y))
         weights = f" -w1 {0.5 / share} -w-1 {0.5 / (1 - share)}" if self.weighted else ""
-        return f"-q -B 1 -s {self.solver} -c {self.C}{weights}"
+        tolerance = f" -e {self.tolerance}" if self.tolerance else ""
+        return f"-q -B 1 -s {self.solver} -c {self.C}{weights}{tolerance}"
 
 
 @dataclass(frozen=True)
@@ -103,10 +109,27 @@ def subsampled_ranking(corpus: Corpus, label: int, setting: Setting, ratio: int)
     return quality(corpus, label, fit_subsampled(corpus.X, corpus.y(label), ratio, setting))
 
 
-def tuned_quality(corpus: Corpus, weighted: bool) -> Row:
-    """The mean ranking of the test rows at the tuned C, over the corpus's measured labels."""
-    setting = tuned(corpus, weighted)
+def quality_at(corpus: Corpus, setting: Setting) -> Row:
+    """The mean ranking of the test rows, over the corpus's measured labels."""
     return mean_row([label_ranking(corpus, k, setting) for k in corpus.measured_labels], 4)
+
+
+def tuned_quality(corpus: Corpus, weighted: bool) -> Row:
+    return quality_at(corpus, tuned(corpus, weighted))
+
+
+def quality_in_hindsight(corpus: Corpus) -> Row:
+    """Without class weights, at the C that has the best average precision on the test rows."""
+    return quality_at(corpus, best_setting(corpus, False, lambda at: quality_at(corpus, at)[AP]))
+
+
+def logistic_quality(corpus: Corpus, metric: str) -> Row:
+    """Of logistic regression, at the C that is best for that metric on validation rows."""
+
+    def score(setting: Setting) -> float:
+        return validated(corpus, label_ranking, replace(setting, solver=LOGISTIC))[metric]
+
+    return quality_at(corpus, replace(best_setting(corpus, False, score), solver=LOGISTIC))
 
 
 def climb(score: Callable[[int], float], start: int) -> int:
@@ -123,13 +146,18 @@ def climb(score: Callable[[int], float], start: int) -> int:
     return best
 
 
-def validated(corpus: Corpus, measure: Callable[..., Row], *settings: Any) -> Row:
-    """The mean of `measure(fold, label, *settings)` on rows held out from the training rows."""
+def validated(
+    corpus: Corpus, measure: Callable[..., Row], *settings: Any, n_labels: int = 16
+) -> Row:
+    """The mean of `measure(fold, label, *settings)` on rows held out from the training rows.
+
+    `n_labels` is for a large corpus.
+    """
     if corpus.Y.shape[1] == 1 and not corpus.is_large:  # One fold would have too few positives.
         tasks = [(fold, 0) for fold in folds(corpus) if fold.Y_test.nnz]
     else:
         fold = corpus.validation
-        tasks = [(fold, label) for label in fold.spread(16 if corpus.is_large else 32)]
+        tasks = [(fold, label) for label in fold.spread(n_labels if corpus.is_large else 32)]
     return mean_row([measure(*task, *settings) for task in tasks], 9)
 
 
@@ -147,11 +175,15 @@ def best_setting(corpus: Corpus, weighted: bool, score: Callable[[Setting], floa
 
 
 @cache
-def tuned(corpus: Corpus, weighted: bool, ratio: int | None = None, metric: str = "") -> Setting:
-    """The best C on validation rows: by default for AUC if weighted, else for precision."""
-    measure = label_ranking if ratio is None else partial(subsampled_ranking, ratio=ratio)
-    metric = metric or (AUC if weighted else AP)
-    return best_setting(corpus, weighted, lambda each: validated(corpus, measure, each)[metric])
+def tuned(corpus: Corpus, weighted: bool) -> Setting:
+    """The best C on validation rows: for AUC if weighted, else for precision."""
+    # Average precision is noisy, and with fewer labels the search misses the best C.
+    metric, n_labels = (AUC, 16) if weighted else (AP, 48)
+
+    def score(setting: Setting) -> float:
+        return validated(corpus, label_ranking, setting, n_labels=n_labels)[metric]
+
+    return best_setting(corpus, weighted, score)
 
 
 @cache
@@ -165,3 +197,31 @@ def fastest(corpus: Corpus, weighted: bool) -> Setting:
 
     best = tuned(corpus, weighted)
     return min((replace(best, solver=solver) for solver in (DUAL, PRIMAL)), key=seconds)
+
+
+def value_for_size(count: Callable[[float], int], size: int, fewest: float, most: float) -> float:
+    """The value at which `count` is about `size`, by bisection between those powers of ten."""
+    for _ in range(10):
+        middle = (fewest + most) / 2
+        found = count(10**middle)
+        if abs(found - size) <= 0.03 * size:
+            break
+        if found < size:
+            fewest = middle
+        else:
+            most = middle
+    return 10**middle
+
+
+@remembered
+def l1_cost(corpus: Corpus, label: int, size: int, weighted: bool) -> float:
+    def count(C: float) -> int:
+        return np.count_nonzero(fit(corpus, label, Setting(L1, C, weighted)).coef_)
+
+    fewest, most = (-6.0, 0.0) if weighted else (-3.5, 2.5)
+    return value_for_size(count, size, fewest, most)
+
+
+def l1_setting(corpus: Corpus, label: int, size: int, weighted: bool = False) -> Setting:
+    """The L1 solver, at the C that keeps about that many features."""
+    return Setting(L1, l1_cost(corpus, label, size, weighted), weighted)

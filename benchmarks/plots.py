@@ -3,16 +3,15 @@
 from itertools import cycle
 from pathlib import Path
 
-from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from benchmarks.measure import Plot, Row, column
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#56B4E9", "#E69F00", "#000000")
-_MARKERS = "os^Dv<>"
+# Okabe and Ito's colours and a grey, which colour-blind readers can tell apart.
+_COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#56B4E9", "#E69F00", "#000000", "#999999")
+_MARKERS = "os^Dv<>P"
 _DASHES = ("-", "--", ":", "-.")
 
 
@@ -32,20 +31,6 @@ def _label_decades(axis: Axis) -> None:
     axis.set(major_formatter=FuncFormatter(_short), minor_formatter=NullFormatter())
 
 
-def _name_points(axes: Axes, name: str, points: list[tuple[float, float]], colour: str) -> None:
-    """Write a line's name below its only point, or below and to the right of its first."""
-    is_alone = len(points) == 1
-    axes.annotate(
-        name,
-        points[0],
-        xytext=(0, -8) if is_alone else (8, -3),
-        textcoords="offset points",
-        ha="center" if is_alone else "left",
-        va="top",
-        color=colour,
-    )
-
-
 def draw(plot: Plot, rows: list[Row], path: Path) -> None:
     rows = [row for row in rows if None not in (row.get(plot.x), row.get(plot.y))]
     panels, series = _distinct(rows, plot.panel), _distinct(rows, plot.series)
@@ -58,19 +43,14 @@ def draw(plot: Plot, rows: list[Row], path: Path) -> None:
             xs, ys = column(own, plot.x), column(own, plot.y)
             style = {"linestyle": dashes} if plot.replaces_table else {"marker": marker}
             axes.plot(xs, ys, c=colour, label=name, **style)
-            if plot.named_points:
-                _name_points(axes, name, list(zip(xs, ys, strict=True)), colour)
         axes.set(xscale="log" if plot.log_x else "linear", yscale="log" if plot.log_y else "linear")
         axes.set(xlabel=plot.x, ylabel=plot.y, title=panel or plot.title)
-        if plot.named_points:
-            axes.margins(0.18, 0.12)
         axes.label_outer()
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
     for axis in (axis for axes in grid for axis in (axes.xaxis, axes.yaxis)):
         if axis.get_scale() == "log":
             _label_decades(axis)
-    if not plot.named_points:
-        handles = grid[0].get_legend_handles_labels()
-        figure.legend(*handles, loc="outside lower center", ncols=5, frameon=False)
+    handles = grid[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(path, dpi=110)

@@ -14,6 +14,7 @@ from benchmarks import cache, data, peer, report, runner
 from benchmarks.__main__ import main
 from benchmarks.gcide import rebuild_gcide
 from benchmarks.measure import Options, Plot, Table, column, race, span, wins_and_losses
+from benchmarks.rivals import LOOSE, Rival
 from benchmarks.suites import ablation
 from fastmoc.datasets import make_corpus
 
@@ -91,6 +92,23 @@ def test_a_suite_without_its_program_is_skipped_and_says_so(tmp_path, monkeypatc
 @pytest.mark.parametrize("options", [Options(quick=True), Options(data="synthetic")])
 def test_other_runs_leave_the_published_results(options):
     assert "local" in runner.results_folder(options).parts
+
+
+def test_with_no_data_and_no_dictionary_the_runs_are_synthetic(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(data, "DATA", tmp_path / "absent")
+    monkeypatch.setattr(data, "DICTIONARY", tmp_path / "absent")
+    data._at_hand.cache_clear()
+    found = data.corpora(Options(quick=True), data.NOT_TEXT)
+    data._at_hand.cache_clear()
+    assert [corpus.name for corpus in found] == ["synthetic"]
+    assert "on synthetic data" in capsys.readouterr().err
+
+
+def test_a_loose_tolerance_stops_the_peer_early(file):
+    corpus, setting = data.load_corpus(file), peer.Setting(2, 1.0, weighted=False)
+    exact = peer.fit(corpus, 0, setting).coef_
+    tight, loose = (Rival(LOOSE, each).fit(corpus, corpus.y(0), setting) for each in (0.01, 10))
+    assert 3 * np.linalg.norm(tight.coef_ - exact) < np.linalg.norm(loose.coef_ - exact)
 
 
 def test_mistakes_are_named(tmp_path):

@@ -15,8 +15,8 @@ from sklearn.base import clone
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.preprocessing import normalize
 
-from benchmarks.data import Corpus, corpora
-from benchmarks.measure import AP, AUC, Options, Row, Table, rounded, timed
+from benchmarks.data import ACCESS, FEW_FIELDS, NOT_TEXT, Corpus, corpora
+from benchmarks.measure import AP, AUC, Options, Row, Table, in_words, rounded, timed
 from benchmarks.suites.quality import f1_score
 from fastmoc import MomentClassifier, MomentClassifierCV, RareSVC
 from fastmoc.model import thresholds
@@ -24,6 +24,7 @@ from fastmoc.model import thresholds
 FOLLOWS_DATA = True
 
 N_LABELS = 16
+OTHER_DATA = (*NOT_TEXT, ACCESS, FEW_FIELDS)
 LOSS, F1, RECALL = "Log-loss", "F1", "Recall"
 # Each takes a label's truth, scores and probabilities.
 MEASURES: dict[str, Callable[..., float]] = {
@@ -46,6 +47,7 @@ class Job:
     measure: str
     variants: list[dict[str, Any]]
     near_copies: bool = False
+    data: tuple[str, ...] = ("reuters21578", "bibtex", "ohsumed")
 
 
 def each(name: str, *values: Any) -> list[dict[str, Any]]:
@@ -69,7 +71,7 @@ JOBS = [
             *each("ridge", 50, 800),
             *each("prune", 0.02, 0.1),
             *each("tol", 1e-3, 0.1),
-            *each("training.tuning._USUAL_C", 0.28, 1.12),
+            *each("training.tuning._USUAL_C", 0.16, 0.64),
             *each("training.tuning._TOL", 0.002, 0.2),
             *each("training.tuning._BALANCED_LEVEL", 0.04, 0.12),
             *each("training.tuning._BALANCE_SLOPE", 0),
@@ -86,9 +88,27 @@ JOBS = [
         AUC,
         [
             *each("level", 0.05, 0.16),
-            *each("training.tuning._USUAL_C", 0.28, 1.12),
+            *each("training.tuning._USUAL_C", 0.16, 0.64),
             *each("rank", 16),
         ],
+    ),
+    Job(
+        RareSVC(),
+        AUC,
+        [
+            *each("C", 0.3),
+            *each("training.tuning._USUAL_C", 0.16, 0.64),
+            *each("training.tuning._TOL", 0.002, 0.2),
+            *each("training.svc._MOST_UNRIVALLED", 0.02, 1.0),
+            *each("training.svc._INNER_SHARE", 0.03),
+        ],
+        data=OTHER_DATA,
+    ),
+    Job(
+        RareSVC(),
+        LOSS,
+        each("training.look_alikes._CHANCE_SHARE", 0.1, 0.5, 1.0),
+        data=OTHER_DATA,
     ),
     Job(
         MomentClassifier(),
@@ -183,7 +203,8 @@ def current_value(job: Job, name: str) -> Any:
     return resolve_name(f"fastmoc.{name}") if "." in name else job.model.get_params()[name]
 
 
-def table(job: Job, folds: list[Corpus]) -> Table:
+def table(job: Job, options: Options) -> Table:
+    folds = [corpus.validation for corpus in corpora(options, job.data)]
     attempt(job, folds[:1], {})  # Loads the compiled code.
     seconds, usual = attempt(job, folds, {})
 
@@ -199,22 +220,21 @@ def table(job: Job, folds: list[Corpus]) -> Table:
             "Time, as a ratio": rounded(time / seconds, 2),
         }
 
-    method = f"As it stands, the mean is {usual.mean():.4f}."
+    method = f"As it stands, the mean on {in_words(c.name for c in folds)} is {usual.mean():.4f}."
     if job.near_copies:
         method += " Every training row is given twice, once without a tenth of its words."
     title = f"{job.measure} of `{job.model}`" + ", with near-copies" * job.near_copies
+    if job.data == OTHER_DATA:
+        title += ", on data that is not text"
     return Table(title, method, list(map(row, job.variants)))
 
 
 def run(options: Options) -> list[Table]:
-    folds = [
-        corpus.validation for corpus in corpora(options, ("reuters21578", "bibtex", "ohsumed"))
-    ]
     method = (
-        f"One value changes at a time. The measure is the mean over {N_LABELS} labels each of "
-        f"{', '.join(fold.name for fold in folds)}, on validation rows, and the standard error "
+        f"One value changes at a time. The measure is the mean over up to {N_LABELS} labels of "
+        "each corpus, on validation rows, and the standard error "
         "is that of the paired differences. A change within two of them may be chance. Times are "
         "single runs, and so are rough. Constants that only guard against rounding, or that cap "
         "the work on data far larger than this, are left out."
     )
-    return [Table("Method", method, []), *(table(job, folds) for job in JOBS)]
+    return [Table("Method", method, []), *(table(job, options) for job in JOBS)]

@@ -54,7 +54,7 @@ def one_vs_rest(corpus: Corpus, model: Any, weighted: bool) -> Row:
         "Corpus": corpus.name,
         "Labels": len(labels),
         "Ours (s)": rounded(ours),
-        "LIBLINEAR (s)": rounded(theirs),
+        f"{peer.WEIGHTED if weighted else peer.PLAIN} (s)": rounded(theirs),
         "Its time is": f"scaled from {len(times)} labels" if is_scaled else "measured",
         FASTER: rounded(theirs / ours, 2),
         f"{metric}, ours": round(quality[metric], 3),

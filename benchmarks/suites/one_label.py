@@ -7,11 +7,9 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import SGDClassifier
 
-from benchmarks import peer
-from benchmarks.cache import remembered
-from benchmarks.data import Corpus, corpora, imbalanced_tables
+from benchmarks import peer, rivals
+from benchmarks.data import CLICKS, CORPORA, NOT_TEXT, Corpus, corpora, imbalanced_tables
 from benchmarks.measure import (
     AP,
     AUC,
@@ -21,6 +19,7 @@ from benchmarks.measure import (
     Row,
     Table,
     Tables,
+    column,
     mean_row,
     milliseconds,
     race,
@@ -29,13 +28,17 @@ from benchmarks.measure import (
     speed_up,
     timed,
 )
+from benchmarks.peer import PLAIN, WEIGHTED
+from benchmarks.rivals import Rival
 from fastmoc import Background, MomentClassifier, MomentClassifierCV, RareSVC
 
 FOLLOWS_DATA = True
 
 SVC, MOMENT, NEW_LABEL = "RareSVC", "MomentClassifier", "New label"
-PLAIN, WEIGHTED = "LIBLINEAR", "Cost-sensitive LIBLINEAR"
-N_TIMED = 6
+SVC_WEIGHTED = "RareSVC against cost-sensitive LIBLINEAR"
+EARLY, LASSO = "Peers that stop early", "An L1 penalty"
+LARGE = ("gcide", "tibsid", "hiv", CLICKS)
+N_TIMED, N_WEIGHTS = 6, 200
 # The milliseconds that the talk gives for each topic, with its method and with LIBLINEAR.
 TALK_TIMES = {
     2: (33, 1088),
@@ -64,20 +67,11 @@ def fits(corpus: Corpus, label: int) -> dict[str, Callable[[], Any]]:
     }
 
 
-def timed_labels(corpus: Corpus, weighted: bool) -> list[int]:
-    # Cost-sensitive LIBLINEAR takes several seconds a fit on a corpus with this many entries.
-    return corpus.spread(N_TIMED // 2 if weighted and corpus.X.nnz > 5e6 else N_TIMED)
-
-
 @cache
 def seconds(corpus: Corpus) -> dict[str, np.ndarray]:
     """Each method's time for each timed label."""
-    times = {}
-    for methods in ((SVC, PLAIN), (MOMENT, NEW_LABEL, WEIGHTED)):
-        ready = (fits(corpus, label) for label in timed_labels(corpus, WEIGHTED in methods))
-        races = [race({method: calls[method] for method in methods}) for calls in ready]
-        times |= {method: np.array([each[method][0] for each in races]) for method in methods}
-    return times
+    races = [race(fits(corpus, label)) for label in corpus.spread(N_TIMED)]
+    return {method: np.array([each[method][0] for each in races]) for method in races[0]}
 
 
 @cache
@@ -93,7 +87,7 @@ def comparison(corpus: Corpus, ours: str, theirs: str) -> Row:
     row = {
         "Corpus": corpus.name,
         "Ours (ms)": milliseconds(median(times[ours])),
-        "LIBLINEAR (ms)": milliseconds(median(times[theirs])),
+        f"{theirs} (ms)": milliseconds(median(times[theirs])),
         FASTER: rounded(median(times[theirs]) / median(times[ours]), 2),
     }
     for metric in (AP, AUC):
@@ -102,65 +96,100 @@ def comparison(corpus: Corpus, ours: str, theirs: str) -> Row:
     return row
 
 
-def fit_sgd(X: Any, y: np.ndarray, epochs: int, setting: peer.Setting) -> SGDClassifier:
-    alpha = 1 / (setting.C * len(y))
-    model = SGDClassifier("modified_huber", alpha=alpha, max_iter=epochs, tol=None, random_state=0)
-    return model.fit(X, y)
+def against_early(corpus: Corpus, rival: Rival) -> Row:
+    ours, theirs = comparison(corpus, SVC, PLAIN), rivals.measure(corpus, rival, N_TIMED)
+    return {
+        "Corpus": corpus.name,
+        "Peer": rival.method,
+        "Setting": rival.setting,
+        "Its time (ms)": theirs[rivals.TIME],
+        FASTER: rounded(theirs[rivals.TIME] / ours["Ours (ms)"], 2),
+        f"{AP}, ours": ours[f"{AP}, ours"],
+        f"{AP}, theirs": round(theirs[AP], 3),
+    }
 
 
-@remembered
-def sgd_ranking(corpus: Corpus, label: int, setting: peer.Setting, epochs: int) -> Row:
-    return peer.quality(corpus, label, fit_sgd(corpus.X, corpus.y(label), epochs, setting))
+def early_stopping(large: list[Corpus]) -> Table:
+    method = (
+        "A user who wants speed stops a solver early. These are the fits of `RareSVC` above, "
+        "against LIBLINEAR's dual solver with 10 and 100 times its usual tolerance, and against "
+        "Snap ML's squared hinge after one pass and three. Each has its own C, tuned on validation "
+        "rows, no class weights, and its input converted beforehand."
+    )
+    if not rivals.has_snap():
+        method += " Snap ML was not installed for this run: add `--with snapml` to `uv run`."
+    rows = [against_early(corpus, rival) for corpus in large for rival in rivals.stopped_early()]
+    return Table(EARLY, method, rows)
 
 
-def shortcut(corpus: Corpus, fit: Any, measure: Any, **size: int) -> Row:
-    """The time and quality of a cheap rival, with its C tuned for average precision."""
-    measure = partial(measure, **size)
-    best = peer.best_setting(corpus, False, lambda each: peer.validated(corpus, measure, each)[AP])
-    fit = partial(fit, corpus.X, setting=best, **size)
-    times = race({label: partial(fit, corpus.y(label)) for label in corpus.spread(N_TIMED)})
-    scores = mean_row([measure(corpus, label, best) for label in corpus.measured_labels], 4)
-    return {"Time (ms)": milliseconds(median(time for time, _ in times.values()))} | scores
+def l1_for_size(X: Any, y: np.ndarray) -> float:
+    def count(l1: float) -> int:
+        return np.count_nonzero(MomentClassifier(l1=l1, pos_label=1).fit(X, y).coef_)
+
+    fewest = np.log10(MomentClassifier(pos_label=1).fit(X, y).l1_max_)
+    return peer.value_for_size(count, N_WEIGHTS, fewest, most=fewest - 4)
+
+
+def against_l1(corpus: Corpus) -> Row:
+    runs: dict[str, list[Row]] = {"ours": [], "theirs": []}
+    for label in corpus.spread(N_TIMED):
+        X, y = corpus.X, corpus.y(label)
+        setting = peer.l1_setting(corpus, label, N_WEIGHTS, weighted=True)
+        calls = {
+            "ours": partial(MomentClassifier(l1=l1_for_size(X, y), pos_label=1).fit, X, y),
+            "theirs": partial(peer.converted(corpus).fit, y, setting),
+        }
+        for side, (time, model) in race(calls).items():
+            found = {"Time": time, "Weights": np.count_nonzero(model.coef_)}
+            runs[side].append(found | peer.quality(corpus, label, model))
+
+    ours, theirs = (median(column(each, "Time")) for each in runs.values())
+    row = {
+        "Corpus": corpus.name,
+        "Ours (ms)": milliseconds(ours),
+        "Cost-sensitive L1 LIBLINEAR (ms)": milliseconds(theirs),
+        FASTER: rounded(theirs / ours, 2),
+    }
+    for title, decimals in (("Weights", 0), (AP, 3), (AUC, 3)):
+        for side, each in runs.items():
+            row[f"{title}, {side}"] = mean_row(each, decimals)[title]
+    return row
 
 
 def time_and_quality(corpus: Corpus) -> Table:
     rows = [
-        {"Method": method, "Setting": "", "Time (ms)": milliseconds(median(times))}
+        {"Method": method, "Setting": "", rivals.TIME: milliseconds(median(times))}
         | quality(corpus, method)
         for method, times in seconds(corpus).items()
         if method != NEW_LABEL
     ]
-    for ratio in (3, 10, 30, 100, 300):
-        point = shortcut(corpus, peer.fit_subsampled, peer.subsampled_ranking, ratio=ratio)
-        rows.append({"Method": "LIBLINEAR on sampled negatives", "Setting": f"1:{ratio}"} | point)
-    for epochs in (1, 5):
-        point = shortcut(corpus, fit_sgd, sgd_ranking, epochs=epochs)
-        rows.append({"Method": "SGDClassifier", "Setting": f"max_iter={epochs}"} | point)
+    cheap = [Rival(rivals.SAMPLED, ratio) for ratio in (3, 10, 30, 100, 300)]
+    cheap += [Rival(rivals.SGD, epochs) for epochs in (1, 5)]
+    rows += [rivals.measure(corpus, rival, N_TIMED) for rival in cheap + rivals.stopped_early()]
     method = (
-        f"The fits above on {corpus.name}, beside two cheap ways to train a linear SVM. Sampling "
-        "keeps from 3 to 300 random negatives for each positive, and its time includes drawing and "
-        "converting them. `SGDClassifier` has the modified Huber loss. Neither has class weights, "
-        "and each point has its regularisation tuned for average precision on validation rows."
+        f"The fits above on {corpus.name}, beside two more cheap ways to train a linear SVM. "
+        "Sampling keeps from 3 to 300 random negatives for each positive, and its time includes "
+        "drawing and converting them. `SGDClassifier` has the modified Huber loss. Neither has "
+        "class weights, and each point has its regularisation tuned for average precision on "
+        "validation rows."
     )
     title = "Fitting one label of {} ({:,} x {:,}) on one thread".format(
         corpus.name, *corpus.X.shape
     )
-    plot = Plot(
-        "time_and_quality", "Time (ms)", AP, "Method", log_x=True, named_points=True, title=title
-    )
+    plot = Plot("time_and_quality", rivals.TIME, AP, "Method", log_x=True, title=title)
     return Table("Time against quality", method, rows, plot)
 
 
 def by_topic(texts: list[Corpus]) -> Table:
     def row(topic: str, positives: int | None, ours: float, theirs: float) -> Row:
-        times = {"New label (ms)": milliseconds(ours), "LIBLINEAR (ms)": milliseconds(theirs)}
+        times = {"New label (ms)": milliseconds(ours), f"{WEIGHTED} (ms)": milliseconds(theirs)}
         return {"Topic": topic, "Positives": positives, **times, "Ratio": round(theirs / ours)}
 
     rows = [
         row(f"{corpus.name} {corpus.label_names[label]}", corpus.Y[:, label].nnz, ours, theirs)
         for corpus in texts
         for label, ours, theirs in zip(
-            timed_labels(corpus, True),
+            corpus.spread(N_TIMED),
             *map(seconds(corpus).get, (NEW_LABEL, WEIGHTED)),
             strict=True,
         )
@@ -197,21 +226,23 @@ def search(group: list[Corpus], model: Any, weighted: bool) -> Row:
         ours, _ = timed(partial(model.fit, corpus.X, corpus.y(label)))
         theirs, refit = peer_search(corpus, label, weighted)
         runs.append(
-            {"Ours (s)": ours, "LIBLINEAR (s)": theirs}
+            {"Ours (s)": ours, "Peer (s)": theirs}
             | {"Our score": peer.quality(corpus, label, model)[metric]}
             | {"Its score": peer.quality(corpus, label, refit)[metric]}
         )
     means, name = mean_row(runs, 6), group[0].name if len(group) == 1 else "imb_ tables"
-    ratio = {FASTER: rounded(means["LIBLINEAR (s)"] / means["Ours (s)"], 2)}
+    ratio = {FASTER: rounded(means["Peer (s)"] / means["Ours (s)"], 2)}
     means = {title: rounded(value) for title, value in means.items()}
-    return {"Model": type(model).__name__, "Corpus": name} | ratio | means
+    names = {"Model": type(model).__name__, "Peer": WEIGHTED if weighted else PLAIN, "Corpus": name}
+    return names | ratio | means
 
 
 def run(options: Options) -> list[Table]:
+    every, large = corpora(options, CORPORA + NOT_TEXT), corpora(options, LARGE)
     texts = corpora(options)
 
     def settings(weighted: bool) -> str:
-        return ", ".join(f"`{peer.fastest(each, weighted)}` on {each.name}" for each in texts)
+        return ", ".join(f"`{peer.fastest(each, weighted)}` on {each.name}" for each in every)
 
     tables = imbalanced_tables(options, seeds=(0,))
     groups = [[corpus] for corpus in texts] + [tables] * bool(tables)
@@ -225,22 +256,35 @@ def run(options: Options) -> list[Table]:
             f"and a time is the median of those runs and then of {N_TIMED} labels spread from rare "
             "to common. Quality is the mean on test rows over all the labels of a small corpus, "
             f"and over 48 of a large one. LIBLINEAR has no class weights, and {settings(False)}.",
-            [comparison(corpus, SVC, PLAIN) for corpus in texts],
+            [comparison(corpus, SVC, PLAIN) for corpus in every],
         ),
-        time_and_quality(texts[0]),
+        Table(
+            SVC_WEIGHTED,
+            f"These are the same fits, against cost-sensitive LIBLINEAR with {settings(True)}.",
+            [comparison(corpus, SVC, WEIGHTED) for corpus in every],
+        ),
+        early_stopping(large),
+        time_and_quality(every[0]),
         Table(
             "MomentClassifier",
-            "`MomentClassifier().fit(X, y)` is timed in the same way, against cost-sensitive "
-            f"LIBLINEAR with {settings(True)}. A corpus of over five million entries is timed on "
-            "half as many labels.",
-            [comparison(corpus, MOMENT, WEIGHTED) for corpus in texts],
+            "`MomentClassifier().fit(X, y)` is timed in the same way, against those cost-sensitive "
+            "fits.",
+            [comparison(corpus, MOMENT, WEIGHTED) for corpus in every],
+        ),
+        Table(
+            LASSO,
+            "`MomentClassifier(l1=...).fit(X, y)` is timed in the same way, against LIBLINEAR's "
+            "`-s 5` with class weights. Each side has its penalty found beforehand, to keep about "
+            f"{N_WEIGHTS} weights. The number of weights and the quality are means over the timed "
+            "labels.",
+            list(map(against_l1, large)),
         ),
         Table(
             "A new label",
             "`MomentClassifier(background=...).fit(X_positive)` on a background of all training "
             "rows that has been used before, against the same cost-sensitive fits. Our time "
             "includes validation and calibration, and leaves out building the background.",
-            [comparison(corpus, NEW_LABEL, WEIGHTED) for corpus in texts],
+            [comparison(corpus, NEW_LABEL, WEIGHTED) for corpus in every],
         ),
         by_topic(corpora(options, ("gcide", "rcv1"))),
         Table(
@@ -268,11 +312,15 @@ def findings(tables: Tables) -> str:
 
 In the picture, better is up and to the left.
 Against LIBLINEAR, [`RareSVC`](benchmarks/one_label.md) is {speed_up(tables[SVC])},
-from the raw matrix to a calibrated model. Its average precision differs by {gap(SVC, AP)}. Against
-a search over five values of LIBLINEAR's C, `RareSVC(C="cv")` is {speed_up(searches)}. A ratio below
-1 means that fastmoc is the slower.
+from the raw matrix to a calibrated model. Its average precision differs by {gap(SVC, AP)}.
+A ratio below 1 means that fastmoc is the slower. Against cost-sensitive LIBLINEAR it is
+{speed_up(tables[SVC_WEIGHTED])}, and against a search over five values of C, `RareSVC(C="cv")` is
+{speed_up(searches)}. Peers that are stopped early come closest: `RareSVC` is
+{span(column(tables[EARLY], FASTER))} times as fast as those, with an average precision that differs
+by {gap(EARLY, AP)}.
 
 `MomentClassifier` gives up precision for speed. Against cost-sensitive LIBLINEAR it is
-{speed_up(tables[MOMENT])}, with an AUC that differs by {gap(MOMENT, AUC)}. Once the negatives are
-summarised in a `Background`, a new label from its positives alone is
+{speed_up(tables[MOMENT])}, with an AUC that differs by {gap(MOMENT, AUC)}. With an L1 penalty on
+both sides it is {speed_up(tables[LASSO])}, with an AUC that differs by {gap(LASSO, AUC)}. Once the
+negatives are summarised in a `Background`, a new label from its positives alone is
 {speed_up(tables["A new label"])}."""

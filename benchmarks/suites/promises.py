@@ -25,7 +25,7 @@ def with_settings(**settings: Any) -> Fit:
 
 
 def positives_alone(kind: Any, X: sparse.csr_matrix, y: np.ndarray) -> Any:
-    return kind(background=Background.from_data(X[y == 0])).fit(X[y == 1])
+    return kind(background=Background.from_data(X)).fit(X[y == 1])
 
 
 def false_alarms(kind: Any, X: sparse.csr_matrix, y: np.ndarray) -> Any:
@@ -141,9 +141,10 @@ def run(options: Options) -> list[Table]:
             "This is the mean share of test negatives that pass `max_fpr=0.01`. A corpus has up "
             f"to {MAX_ROWS:,} training rows, and {N_LABELS} labels with 20 or more positives among "
             "them. Each imb_ table is split twice. The flags are eight yes-or-no columns, so their "
-            "rows repeat by chance. False alarms are those of a first fit on its training rows, "
-            "and uneven weights are log-normal. Reposts give each positive again, less a twentieth "
-            "of its entries. `l1` is a fiftieth of `l1_max_`.",
+            "rows repeat by chance. Positives alone are fitted beside a background of all the "
+            "training rows, which contains them. False alarms are those of a first fit on its "
+            "training rows, and uneven weights are log-normal. Reposts give each positive again, "
+            "less a twentieth of its entries. `l1` is a fiftieth of `l1_max_`.",
             rows[FPR],
         ),
         Table(RECALL, "These are the same fits, with `min_recall=0.9`.", rows[RECALL]),

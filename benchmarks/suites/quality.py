@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss, precision_recall_curve
 
 from benchmarks import peer
 from benchmarks.cache import remembered
-from benchmarks.data import Corpus, corpora, imbalanced_tables
+from benchmarks.data import CORPORA, NOT_TEXT, Corpus, corpora, imbalanced_tables
 from benchmarks.measure import (
     AP,
     AUC,
@@ -20,6 +20,7 @@ from benchmarks.measure import (
     Table,
     Tables,
     column,
+    in_words,
     mean_row,
     span,
     wins_and_losses,
@@ -29,6 +30,7 @@ from fastmoc import MomentClassifier, MomentClassifierCV, RareSVC
 TIMED = False
 FOLLOWS_DATA = True
 
+HINDSIGHT, OTHER_DATA = "LIBLINEAR at its best C in hindsight", "Logs, molecules and proteins"
 OWN_THRESHOLD = "each label's own"
 SHARED_THRESHOLDS = np.arange(-9, 3) / 10
 MODELS = {
@@ -51,9 +53,11 @@ def rankings(corpus: Corpus) -> dict[str, Row]:
     for name, model in MODELS.items():
         scores = fitted(model, corpus, labels).decision_function(corpus.X_test)
         found[name] = peer.mean_quality(corpus, labels, scores)
-    for name, weighted in (("LIBLINEAR", False), ("Cost-sensitive LIBLINEAR", True)):
-        found[name] = peer.tuned_quality(corpus, weighted)
-    return found
+    return found | {
+        peer.PLAIN: peer.tuned_quality(corpus, weighted=False),
+        HINDSIGHT: peer.quality_in_hindsight(corpus),
+        peer.WEIGHTED: peer.tuned_quality(corpus, weighted=True),
+    }
 
 
 def ranking_rows(groups: dict[str, list[Corpus]], metric: str) -> list[Row]:
@@ -63,6 +67,35 @@ def ranking_rows(groups: dict[str, list[Corpus]], metric: str) -> list[Row]:
     }
     models = next(iter(means.values()))
     return [{"Model": model} | {name: means[name][model] for name in means} for model in models]
+
+
+def report_errors(corpus: Corpus, groups: np.ndarray | None) -> Row:
+    """The mean figures of `report()`, less those on the test rows."""
+    errors = []
+    for label in corpus.measured_labels:
+        model = RareSVC(pos_label=1).fit(corpus.X, corpus.y(label), groups=groups)
+        report, truth = model.report(), peer.quality(corpus, label, model)
+        errors.append(
+            {
+                AUC: report["auc"][0] - truth[AUC],
+                AP: report["average_precision"][0] - truth[AP],
+            }
+        )
+    return mean_row(errors)
+
+
+def against_logistic(corpus: Corpus) -> Row:
+    row: Row = {
+        "Corpus": corpus.name,
+        f"{AUC}, `RareSVC`": round(rankings(corpus)["`RareSVC()`"][AUC], 3),
+        f"{AUC}, logistic regression": round(peer.logistic_quality(corpus, AUC)[AUC], 3),
+    }
+    errors = report_errors(corpus, None)
+    row |= {"Error of the report's AUC": errors[AUC], "Of its average precision": errors[AP]}
+    if corpus.groups is not None:
+        errors = report_errors(corpus, corpus.groups[: corpus.X.shape[0]])
+        row |= {"With `groups`: AUC": errors[AUC], "With `groups`: precision": errors[AP]}
+    return row
 
 
 def f1_score(truth: np.ndarray, flagged: np.ndarray) -> float:
@@ -125,25 +158,32 @@ def decision_rows(corpus: Corpus) -> tuple[Row, Row]:
 
 
 def run(options: Options) -> list[Table]:
-    texts, tables = corpora(options), imbalanced_tables(options)
-    groups = {corpus.name: [corpus] for corpus in texts} | (
+    every, tables = corpora(options, CORPORA + NOT_TEXT), imbalanced_tables(options)
+    groups = {corpus.name: [corpus] for corpus in every} | (
         {"imb_ tables": tables} if tables else {}
     )
     costs = ", ".join(
-        f"{peer.tuned(c, False).C:.2g} and {peer.tuned(c, True).C:.2g} on {c.name}" for c in texts
+        f"{peer.tuned(c, False).C:.2g} and {peer.tuned(c, True).C:.2g} on {c.name}" for c in every
     )
-    f1, loss = zip(*map(decision_rows, texts), strict=True)
+    f1, loss = zip(*map(decision_rows, every), strict=True)
     return [
         Table(
             AP,
             "These are means on the test rows, over all the labels of a small corpus and over 48 "
             "of a large one, spread from rare to common. fastmoc fits the labels in one call. The "
             "last column is the mean over three splits of each imb_ table, where LIBLINEAR has a C "
-            "for each split. LIBLINEAR's C, "
+            "for each split. Hindsight chooses C on the test rows, which no user can. The tuned C, "
             f"without and with class weights, is {costs}.",
             ranking_rows(groups, AP),
         ),
         Table(AUC, "These are the same fits.", ranking_rows(groups, AUC)),
+        Table(
+            OTHER_DATA,
+            "Logistic regression is LIBLINEAR's, with its C tuned for AUC on validation rows. An "
+            "error is a figure of `RareSVC`'s `report()` less that on the test rows. Those come "
+            "from other scaffolds or proteins, which the model is told of only with `groups`.",
+            list(map(against_logistic, corpora(options, NOT_TEXT))),
+        ),
         Table(
             "Macro-F1",
             'fastmoc has `threshold="f1"` and its other defaults. LIBLINEAR, which is the solver '
@@ -168,6 +208,11 @@ def findings(tables: Tables) -> str:
         ours, theirs = rows[model], rows["LIBLINEAR"]
         return wins_and_losses({name: ours[name] - theirs[name] for name in list(ours)[1:]})
 
+    precisions = {row["Model"]: list(row.values())[1:] for row in tables[AP]}
+    behind = np.subtract(precisions["`RareSVC()`"], precisions[HINDSIGHT])
+    leads = (
+        row[f"{AUC}, `RareSVC`"] - row[f"{AUC}, logistic regression"] for row in tables[OTHER_DATA]
+    )
     svc, searched, moment = list(MODELS)[:3]
     f1 = {row["Corpus"]: row["`RareSVC`"] - row["LIBLINEAR"] for row in tables["Macro-F1"]}
     return f"""## Quality
@@ -184,5 +229,8 @@ labels of a corpus fitted in one call.
 | {moment} | {AP} | {against_peer(AP, moment)} |
 | {moment} | {AUC} | {against_peer(AUC, moment)} |
 
+Against LIBLINEAR at its best C in hindsight, the average precision of `RareSVC()` differs by
+{span(behind.round(3) + 0, "+.3f")}. On {in_words(column(tables[OTHER_DATA], "Corpus"))}, its AUC
+differs by {span(leads, "+.3f")} from that of logistic regression.
 The log-loss of `RareSVC`'s probabilities is {span(column(tables["Log-loss"], "`RareSVC`"), ".2f")}
 times that of LIBLINEAR with a fitted sigmoid, where less is better."""

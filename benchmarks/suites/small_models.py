@@ -7,7 +7,6 @@ from statistics import median
 import numpy as np
 
 from benchmarks import peer
-from benchmarks.cache import remembered
 from benchmarks.data import Corpus, corpora
 from benchmarks.measure import (
     AP,
@@ -38,27 +37,10 @@ def commonest(corpus: Corpus, count: int) -> list[int]:
     return labels[np.argsort(-corpus.Y.getnnz(axis=0)[labels], kind="stable")[:count]].tolist()
 
 
-@remembered
-def l1_cost(corpus: Corpus, label: int, size: int, weighted: bool) -> float:
-    """The C at which -s 5 keeps about that many features, by bisection."""
-    low, high = (-6.0, 0.0) if weighted else (-3.5, 2.5)
-    for _ in range(10):
-        middle = (low + high) / 2
-        fit = peer.fit(corpus, label, peer.Setting(5, 10**middle, weighted))
-        if abs((count := np.count_nonzero(fit.coef_)) - size) <= 0.03 * size:
-            break
-        low, high = (middle, high) if count < size else (low, middle)
-    return 10**middle
-
-
-def l1_setting(corpus: Corpus, label: int, size: int, weighted: bool = False) -> peer.Setting:
-    return peer.Setting(5, l1_cost(corpus, label, size, weighted), weighted)
-
-
 def compare(corpus: Corpus, size: int) -> Row:
     runs = []
     for label in sorted({*commonest(corpus, N_COMMON), *corpus.spread(N_SPREAD)}):
-        y, setting = corpus.y(label), l1_setting(corpus, label, size)
+        y, setting = corpus.y(label), peer.l1_setting(corpus, label, size)
         calls = {
             OURS: partial(RareSVC(n_nonzero=size, pos_label=1).fit, corpus.X, y),
             THEIRS: partial(peer.converted(corpus).fit, y, setting),
@@ -66,10 +48,10 @@ def compare(corpus: Corpus, size: int) -> Row:
         (time, ours), (peer_time, theirs) = race(calls).values()
         moment = MomentClassifier(n_nonzero=size, pos_label=1).fit(corpus.X, y)
         scores = [peer.quality(corpus, label, model)[AP] for model in (ours, moment, theirs)]
-        weighted = peer.label_ranking(corpus, label, l1_setting(corpus, label, size, True))[AP]
+        weighted = peer.label_ranking(corpus, label, peer.l1_setting(corpus, label, size, True))[AP]
         runs.append([*scores, weighted, np.count_nonzero(theirs.coef_), time, peer_time])
     *scores, words, times, peer_times = np.array(runs).T
-    titles = OURS, "`MomentClassifier`", THEIRS, "Cost-sensitive"
+    titles = OURS, "`MomentClassifier`", THEIRS, peer.WEIGHTED
     return (
         {"Corpus": corpus.name, "Words": size, "LIBLINEAR's words": round(words.mean())}
         | {title: round(each.mean(), 3) for title, each in zip(titles, scores, strict=True)}
@@ -82,7 +64,7 @@ def paths(corpus: Corpus) -> Row:
     runs = []
     moment_path(corpus.X, corpus.y(corpus.spread(1)[0]), pos_label=1)  # Loads the compiled code.
     for label in commonest(corpus, N_PATHS):
-        y, setting = corpus.y(label), l1_setting(corpus, label, PATH_PEER_SIZE)
+        y, setting = corpus.y(label), peer.l1_setting(corpus, label, PATH_PEER_SIZE)
         time, path = timed(partial(moment_path, corpus.X, y, pos_label=1))
         peer_time = timed(partial(peer.converted(corpus).fit, y, setting))[0]
         runs.append([path.dual_gap.max(), time, peer_time])
@@ -123,7 +105,7 @@ def run(options: Options) -> list[Table]:
 
 def findings(tables: Tables) -> str:
     rows = tables[MODELS]
-    gains = (row[OURS] - max(row[THEIRS], row["Cost-sensitive"]) for row in rows)
+    gains = (row[OURS] - max(row[THEIRS], row[peer.WEIGHTED]) for row in rows)
     return f"""## Small models
 
 With [{span(column(rows, "Words"))} words](benchmarks/small_models.md), the average precision of

@@ -1,23 +1,27 @@
 """Do the talk's two AUC tables and its ROC curves hold on the nearest data that can be had?"""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import sparse, stats
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from benchmarks import peer
 from benchmarks.cache import remembered
-from benchmarks.data import Corpus, corpora, load_sites, table_names
-from benchmarks.measure import Options, Plot, Table, Tables, rounded, span
+from benchmarks.data import SITES, Corpus, corpora, load_sites, random_rows, split, table_names
+from benchmarks.measure import AUC, Options, Plot, Row, Table, Tables, rounded, span
 from fastmoc import MomentClassifier, MomentClassifierCV, RareSVC
 
 TIMED = False
 FOLLOWS_DATA = True
 
-N_TOPICS = 6
-TALK_METHODS = ("MomentClassifier", "Cost-sensitive", "Sampling")
+N_TOPICS, N_TUNING_SPLITS = 6, 3
+# The positives and negatives of the talk's PhosS, PhosT and PhosY.
+TALK_SIZES = dict(zip(SITES, ((613, 10_798), (140, 9_051), (136, 5_103)), strict=True))
+TALK_SIGNIFICANCE = 0.01
+TALK_METHODS = ("MomentClassifier", peer.WEIGHTED, "Sampling")
 MODELS = (MomentClassifier(), MomentClassifierCV(scoring="roc_auc"), RareSVC())
 METHODS = (*(type(model).__name__ for model in MODELS), *TALK_METHODS[1:])
 RATES = np.unique(np.r_[np.geomspace(1e-3, 1, 25), np.linspace(0.04, 1, 25)].round(4))
@@ -46,6 +50,22 @@ PROTOCOL = (
 )
 
 
+Resplit = Callable[[Corpus, int], Corpus]
+
+
+def at_talk_size(corpus: Corpus, seed: int) -> Corpus:
+    """As many sites of each class as the talk had, with a quarter of their proteins held out."""
+    X = sparse.vstack([corpus.X, corpus.X_test], "csr")
+    y, rng = np.r_[corpus.y(0), corpus.y_test(0)], np.random.default_rng(seed)
+    n_positives, n_negatives = TALK_SIZES[corpus.name]
+    positives = rng.permutation(np.flatnonzero(y == 1))[:n_positives]
+    negatives = rng.permutation(np.flatnonzero(y == 0))[:n_negatives]
+    rows = np.sort(np.r_[positives, negatives])
+    proteins = corpus.groups[rows]
+    is_test = random_rows(len(rows), 0.25, seed, proteins)
+    return split(corpus.name, X[rows], y[rows, None], is_test, corpus.label_names, proteins)
+
+
 def roc(corpus: Corpus, label: int, model: Any) -> list[float]:
     """The AUC, and then the recall at each of RATES."""
     y, scores = corpus.y_test(label), model.decision_function(corpus.X_test)
@@ -60,15 +80,30 @@ def peer_rocs(
     return [roc(corpus, label, fit) for fit in (peer.fit(corpus, label, weighted), sampled)]
 
 
-def experiment(corpus: Corpus, n_splits: int) -> tuple[np.ndarray, str]:
+def tuned_peers(splits: list[Corpus]) -> list[peer.Setting]:
+    """The cost-sensitive and the sampling peer, each at its best mean AUC on validation rows."""
+
+    def tuned(measure: Callable[..., Row], *extra: int) -> peer.Setting:
+        def score(setting: peer.Setting) -> float:
+            return np.mean([peer.validated(each, measure, setting, *extra)[AUC] for each in splits])
+
+        return peer.best_setting(splits[0], True, score)
+
+    return [tuned(peer.label_ranking), tuned(peer.subsampled_ranking, 1)]
+
+
+def experiment(corpus: Corpus, resplit: Resplit, n_splits: int) -> tuple[np.ndarray, str]:
     """Results of `roc` by label, method and split; and the peers' settings."""
-    settings, results = (peer.tuned(corpus, True), peer.tuned(corpus, True, ratio=1)), []
+    # A split of one label has too few positives to choose C alone.
+    is_one_label = corpus.Y.shape[1] == 1
+    others = (resplit(corpus, n_splits + 1 + number) for number in range(N_TUNING_SPLITS))
+    settings, results = tuned_peers(list(others) if is_one_label else [corpus]), []
     for seed in range(1, n_splits + 1):
-        split, by_label = corpus.resplit(seed), []
+        rows, by_label = resplit(corpus, seed), []
         for label in corpus.spread(N_TOPICS):
             models = (clone(model).set_params(pos_label=1) for model in MODELS)
-            ours = [roc(split, label, model.fit(split.X, split.y(label))) for model in models]
-            by_label.append(ours + peer_rocs(split, label, *settings, RATES.tolist()))
+            ours = [roc(rows, label, model.fit(rows.X, rows.y(label))) for model in models]
+            by_label.append(ours + peer_rocs(rows, label, *settings, RATES.tolist()))
         results.append(by_label)
     chosen = "`{}` and `{}` on {name}".format(*settings, name=corpus.name)
     return np.transpose(results, (1, 2, 0, 3)), chosen
@@ -83,20 +118,25 @@ def comparison(aucs: np.ndarray) -> dict[str, Any]:
     }
     for name, theirs in zip(METHODS[-2:], aucs[-2:], strict=True):
         p = 1.0 if np.array_equal(aucs[0], theirs) else stats.ttest_rel(aucs[0], theirs).pvalue
-        row[f"p, {name.lower()}"] = "< 0.001" if p < 0.001 else f"{p:.3f}"
+        row[f"p: {name}"] = "< 0.001" if p < 0.001 else f"{p:.3f}"
     return row
 
 
 def tables(
-    kind: str, data: list[Corpus], n_splits: int, talk: dict[str, tuple[str, ...]], caveat: str
+    kind: str,
+    data: list[Corpus],
+    resplit: Resplit,
+    n_splits: int,
+    talk: dict[str, tuple[str, ...]],
+    caveat: str,
 ) -> list[Table]:
     rows, curves, chosen = [], [], []
     for corpus in data:
-        results, settings = experiment(corpus, n_splits)
+        results, settings = experiment(corpus, resplit, n_splits)
         chosen.append(settings)
         for label, result in zip(corpus.spread(N_TOPICS), results, strict=True):
             topic = f" {corpus.label_names[label]}" if len(corpus.label_names) > 1 else ""
-            row = {"Data": corpus.name + topic, "Positives": corpus.Y[:, label].nnz}
+            row = {"Data": corpus.name + topic, "Positives": resplit(corpus, 1).Y[:, label].nnz}
             rows.append(row | comparison(result[..., 0]))
         for method, recalls in zip(METHODS, results[..., 1:].mean(axis=(0, 2)), strict=True):
             curves += [
@@ -122,27 +162,43 @@ def run(options: Options) -> list[Table]:
     if not options.data and (names := table_names("phospho_")):
         caveat = (
             "The talk's four tables could not be had, so its rows show the pattern and not "
-            "comparable scores. Its tables had 5,000 to 19,000 rows; ours have 39,000 to 139,000, "
-            "one-hot and scaled to unit length, with a quarter of the proteins held out."
+            "comparable scores. Each split draws as many positives and negatives from our table "
+            "as the talk's had: 613 and 10,798 for S, 140 and 9,051 for T, and 136 and 5,103 for "
+            "Y. Rows are one-hot and scaled to unit length, and a quarter of the proteins are held "
+            "out."
         )
-        sites = [load_sites(name, options.quick) for name in names]
-        result += tables("proteins", sites, 3 if options.quick else 20, TALK_PROTEINS, caveat)
+        sites, n_splits = list(map(load_sites, names)), 3 if options.quick else 20
+        result += tables("proteins", sites, at_talk_size, n_splits, TALK_PROTEINS, caveat)
     caveat = (
         "The talk used about 200,000 RCV1 stories, and its topic numbers cannot be matched to "
         "ours. The prepared rcv1 has a tenth of those rows; gcide has as many, but shorter. The "
         "labels are spread from rare to common, and the tf-idf weights are the same in every split."
     )
     texts = corpora(options, ("rcv1", "gcide"))
-    return result + tables("text", texts, 3 if options.quick else 5, TALK_TOPICS, caveat)
+    n_splits = 3 if options.quick else 5
+    return result + tables("text", texts, Corpus.resplit, n_splits, TALK_TOPICS, caveat)
+
+
+def lead(row: Row, ours: str, theirs: str) -> float:
+    return float(row[ours].split()[0]) - float(row[theirs].split()[0])
+
+
+def verdict(rows: list[Row], theirs: str) -> str:
+    """Whether `MomentClassifier` beats that peer as significantly as the talk says."""
+    n_wins = sum(
+        lead(row, "MomentClassifier", theirs) > 0
+        and float(row[f"p: {theirs}"].split()[-1]) < TALK_SIGNIFICANCE
+        for row in rows
+    )
+    return f"holds on {n_wins} of our {len(rows)} tables" if n_wins else "does not hold here"
 
 
 def findings(tables: Tables) -> str:
+    def own_rows(kind: str) -> list[Row]:
+        return [row for row in tables[f"AUC on {kind}"] if "Positives" in row]
+
     def leads(kind: str, model: str) -> str:
-        rows = (row for row in tables[f"AUC on {kind}"] if "Positives" in row)
-        means = (
-            [float(row[name].split()[0]) for name in (model, "Cost-sensitive")] for row in rows
-        )
-        return span((ours - theirs for ours, theirs in means), "+.1f")
+        return span((lead(row, model, peer.WEIGHTED) for row in own_rows(kind)), "+.1f")
 
     sentences = [
         f"On {kind} the difference is {leads(kind, 'MomentClassifier')} for "
@@ -151,6 +207,13 @@ def findings(tables: Tables) -> str:
         for kind in ("text", "proteins")
         if f"AUC on {kind}" in tables
     ]
+    if "AUC on proteins" in tables:
+        sites = own_rows("proteins")
+        sentences.append(
+            "The proteins are drawn down to the talk's sizes. Its claim that the moment model "
+            f"beats sampling there, with p below {TALK_SIGNIFICANCE}, {verdict(sites, 'Sampling')}."
+            f" Its claim that it beats the cost-sensitive SVM {verdict(sites, peer.WEIGHTED)}."
+        )
     return f"""## The talk's experiments
 
 The talk by Leclère, El Ghaoui and Graves found the moment model's AUC level with a cost-sensitive
