@@ -1,6 +1,7 @@
 import math
 import re
 
+import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.svm import LinearSVC
@@ -24,12 +25,15 @@ def test_the_table_reports_quality_on_the_test_rows(monkeypatch):
     lines, rows = run(monkeypatch, 4000, 3000)
     X, labels = make_corpus(5000, 3000, n_labels=2, prior=0.02)
     y = labels.toarray()[:, 0]
-    for model in (RareSVC(), MomentClassifier()):
+    l1 = float(re.search(r"\(l1=(.+)\)", "\n".join(lines))[1])
+    for model in (RareSVC(), MomentClassifier(), MomentClassifier(l1=l1)):
         scores = model.fit(X[:4000], y[:4000]).decision_function(X[4000:])
         expected = [metric(y[4000:], scores) for metric in (average_precision_score, roc_auc_score)]
         assert rows[repr(model)][2:] == pytest.approx(expected, abs=6e-4)
+    assert 0 < np.count_nonzero(model.coef_) < 1500
+    assert f"keeps {np.count_nonzero(model.coef_):,} words" in "\n".join(lines)
     models = [name.split("(")[0] for name in rows]
-    assert models == ["RareSVC", *["LinearSVC"] * 2, *["MomentClassifier"] * 2]
+    assert models == ["RareSVC", *["LinearSVC"] * 2, *["MomentClassifier"] * 3]
     assert all(auc > 0.8 for *_, auc in rows.values())
     assert all(len(line) <= 88 and "\n" not in line for line in lines)
     for words in ("synthetic", "one thread", "compile", "A new label"):
@@ -45,7 +49,7 @@ def test_speed_ups_are_over_the_fastest_peer(monkeypatch):
 
     monkeypatch.setattr(demo, "_seconds", seconds)
     _, rows = run(monkeypatch, 200, 100)
-    expected = [[100, 20], [2000, 1], [4000, 0.5], [100, 20], [2, 1000]]
+    expected = [[100, 20], [2000, 1], [4000, 0.5], [100, 20], [100, 20], [2, 1000]]
     assert [row[:2] for row in rows.values()] == expected
 
 

@@ -26,6 +26,8 @@ _FIRST_COST = 0.1
 _METRICS = (average_precision_score, roc_auc_score)
 _PRIOR = 0.005
 _FEWEST_POSITIVES = 80
+# The L1 penalty is this share of the one that zeroes every weight.
+_L1_SHARE = 0.1
 # A quicker fit is repeated for this many seconds, and its median time is taken.
 _TIMING_SECONDS = 0.5
 _COLUMNS = "{:<48}{:>11}{:>10}{:>7}{:>7}"
@@ -36,6 +38,7 @@ are on the test rows, and higher is better. Speed-ups are over the faster Linear
 Each time is a whole fit from the sparse matrix, input checks included. fastmoc has
 its defaults, and also calibrates its probabilities. The new label is the same one,
 learnt from its positive rows and a Background: a summary of the unlabelled corpus.
+The L1 penalty is about a tenth of l1_max_, at which every weight would be zero.
 
 LinearSVC is scikit-learn's LIBLINEAR, with the faster of its two solvers. Its C was
 tuned on validation rows, for AP without class weights and for AUC with them.
@@ -145,10 +148,13 @@ def run_demo(
         first_fits = perf_counter() - start
         background = Background.from_data(X)
         new = MomentClassifier(background=background).fit(positives)
+        l1 = float(f"{_L1_SHARE * moment.l1_max_:.2g}")
+        lasso = MomentClassifier(l1=l1).fit(X, y)
 
         progress("Timing fastmoc")
         svc_result = _timed_fit("RareSVC()", svc, X, y)
         moment_result = _timed_fit("MomentClassifier()", moment, X, y)
+        lasso_result = _timed_fit(f"MomentClassifier(l1={l1:g})", lasso, X, y)
         new_result = _timed_fit("MomentClassifier(background=background)", new, positives)
         background_seconds = _seconds(Background.from_data, X)
         peers = [_tuned_peer(X, y, is_weighted, progress) for is_weighted in (False, True)]
@@ -158,6 +164,7 @@ def run_demo(
     sections = {
         "From the labelled rows": [svc_result, *peers],
         "With the negatives only summarised": [moment_result],
+        f"With an L1 penalty, which keeps {np.count_nonzero(lasso.coef_):,} words": [lasso_result],
         "A new label, from its positives alone": [new_result],
     }
     echo("")

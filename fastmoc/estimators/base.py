@@ -169,7 +169,7 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
 
     @property
     def dual_gap_(self) -> Any:
-        """The duality gap, relative to the objective."""
+        """The duality gap, on the scale of `tol`."""
         return self._per_label(self.model_.reports.dual_gap)
 
     @property

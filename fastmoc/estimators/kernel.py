@@ -64,7 +64,7 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
         Whether a file or pickle of the fitted model holds the background's sample of raw rows.
         The landmarks are raw rows too, and always stay, since they are the model.
     tol : float, default=1e-3
-        Stop at this duality gap, relative to the objective. In the exact form, libsvm's `tol`.
+        Stop at this duality gap, as in `MomentClassifier`. In the exact form, libsvm's `tol`.
     max_iter : int, default=10000
         The most passes over the positives in one solve.
     n_jobs : int, default=None
@@ -85,7 +85,7 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
     background_ : Background
         The background that was given or built.
     dual_gap_, n_iter_ : number, or array with one for each label
-        The duality gap relative to the objective (NaN in the exact form), and the passes that
+        The duality gap on the scale of `tol` (NaN in the exact form), and the passes that
         it took.
     fpr_bound_ : float, or array with one for each label
         The worst false-positive rate of any negatives with the same mean and variance of scores.

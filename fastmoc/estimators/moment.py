@@ -72,7 +72,8 @@ class MomentClassifier(LinearRareClassifier):
         Whether a file or pickle of the fitted model holds a sample of raw training rows.
         A loaded model needs them for `add_label`, and for nothing that it has learnt already.
     tol : float, default=0.001
-        Stop at this duality gap, relative to the objective.
+        Stop at this duality gap. It is relative to twice the gain over zero weights, or to the
+        objective if that is less.
     max_iter : int, default=10000
         The most passes over the positives in one solve.
     warm_start : bool, default=False
@@ -97,7 +98,7 @@ class MomentClassifier(LinearRareClassifier):
     C_ : float, or array of shape (n_labels,)
         The cost at which the C form has the same solution.
     dual_gap_, n_iter_ : number, or array of shape (n_labels,)
-        The duality gap relative to the objective, and the passes that it took.
+        The duality gap on the scale of `tol`, and the passes that it took.
     l1_max_ : float
         The least `l1` that zeroes every weight. For two classes, it is computed on request.
     fpr_bound_ : float, or array of shape (n_labels,)
@@ -278,7 +279,8 @@ class MomentClassifierCV(MomentClassifier):
         Whether a file or pickle of the fitted model holds a sample of raw training rows.
         A loaded model needs them for `add_label`, and for nothing that it has learnt already.
     tol : float, default=0.001
-        Stop at this duality gap, relative to the objective.
+        Stop at this duality gap. It is relative to twice the gain over zero weights, or to the
+        objective if that is less.
     max_iter : int, default=10000
         The most passes over the positives in one solve.
     n_jobs : int, default=None

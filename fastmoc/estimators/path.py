@@ -27,7 +27,7 @@ class MomentPath(Picklable):
     intercept : array of shape (n_steps,)
         The bias, with the threshold included.
     dual_gap : array of shape (n_steps,)
-        The duality gap, relative to the objective.
+        The duality gap, on the scale of `tol`.
     n_nonzero : array of shape (n_steps,)
         The number of features that each model uses.
 

@@ -32,7 +32,7 @@ class RareSVC(LinearRareClassifier):
     ----------
     C : float, "auto" or "cv", default="auto"
         The cost of a row on the wrong side. Clean labels suit a larger one, and noisy labels a
-        smaller. "auto" gives each label 0.04 to 1.28, by how well its held-out rows score. "cv"
+        smaller. "auto" gives each label 0.02 to 2.56, by the log-loss of its held-out rows. "cv"
         tries from half to four times that by cross-validation.
     level : float in [0, 1) or "auto", default="auto"
         Negatives are pushed down to this score, where the average row scores 0 and positives are
@@ -83,7 +83,8 @@ class RareSVC(LinearRareClassifier):
         that resemble them, and a sample of the rest. Its file or pickle then holds them too, and
         only then can a loaded model serve `add_label`.
     tol : float, default=0.05
-        Stop at this duality gap over all rows, relative to the objective.
+        Stop at this duality gap over all rows. It is relative to twice the gain over zero weights,
+        or to the objective if that is less.
     max_iter : int, default=10000
         The most passes in one solve, over the positives and the negatives that resemble them.
     n_jobs : int, default=None
@@ -106,7 +107,7 @@ class RareSVC(LinearRareClassifier):
     C_, level_ : float, or array of shape (n_labels,)
         The cost and the level that were used.
     dual_gap_ : float, or array of shape (n_labels,)
-        The duality gap over all rows, relative to the objective.
+        The duality gap over all rows, on the scale of `tol`.
     cv_results_ : dict of arrays
         With ``C="cv"``, each candidate's "C" and "mean_test_score". Many labels have a row each.
     prior_ : float, or array of shape (n_labels,)

@@ -18,7 +18,7 @@ _SAMPLE_SIZE, _SAMPLE_SIZE_WITHOUT_POSITIVES = 2**13, 2**16
 
 
 def objective_of(trainer: Trainer, fit: LabelFit) -> float:
-    """In units of the cost, so that a row adds just its weighted square."""
+    """The scale of the gap, in units of the cost, so that a row adds just its weighted square."""
     cost = fit.C * trainer.whitener.ridge / trainer.data.background.n_samples
     return fit.solution.gap_scale / cost
 
