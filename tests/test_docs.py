@@ -40,7 +40,8 @@ def run_examples(page):
     return any(module.startswith("fastmoc") for module in modules) or "fastmoc" in namespace
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
+# The README's examples are run with its commands, in test_readme.py.
+@pytest.mark.parametrize("page", list(filter(examples, PAGES[1:])), ids=lambda p: p.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_examples(page)

@@ -273,12 +273,11 @@ def test_both_forms_of_an_accent_are_one_label(cli, flags):
     assert names == ["New York", "caf\xe9", "other", "true"]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tables.md"])
-def test_the_manuals_commands_run(cli, page):
+def test_the_manuals_commands_run(cli):
     for name in "tickets", "new", "checked":
         Path(f"{name}.csv").write_text(CSV, "utf-8")
-    text = (Path(__file__).parents[2] / page).read_text("utf-8")
-    for line in re.findall(r"^(?:uv run )?fastmoc (.*\.csv.*)", text, re.MULTILINE):
+    text = (Path(__file__).parents[2] / "docs/tables.md").read_text("utf-8")
+    for line in re.findall(r"^fastmoc (.*\.csv.*)", text, re.MULTILINE):
         cli(line)
     assert read(Path("tagged.csv").read_text("utf-8")).id.equals(TICKETS.id)
 
