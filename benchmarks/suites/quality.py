@@ -31,6 +31,7 @@ TIMED = False
 FOLLOWS_DATA = True
 
 HINDSIGHT, OTHER_DATA = "LIBLINEAR at its best C in hindsight", "Logs, molecules and proteins"
+REPORT_ERROR = "Of its average precision"
 OWN_THRESHOLD = "each label's own"
 SHARED_THRESHOLDS = np.arange(-9, 3) / 10
 MODELS = {
@@ -91,7 +92,7 @@ def against_logistic(corpus: Corpus) -> Row:
         f"{AUC}, logistic regression": round(peer.logistic_quality(corpus, AUC)[AUC], 3),
     }
     errors = report_errors(corpus, None)
-    row |= {"Error of the report's AUC": errors[AUC], "Of its average precision": errors[AP]}
+    row |= {"Error of the report's AUC": errors[AUC], REPORT_ERROR: errors[AP]}
     if corpus.groups is not None:
         errors = report_errors(corpus, corpus.groups[: corpus.X.shape[0]])
         row |= {"With `groups`: AUC": errors[AUC], "With `groups`: precision": errors[AP]}
@@ -231,6 +232,7 @@ labels of a corpus fitted in one call.
 
 Against LIBLINEAR at its best C in hindsight, the average precision of `RareSVC()` differs by
 {span(behind.round(3) + 0, "+.3f")}. On {in_words(column(tables[OTHER_DATA], "Corpus"))}, its AUC
-differs by {span(leads, "+.3f")} from that of logistic regression.
+differs by {span(leads, "+.3f")} from that of logistic regression. There the average precision in
+`report()` is off by {span(column(tables[OTHER_DATA], REPORT_ERROR), "+.3f")}.
 The log-loss of `RareSVC`'s probabilities is {span(column(tables["Log-loss"], "`RareSVC`"), ".2f")}
 times that of LIBLINEAR with a fitted sigmoid, where less is better."""
