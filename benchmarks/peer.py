@@ -104,11 +104,6 @@ def label_ranking(corpus: Corpus, label: int, setting: Setting) -> Row:
     return quality(corpus, label, fit(corpus, label, setting))
 
 
-@remembered
-def subsampled_ranking(corpus: Corpus, label: int, setting: Setting, ratio: int) -> Row:
-    return quality(corpus, label, fit_subsampled(corpus.X, corpus.y(label), ratio, setting))
-
-
 def quality_at(corpus: Corpus, setting: Setting) -> Row:
     """The mean ranking of the test rows, over the corpus's measured labels."""
     return mean_row([label_ranking(corpus, k, setting) for k in corpus.measured_labels], 4)
@@ -123,11 +118,11 @@ def quality_in_hindsight(corpus: Corpus) -> Row:
     return quality_at(corpus, best_setting(corpus, False, lambda at: quality_at(corpus, at)[AP]))
 
 
-def logistic_quality(corpus: Corpus, metric: str) -> Row:
-    """Of logistic regression, at the C that is best for that metric on validation rows."""
+def logistic_quality(corpus: Corpus) -> Row:
+    """Of logistic regression, at the C that is best for AUC on validation rows."""
 
     def score(setting: Setting) -> float:
-        return validated(corpus, label_ranking, replace(setting, solver=LOGISTIC))[metric]
+        return validated(corpus, label_ranking, replace(setting, solver=LOGISTIC))[AUC]
 
     return quality_at(corpus, replace(best_setting(corpus, False, score), solver=LOGISTIC))
 

@@ -89,7 +89,7 @@ def against_logistic(corpus: Corpus) -> Row:
     row: Row = {
         "Corpus": corpus.name,
         f"{AUC}, `RareSVC`": round(rankings(corpus)["`RareSVC()`"][AUC], 3),
-        f"{AUC}, logistic regression": round(peer.logistic_quality(corpus, AUC)[AUC], 3),
+        f"{AUC}, logistic regression": round(peer.logistic_quality(corpus)[AUC], 3),
     }
     errors = report_errors(corpus, None)
     row |= {"Error of the report's AUC": errors[AUC], REPORT_ERROR: errors[AP]}

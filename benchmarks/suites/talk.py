@@ -12,6 +12,7 @@ from benchmarks import peer
 from benchmarks.cache import remembered
 from benchmarks.data import SITES, Corpus, corpora, load_sites, random_rows, split, table_names
 from benchmarks.measure import AUC, Options, Plot, Row, Table, Tables, rounded, span
+from benchmarks.rivals import SAMPLED, Rival, rival_ranking
 from fastmoc import MomentClassifier, MomentClassifierCV, RareSVC
 
 TIMED = False
@@ -21,6 +22,7 @@ N_TOPICS, N_TUNING_SPLITS = 6, 3
 # The positives and negatives of the talk's PhosS, PhosT and PhosY.
 TALK_SIZES = dict(zip(SITES, ((613, 10_798), (140, 9_051), (136, 5_103)), strict=True))
 TALK_SIGNIFICANCE = 0.01
+SAMPLING = Rival(SAMPLED, 1)
 TALK_METHODS = ("MomentClassifier", peer.WEIGHTED, "Sampling")
 MODELS = (MomentClassifier(), MomentClassifierCV(scoring="roc_auc"), RareSVC())
 METHODS = (*(type(model).__name__ for model in MODELS), *TALK_METHODS[1:])
@@ -76,20 +78,20 @@ def roc(corpus: Corpus, label: int, model: Any) -> list[float]:
 def peer_rocs(
     corpus: Corpus, label: int, weighted: peer.Setting, sampling: peer.Setting, _rates: list[float]
 ) -> list[list[float]]:
-    sampled = peer.fit_subsampled(corpus.X, corpus.y(label), 1, sampling)
+    sampled = SAMPLING.fit(corpus, corpus.y(label), sampling)
     return [roc(corpus, label, fit) for fit in (peer.fit(corpus, label, weighted), sampled)]
 
 
 def tuned_peers(splits: list[Corpus]) -> list[peer.Setting]:
     """The cost-sensitive and the sampling peer, each at its best mean AUC on validation rows."""
 
-    def tuned(measure: Callable[..., Row], *extra: int) -> peer.Setting:
+    def tuned(measure: Callable[..., Row], *extra: Rival) -> peer.Setting:
         def score(setting: peer.Setting) -> float:
             return np.mean([peer.validated(each, measure, setting, *extra)[AUC] for each in splits])
 
         return peer.best_setting(splits[0], True, score)
 
-    return [tuned(peer.label_ranking), tuned(peer.subsampled_ranking, 1)]
+    return [tuned(peer.label_ranking), tuned(rival_ranking, SAMPLING)]
 
 
 def experiment(corpus: Corpus, resplit: Resplit, n_splits: int) -> tuple[np.ndarray, str]:

@@ -19,8 +19,9 @@ Kind = Literal["model", "background", "LIBLINEAR model", "predictions"]
 _START = 2**16
 # As `repr` writes a float. Other programs' data seldom has only such numbers.
 _FLOAT = r"-?(?:\d+\.\d*[1-9]|\d+\.0|\d(?:\.\d+)?e[-+]\d\d+)"
-_TOP_LABEL = re.compile(rf"""(?:"(?:[^"\\]|\\.)*"|[^ :]+):({_FLOAT})(?: |$)""")
-_LABEL = re.compile(r"""(?:^|,)("(?:[^"\\]|\\.)*"|[^,]*)""")
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_TOP_LABEL = re.compile(rf"(?:{_QUOTED}|[^ :]+):({_FLOAT})(?: |$)")
+_LABEL = re.compile(rf"(?:^|,)({_QUOTED}|[^,]*)")
 _SCORES = re.compile(rf"{_FLOAT}(?: {_FLOAT})*")
 _OWN_COLUMNS = re.compile(
     r"labels?\nprobabilit(y|ies)\n(words\n)?|label_1\n(\w+_\d+\n)+|((probability|score)_.*\n)+"

@@ -80,10 +80,10 @@ class RowSet:
         return np.where(self.members[found] == numbers, self.weights[found], 0.0)
 
 
-def _observe(rows: Matrix, whitener: Whitener) -> Observations:
-    if not 0 < len(rows) <= MAX_ROWS:  # Among more, one row hardly flatters its copy.
-        return Observations.apart(np.ones(len(rows)), Copies.IDENTICAL)
-    return Observations.of(rows.select(whitener.columns), whitener)
+def _observe(rows: Matrix, positions: np.ndarray, whitener: Whitener) -> Observations:
+    if not 0 < len(positions) <= MAX_ROWS:  # Among more, one row hardly flatters its copy.
+        return Observations.apart(np.ones(len(positions)), Copies.IDENTICAL)
+    return Observations.of(rows.take(positions).select(whitener.columns), whitener)
 
 
 def _observe_label(
@@ -92,7 +92,7 @@ def _observe_label(
     """`rows` are the label's and then some negatives, and each was given `repeats` times."""
     copies = find_copies(rows.select(whitener.columns), repeats, n_positives, whitener)
     if copies is Copies.NEAR:
-        return _observe(rows.slice(0, n_positives), whitener)
+        return _observe(rows, np.arange(n_positives), whitener)
     # A kernel can memorise a row, so those that recur are held out too.
     apart = Observations.apart(repeats[:n_positives], copies)
     return replace(apart, numbers=np.arange(n_positives))
@@ -192,7 +192,7 @@ class KernelData:
         groups = data.groups
         if groups is not None:
             groups = np.r_[groups[counted], len(rows) + np.arange(len(source) - n_counted)][firsts]
-        negatives = _observe(source.take(firsts[background.members]), whitener)
+        negatives = _observe(source, firsts[background.members], whitener)
         folds = _assign_folds([*pairs, (background, negatives)], groups, uniforms)
         negative_folds = folds.copy()
         if any(each.copies is Copies.NONE for each in observed):
