@@ -129,15 +129,11 @@ class Problem:
         rows, terms = self.rows, np.zeros((len(self.weights), 8))
         terms[:, SQUARE], terms[:, CENTRING] = rows.squares, rows.centring
         terms[:, ALONG_MEAN] = rows.centred_along_mean
-        self.write_losses(terms)
-        return terms
-
-    def write_losses(self, terms: np.ndarray) -> None:
-        """Write over zeros, or over the terms of losses of the same kinds."""
         start = 0
         for loss, count in ((self.loss, self.n_positives), *self.others):
             loss.write(self.weights[start : start + count], terms[start : start + count])
             start += count
+        return terms
 
     def hinge(self, rho: float) -> Hinge:
         """The positives' loss in the C form that has the solution with this ρ."""
