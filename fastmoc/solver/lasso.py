@@ -38,12 +38,7 @@ class Lasso:
     rows: CsrRows
     l1: float
 
-    def solve(
-        self,
-        start: Solution | None = None,
-        folds: np.ndarray | None = None,
-        keeps_folds: bool = False,
-    ) -> Solution:
+    def solve(self, start: Solution | None = None, folds: np.ndarray | None = None) -> Solution:
         """As for a `Problem`."""
         problem, whitener = self.problem, self.problem.rows.whitener
         if not problem.is_hard and len(self._exceeding(self._dual_at_zero())) == 0:
@@ -55,7 +50,7 @@ class Lasso:
                 return Solution.constant(whitener, len(self.rows), start.n_iter)
         solve = self._solve_hard_margin if problem.is_hard else self._solve_from
         solution, *refits = solve(start, folds)
-        return solution.with_folds(refits, folds, keeps_folds, rescales=True)
+        return solution.with_folds(refits, folds, rescales=True)
 
     def _solve_hard_margin(self, feasible: Solution, folds: np.ndarray | None) -> list[Solution]:
         """Σ a is at most twice any feasible objective, so a cost above that is an exact penalty."""

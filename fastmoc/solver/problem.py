@@ -150,27 +150,22 @@ class Problem:
         lanes = None if folds is None else Lanes.of(folds, self.weights, self.n_positives)
         return Descent(self.rows, self.terms(), start, lanes, self.order)
 
-    def solve(
-        self,
-        start: Solution | None = None,
-        folds: np.ndarray | None = None,
-        keeps_folds: bool = False,
-    ) -> Solution:
-        """With `folds`, the solution has held-out margins, and if asked the folds' solutions."""
-        return self.finish(self.descent(None if start is None else start.dual, folds), keeps_folds)
+    def solve(self, start: Solution | None = None, folds: np.ndarray | None = None) -> Solution:
+        """With `folds`, the solution has held-out margins."""
+        return self.finish(self.descent(None if start is None else start.dual, folds))
 
-    def finish(self, descent: Descent, keeps_folds: bool = False) -> Solution:
+    def finish(self, descent: Descent) -> Solution:
         """Go on with a descent, whose terms must be this problem's."""
         is_nu_form = isinstance(self.loss, NuHinge)
         optimum = minimise(descent, self.stopping, may_give_up=not self.is_hard)
         if is_nu_form and (optimum.vanished or optimum.rho <= 0):
-            return self._without_margin(descent, optimum, keeps_folds)
+            return self._without_margin(descent, optimum)
         rounding = 1e-15 * self.rows.whitener.mean_square * optimum.dual.sum() ** 2
         if not is_nu_form and optimum.variance <= rounding:
             return Solution.constant(self.rows.whitener, len(self.rows))
-        return self._solution(descent, optimum, keeps_folds)
+        return self._solution(descent, optimum)
 
-    def _solution(self, descent: Descent, optimum: Optimum, keeps_folds: bool) -> Solution:
+    def _solution(self, descent: Descent, optimum: Optimum) -> Solution:
         solution = Solution.dense(descent.rows, optimum, self.prune)
         if not descent.has_folds:
             return solution
@@ -181,14 +176,9 @@ class Problem:
             squares = np.einsum("ij,ij->j", descent.dual, descent.margins, dtype=np.float64)
             squares[squares <= 1e-12 * optimum.variance] = np.inf
             scales = np.sqrt(solution.variance / squares)
-        parts = (descent.parts * scales).T[1:] if keeps_folds else ()
-        return replace(
-            solution,
-            held_out=descent.own_margins * scales[descent.lanes.own],
-            folds=[Solution.of_parts(descent.rows, each) for each in parts],
-        )
+        return replace(solution, held_out=descent.own_margins * scales[descent.lanes.own])
 
-    def _without_margin(self, failed: Descent, optimum: Optimum, keeps_folds: bool) -> Solution:
+    def _without_margin(self, failed: Descent, optimum: Optimum) -> Solution:
         """The ν form's optimum is w = 0, so S⁻¹z̄ stands in for it."""
         if self.is_hard:
             reason = "is infeasible" if optimum.vanished else "was not found within max_iter"
@@ -206,7 +196,7 @@ class Problem:
         if mean.vanished:
             return Solution.constant(self.rows.whitener, len(self.rows), optimum.n_iter)
         return replace(
-            self._solution(descent, replace(mean, rho=mean.variance), keeps_folds),
+            self._solution(descent, replace(mean, rho=mean.variance)),
             gap=0.0 if optimum.vanished else optimum.gap / optimum.gap_scale,
             n_iter=optimum.n_iter,
             outcome=Outcome.MEAN_DIRECTION,

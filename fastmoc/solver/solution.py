@@ -1,6 +1,5 @@
 """What a solve returns, with the positives' margin scaled to one in every form."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
@@ -33,8 +32,7 @@ class Solution:
     is what w was divided by, which turns the ν form's costs into the C form's. `is_sparse` says
     that `slots` were chosen, and w is zero outside them.
 
-    After a solve with folds, `held_out` has each row's margin without its fold. `folds` may have
-    the solution without each.
+    After a solve with folds, `held_out` has each row's margin without its fold.
     """
 
     slots: np.ndarray
@@ -47,7 +45,6 @@ class Solution:
     dual: np.ndarray = field(default_factory=_NOTHING.view)
     margins: np.ndarray = field(default_factory=_NOTHING.view)
     held_out: np.ndarray = field(default_factory=_NOTHING.view)
-    folds: Sequence["Solution"] = ()
     rho: float = 1.0
     gap_scale: float = 0.0
     gap: float = 0.0
@@ -60,7 +57,7 @@ class Solution:
 
     def bare(self) -> "Solution":
         """Without anything that grows with the problem's rows."""
-        return replace(self, dual=_NOTHING, margins=_NOTHING, held_out=_NOTHING, folds=())
+        return replace(self, dual=_NOTHING, margins=_NOTHING, held_out=_NOTHING)
 
     def turned(self) -> "Solution":
         """-w, for scoring alone."""
@@ -73,7 +70,7 @@ class Solution:
         return replace(self, variance=self.variance * factor**2, **parts)
 
     def with_folds(
-        self, refits: list["Solution"], folds: np.ndarray | None, keeps_folds: bool, rescales: bool
+        self, refits: list["Solution"], folds: np.ndarray | None, rescales: bool
     ) -> "Solution":
         """A sparse solution with its held-out margins, from the solutions without each fold.
 
@@ -89,7 +86,7 @@ class Solution:
             # Rows with none of the features all tie, and no cut may fall between their estimates.
             is_tied = np.abs(refit.margins[rows] + refit.offset) <= 1e-12 * abs(refit.offset)
             held_out[rows] = np.where(is_tied, -self.offset, refit.margins[rows])
-        return replace(self, held_out=held_out, folds=refits if keeps_folds else ())
+        return replace(self, held_out=held_out)
 
     def as_start(self) -> "Solution":
         """With only what a later solve begins from."""

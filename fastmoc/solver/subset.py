@@ -32,16 +32,11 @@ class BestSubset:
     rows: Matrix
     size: int
 
-    def solve(
-        self,
-        start: Solution | None = None,
-        folds: np.ndarray | None = None,
-        keeps_folds: bool = False,
-    ) -> Solution:
+    def solve(self, start: Solution | None = None, folds: np.ndarray | None = None) -> Solution:
         """As for a `Problem`."""
         problem = smooth = self.problem
         if self.size >= len(problem.rows.whitener.scale):
-            return problem.solve(start, folds, keeps_folds)
+            return problem.solve(start, folds)
         rho, n_iter, n = 1.0, 0, problem.n_positives
         if not (is_smooth := isinstance(problem.loss, SquaredHinge)):
             # The dense solution gives the ν form its C, and the hard margin a finite one.
@@ -76,7 +71,7 @@ class BestSubset:
                 fold = replace(problem, weights=weights, stopping=rough)
                 refits.append(_solve_on(fold, greedy, lane))
         solution = replace(solution, rho=rho, n_iter=n_iter + solution.n_iter)
-        return solution.with_folds(refits, folds, keeps_folds, rescales=not is_smooth)
+        return solution.with_folds(refits, folds, rescales=not is_smooth)
 
     def _choose(self, problem: Problem, lanes: Lanes, count: int) -> Greedy:
         width = len(problem.rows.whitener.scale)

@@ -96,7 +96,7 @@ def _find_margins(trainer: Trainer, fit: LabelFit) -> Steps[tuple[Scored, Scored
         fit = replace(fit, kept=kept, places=fit.places[firsts])
     known = np.concatenate([label.members, fit.kept])
     scan = fit.scan or (yield Query(solution, known, pool.top_size))
-    rows, negatives = _of_negatives(trainer, pool, fit, margins, scan, shares)
+    rows, negatives = _of_negatives(pool, fit, margins, scan, shares)
     if pool.is_unlabelled and len(label.members):
         copies = _chance_copies(pool, fit)
         rows = np.concatenate([rows, label.members[: len(copies.weights)]])
@@ -180,7 +180,6 @@ def _of_positives(
 
 
 def _of_negatives(
-    trainer: Trainer,
     pool: Negatives,
     fit: LabelFit,
     of_problem: np.ndarray,
@@ -206,8 +205,6 @@ def _of_negatives(
     repeat_by_chance = label.observed.copies is Copies.NONE
     resolution = pool.resolutions[1 if repeat_by_chance else 0]
     if pool.groups is not None:
-        others = slice(n_kept, None)
-        _rescore_by_group(trainer, pool, fit, rows[others], margins[others])
         is_drawn = np.isin(rows, pool.sample)
         groups = pool.groups[rows[is_drawn]]
         resolution = grouped_resolution(resolution, pool.resolutions[2], margins[is_drawn], groups)
@@ -220,23 +217,6 @@ def _of_negatives(
             copies[:n_kept] = (totals * (np.bincount(observations) <= MAX_COPIES))[observations]
         margins += _mean_pull(fit) * shares.of(rows, copies)
     return rows, Scored(margins, np.concatenate([listed, sampled]), resolution)
-
-
-def _rescore_by_group(
-    trainer: Trainer, pool: Negatives, fit: LabelFit, rows: np.ndarray, margins: np.ndarray
-) -> None:
-    """Rows outside the problem are flattered by any of their group that shaped the solution."""
-    solution, split = fit.solution, fit.split
-    assert pool.groups is not None
-    assert split.groups is not None
-    folds = np.full(max(pool.groups.max(), split.groups.max()) + 1, NEVER_HELD_OUT)
-    shapes = (solution.dual != 0) & (split.folds != NEVER_HELD_OUT)
-    folds[split.groups[shapes]] = split.folds[shapes]
-    folds = folds[pool.groups[rows]]
-    for fold, refit in enumerate(solution.folds):
-        if (is_held := folds == fold).any():
-            held = pool.rows.take(rows[is_held])
-            margins[is_held] = held.times(refit.weights(trainer.whitener), refit.offset)
 
 
 def _chance_copies(sample: Negatives, fit: LabelFit) -> Scored:

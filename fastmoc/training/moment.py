@@ -72,7 +72,7 @@ class FirstStage:
         split = trainer.split(self.label, self.label.observed.for_each(NO_ROWS), NO_ROWS)
         folds = split.folds if holds_out else None
         solver = self._solver(self.problem, self.label.rows, 1.0)
-        solution = solver.solve(start, folds, keeps_folds=split.groups is not None)
+        solution = solver.solve(start, folds)
         if C is None:
             is_solved = solution.outcome is Outcome.SOLVED
             C = 2 * self.problem.hinge(solution.rho).cost / solution.rho if is_solved else np.nan
@@ -142,7 +142,7 @@ class FirstStage:
         solver = self._solver(problem, both, first.rho)
         start = replace(first, dual=np.pad(first.dual, (0, len(both) - len(own))), rho=1.0)
         folds = split.folds if holds_out else None
-        solution = solver.solve(start, folds, keeps_folds=split.groups is not None)
+        solution = solver.solve(start, folds)
         solution = replace(
             solution,
             n_iter=first.n_iter + solution.n_iter,

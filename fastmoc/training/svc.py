@@ -158,8 +158,8 @@ class _Round:
         return _Settings(C * factor, level), trial.start(C * factor)
 
     def best_subset(self, problem: Problem, size: int, holds_out: bool = True) -> Solution:
-        folds, keeps_folds = self.split.folds if holds_out else None, self.split.groups is not None
-        return BestSubset(problem, self.both.rows(), size).solve(None, folds, keeps_folds)
+        folds = self.split.folds if holds_out else None
+        return BestSubset(problem, self.both.rows(), size).solve(None, folds)
 
 
 def _first_settings(trainer: Trainer[SvcParams]) -> _Settings:
@@ -257,7 +257,7 @@ def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps
         problem = rows.problem(C, level)
         if params.n_nonzero is None:
             descent = problem.descent(dual, rows.split.folds)
-            solution = problem.finish(descent, keeps_folds=trainer.data.groups is not None)
+            solution = problem.finish(descent)
             del descent
         else:
             solution = rows.best_subset(problem, params.n_nonzero)
