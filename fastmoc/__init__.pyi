@@ -13,12 +13,12 @@ from .estimators.moment import MomentClassifier as MomentClassifier
 from .estimators.moment import MomentClassifierCV as MomentClassifierCV
 from .estimators.path import MomentPath as MomentPath
 from .estimators.path import moment_path as moment_path
-from .estimators.review import Review as Review
 from .estimators.svc import RareSVC as RareSVC
 from .io.liblinear import export_liblinear as export_liblinear
 from .io.model_file import load as load
 from .io.model_file import save as save
-from .io.svmlight import read_svmlight as read_svmlight
-from .io.svmlight import read_svmlight_blocks as read_svmlight_blocks
+from .readers.svmlight import read_svmlight as read_svmlight
+from .readers.svmlight import read_svmlight_blocks as read_svmlight_blocks
+from .review.review import Review as Review
 
 __version__: str

@@ -52,7 +52,8 @@ class _Language:
         self, rng: np.random.Generator, labels: sparse.csr_array, mean_length: float
     ) -> sparse.csr_array:
         """Word counts for one row for each row of `labels`."""
-        n_rows, width = labels.shape[0], len(self.vocabulary)
+        n_rows = labels.shape[0]
+        width = len(self.vocabulary)
         lengths = mean_length * rng.lognormal(-0.18, 0.6, n_rows)
         positive_rows, positive_labels = labels.tocoo().coords
 
@@ -127,14 +128,16 @@ def _mean_length(
 def _tf_idf(blocks: list[sparse.csr_array]) -> sparse.csr_matrix:
     """Stack blocks of counts as unit rows of (1 + log tf) idf. The list is emptied on the way."""
     indptr = np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)]).cumsum()
-    n_rows, width = len(indptr) - 1, blocks[0].shape[1]
+    n_rows = len(indptr) - 1
+    width = blocks[0].shape[1]
     frequency = np.zeros(width, np.int64)
     for block in blocks:
         np.add.at(frequency, block.indices, 1)
     idf = 1 + np.log((1 + n_rows) / (1 + frequency))
 
     stop = indptr[-1]
-    data, indices = np.empty(stop), np.empty(stop, np.int32)
+    data = np.empty(stop)
+    indices = np.empty(stop, np.int32)
     while blocks:
         block = blocks.pop()
         values = (1 + np.log(block.data)) * idf[block.indices]

@@ -50,7 +50,8 @@ def _positions(labels: np.ndarray, y_true: Any, width: int) -> np.ndarray:
 
 
 def _top_labels(y_true: Any, labels: ArrayLike, k: int | None, weights: Any) -> TopLabels:
-    Y, labels = _as_indicators(y_true, "y_true"), np.asarray(labels)
+    Y = _as_indicators(y_true, "y_true")
+    labels = np.asarray(labels)
     if labels.ndim != 2 or len(labels) != Y.shape[0] or not labels.size:
         raise ValueError(
             f"labels has shape {labels.shape}. Give the first result of predict_top_k, with a row "

@@ -35,19 +35,22 @@ _MAX_BYTES = 2**31 - 2**26
 _MIN_OPSET = 13
 _KINDS = RareSVC, MomentClassifier, MomentClassifierCV
 # scikit-learn's words, as ONNX Runtime writes them, and what skl2onnx puts in their place.
-_WORD, _ASCII_WORD = r"[\pL\pN_][\pL\pN_]+", "[a-zA-Z0-9_]+"
+_WORD = r"[\pL\pN_][\pL\pN_]+"
+_ASCII_WORD = "[a-zA-Z0-9_]+"
 
 
 class _Graph:
     """Adds nodes to the model being converted. An array or a float stands for a constant."""
 
     def __init__(self, scope: Any, container: Any) -> None:
-        self.scope, self.container = scope, container
+        self.scope = scope
+        self.container = container
 
     def _name(self, value: Any) -> str:
         if isinstance(value, str):
             return value
-        array, name = np.asarray(value), self.scope.get_unique_variable_name("constant")
+        array = np.asarray(value)
+        name = self.scope.get_unique_variable_name("constant")
         if array.dtype == object:
             self.container.add_initializer(name, TensorProto.STRING, array.shape, array.tolist())
         else:
@@ -85,7 +88,8 @@ def _classes(operator: Any) -> np.ndarray:
 
 
 def _margins(node: _Graph, model: LinearModel, X: str) -> str:
-    scorer, columns = model.scorer, model.scorer.whitener.columns
+    scorer = model.scorer
+    columns = model.scorer.whitener.columns
     if (size := 8 * len(columns) * (len(scorer) + 1)) > _MAX_BYTES:
         raise ValueError(
             f"This model is too large for ONNX, which holds 2 GiB: its {len(scorer):,} labels by "
@@ -119,7 +123,8 @@ def _log_odds(node: _Graph, model: LinearModel, margins: str) -> str:
 
 
 def _probabilities(node: _Graph, model: LinearModel, margins: str) -> str:
-    odds, labels = _log_odds(node, model, margins), model.labels
+    odds = _log_odds(node, model, margins)
+    labels = model.labels
     if labels.kind == "binary":
         odds = node("Mul", odds, np.array([-1.0, 1.0] if labels.rare else [1.0, -1.0]))
     # The logarithm of the sigmoid, in a form that cannot overflow.
@@ -127,7 +132,8 @@ def _probabilities(node: _Graph, model: LinearModel, margins: str) -> str:
     logs = node("Sub", node("Min", odds, 0.0), tail)
     if labels.kind != "multiclass":
         return node("Exp", logs)
-    saturation, least = model.softmax.saturation, model.softmax.least_dispersion
+    saturation = model.softmax.saturation
+    least = model.softmax.least_dispersion
     logits = node("Add", node("Mul", odds, 1 - saturation), node("Mul", logs, saturation))
     if least:
         mean = np.full((len(labels), 1), 1 / len(labels))
@@ -169,7 +175,8 @@ def _how_step_differs(step: Any, container: Any) -> str:
 
 def _mend_vectoriser(step: CountVectorizer, container: Any) -> None:
     """Left alone, skl2onnx cuts words at accents, and puts single letters into n-grams."""
-    options, changes = container.get_options(step) or {}, {}
+    options = container.get_options(step) or {}
+    changes = {}
     if not (_has_own_pattern(step) or options.get("tokenexp") or options.get("separators")):
         changes["tokenexp"] = _ASCII_WORD, _WORD
     if options.get("locale") == "C" and not all(map(str.isascii, step.vocabulary_)):
@@ -198,8 +205,10 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
     if container.target_opset < _MIN_OPSET:
         raise ValueError(f"fastmoc's models need a target_opset of {_MIN_OPSET} or more.")
     _match_other_steps(scope, container)
-    node, model = _Graph(scope, container), operator.raw_operator.model_
-    labels, (predicted, *outputs) = model.labels, operator.outputs
+    node = _Graph(scope, container)
+    model = operator.raw_operator.model_
+    labels = model.labels
+    (predicted, *outputs) = operator.outputs
     margins = _margins(node, model, operator.inputs[0].full_name)
     scores = node("Mul", node("Sub", margins, model.cuts), model.gains)
     if labels.kind == "binary":  # A tie goes to the first class, as in `predict`.
@@ -236,13 +245,15 @@ def _write_scores(node: _Graph, scores: str, classes: np.ndarray, outputs: list[
 
 
 def _set_shapes(operator: Any) -> None:
-    model, shape = operator.raw_operator.model_, operator.inputs[0].type.shape
+    model = operator.raw_operator.model_
+    shape = operator.inputs[0].type.shape
     if len(operator.inputs) > 1 or len(shape) != 2 or shape[1] not in (None, model.n_features):
         raise ValueError(
             f"The model takes one input of shape [None, {model.n_features}]. Declare that in "
             "initial_types, or join the columns with a ColumnTransformer."
         )
-    labels, (predicted, second, *_) = model.labels, operator.outputs
+    labels = model.labels
+    (predicted, second, *_) = operator.outputs
     both = [shape[0], len(labels.classes)]
     if not isinstance(second.type, types.SequenceType) and second.type.shape != [None]:
         second.type.shape = both
@@ -262,7 +273,8 @@ def _parse(scope: Any, estimator: Any, inputs: Any, custom_parsers: Any = None) 
     options = scope.get_options(estimator, {"zipmap": True, "output_class_labels": False})
     if options["zipmap"] and options["output_class_labels"]:
         raise ValueError('The option "output_class_labels" needs "zipmap": False.')
-    classes, key = _classes(operator), _class_type(operator)
+    classes = _classes(operator)
+    key = _class_type(operator)
     is_double = isinstance(inputs[0].type, types.DoubleTensorType)
     number = types.DoubleTensorType if is_double else types.FloatTensorType
     outputs = {"output_label" if options["zipmap"] else "label": key()}

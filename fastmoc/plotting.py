@@ -13,8 +13,8 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from fastmoc.data.checks import as_labels, as_rows, canonical_csr, check_number, column_names
 from fastmoc.estimators.base import RareClassifier
 from fastmoc.estimators.path import MomentPath
-from fastmoc.estimators.review import Review
 from fastmoc.model.labels import LabelEncoding
+from fastmoc.review.review import Review
 
 __all__ = ["EvidenceDisplay", "HeldOutDisplay", "PathDisplay", "ReviewDisplay", "ScoreDisplay"]
 
@@ -63,7 +63,8 @@ def _one_label(estimator: BaseEstimator, y: Any, label: Any) -> tuple[int, np.nd
     column = labels.find(label)
     if len(getattr(y, "shape", None) or np.shape(y)) == 1:
         return column, column_or_1d(y) == estimator.classes_[column]
-    Y, given = as_rows(y, "y"), column_names(y)
+    Y = as_rows(y, "y")
+    given = column_names(y)
     if names is not None and given is not None:
         place = LabelEncoding("multilabel", given).find(names[column])
     elif Y.width == len(labels):
@@ -212,7 +213,8 @@ class ScoreDisplay:
         ScoreDisplay
             The display, with its artists as attributes.
         """
-        y, scores = column_or_1d(as_labels(y_true)), _as_scores(y_score, "y_score")
+        y = column_or_1d(as_labels(y_true))
+        scores = _as_scores(y_score, "y_score")
         check_consistent_length(y, scores)
         is_positive = y == _positive_class(y, pos_label)
         display = cls(scores[~is_positive], scores[is_positive], threshold=threshold)
@@ -240,16 +242,19 @@ class ScoreDisplay:
         edges = np.histogram_bin_edges(np.r_[negatives, positives, self.threshold], n_bins)
         cuts = np.union1d(np.linspace(edges[0], edges[-1], _CURVE_POINTS), self.threshold)
         fpr = 1 - negatives.searchsorted(cuts, "right") / len(negatives)
-        variance, excess = negatives.var(), np.maximum(cuts - negatives.mean(), 0) ** 2
+        variance = negatives.var()
+        excess = np.maximum(cuts - negatives.mean(), 0) ** 2
         bound = np.divide(variance, variance + excess, out=np.ones(len(cuts)), where=excess > 0)
         at_threshold = cuts.searchsorted(self.threshold)
-        self.fpr_, self.fpr_bound_ = float(fpr[at_threshold]), float(bound[at_threshold])
+        self.fpr_ = float(fpr[at_threshold])
+        self.fpr_bound_ = float(bound[at_threshold])
         self.recall_ = float(np.mean(positives > self.threshold))
 
         ax = _axes_or_new(ax)
 
         def histogram(scores: np.ndarray, name: str, colour: str) -> Any:
-            shares, label = np.histogram(scores, edges)[0] / len(scores), f"{len(scores):,} {name}"
+            shares = np.histogram(scores, edges)[0] / len(scores)
+            label = f"{len(scores):,} {name}"
             return ax.stairs(shares, edges, fill=True, alpha=0.45, color=colour, label=label)
 
         self.negative_histogram_ = histogram(negatives, "negatives", "C0")
@@ -267,7 +272,8 @@ class ScoreDisplay:
         lowest = 0.5 / max(len(negatives), len(positives))
         ax.set(yscale="log", ylim=(lowest, 1.5), xlabel="Score", ylabel="Share of the class")
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
-        self.ax_, self.figure_ = ax, ax.figure
+        self.ax_ = ax
+        self.figure_ = ax.figure
         return self
 
 
@@ -366,7 +372,8 @@ class HeldOutDisplay:
         HeldOutDisplay
             The display, with its artists as attributes.
         """
-        ax, self.threshold_marker_ = _axes_or_new(ax), None
+        ax = _axes_or_new(ax)
+        self.threshold_marker_ = None
         # A label's name is the user's text, and no formula.
         name = "Held-out rows" if self.name is None else f" {self.name}".replace("$", r"\$")
         (self.line_,) = ax.plot(self.recall, self.precision, drawstyle="steps-post", label=name)
@@ -378,7 +385,8 @@ class HeldOutDisplay:
             )
         ax.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1.01), ylim=(0, 1.03))
         ax.legend(loc="lower left", fontsize="small")
-        self.ax_, self.figure_ = ax, ax.figure
+        self.ax_ = ax
+        self.figure_ = ax.figure
         return self
 
 
@@ -460,7 +468,9 @@ class ReviewDisplay:
         ReviewDisplay
             The display, with its artists as attributes.
         """
-        labels, n_rows, stop = np.asarray(self.labels), self.n_rows, self.stopping_point
+        labels = np.asarray(self.labels)
+        n_rows = self.n_rows
+        stop = self.stopping_point
         if labels.ndim != 1 or not np.isin(labels, (0, 1)).all():
             raise ValueError("labels must be a list of True and False, or of 1 and 0.")
         check_number("n_rows", n_rows, max(len(labels), 1), whole=True)
@@ -481,7 +491,8 @@ class ReviewDisplay:
         ax.set(xlim=(0, n_rows), ylim=(0, None), xlabel="Rows read", ylabel="Relevant rows found")
         ax.locator_params(integer=True)
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
-        self.ax_, self.figure_ = ax, ax.figure
+        self.ax_ = ax
+        self.figure_ = ax.figure
         return self
 
 
@@ -609,7 +620,8 @@ class PathDisplay:
         self.count_axis_ = ax.secondary_xaxis("top", xlabel="Features in use")
         self.count_axis_.set_ticks(l1[ticks], np.count_nonzero(weights[ticks], axis=1))
         self.count_axis_.tick_params(which="minor", top=False, labeltop=False)
-        self.ax_, self.figure_ = ax, ax.figure
+        self.ax_ = ax
+        self.figure_ = ax.figure
         return self
 
 
@@ -686,7 +698,8 @@ class EvidenceDisplay:
             The display, with its artists as attributes.
         """
         # A one-class grid has a C as well, but as an outcome for each gamma and nu.
-        along, across = "gamma", "nu" if "nu" in self.grid else "C"
+        along = "gamma"
+        across = "nu" if "nu" in self.grid else "C"
         if missing := [name for name in (along, across, "log_evidence") if name not in self.grid]:
             raise ValueError(f"grid lacks {missing}. Pass a fitted model's evidence_grid_.")
         if np.ptp(self.grid[along]) == 0 < np.ptp(self.grid[across]):
@@ -698,10 +711,13 @@ class EvidenceDisplay:
         ax = _axes_or_new(ax)
         from matplotlib import colormaps
 
-        values, order, self.lines_ = np.unique(groups), np.argsort(x), []
+        values = np.unique(groups)
+        order = np.argsort(x)
+        self.lines_ = []
         colours = colormaps["viridis"](np.linspace(0.1, 0.9, len(values)))
         for value, colour in zip(values, colours, strict=True):
-            rows, label = order[groups[order] == value], f"{across} = {value:.3g}"
+            rows = order[groups[order] == value]
+            label = f"{across} = {value:.3g}"
             self.lines_ += ax.plot(x[rows], evidence[rows], ".-", color=colour, label=label)
         label = f"Best: {along} = {x[best]:.3g},\n{across} = {groups[best]:.3g}"
         (self.best_marker_,) = ax.plot(x[best], evidence[best], "C3*", markersize=13, label=label)
@@ -710,5 +726,6 @@ class EvidenceDisplay:
         ax.set(xscale="log", xlabel=along, ylabel="Log evidence, relative to the best")
         ax.set_ylim(1.3 * evidence.min(where=np.isfinite(evidence), initial=-10), 1)
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
-        self.ax_, self.figure_ = ax, ax.figure
+        self.ax_ = ax
+        self.figure_ = ax.figure
         return self

@@ -157,9 +157,9 @@ JOBS = [
         RareSVC(min_recall=0.9),
         RECALL,
         [
-            *each("training.near_copies._NEAR", 0.0, 0.5),
-            *each("training.near_copies._CHANCE", 1),
-            *each("training.near_copies._REACH", 16),
+            *each("background.near_copies._NEAR", 0.0, 0.5),
+            *each("background.near_copies._CHANCE", 1),
+            *each("background.near_copies._REACH", 16),
         ],
         near_copies=True,
     ),

@@ -45,7 +45,8 @@ from fastmoc.records.pickling import Picklable
 DEFAULT_RANK = 16
 # In text, factors take longer than the rest of a fit of `RareSVC`, and add no precision. Text is
 # data with more columns than this, of which a row has under that share.
-_MANY_COLUMNS, _SPARSE = 256, 0.1
+_MANY_COLUMNS = 256
+_SPARSE = 0.1
 _CACHE_SIZE = 8
 # The rest of the package uses these. They are not public, so `dir` leaves them out.
 _INTERNAL = {
@@ -343,8 +344,11 @@ class Background(Picklable):
             "The other background", other.n_features, other.feature_names, other.index_base
         )
         moments = self.moments.merge(other.moments).trimmed()
-        columns, unit, rank = moments.columns, moments.unit, max(self.rank, other.rank)
-        p, q = self.n_samples / moments.total, other.n_samples / moments.total
+        columns = moments.columns
+        unit = moments.unit
+        rank = max(self.rank, other.rank)
+        p = self.n_samples / moments.total
+        q = other.n_samples / moments.total
         first, second = (part.moments.over(columns, unit).mean for part in (self, other))
         stacked = np.column_stack(
             [
@@ -511,7 +515,8 @@ def summarise(
     size = SampleSize(options.pilot_entries, sample_size)
     moments, draw = first_pass(source, size, seed)
     if rank is None:
-        some, n_varying = draw.rows(64).rows, np.count_nonzero(moments.variance > 0)
+        some = draw.rows(64).rows
+        n_varying = np.count_nonzero(moments.variance > 0)
         is_sparse = np.count_nonzero(some.data) < _SPARSE * len(some) * n_varying
         rank = 0 if is_sparse and n_varying > _MANY_COLUMNS else DEFAULT_RANK
     check_rank("rank", rank, moments)
@@ -528,8 +533,11 @@ def summarise(
 
 def _split_variance(moments: Moments, factors: Factors, rank: int) -> tuple[np.ndarray, Factors]:
     """Give D whatever variance F leaves, and F exactly `rank` columns. Overwrites `factors`."""
-    loadings, variance, slots = factors.loadings, moments.variance, factors.loaded.selector
-    explained, residual = np.einsum("ij,ij->i", loadings, loadings), variance.copy()
+    loadings = factors.loadings
+    variance = moments.variance
+    slots = factors.loaded.selector
+    explained = np.einsum("ij,ij->i", loadings, loadings)
+    residual = variance.copy()
     residual[slots] -= explained
     # Factors from a sample can claim more variance than a column has.
     over = np.flatnonzero(residual[slots] < 0)

@@ -12,14 +12,15 @@ from operator import iadd
 import numpy as np
 from scipy import sparse
 
-from fastmoc.background.moments import FAR_FROM_ZERO, Draw, Moments, SampleSize, explicit_shift
-from fastmoc.compiled.products import LANES, new_panel
+from fastmoc.background.moments import FAR_FROM_ZERO, DrawnRows, Moments, SampleSize, explicit_shift
+from fastmoc.compiled.products import PANEL_WIDTH, new_panel
 from fastmoc.data.blocks import Block, Source
 from fastmoc.data.columns import Columns
 from fastmoc.data.errors import ParameterError
 from fastmoc.data.matrix import Matrix, WeightedRows
 
-MAX_RANK, MAX_FACTOR_SIZE = 2048, 2**28
+MAX_RANK = 2048
+MAX_FACTOR_SIZE = 2**28
 _EXACT_SIZE = 256
 _PILOT_COLUMNS = 4096
 _PILOT_WORK = 200_000
@@ -70,14 +71,15 @@ class _Coordinates:
 
     @classmethod
     def of(cls, moments: Moments, options: SvdOptions, slots: np.ndarray | None) -> "_Coordinates":
-        columns, mean, variance = moments.columns, moments.mean, moments.variance
+        columns = moments.columns
+        mean = moments.mean
+        variance = moments.variance
         loaded = Columns(len(columns))
         if slots is not None and len(slots) < len(columns):
-            columns, loaded = (
-                Columns.of(columns.width, columns.ids[slots]),
-                Columns.of(len(mean), slots),
-            )
-            mean, variance = mean[slots], variance[slots]
+            columns = Columns.of(columns.width, columns.ids[slots])
+            loaded = Columns.of(len(mean), slots)
+            mean = mean[slots]
+            variance = variance[slots]
         shift = explicit_shift(mean, variance, FAR_FROM_ZERO)
         rest = mean if shift is None else mean - shift
         unit = moments.unit * (
@@ -101,7 +103,8 @@ def _dense(matrix: np.ndarray | sparse.sparray) -> np.ndarray:
 
 
 def _block_covariance(block: Block, coords: _Coordinates, total: float) -> np.ndarray:
-    X, shares = coords.place(block.rows).to_matrix(), block.weights / total
+    X = coords.place(block.rows).to_matrix()
+    shares = block.weights / total
     scaled = X * np.sqrt(shares)[:, None]
     return _dense(scaled.T @ scaled)
 
@@ -113,7 +116,8 @@ def _from_covariance(source: Source, coords: _Coordinates, total: float, rank: i
 
 
 def _from_gram(sample: WeightedRows, coords: _Coordinates, rank: int) -> np.ndarray:
-    X, roots = coords.place(sample.rows).to_matrix(), np.sqrt(sample.weights / sample.weights.sum())
+    X = coords.place(sample.rows).to_matrix()
+    roots = np.sqrt(sample.weights / sample.weights.sum())
     along_mean = X @ coords.mean
     gram = _dense(X @ X.T) - along_mean - along_mean[:, None] + coords.mean @ coords.mean
     _, vectors = _descending_eigen(gram * np.outer(roots, roots), 1e-13)
@@ -136,9 +140,10 @@ class _PanelBasis:
         cls, coords: _Coordinates, basis: np.ndarray, loaded: Columns, dtype: type
     ) -> "_PanelBasis":
         rows = slice(None) if len(loaded) == len(coords.mean) else loaded.ids
-        mean, panels = (coords.mean / np.sqrt(coords.trace)).astype(dtype), []
-        for first in range(0, basis.shape[1], LANES):
-            part = basis[:, first : first + LANES]
+        mean = (coords.mean / np.sqrt(coords.trace)).astype(dtype)
+        panels = []
+        for first in range(0, basis.shape[1], PANEL_WIDTH):
+            part = basis[:, first : first + PANEL_WIDTH]
             panels.append(new_panel(len(mean), dtype))
             panels[-1][rows, : part.shape[1]] = part
         return cls(coords, mean, panels, [-(mean[None] @ each) for each in panels], basis.shape[1])
@@ -172,7 +177,8 @@ def _nystrom(
     captured, vectors = _descending_eigen(core.astype(np.float64), 10 * float(np.finfo(dtype).eps))
     mix = vectors / np.sqrt(captured)
     if dtype is np.float64:  # The Gram matrix of CV itself would square a wide spectrum.
-        product, mix = product @ mix, np.eye(len(captured))
+        product = product @ mix
+        mix = np.eye(len(captured))
     values, rotation = _descending_eigen(mix.T @ (product.T @ product) @ mix, 1e-15)
     return product @ (mix @ rotation / np.sqrt(values)).astype(product.dtype), values, captured
 
@@ -215,22 +221,22 @@ def _largest(variance: np.ndarray, count: int) -> np.ndarray:
     """Columns of largest variance. Rounding keeps the choice from turning on the last bit."""
     rounded = (variance / variance.max()).astype(np.float32)
     cutoff = np.partition(rounded, -count)[-count]
-    above, tied = np.flatnonzero(rounded > cutoff), np.flatnonzero(rounded == cutoff)
+    above = np.flatnonzero(rounded > cutoff)
+    tied = np.flatnonzero(rounded == cutoff)
     tied = tied[variance[tied] > 0]
     return np.sort(np.concatenate([above, tied[: count - len(above)]]))
 
 
 def _randomized(
-    source: Source, moments: Moments, draw: Draw, rank: int, options: SvdOptions, seed: int
+    source: Source, moments: Moments, draw: DrawnRows, rank: int, options: SvdOptions, seed: int
 ) -> Factors:
     pilot = draw.even(SampleSize(options.pilot_entries)).rows()
     slots = _largest(moments.variance, min(max(_PILOT_COLUMNS, 8 * rank), len(moments.columns)))
-    width = min(-(-(rank + options.oversampling) // LANES) * LANES, len(slots) // 2)
-    coords, start = (
-        _Coordinates.of(moments, options, slots),
-        _random_basis(moments.variance[slots], width, seed),
-    )
-    rows, shares = coords.place(pilot.rows), pilot.weights / pilot.weights.sum()
+    width = min(-(-(rank + options.oversampling) // PANEL_WIDTH) * PANEL_WIDTH, len(slots) // 2)
+    coords = _Coordinates.of(moments, options, slots)
+    start = _random_basis(moments.variance[slots], width, seed)
+    rows = coords.place(pilot.rows)
+    shares = pilot.weights / pilot.weights.sum()
 
     dtype: type = np.float32
     basis, values = _iterate_on_pilot(rows, shares, coords, start, dtype)
@@ -252,10 +258,8 @@ def _randomized(
             sums = source.reduce(partial(panels.sweep_block, total=moments.total), _add_each)
             product = panels.product(sums)
             core = basis.T @ product[loaded.selector]
-            (basis, values, captured), loaded = (
-                _nystrom(product, core, dtype),
-                Columns(len(product)),
-            )
+            (basis, values, captured) = _nystrom(product, core, dtype)
+            loaded = Columns(len(product))
             if (captured[: len(values)] / values)[:rank].mean() >= 1 - options.tol:
                 break
     # A product scales the columns several times faster than broadcasting over rows this short.
@@ -276,7 +280,7 @@ def check_rank(name: str, rank: int, moments: Moments) -> None:
 
 
 def find_factors(
-    source: Source, moments: Moments, draw: Draw, rank: int, options: SvdOptions, seed: int
+    source: Source, moments: Moments, draw: DrawnRows, rank: int, options: SvdOptions, seed: int
 ) -> Factors:
     """Up to `rank` orthogonal factors, largest first. Data of lower rank gets fewer."""
     exact_size = max(_EXACT_SIZE, 3 * rank)
@@ -293,7 +297,7 @@ def find_factors(
 
 
 def find_capped_factors(
-    source: Source, moments: Moments, draw: Draw, rank: int, options: SvdOptions, seed: int
+    source: Source, moments: Moments, draw: DrawnRows, rank: int, options: SvdOptions, seed: int
 ) -> Factors:
     """The factors of the columns once their variances are capped, in the columns' own units.
 

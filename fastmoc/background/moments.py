@@ -58,7 +58,7 @@ def _places(keys: np.ndarray, weights: np.ndarray, total: float) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Draw:
+class DrawnRows:
     """The rows that an even draw or one by weight would take, with their random `keys`.
 
     Only the whole data can say which of the two is needed. They are the rows `chosen` of `pool`,
@@ -72,16 +72,18 @@ class Draw:
     concentration: float
 
     @classmethod
-    def of(cls, block: Block, size: SampleSize, seed: int, whole: Totals | None = None) -> "Draw":
+    def of(
+        cls, block: Block, size: SampleSize, seed: int, whole: Totals | None = None
+    ) -> "DrawnRows":
         """Knowing the totals of the `whole` data lets a block keep fewer rows."""
-        weights, counted = block.weights, block.weights > 0
+        weights = block.weights
+        counted = block.weights > 0
         totals = Totals(int(np.count_nonzero(counted)), block.rows.nnz, float(weights.sum()))
-        keys, heaviest, whole = (
-            row_keys(block.start, len(weights), seed),
-            weights.max(),
-            whole or totals,
-        )
-        is_kept, concentration = is_drawn(keys, size.rate(whole)), 1 / max(totals.n_rows, 1)
+        keys = row_keys(block.start, len(weights), seed)
+        heaviest = weights.max()
+        whole = whole or totals
+        is_kept = is_drawn(keys, size.rate(whole))
+        concentration = 1 / max(totals.n_rows, 1)
         if heaviest * totals.n_rows > totals.weight:
             concentration = _concentration(weights, totals.weight)
         # Unless a row is above the mean weight, the even draw holds all that the other would.
@@ -93,31 +95,33 @@ class Draw:
     def rows(self, most: int | None = None) -> WeightedRows:
         return self.pool.take(self.chosen[:most])
 
-    def copied(self) -> "Draw":
+    def copied(self) -> "DrawnRows":
         """Without the rest of its pool."""
         return replace(self, pool=self.rows(), chosen=np.arange(len(self.keys)))
 
-    def _where(self, is_kept: np.ndarray) -> "Draw":
+    def _where(self, is_kept: np.ndarray) -> "DrawnRows":
         return replace(self, chosen=self.chosen[is_kept], keys=self.keys[is_kept])
 
-    def merge(self, other: "Draw", size: SampleSize) -> "Draw":
+    def merge(self, other: "DrawnRows", size: SampleSize) -> "DrawnRows":
         totals = Totals(*map(add, self.totals, other.totals))
         concentration = sum(
             part.concentration * (part.totals.weight / (totals.weight or 1.0)) ** 2
             for part in (self, other)
         )
-        pool, keys = self.rows().joined(other.rows()), np.concatenate([self.keys, other.keys])
+        pool = self.rows().joined(other.rows())
+        keys = np.concatenate([self.keys, other.keys])
         is_heavy = _places(keys, pool.weights, totals.weight) < size.rows
-        both = Draw(pool, np.arange(len(keys)), keys, totals, concentration)
+        both = DrawnRows(pool, np.arange(len(keys)), keys, totals, concentration)
         return both._where(is_drawn(keys, size.rate(totals)) | is_heavy)
 
-    def even(self, size: SampleSize) -> "Draw":
+    def even(self, size: SampleSize) -> "DrawnRows":
         """The even draw of that size, which must be no more than was asked of `of`."""
         return self._where(is_drawn(self.keys, size.rate(self.totals)))
 
     def sample(self, size: SampleSize) -> WeightedRows:
         """At most `size.rows` rows, reweighted to stand for them all."""
-        n_rows, total = self.totals.n_rows, self.totals.weight
+        n_rows = self.totals.n_rows
+        total = self.totals.weight
         if n_rows <= size.rows or _is_even(n_rows, self.concentration):
             even = self.even(size)
             return _standing_for(
@@ -185,7 +189,8 @@ class Moments:
         mean, variance = (self.columns.expand(part, columns) for part in (self.mean, self.variance))
         if unit != self.unit and not self._is_zero:
             ratio = self.unit / unit
-            mean, variance = mean * ratio, variance * ratio * ratio
+            mean = mean * ratio
+            variance = variance * ratio * ratio
         return Moments(columns, self.total, mean, variance, unit)
 
     @cached_property
@@ -219,9 +224,12 @@ class Moments:
         if other.unit != unit:
             unit = max(part.unit for part in (self, other) if not part._is_zero)
         columns = self.columns.union(other.columns)
-        first, second = self.over(columns, unit), other.over(columns, unit)
+        first = self.over(columns, unit)
+        second = other.over(columns, unit)
         total = self.total + other.total
-        p, q, step = self.total / total, other.total / total, second.mean - first.mean
+        p = self.total / total
+        q = other.total / total
+        step = second.mean - first.mean
         variance = p * first.variance + q * (second.variance + p * step * step)
         return Moments(columns, total, first.mean + q * step, variance, unit)
 
@@ -264,8 +272,11 @@ def _is_wide(rows: Matrix | UncheckedRows) -> bool:
 
 
 def block_moments(block: Block) -> Moments:
-    rows, weights = block.rows, block.weights
-    columns, total, unit = Columns(rows.width), float(weights.sum()), 1.0
+    rows = block.rows
+    weights = block.weights
+    columns = Columns(rows.width)
+    total = float(weights.sum())
+    unit = 1.0
     if total == 0.0:
         return Moments(Columns.of(rows.width, np.zeros(0)), 0.0, np.zeros(0), np.zeros(0))
     if _is_wide(rows):
@@ -274,7 +285,8 @@ def block_moments(block: Block) -> Moments:
     mean, variance, is_out_of_range, has_far_mean = _raw_moments(rows.power_sums(weights, total))
     if is_out_of_range:
         counted = np.flatnonzero(weights)
-        rows, weights = rows.take(counted), weights[counted]
+        rows = rows.take(counted)
+        weights = weights[counted]
         largest = np.abs(rows.data).max(initial=0.0)
         unit = float(np.ldexp(0.5, np.frexp(np.float64(largest))[1])) if largest else 1.0
         rows = rows.divided(unit)
@@ -300,21 +312,21 @@ def _memory_moments(source: MemorySource) -> Moments:
 
 def _read_block(
     block: Block, whole: Totals | None, size: SampleSize, seed: int
-) -> tuple[Moments, Draw]:
-    return block_moments(block), Draw.of(block, size, seed, whole).copied()
+) -> tuple[Moments, DrawnRows]:
+    return block_moments(block), DrawnRows.of(block, size, seed, whole).copied()
 
 
 def _merge(
-    first: tuple[Moments, Draw], second: tuple[Moments, Draw], size: SampleSize
-) -> tuple[Moments, Draw]:
+    first: tuple[Moments, DrawnRows], second: tuple[Moments, DrawnRows], size: SampleSize
+) -> tuple[Moments, DrawnRows]:
     return first[0].merge(second[0]), first[1].merge(second[1], size)
 
 
-def first_pass(source: Source, size: SampleSize, seed: int) -> tuple[Moments, Draw]:
+def first_pass(source: Source, size: SampleSize, seed: int) -> tuple[Moments, DrawnRows]:
     """Read the source once."""
     if isinstance(source, MemorySource):
         moments = _memory_moments(source)
-        draw = Draw.of(Block(source.rows, source.weights, 0), size, seed)
+        draw = DrawnRows.of(Block(source.rows, source.weights, 0), size, seed)
     else:
         read = partial(_read_block, whole=source.totals, size=size, seed=seed)
         moments, draw = source.reduce(read, partial(_merge, size=size))

@@ -122,10 +122,8 @@ def centered_svd(
     """
     check_number("n_components", n_components, 1, whole=True)
     check_number("tol", tol, 0, 1)
-    source, seed = (
-        as_source(X, sample_weight, n_threads=count_threads(n_jobs)),
-        as_seed(random_state),
-    )
+    source = as_source(X, sample_weight, n_threads=count_threads(n_jobs))
+    seed = as_seed(random_state)
     options = SvdOptions(tol, max_passes=100, oversampling=8)
     moments, draw = first_pass(source, SampleSize(options.pilot_entries), seed)
     if n_components > (most := min(draw.totals.n_rows, moments.columns.width)):
@@ -140,10 +138,8 @@ def centered_svd(
     if missing := n_components - len(lengths):
         # Data of lower rank: any directions orthogonal to the others have singular value zero.
         columns = moments.columns.including(np.arange(n_components, dtype=np.uint32))
-        vectors, moments = (
-            moments.columns.expand(vectors, columns),
-            moments.over(columns, moments.unit),
-        )
+        vectors = moments.columns.expand(vectors, columns)
+        moments = moments.over(columns, moments.unit)
         vectors = np.linalg.qr(np.pad(vectors, ((0, 0), (0, missing))))[0]
         lengths = np.pad(lengths, (0, missing))
     vectors *= np.where(vectors.max(axis=0) >= -vectors.min(axis=0), 1.0, -1.0)

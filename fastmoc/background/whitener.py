@@ -42,7 +42,8 @@ class Whitener:
 
     @classmethod
     def of(cls, moments: Moments, diag: np.ndarray, factors: Factors, ridge: float) -> "Whitener":
-        mean, variance = moments.mean, moments.variance
+        mean = moments.mean
+        variance = moments.variance
         excess = moments.excess_variance
         trace = float((variance / excess).sum())
         # Without any spread, the mean is the only hint of the data's scale.
@@ -127,7 +128,8 @@ class Whitener:
     def along_factors(self, rows: CsrRows, chosen: np.ndarray | None = None) -> np.ndarray:
         """F'x for each of the chosen rows, or of all."""
         chosen = np.arange(len(rows)) if chosen is None else chosen
-        out, (scale, _, factor_row, factors) = np.zeros((len(chosen), self.rank)), self.arrays
+        out = np.zeros((len(chosen), self.rank))
+        (scale, _, factor_row, factors) = self.arrays
         if factors.size:
             add_factor_products(*rows.arrays, read_only(chosen), scale, factor_row, factors, out)
         return out

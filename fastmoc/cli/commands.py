@@ -84,13 +84,13 @@ def train(context: click.Context, data: tuple[str, ...], last: str, **settings: 
     else:
         OUTPUT.convert(last, None, context)
         check_output(last, [*data, settings.get("background"), settings.get("like")], "model")
-    from fastmoc.cli import training
+    from fastmoc.cli import train as work
 
     if "folds" in settings and data and not holds_data(last):
         warn(UserWarning(f"-v writes no model, so {last} is ignored."))  # As LIBLINEAR does.
     elif "folds" in settings:
         data = (*data, str(DATA.convert(last, None, context)))
-    training.train(data, last, kind, **settings)
+    work.train(data, last, kind, **settings)
 
 
 @fastmoc.command(cls=Command)
@@ -104,9 +104,9 @@ def train(context: click.Context, data: tuple[str, ...], last: str, **settings: 
 def background(data: tuple[str, ...], output: str, **settings: Any) -> None:
     """Summarise all rows of DATA, for train --background."""
     check_output(output, [*data, settings["like"]], "background")
-    from fastmoc.cli import training
+    from fastmoc.cli import train as work
 
-    training.build_background(data, output, **given(settings))
+    work.build_background(data, output, **given(settings))
 
 
 @fastmoc.command(cls=Command)
@@ -150,9 +150,9 @@ def predict(data: str, model: str, output: str, **settings: Any) -> None:
         raise click.UsageError("--explain is for the labels that are listed. Use it with --top-k.")
     if settings["min_proba"] is not None and not settings["top_k"]:
         raise click.UsageError("--min-proba shortens the lists of --top-k. Add that.")
-    from fastmoc.cli import prediction
+    from fastmoc.cli import predict as work
 
-    prediction.predict(data, model, output, **given(settings))
+    work.predict(data, model, output, **given(settings))
 
 
 @fastmoc.command(cls=Command)
@@ -168,9 +168,9 @@ def predict(data: str, model: str, output: str, **settings: Any) -> None:
 @options.labelled
 def evaluate(data: str, model: str, **settings: Any) -> None:
     """Measure MODEL on the labelled rows of DATA."""
-    from fastmoc.cli import evaluation
+    from fastmoc.cli import evaluate as work
 
-    evaluation.evaluate(data, model, **given(settings))
+    work.evaluate(data, model, **given(settings))
 
 
 @fastmoc.command(cls=Command)
@@ -183,9 +183,9 @@ def update(data: tuple[str, ...], model: str, **settings: Any) -> None:
 
     MODEL must have been trained with --keep-rows.
     """
-    from fastmoc.cli import upkeep
+    from fastmoc.cli import update as work
 
-    upkeep.update(data, model, **given(settings))
+    work.update(data, model, **given(settings))
 
 
 @fastmoc.command(cls=Command)
@@ -195,9 +195,9 @@ def update(data: tuple[str, ...], model: str, **settings: Any) -> None:
 @options.quiet
 def recalibrate(data: str, model: str, **settings: Any) -> None:
     """Set MODEL's probabilities and thresholds anew from the checked rows of DATA, in place."""
-    from fastmoc.cli import upkeep
+    from fastmoc.cli import update as work
 
-    upkeep.recalibrate(data, model, **given(settings))
+    work.recalibrate(data, model, **given(settings))
 
 
 @fastmoc.command(cls=Command)
@@ -212,9 +212,9 @@ def recalibrate(data: str, model: str, **settings: Any) -> None:
 @options.quiet
 def label_errors(data: str, **settings: Any) -> None:
     """List the likeliest mistakes in the labels of DATA, worst first."""
-    from fastmoc.cli import upkeep
+    from fastmoc.cli import update as work
 
-    upkeep.label_errors(data, **given(settings))
+    work.label_errors(data, **given(settings))
 
 
 @fastmoc.command(cls=Command)
@@ -233,12 +233,12 @@ def inspect(file: str, top_features: int | None, report: bool, as_json: bool) ->
         raise click.UsageError("--json is for the figures of --report. Add that.")
     if report and top_features:
         raise click.UsageError("Choose one of --report and --top-features.")
-    from fastmoc.cli import inspection
+    from fastmoc.cli import inspect as work
 
     if report:
-        inspection.report(file, as_json)
+        work.report(file, as_json)
     else:
-        inspection.inspect(file, top_features)
+        work.inspect(file, top_features)
 
 
 @fastmoc.command(cls=Command)
@@ -247,9 +247,9 @@ def inspect(file: str, top_features: int | None, report: bool, as_json: bool) ->
 def export(model: str, output: str) -> None:
     """Write a linear MODEL in LIBLINEAR's format."""
     check_output(output, [model], "LIBLINEAR model")
-    from fastmoc.cli import inspection
+    from fastmoc.cli import inspect as work
 
-    inspection.export(model, output)
+    work.export(model, output)
 
 
 @fastmoc.command(cls=Command)

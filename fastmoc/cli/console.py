@@ -12,7 +12,8 @@ from typing import Any
 
 import click
 
-_INTERRUPTED, _PIPE_CLOSED = 130, 141
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
 _TABLE_SUFFIX = re.compile(r"\.(csv|tsv|jsonl?|ndjson|parquet|xlsx?)\b", re.IGNORECASE)
 
 
@@ -111,7 +112,8 @@ class Command(click.Command):
         def show(message: Any, *_: Any, **__: Any) -> None:
             _say("warning", with_flags(message, self))
 
-        shown, warnings.showwarning = warnings.showwarning, show
+        shown = warnings.showwarning
+        warnings.showwarning = show
         try:
             super().invoke(ctx)
             sys.stdout.flush()

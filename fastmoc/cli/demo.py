@@ -69,7 +69,8 @@ def _timed_fit(name: str, model: _Model, *data: Any) -> _Result:
 
 def _best_cost(score: Callable[[float], float]) -> float:
     """Walk uphill from the first cost, to one that neither of its neighbours beats."""
-    score, best = cache(score), _COSTS.index(_FIRST_COST)
+    score = cache(score)
+    best = _COSTS.index(_FIRST_COST)
     for step in (1, -1):
         while 0 <= best + step < len(_COSTS) and score(_COSTS[best + step]) > score(_COSTS[best]):
             best += step
@@ -81,7 +82,8 @@ def _tuned_peer(X: Any, y: np.ndarray, is_weighted: bool, progress: Say) -> _Res
     metric = roc_auc_score if is_weighted else average_precision_score
     weight = "balanced" if is_weighted else None
     n = len(y) // 2
-    X_fit, X_held = X[:n], X[n:]
+    X_fit = X[:n]
+    X_held = X[n:]
 
     def name(C: float) -> str:
         return f"LinearSVC(C={C:g}" + (', class_weight="balanced")' if is_weighted else ")")
@@ -105,7 +107,8 @@ def _tuned_peer(X: Any, y: np.ndarray, is_weighted: bool, progress: Say) -> _Res
 
 def _row(result: _Result, baseline: float, X: Any, y: np.ndarray) -> str:
     scores = result.model.decision_function(X)
-    time, speed_up = f"{1000 * result.seconds:,.1f} ms", f"{baseline / result.seconds:,.1f}x"
+    time = f"{1000 * result.seconds:,.1f} ms"
+    speed_up = f"{baseline / result.seconds:,.1f}x"
     quality = (f"{metric(y, scores):.3f}" for metric in _METRICS)
     return _COLUMNS.format(f"  {result.name}", time, speed_up, *quality)
 
@@ -144,7 +147,8 @@ def run_demo(
     with threadpool_limits(1):
         progress("Loading fastmoc's compiled loops. The first run on a machine compiles them")
         start = perf_counter()
-        svc, moment = RareSVC().fit(X, y), MomentClassifier().fit(X, y)
+        svc = RareSVC().fit(X, y)
+        moment = MomentClassifier().fit(X, y)
         first_fits = perf_counter() - start
         background = Background.from_data(X)
         new = MomentClassifier(background=background).fit(positives)

@@ -18,10 +18,10 @@ from fastmoc.data.checks import as_rows
 from fastmoc.data.errors import warn
 from fastmoc.data.matrix import Matrix
 from fastmoc.data.sources import MemorySource, StreamSource
-from fastmoc.io.chunks import Span, SvmlightError
-from fastmoc.io.layout import FileScan, Layout, ReadOptions, Remedies
-from fastmoc.io.svmlight import SvmlightReader, read_span, scan_span
-from fastmoc.io.text import SavedText
+from fastmoc.io.vectorizer import SavedText
+from fastmoc.readers.chunks import Span, SvmlightError
+from fastmoc.readers.layout import FileScan, Layout, ReadOptions, Remedies
+from fastmoc.readers.svmlight import SvmlightReader, read_span, scan_span
 
 # Files with more text than this are streamed. Their matrix would take up to three times as much.
 LARGE_TEXT = 2**28
@@ -75,11 +75,13 @@ def _file_data(source: Source, y: Any, layout: Layout, numbers: np.ndarray | Non
 def read_files(reader: SvmlightReader, n_threads: int) -> FileData:
     """Read all rows into memory."""
     X, y = reader.read()
-    layout, numbers = _checked_layout(reader), None
+    layout = _checked_layout(reader)
+    numbers = None
     source = MemorySource(as_rows(X), np.ones(layout.n_rows), n_threads)
     source.index_base = int(not layout.zero_based)
     if isinstance(y, sparse.csr_matrix) and _drops_unused(used := np.unique(y.indices), layout):
-        y, numbers = _keep_labels(y, used), used
+        y = _keep_labels(y, used)
+        numbers = used
     return _file_data(source, None if layout.n_labels == 0 else y, layout, numbers)
 
 
@@ -115,7 +117,8 @@ def share_files(reader: SvmlightReader) -> FileData:
         # Only a read from the top can name the line.
         _checked_layout(SvmlightReader(reader.names, reader.options))
         raise
-    blocks, start = [], 0
+    blocks = []
+    start = 0
     for spans, their_scans in zip(files, scans, strict=True):
         for span, scan in zip(spans, their_scans, strict=True):
             if n_rows := scan.count_rows(layout.multilabel):
@@ -176,7 +179,8 @@ class _UsedLabels(Source):
     """A source whose `y` has a column only for each label in use."""
 
     def __init__(self, source: Source, used: np.ndarray) -> None:
-        self.source, self.used = source, used
+        self.source = source
+        self.used = used
 
     def reduce(
         self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]
@@ -185,11 +189,13 @@ class _UsedLabels(Source):
 
 
 def _out_of_core(source: Source, reader: SvmlightReader) -> FileData:
-    layout, numbers = reader.layout, None
+    layout = reader.layout
+    numbers = None
     if not reader.options.skip_labels and (layout.n_labels or 0) > MAX_UNUSED_LABELS:
         used = source.reduce(_used_labels, np.union1d)
         if _drops_unused(used, layout):
-            source, numbers = _UsedLabels(source, used), used
+            source = _UsedLabels(source, used)
+            numbers = used
     source.index_base = int(not layout.zero_based)
     return _file_data(source, None, layout, numbers)
 

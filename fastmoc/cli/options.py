@@ -319,7 +319,7 @@ class TableOptions:
     quoting: bool | None = None
 
     def dialect(self) -> Any:
-        from fastmoc.io.tables import Dialect  # It imports NumPy.
+        from fastmoc.readers.tables import Dialect  # It imports NumPy.
 
         names = ("encoding", "separator", "skip_lines", "quoting")
         return Dialect(**{name: vars(self)[name] for name in names if vars(self)[name] is not None})
@@ -365,7 +365,8 @@ def refuse(settings: dict[str, Any], names: Sequence[str], reason: str) -> None:
 
 def choose_estimator(settings: dict[str, Any]) -> str:
     """The class that `model` and `search` stand for. They are taken out of the settings."""
-    search, cost = settings.pop("search"), settings.get("C")
+    search = settings.pop("search")
+    cost = settings.get("C")
     is_moment = cost in ("evidence", math.inf) or settings.keys() & _ONLY_FOR["moment"]
     model = settings.pop("model", "moment" if is_moment else "svc")
     other = "svc" if model == "moment" else "moment"

@@ -12,10 +12,10 @@ from fastmoc.cli.inputs import SavedColumns, open_data
 from fastmoc.data.checks import as_rows
 from fastmoc.data.threads import count_threads
 from fastmoc.io.model_file import SavedModel, read_model
-from fastmoc.io.svmlight import SvmlightReader
-from fastmoc.io.text import SavedText
+from fastmoc.io.vectorizer import SavedText
 from fastmoc.model.fitted import FittedModel
 from fastmoc.model.labels import LabelEncoding
+from fastmoc.readers.svmlight import SvmlightReader
 
 if TYPE_CHECKING:
     from fastmoc.estimators.evidence import EvidenceOneClassSVM, EvidenceSVC
@@ -41,7 +41,9 @@ class Predictor:
         self, path: str, model: FittedModel, n_threads: int, text: SavedText | None = None
     ) -> None:
         self.text = text
-        self.model, self._n_threads, self.labels = model, n_threads, model.labels
+        self.model = model
+        self._n_threads = n_threads
+        self.labels = model.labels
         self.columns = SavedColumns(path, model.n_features, model.background.index_base)
 
     @property
@@ -102,7 +104,8 @@ class _EvidencePredictor(Predictor):
         # A file has no column names to check against those of a training data frame.
         if hasattr(estimator, "feature_names_in_"):
             del estimator.feature_names_in_
-        self._estimator, self._is_one_class = estimator, not hasattr(estimator, "classes_")
+        self._estimator = estimator
+        self._is_one_class = not hasattr(estimator, "classes_")
         classes = getattr(estimator, "classes_", np.array([-1, 1]))
         self.labels = LabelEncoding("binary", classes, int(not self._is_one_class))
         self.columns = SavedColumns(path, estimator.n_features_in_, None)
@@ -136,7 +139,8 @@ def read_estimator(path: str) -> SavedModel:
 
 
 def open_model(path: str, n_jobs: int | None) -> Predictor:
-    saved, n_threads = read_estimator(path), count_threads(n_jobs)
+    saved = read_estimator(path)
+    n_threads = count_threads(n_jobs)
     if saved.model is None:
         return _EvidencePredictor(path, saved.to_estimator(path))
     return Predictor(path, saved.model, n_threads, saved.text)

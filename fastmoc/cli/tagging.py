@@ -20,8 +20,8 @@ from fastmoc.cli.outputs import check_holds_table
 from fastmoc.cli.predictor import Predictor
 from fastmoc.cli.texts import Vectorizer, as_text, columns_for, read_columns
 from fastmoc.data.checks import as_rows
-from fastmoc.io.tables import suffix_of
 from fastmoc.model.linear import LinearScorer
+from fastmoc.readers.tables import suffix_of
 from fastmoc.records.atomic import atomic_write
 
 # Rows are not held in memory, so only the temporary copy limits a file.
@@ -66,10 +66,8 @@ class _Tagger:
         predictor = self.predictor
         if self.scores or self.probabilities:
             values = (predictor.decision_function if self.scores else predictor.predict_proba)(X)
-            values, title = (
-                values.reshape(len(values), -1),
-                "score" if self.scores else "probability",
-            )
+            values = values.reshape(len(values), -1)
+            title = "score" if self.scores else "probability"
             pairs = zip(predictor.class_names[-values.shape[1] :], values.T.tolist(), strict=True)
             return {f"{title}_{name}": list(map(repr, column)) for name, column in pairs}
         if self.top_k:
@@ -102,7 +100,8 @@ class _Tagger:
 
     def _words(self, X: sparse.csr_matrix, top: np.ndarray) -> np.ndarray:
         """The words of each row that speak most for each of its labels."""
-        model, words = self.predictor.model, np.full(top.shape, "", object)
+        model = self.predictor.model
+        words = np.full(top.shape, "", object)
         model = replace(model, labels=replace(model.labels, columns=None))
         for label in np.unique(top[top >= 0]):
             rows, places = np.nonzero(top == label)
@@ -124,7 +123,8 @@ def tag(
     keep: Sequence[str] = (),
     **wanted: Any,
 ) -> None:
-    text, path = predictor.text, predictor.columns.path
+    text = predictor.text
+    path = predictor.columns.path
     assert text is not None
     if os.path.splitext(output.lower())[1] in _OTHER_FORMATS:
         raise click.UsageError(f"The output is CSV or TSV, and not what {output} says. Rename it.")
@@ -133,7 +133,8 @@ def tag(
         raise ValueError(
             f"--explain needs a linear model and its vocabulary, and {path} lacks one."
         )
-    columns, vectorizer = columns_for(table, text, path), Vectorizer(text, path)
+    columns = columns_for(table, text, path)
+    vectorizer = Vectorizer(text, path)
     separator = columns.label_separator or ","
     tagger = _Tagger(predictor=predictor, separator=separator, terms=terms or (), **wanted)
     delimiter = "\t" if suffix_of(output) in (".tsv", ".tab") else ","

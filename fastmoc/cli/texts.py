@@ -18,13 +18,14 @@ from fastmoc.cli.vocabulary import fit_characters, fit_words
 from fastmoc.data.checks import as_rows
 from fastmoc.data.errors import name_some, shorten, warn
 from fastmoc.data.sources import MemorySource
-from fastmoc.io.chunks import list_files
-from fastmoc.io.tables import Cell, Dialect, open_table
-from fastmoc.io.text import SavedText, TextColumns
+from fastmoc.io.vectorizer import SavedText, TextColumns
 from fastmoc.model.labels import LabelEncoding
+from fastmoc.readers.chunks import list_files
+from fastmoc.readers.tables import Cell, Dialect, open_table
 
 MAX_LABEL_LENGTH = 1000
-_YES, _NO = {"1", "1.0", "yes", "y", "true", "x"}, {"0", "0.0", "no", "n", "false"}
+_YES = {"1", "1.0", "yes", "y", "true", "x"}
+_NO = {"0", "0.0", "no", "n", "false"}
 
 
 class NamedIndicators(sparse.csr_matrix):
@@ -98,8 +99,11 @@ class Texts:
     def read(
         cls, paths: Sequence[str], dialect: Dialect, columns: TextColumns, keep: Sequence[str] = ()
     ) -> "Texts":
-        names, starts, last = [*columns.label, *keep], {}, None
-        texts, others = list[str](), [list[Cell]() for _ in names]
+        names = [*columns.label, *keep]
+        starts = {}
+        last = None
+        texts = list[str]()
+        others = [list[Cell]() for _ in names]
         for path, more, cells in read_columns(paths, dialect, columns.text, names, "Reading"):
             if path != last:
                 starts[len(texts)] = last = path
@@ -117,7 +121,8 @@ class Texts:
 
     def read_labels(self, known: LabelEncoding | None = None, allows_blank: bool = False) -> Any:
         """`y`: classes as text, or named indicators. `known` are the labels of a model."""
-        names, separator = self.columns.label, self.columns.label_separator
+        names = self.columns.label
+        separator = self.columns.label_separator
         if not names:
             raise click.UsageError("Name the column of labels with --label.")
         is_tagger = known is not None and known.kind == "multilabel"
@@ -139,7 +144,8 @@ class Texts:
         return self._indicators(found, [members[name] for name in found])
 
     def _indicators(self, names: Sequence[str], members: list[list[int]]) -> NamedIndicators:
-        rows, starts = [row for each in members for row in each], np.cumsum([0, *map(len, members)])
+        rows = [row for each in members for row in each]
+        starts = np.cumsum([0, *map(len, members)])
         shape = len(self.texts), len(names)
         y = NamedIndicators(sparse.csc_matrix((np.ones(len(rows), np.int8), rows, starts), shape))
         y.column_names = list(names)
@@ -174,7 +180,8 @@ class Texts:
         return np.array(classes, object)
 
     def _check_names(self, names: list[str]) -> None:
-        column, known = self.columns.label[0], set(names)
+        column = self.columns.label[0]
+        known = set(names)
         if max(map(len, names), default=0) > MAX_LABEL_LENGTH:
             raise ValueError(
                 f"{column!r} has a label of over {MAX_LABEL_LENGTH:,} characters, which is the "

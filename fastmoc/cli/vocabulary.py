@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastmoc.io.text import TextStep
+from fastmoc.io.vectorizer import TextStep
 
 # Thai, Lao, Burmese, Khmer, kana and Han have no spaces, so each of their characters is a word.
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
@@ -23,7 +23,8 @@ _TOKEN = rf"(?:[^\W{_UNSPACED}]+|[{_MARKS}])+|[^\s'\"‘’“”]"
 _SHARED: dict[str, Any] = {"sublinear_tf": True, "min_df": 2}
 WORDS = _SHARED | {"token_pattern": _TOKEN, "ngram_range": (1, 2)}
 CHARACTERS = _SHARED | {"analyzer": "char", "ngram_range": (1, 5)}
-_NAME, _KIND = "tfidfvectorizer", "TfidfVectorizer"
+_NAME = "tfidfvectorizer"
+_KIND = "TfidfVectorizer"
 
 
 def fit_characters(texts: Iterable[str]) -> tuple[sparse.csr_matrix, TextStep]:
@@ -36,7 +37,8 @@ def fit_characters(texts: Iterable[str]) -> tuple[sparse.csr_matrix, TextStep]:
 def fit_words(texts: Iterable[str]) -> tuple[sparse.csr_matrix, TextStep]:
     """What `TfidfVectorizer(**WORDS)` would give, which would take over half of a whole run."""
     counts, words, pairs = _count_words_and_pairs(texts)
-    n_rows, frequencies = counts.shape[0], np.bincount(counts.indices, minlength=counts.shape[1])
+    n_rows = counts.shape[0]
+    frequencies = np.bincount(counts.indices, minlength=counts.shape[1])
     kept = np.flatnonzero(frequencies >= _SHARED["min_df"])
     if not len(kept):
         raise ValueError("No word is in two rows.")
@@ -45,9 +47,11 @@ def fit_words(texts: Iterable[str]) -> tuple[sparse.csr_matrix, TextStep]:
     names = np.array(words, object)
     terms = np.concatenate([names[singles], names[first] + " " + names[second]])
     order = sorted(range(len(terms)), key=terms.__getitem__)
-    terms, kept = terms[order], kept[order]
+    terms = terms[order]
+    kept = kept[order]
 
-    X, idf = counts[:, kept], 1 + np.log((1 + n_rows) / (1 + frequencies[kept]))
+    X = counts[:, kept]
+    idf = 1 + np.log((1 + n_rows) / (1 + frequencies[kept]))
     X.sort_indices()
     X.data = (1 + np.log(X.data)) * idf[X.indices]
     X.data /= np.sqrt(X.power(2) @ np.ones(len(kept))).repeat(np.diff(X.indptr))
@@ -58,15 +62,20 @@ def fit_words(texts: Iterable[str]) -> tuple[sparse.csr_matrix, TextStep]:
 def _count_words_and_pairs(texts: Iterable[str]) -> tuple[sparse.csr_matrix, list[str], np.ndarray]:
     """A column for each word, and then one for each pair. A pair is first * n_words + second."""
     numbers: dict[str, int] = defaultdict(count().__next__)
-    split, found, ends = re.compile(_TOKEN).findall, array("i"), array("q", [0])
+    split = re.compile(_TOKEN).findall
+    found = array("i")
+    ends = array("q", [0])
     for text in texts:
         found.extend(map(numbers.__getitem__, split(text.lower())))
         ends.append(len(found))
-    words, n_rows, n_words = np.asarray(found), len(ends) - 1, len(numbers)
+    words = np.asarray(found)
+    n_rows = len(ends) - 1
+    n_words = len(numbers)
     rows = np.arange(n_rows, dtype=np.int32).repeat(np.diff(ends))
     starts = np.flatnonzero(rows[:-1] == rows[1:])
     codes = words[starts].astype(np.int64) * n_words + words[starts + 1]
     pairs, which = np.unique(codes, return_inverse=True)
     places = np.r_[rows, rows[starts]], np.r_[words, (n_words + which).astype(np.int32)]
-    ones, shape = np.ones(len(places[0]), np.int32), (n_rows, n_words + len(pairs))
+    ones = np.ones(len(places[0]), np.int32)
+    shape = (n_rows, n_words + len(pairs))
     return sparse.csr_matrix((ones, places), shape), list(numbers), pairs

@@ -31,19 +31,23 @@ def _step_in_pairs(
     Single coordinates alone crawl when one direction, such as the bias, dominates the kernel.
     """
     size = len(rows)
-    diagonal, row_i = np.empty(size), np.empty(size)
+    diagonal = np.empty(size)
+    row_i = np.empty(size)
     for k in range(size):
         diagonal[k] = max(gram[rows[k], rows[k]], _TINY)
     for _ in range(max_steps):
-        i, worst = -1, tol
+        i = -1
+        worst = tol
         for k in range(size):
             violation = _violation(slope[k], alpha[k], upper[k])
             if violation > worst:
-                i, worst = k, violation
+                i = k
+                worst = violation
         if i < 0:
             return
         moved = min(max(alpha[i] + slope[i] / diagonal[i], 0.0), upper[i])
-        step, alpha[i] = moved - alpha[i], moved
+        step = moved - alpha[i]
+        alpha[i] = moved
         source = gram[rows[i]]
         for k in range(size):
             row_i[k] = source[rows[k]]
@@ -51,12 +55,17 @@ def _step_in_pairs(
         if moved == 0.0 or moved == upper[i]:
             continue
 
-        j, best, curvature_j, inverse = -1, 0.0, 1.0, 1.0 / diagonal[i]
+        j = -1
+        best = 0.0
+        curvature_j = 1.0
+        inverse = 1.0 / diagonal[i]
         for k in range(size):
             violation = _violation(slope[k], alpha[k], upper[k])
             curvature = max(diagonal[k] - row_i[k] * row_i[k] * inverse, _FLAT * diagonal[k])
             if violation * violation > best * curvature and k != i:
-                j, best, curvature_j = k, violation * violation / curvature, curvature
+                j = k
+                best = violation * violation / curvature
+                curvature_j = curvature
         if j < 0:
             continue
         coupling = row_i[j] * inverse
@@ -65,8 +74,10 @@ def _step_in_pairs(
         moved_i = min(max(wanted_i, 0.0), upper[i])
         if moved_i != wanted_i:
             moved_j = min(max(alpha[j] + (alpha[i] - moved_i) / coupling, 0.0), upper[j])
-        step_i, step_j = moved_i - alpha[i], moved_j - alpha[j]
-        alpha[i], alpha[j] = moved_i, moved_j
+        step_i = moved_i - alpha[i]
+        step_j = moved_j - alpha[j]
+        alpha[i] = moved_i
+        alpha[j] = moved_j
         source = gram[rows[j]]
         for k in range(size):
             slope[k] -= step_i * row_i[k] + step_j * source[rows[k]]
@@ -86,7 +97,8 @@ def ascend(
     `alpha` and `slope`, which is 1 - K alpha, are updated in place.
     """
     n = len(alpha)
-    rows, size = np.empty(n, np.uint32), 0
+    rows = np.empty(n, np.uint32)
+    size = 0
     for k in range(n):
         if 0.0 < alpha[k] < upper[k] or _violation(slope[k], alpha[k], upper[k]) > 0.0:
             rows[size] = k

@@ -52,7 +52,8 @@ def sketch(
     dimension, as shown by rows half their list apart: the cosine of two unrelated rows has that
     variance. Only acute pairs count, since centring makes obtuse ones.
     """
-    n_rows, spare = len(signatures), len(signatures) * SKETCH_SIZE
+    n_rows = len(signatures)
+    spare = len(signatures) * SKETCH_SIZE
     for r in range(n_rows):
         total = _load(sketches, r * SKETCH_SIZE)
         for p in range(uint64(indptr[r]), uint64(indptr[r + 1])):
@@ -116,8 +117,11 @@ def are_parallel(sketches: np.ndarray, signatures: np.ndarray, a: int, b: int, n
         return False
     product = first = second = 0.0
     for c in range(SKETCH_SIZE):
-        x, y = np.float64(sketches[a, c]), np.float64(sketches[b, c])
-        product, first, second = product + x * y, first + x * x, second + y * y
+        x = np.float64(sketches[a, c])
+        y = np.float64(sketches[b, c])
+        product = product + x * y
+        first = first + x * x
+        second = second + y * y
     return product * product > near * near * first * second
 
 
@@ -187,9 +191,11 @@ def link_near_copies(
         for other in range(uint64(max(place - reach, 0)), uint64(place)):
             differing = _count_bits(signatures[place] ^ signatures[other])
             best = min(best, differing << 32 | np.int64(other))
-        a, b = order[place], order[best & 0xFFFFFFFF]
+        a = order[place]
+        b = order[best & 0xFFFFFFFF]
         if _distance(sketches, a, b) < distance:
-            a, b = _first_of_group(parents, a), _first_of_group(parents, b)
+            a = _first_of_group(parents, a)
+            b = _first_of_group(parents, b)
             parents[max(a, b)] = min(a, b)
     for row in range(len(parents)):
         parents[row] = parents[parents[row]]
@@ -216,7 +222,8 @@ def find_ends(sketches: np.ndarray, row: int, candidates: np.ndarray) -> tuple[i
     size = 16
     while size < 4 * len(candidates):
         size *= 2
-    table, signatures = np.full(size, -1, np.int64), np.empty(size, np.uint64)
+    table = np.full(size, -1, np.int64)
+    signatures = np.empty(size, np.uint64)
     for a in candidates:
         signature = uint64(0)
         for c in range(SKETCH_SIZE):
@@ -227,14 +234,16 @@ def find_ends(sketches: np.ndarray, row: int, candidates: np.ndarray) -> tuple[i
         for _ in range(8 if signature else 0):
             b = table[cell]
             if b < 0:
-                table[cell], signatures[cell] = a, signature
+                table[cell] = a
+                signatures[cell] = signature
                 break
             if signatures[cell] == opposite:
                 first = second = product = 0.0
                 for c in range(SKETCH_SIZE):
                     to_a = np.float64(sketches[a, c] - sketches[row, c])
                     to_b = np.float64(sketches[b, c] - sketches[row, c])
-                    first, second = first + to_a * to_a, second + to_b * to_b
+                    first = first + to_a * to_a
+                    second = second + to_b * to_b
                     product += to_a * to_b
                 if product * product > (1 - _OFF_LINE) * first * second:
                     return a, b

@@ -35,10 +35,12 @@ def _slope(
     scale, mean, factor_row, factors = whitener
     pull = first = second = zero
     for p in range(uint64(starts[j]), uint64(starts[j + 1])):
-        at, value = rows[p] * LINES_PER_ROW, values[p] * scale[j]
+        at = rows[p] * LINES_PER_ROW
+        value = values[p] * scale[j]
         bent = value * get_line(lines, at + _CURVATURE, zero)
         pull = pull + value * get_line(lines, at + RESIDUAL, zero)
-        first, second = first + bent, second + value * bent
+        first = first + bent
+        second = second + value * bent
     pull = pull + first * get_line(sums, _MOVED, zero) - mean[j] * get_line(sums, _RESIDUALS, zero)
     centred = first - mean[j] * get_line(sums, _CURVATURES, zero)
     curvature = maximum(second - mean[j] * (first + centred), 0.0) + 1.0
@@ -64,7 +66,8 @@ def _move(
     values, rows, starts = columns
     scale, mean, factor_row, factors = whitener
     for p in range(uint64(starts[j]), uint64(starts[j + 1])):
-        at, change = rows[p] * LINES_PER_ROW, values[p] * scale[j] * step
+        at = rows[p] * LINES_PER_ROW
+        change = values[p] * scale[j] * step
         fall = change * get_line(lines, at + _CURVATURE, step)
         set_line(lines, at + RESIDUAL, get_line(lines, at + RESIDUAL, step) - fall)
         set_line(lines, at + SCORE, get_line(lines, at + SCORE, step) + change)
@@ -102,14 +105,16 @@ def refit(
         offset = get_line(sums, OFFSET, zero) + get_line(sums, _MOVED, zero)
         residuals = curvatures = objective = zero
         for i in range(uint64(len(terms))):
-            at, cost = i * LINES_PER_ROW, 1 / terms[i, SOFTNESS] if terms[i, SOFTNESS] else 0.0
+            at = i * LINES_PER_ROW
+            cost = 1 / terms[i, SOFTNESS] if terms[i, SOFTNESS] else 0.0
             gain = get_line(gains, kinds[i], zero)
             shortfall = terms[i, TARGET] + offset - get_line(lines, at + SCORE, zero)
             dual = minimum(maximum(cost * shortfall, terms[i, LOWER]), terms[i, UPPER]) * gain
             has_loss = minimum(maximum(dual, zero - dual) * UNBOUNDED + _DAMPING, 1.0)
             set_line(lines, at + RESIDUAL, dual)
             set_line(lines, at + _CURVATURE, has_loss * cost * gain)
-            residuals, curvatures = residuals + dual, curvatures + has_loss * cost * gain
+            residuals = residuals + dual
+            curvatures = curvatures + has_loss * cost * gain
             objective = objective + dual * shortfall
         set_line(sums, _RESIDUALS, residuals)
         set_line(sums, _CURVATURES, curvatures)
@@ -125,10 +130,12 @@ def refit(
             _move(columns, whitener, lines, sums, slots[place], step, centred)
     gap = zero
     for place in range(len(slots)):
-        mask, weight = get_line(masks, place, zero), get_line(weights, place, zero)
+        mask = get_line(masks, place, zero)
+        weight = get_line(weights, place, zero)
         if any_positive(mask):
             slope = _slope(columns, whitener, lines, sums, slots[place], zero)[0] - weight
-            gap, objective = gap + mask * slope * slope, objective + weight * weight
+            gap = gap + mask * slope * slope
+            objective = objective + weight * weight
     set_line(totals, 0, gap)
     set_line(totals, 1, objective)
 
@@ -172,7 +179,8 @@ def admit(
     After the first, an offer must still be worth its lane's floor. A column whose cosine with a
     chosen one is above `near` is discounted instead. A chosen one gets a discount of zero.
     """
-    zero, lane_values = zeros(lines, lanes), np.zeros((2, len(lanes)))
+    zero = zeros(lines, lanes)
+    lane_values = np.zeros((2, len(lanes)))
     for lane in range(len(lanes)):
         left = room[lane]
         for place in offers[lane]:
@@ -188,7 +196,9 @@ def admit(
                     discounts[place, lane] = _LAST_RESORT
                     break
             else:
-                left, discounts[place, lane], masks[place, lane] = left - 1, 0.0, 1.0
+                left = left - 1
+                discounts[place, lane] = 0.0
+                masks[place, lane] = 1.0
                 lane_values[1, lane] = 1.0
                 step = pull / curvature * get_line(lane_values, 1, zero)
                 lane_values[1, lane] = 0.0

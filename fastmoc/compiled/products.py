@@ -8,16 +8,17 @@ from fastmoc.compiled.jit import jit, jit_strict
 from fastmoc.compiled.rows import STREAM_AHEAD
 from fastmoc.compiled.vectors import add_scaled, loader, prefetch, store
 
-LANES = 16
-_ROW = np.uint64(LANES)
+PANEL_WIDTH = 16
+_ROW = np.uint64(PANEL_WIDTH)
 # A panel outgrows the near caches, so its rows are fetched this many entries before their use.
-_AHEAD, _FACTORS_AHEAD = np.uint64(64), np.uint64(24)
-_load = loader(LANES)
+_AHEAD = np.uint64(64)
+_FACTORS_AHEAD = np.uint64(24)
+_load = loader(PANEL_WIDTH)
 
 
 def new_panel(n_rows: int, dtype: type) -> np.ndarray:
     """A panel of zeros, whose every row is one vector."""
-    return aligned((n_rows, LANES), dtype)
+    return aligned((n_rows, PANEL_WIDTH), dtype)
 
 
 @jit_strict
@@ -35,7 +36,8 @@ def sweep(
 
     `out` has one row more than `panel`, which receives Σ t_i.
     """
-    last, end = uint64(len(panel)) * _ROW, uint64(len(indices) - 1)
+    last = uint64(len(panel)) * _ROW
+    end = uint64(len(indices) - 1)
     for i in range(len(weights)):
         if weights[i] == 0.0:
             continue
@@ -63,7 +65,8 @@ def multiply_panel(
     out: np.ndarray,
 ) -> None:
     """out = start + X panel, where `out` is a panel too."""
-    end, is_two_lines = uint64(len(indices) - 1), panel.itemsize * LANES > CACHE_LINE
+    end = uint64(len(indices) - 1)
+    is_two_lines = panel.itemsize * PANEL_WIDTH > CACHE_LINE
     for i in range(len(out)):
         score = _load(start, 0)
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
@@ -83,10 +86,13 @@ def multiply_dense(array: np.ndarray, vectors: np.ndarray, out: np.ndarray) -> N
 
     BLAS promises no such thing, and would sum float32 rows in float32 or need a copy of them.
     """
-    step, last = (len(array) + 3) // 4, len(array) - 1
+    step = (len(array) + 3) // 4
+    last = len(array) - 1
     for a in range(step):
         # Four distant rows share the vector's loads, and are fetched side by side.
-        b, c, d = min(a + step, last), min(a + 2 * step, last), min(a + 3 * step, last)
+        b = min(a + step, last)
+        c = min(a + 2 * step, last)
+        d = min(a + 3 * step, last)
         for k in range(len(vectors)):
             t_a = t_b = t_c = t_d = 0.0
             for j in range(array.shape[1]):
@@ -94,7 +100,10 @@ def multiply_dense(array: np.ndarray, vectors: np.ndarray, out: np.ndarray) -> N
                 t_b += array[b, j] * vectors[k, j]
                 t_c += array[c, j] * vectors[k, j]
                 t_d += array[d, j] * vectors[k, j]
-            out[k, a], out[k, b], out[k, c], out[k, d] = t_a, t_b, t_c, t_d
+            out[k, a] = t_a
+            out[k, b] = t_b
+            out[k, c] = t_c
+            out[k, d] = t_d
 
 
 @jit_strict
@@ -118,11 +127,13 @@ def factored_margins(
         for label in range(len(row)):
             row[label] = 0.0
         for c in range(len(coefs)):
-            along, line = low_rank[i, c], coefs[c]
+            along = low_rank[i, c]
+            line = coefs[c]
             for label in range(len(row)):
                 row[label] -= along * line[label]
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
-            j, value = indices[p], data[p]
+            j = indices[p]
+            value = data[p]
             for q in range(uint64(starts[j]), uint64(starts[j + 1])):
                 row[labels[q]] += value * values[q]
 
@@ -141,7 +152,8 @@ def add_sparse_product(
     for i in range(len(out)):
         row = out[i]
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
-            j, value = indices[p], data[p]
+            j = indices[p]
+            value = data[p]
             for q in range(uint64(right_indptr[j]), uint64(right_indptr[j + 1])):
                 row[right_indices[q]] += value * right_data[q]
 
@@ -158,21 +170,24 @@ def add_factor_products(
     out: np.ndarray,
 ) -> None:
     """Add each chosen row's F'x to `out`, where x is scaled and F has some row."""
-    rank, end = factors.shape[1], uint64(len(indices) - 1)
+    rank = factors.shape[1]
+    end = uint64(len(indices) - 1)
     for r, i in enumerate(chosen):
         entries = range(uint64(indptr[i]), uint64(indptr[i + 1]))
         # A column without factors adds zero times the first row, which costs less than a branch.
-        for c in range(0, rank - LANES + 1, LANES):
+        for c in range(0, rank - PANEL_WIDTH + 1, PANEL_WIDTH):
             total = _load(out, r * rank + c)
             for p in entries:
                 soon = factor_row[indices[min(p + _FACTORS_AHEAD, end)]] * rank + c
                 prefetch(factors, soon)
-                prefetch(factors, soon + LANES - 1)
-                row, value = factor_row[indices[p]], data[p] * scale[indices[p]]
+                prefetch(factors, soon + PANEL_WIDTH - 1)
+                row = factor_row[indices[p]]
+                value = data[p] * scale[indices[p]]
                 loadings = _load(factors, max(row, 0) * rank + c)
                 total = add_scaled(total, value * (row >= 0), loadings)
             store(out, r * rank + c, total)
-        for c in range(rank - rank % LANES, rank):
+        for c in range(rank - rank % PANEL_WIDTH, rank):
             for p in entries:
-                row, value = factor_row[indices[p]], data[p] * scale[indices[p]]
+                row = factor_row[indices[p]]
+                value = data[p] * scale[indices[p]]
                 out[r, c] += value * (row >= 0) * factors[max(row, 0), c]

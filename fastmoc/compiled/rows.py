@@ -26,11 +26,13 @@ def inspect_indices(
     indices: np.ndarray, indptr: np.ndarray, first: np.uint64, last: np.uint64
 ) -> tuple[int, int]:
     """Return the largest index in rows `first` up to `last`, and how many are out of order."""
-    start, stop = uint64(indptr[first]), uint64(indptr[last])
+    start = uint64(indptr[first])
+    stop = uint64(indptr[last])
     if start == stop:
         return 0, 0
     # The rows are read as one, which vectorises, and the steps between rows are then taken off.
-    largest, descents = indices[start], uint32(0)
+    largest = indices[start]
+    descents = uint32(0)
     for p in range(start + _ONE, stop):
         largest = max(largest, indices[p])
         descents = uint32(descents + uint32(indices[p] <= indices[p - _ONE]))
@@ -71,7 +73,8 @@ def copy_rows(
             prefetch(data, soon + uint64(8 * line))
             prefetch(indices, soon + uint64(8 * line))
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
-            new_data[q], new_indices[q] = data[p], indices[p]
+            new_data[q] = data[p]
+            new_indices[q] = indices[p]
             q += uint64(1)
 
 
@@ -89,7 +92,8 @@ def keep_entries(
     for i in range(1, len(indptr)):
         for p in range(uint64(indptr[i - 1]), uint64(indptr[i])):
             slot = slots[p]
-            new_data[q], slots[q] = data[p], slot
+            new_data[q] = data[p]
+            slots[q] = slot
             q += uint64(slot >= 0)
         new_indptr[i] = q
 
@@ -114,7 +118,8 @@ def look_up(
         while table[cell] >= 0 and known[uint64(table[cell])] != key:
             cell = (cell + uint64(1)) & mask
         if may_add and table[cell] < 0:
-            table[cell], known[added] = added, key
+            table[cell] = added
+            known[added] = key
             added += 1
         slots[p] = table[cell]
     return added
@@ -134,28 +139,36 @@ def add_powers(
     This loop alone may be given unchecked indices. It returns what `inspect_indices` would, and
     stops at an index that is too large. Rows of zero weight are read too, so no NaN goes unseen.
     """
-    i, n_rows, largest, descents = uint64(0), uint64(len(weights)), 0, 0
+    i = uint64(0)
+    n_rows = uint64(len(weights))
+    largest = 0
+    descents = 0
     while i < n_rows:
         # Rows of equal weight run as one loop: short rows would each cost a missed branch.
-        first, p = i, uint64(indptr[i])
+        first = i
+        p = uint64(indptr[i])
         while i < n_rows and weights[i] == weights[first] and uint64(indptr[i]) - p < _RUN:
             i += _ONE
         found = inspect_indices(indices, indptr, first, i)
-        largest, descents = max(largest, found[0]), descents + found[1]
+        largest = max(largest, found[0])
+        descents = descents + found[1]
         if 2 * largest >= len(sums):
             break
-        share, stop = weights[first] / total, uint64(indptr[i])
+        share = weights[first] / total
+        stop = uint64(indptr[i])
         while p + uint64(8) <= stop and p + uint64(8) + _CELLS_AHEAD <= uint64(len(indices)):
             prefetch(data, p + STREAM_AHEAD)
             prefetch(indices, p + _RUN + _RUN)
             for k in range(8):
                 q = p + uint64(k)
                 prefetch(sums, uint64(indices[q + _CELLS_AHEAD]) << _ONE)
-                cell, x = uint64(indices[q]) << _ONE, np.float64(data[q])
+                cell = uint64(indices[q]) << _ONE
+                x = np.float64(data[q])
                 store(sums, cell, add_scaled(_load_pair(sums, cell), share * x, pair(1.0, x)))
             p += uint64(8)
         for q in range(p, stop):
-            cell, x = uint64(indices[q]) << _ONE, np.float64(data[q])
+            cell = uint64(indices[q]) << _ONE
+            x = np.float64(data[q])
             store(sums, cell, add_scaled(_load_pair(sums, cell), share * x, pair(1.0, x)))
     return largest, descents
 
@@ -170,7 +183,8 @@ def fingerprint(
 ) -> None:
     """Give each row a hash of its non-zeros, 0 for none, and its projection on a fixed line."""
     for i in range(len(identities)):
-        identity, position = uint64(0), 0.0
+        identity = uint64(0)
+        position = 0.0
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
             value = np.float64(data[p])
             code = (uint64(indices[p]) + uint64(1)) * _GOLDEN
@@ -180,7 +194,8 @@ def fingerprint(
             code = (code ^ (code >> uint64(32))) * _MIXER
             code = (code ^ (code >> uint64(32))) * _MIXER
             identity += (code ^ (code >> uint64(32))) * uint64(value != 0.0)
-        identities[i], positions[i] = identity, abs(position)
+        identities[i] = identity
+        positions[i] = abs(position)
 
 
 @jit_strict
@@ -194,7 +209,9 @@ def multiply_vector(
 ) -> None:
     """out = X vector - offset, rounded exactly as a lane of `multiply_panel` is."""
     for i in range(len(out)):
-        p, stop, total = uint64(indptr[i]), uint64(indptr[i + 1]), -offset
+        p = uint64(indptr[i])
+        stop = uint64(indptr[i + 1])
+        total = -offset
         while p + uint64(4) <= stop:
             prefetch(data, p + STREAM_AHEAD)
             prefetch(indices, p + STREAM_AHEAD)
@@ -214,14 +231,21 @@ def add_dense_powers(
     array: np.ndarray, weights: np.ndarray, total: float, first: np.ndarray, second: np.ndarray
 ) -> None:
     """With s = weights / total, add each column's Σ s x to `first` and its Σ s x² to `second`."""
-    step, last = (len(array) + 3) // 4, len(array) - 1
+    step = (len(array) + 3) // 4
+    last = len(array) - 1
     for a in range(step):
         # Four distant rows share the sums' loads and stores, and are fetched side by side.
-        b, c, d = min(a + step, last), min(a + 2 * step, last), min(a + 3 * step, last)
-        s_a, s_b = weights[a] / total, weights[b] / total * (a + step <= last)
+        b = min(a + step, last)
+        c = min(a + 2 * step, last)
+        d = min(a + 3 * step, last)
+        s_a = weights[a] / total
+        s_b = weights[b] / total * (a + step <= last)
         s_c = weights[c] / total * (a + 2 * step <= last)
         s_d = weights[d] / total * (a + 3 * step <= last)
         for j in range(array.shape[1]):
-            x_a, x_b, x_c, x_d = array[a, j], array[b, j], array[c, j], array[d, j]
+            x_a = array[a, j]
+            x_b = array[b, j]
+            x_c = array[c, j]
+            x_d = array[d, j]
             first[j] += (s_a * x_a + s_b * x_b) + (s_c * x_c + s_d * x_d)
             second[j] += (s_a * x_a * x_a + s_b * x_b * x_b) + (s_c * x_c * x_c + s_d * x_d * x_d)

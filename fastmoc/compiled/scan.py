@@ -15,7 +15,8 @@ LABELS_PER_PANEL = 32
 # Scores are turned from rows to labels this many rows at a time, which stay in the nearest cache.
 TILE = 64
 _load = loader(LABELS_PER_PANEL)
-_WIDTH, _ONE = np.uint64(LABELS_PER_PANEL), np.uint64(1)
+_WIDTH = np.uint64(LABELS_PER_PANEL)
+_ONE = np.uint64(1)
 
 
 @jit_strict
@@ -39,7 +40,8 @@ def split(
 
     Each column's start in `rare` is one place late, and has become the next one's at the end.
     """
-    (values, columns, starts), (rare_values, rows, ends) = common, rare
+    (values, columns, starts) = common
+    (rare_values, rows, ends) = rare
     q = uint64(0)
     for i in range(len(indptr) - 1):
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
@@ -47,11 +49,14 @@ def split(
             slot = indices[p]
             value = data[p] * scale[slot]
             if lines[slot]:
-                values[q], columns[q] = value, lines[slot]
+                values[q] = value
+                columns[q] = lines[slot]
                 q += _ONE
             else:
                 end = uint64(ends[slot + 1])
-                rare_values[end], rows[end], ends[slot + 1] = value, i, end + _ONE
+                rare_values[end] = value
+                rows[end] = i
+                ends[slot + 1] = end + _ONE
         starts[i + 1] = q
 
 
@@ -72,7 +77,9 @@ def score_common(
             for c in range(dense.shape[1]):
                 even = even + dense[i, c] * _load(panel, uint64(first_dense + c) * _WIDTH)
             # With two sums, no addition waits for the one before it.
-            odd, p, stop = even * 0, uint64(starts[i]), uint64(starts[i + 1])
+            odd = even * 0
+            p = uint64(starts[i])
+            stop = uint64(starts[i + 1])
             while p + _ONE < stop:
                 even = even + values[p] * _load(panel, columns[p] * _WIDTH)
                 odd = odd + values[p + _ONE] * _load(panel, columns[p + _ONE] * _WIDTH)

@@ -12,7 +12,8 @@ LOWEST, HIGHEST, NEGATIVES, POSITIVES = range(4)
 
 # A bin is the leading bits of the float ½ + |score - centre| / spread: 32 bins an octave for
 # 14 octaves above the centre, where thresholds fall, and 8 an octave for 8 below.
-_BINS_ABOVE, _BINS_BELOW = 32 * 14, 8 * 8
+_BINS_ABOVE = 32 * 14
+_BINS_BELOW = 8 * 8
 N_BINS = _BINS_BELOW + _BINS_ABOVE
 _BITS_OF_HALF = np.float64(0.5).view(np.int64)
 # The slope's prior is this power of it. Where the held-out margins show no signal, the slope is
@@ -23,10 +24,13 @@ _SLOPE_PRIOR = 0.5
 @jit
 def describe(scores: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
     """Return Σ s, and the mean and variance of the scores that are not NaN."""
-    total, first, second = 0.0, 0.0, 0.0
+    total = 0.0
+    first = 0.0
+    second = 0.0
     for i in range(len(scores)):
         counts = (scores[i] == scores[i]) & (weights[i] > 0.0)
-        weight, score = weights[i] if counts else 0.0, scores[i] if counts else 0.0
+        weight = weights[i] if counts else 0.0
+        score = scores[i] if counts else 0.0
         total += weight
         first += weight * score
         second += weight * score * score
@@ -50,7 +54,8 @@ def add_to_histogram(
     """
     inverse = 1.0 / spread
     for start in range(0, len(scores), len(lines)):
-        some, their_weights = scores[start : start + len(lines)], weights[start:]
+        some = scores[start : start + len(lines)]
+        their_weights = weights[start:]
         for i in range(len(some)):
             distance = (some[i] - centre) * inverse
             level = (np.float64(abs(distance) + 0.5).view(np.int64) - _BITS_OF_HALF) >> 47
@@ -85,17 +90,22 @@ def fit_sigmoid(
     # Start where the typical positive has even odds, a few steps from the answer.
     base_odds = math.log(n_positives / n_negatives)
     slope = min(max(-base_odds, 1.0) / distance, 2.0) if distance > 1.0 else 0.5
-    offset, best, slope_step, offset_step = base_odds - min(slope, 1.0), np.inf, 0.0, 0.0
+    offset = base_odds - min(slope, 1.0)
+    best = np.inf
+    slope_step = 0.0
+    offset_step = 0.0
     for _ in range(200):
         loss = -_SLOPE_PRIOR * math.log(slope) if slope > 0.0 else np.inf
-        by_slope, h_ss = -_SLOPE_PRIOR / slope, _SLOPE_PRIOR / (slope * slope)
+        by_slope = -_SLOPE_PRIOR / slope
+        h_ss = _SLOPE_PRIOR / (slope * slope)
         by_offset = h_so = h_oo = 0.0
         for i in range(len(scores)):
             positive = bins[i, POSITIVES] * (n_positives / positives)
             negative = bins[i, NEGATIVES] * (n_negatives / negatives)
             # Platt's targets: one imagined error on each side keeps the slope finite.
             hits = positive * ((n_positives + 1) / (n_positives + 2)) + negative / (n_negatives + 2)
-            score, total = scores[i] - centre, positive + negative
+            score = scores[i] - centre
+            total = positive + negative
             logit = slope * score + offset
             small = math.exp(-abs(logit))
             large = 1.0 / (1.0 + small)
@@ -109,14 +119,17 @@ def fit_sigmoid(
             h_oo += curvature
         determinant = h_ss * h_oo - h_so * h_so
         if not (loss <= best and determinant > 1e-12 * h_ss * h_oo):
-            slope_step, offset_step = slope_step / 2, offset_step / 2
-            slope, offset = slope - slope_step, offset - offset_step
+            slope_step = slope_step / 2
+            offset_step = offset_step / 2
+            slope = slope - slope_step
+            offset = offset - offset_step
             continue
         best = loss
         slope_step = (h_so * by_offset - h_oo * by_slope) / determinant
         offset_step = (h_so * by_slope - h_ss * by_offset) / determinant
         is_done = -(slope_step * by_slope + offset_step * by_offset) < 1e-3
-        slope, offset = slope + slope_step, offset + offset_step
+        slope = slope + slope_step
+        offset = offset + offset_step
         if is_done:
             break
     return slope, offset - slope * centre
@@ -138,7 +151,8 @@ def softmax_loss(
     The last class has a row's offset besides its bias, and does not saturate. Each class's
     derivatives by its slope, its bias and the saturation are added to the lines of `gradient`.
     """
-    loss, last = 0.0, len(slopes) - 1
+    loss = 0.0
+    last = len(slopes) - 1
     terms, softplus, sigmoid = np.empty((3, odds.shape[1]))
     for i in range(len(odds)):
         largest = -np.inf
@@ -152,14 +166,16 @@ def softmax_loss(
                 sigmoid[j] = (1.0 if logit > 0 else small) / (1.0 + small)
             terms[j] = logit - saturation * softplus[j]
             largest = max(largest, terms[j])
-        total, shortfall = 0.0, largest - terms[0]
+        total = 0.0
+        shortfall = largest - terms[0]
         for j in range(len(terms)):
             terms[j] = math.exp(terms[j] - largest)
             total += terms[j]
         loss += weights[i] * (shortfall + math.log(total))
         terms[0] -= total
         for j in range(len(terms)):
-            residual, k = weights[i] / total * terms[j], classes[i, j]
+            residual = weights[i] / total * terms[j]
+            k = classes[i, j]
             by_logit = residual * (1.0 - saturation * sigmoid[j])
             gradient[0, k] += by_logit * odds[i, j]
             gradient[1, k] += by_logit

@@ -30,8 +30,10 @@ LOWER, UPPER, TARGET, SOFTNESS, SHARE, SQUARE, CENTRING, ALONG_MEAN = range(8)
 UNBOUNDED = 1e30
 
 # A row presses hard on a bound if its squared slope is over this share of the last epoch's worst.
-_SLACK, _TINY = 0.03, 1e-300
-_MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
+_SLACK = 0.03
+_TINY = 1e-300
+_MULTIPLIER = np.uint64(6364136223846793005)
+_INCREMENT = np.uint64(1442695040888963407)
 _0, _1, _2, _3, _4 = map(np.uint64, range(5))
 
 
@@ -58,7 +60,9 @@ def gather(
     """
     # The rows lie far apart in memory, so each is fetched while earlier ones are read. Numbering
     # first lets the second pass look in a table that stays in cache.
-    count, q, last = np.uint32(0), _0, len(chosen) - 1
+    count = np.uint32(0)
+    q = _0
+    last = len(chosen) - 1
     for r, i in enumerate(chosen):
         prefetch(indptr, chosen[min(r + 8, last)])
         soon = chosen[min(r + 4, last)]
@@ -72,23 +76,27 @@ def gather(
             slots[count] = slot
             count += is_new
             place += is_new * count
-            places[slot], columns[q] = place, place - 1
+            places[slot] = place
+            columns[q] = place - 1
             q += _1
     for j in range(count):
-        local[j, 0], local[j, 1] = scale[slots[j]], mean[slots[j]]
+        local[j, 0] = scale[slots[j]]
+        local[j, 1] = mean[slots[j]]
     q = _0
     for r, i in enumerate(chosen):
         soon = chosen[min(r + 3, last)]
         for p in range(uint64(indptr[soon]), uint64(indptr[soon + 1] + 7), uint64(8)):
             prefetch(data, p)
-        along, square = 0.0, 0.0
+        along = 0.0
+        square = 0.0
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
             value = data[p] * local[columns[q], 0]
             along += value * local[columns[q], 1]
             square += value * value
             values[q] = value
             q += _1
-        along_mean[r], squares[r] = along, square
+        along_mean[r] = along
+        squares[r] = square
     return int(count)
 
 
@@ -103,7 +111,8 @@ def _margin(rows: tuple, terms: np.ndarray, parts: np.ndarray, i: int, zero: Any
         even, odd = odd, even + dense[i, c] * get_line(parts, first + c, zero)
     even = sign * (even + odd) - terms[i, CENTRING] * get_line(parts, last, zero)
     odd = zero - terms[i, ALONG_MEAN] * get_line(parts, last - _1, zero)
-    p, stop = uint64(starts[i]), uint64(starts[i + 1])
+    p = uint64(starts[i])
+    stop = uint64(starts[i + 1])
     while p + _3 < stop:
         a = values[p] * get_line(parts, columns[p], zero)
         b = values[p + _1] * get_line(parts, columns[p + _1], zero)
@@ -182,9 +191,15 @@ def descend(
     gap, as seen along the way, is its share `tols` of the objective, which starts at `size`.
     """
     values, columns, starts, dense, _ = rows
-    zero, state, n_active, steps = zeros(dual, lanes), uint64(seed), len(order), 0
-    multiplier, objective = get_line(rho, 0, zero), zero + size
-    excess, slack, is_done = zero, zero + UNBOUNDED, False
+    zero = zeros(dual, lanes)
+    state = uint64(seed)
+    n_active = len(order)
+    steps = 0
+    multiplier = get_line(rho, 0, zero)
+    objective = zero + size
+    excess = zero
+    slack = zero + UNBOUNDED
+    is_done = False
     if stiffness:
         excess = zero - 1
         for i in order:
@@ -194,9 +209,13 @@ def descend(
             state = state * _MULTIPLIER + _INCREMENT
             pick = uint64(place) + ((state >> uint64(32)) * uint64(n_active - place) >> uint64(32))
             order[place], order[pick] = order[pick], order[place]
-        gap, worst, shifted, n_kept = zero, zero, zero, 0
+        gap = zero
+        worst = zero
+        shifted = zero
+        n_kept = 0
         for place in range(n_active):
-            i, soon = order[place], order[min(place + 2, n_active - 1)]
+            i = order[place]
+            soon = order[min(place + 2, n_active - 1)]
             for p in range(uint64(starts[soon]), uint64(starts[soon] + 64), uint64(16)):
                 prefetch(values, p)
                 prefetch(columns, p)
@@ -207,8 +226,11 @@ def descend(
 
             margin = _margin(rows, terms, parts, i, zero)
             set_line(margins, i, margin)
-            gain, old = get_line(gains, kinds[i], zero), get_line(dual, i, zero)
-            lower, upper, share = terms[i, LOWER] * gain, terms[i, UPPER] * gain, terms[i, SHARE]
+            gain = get_line(gains, kinds[i], zero)
+            old = get_line(dual, i, zero)
+            lower = terms[i, LOWER] * gain
+            upper = terms[i, UPPER] * gain
+            share = terms[i, SHARE]
             softness = terms[i, SOFTNESS] / maximum(gain, 1.0)
             slope = margin - terms[i, TARGET] + softness * old
             slope = slope + share * (stiffness * excess - multiplier)
@@ -217,7 +239,8 @@ def descend(
             step = new - old
             moves = any_positive(maximum(step, zero - step))
             # A row that presses hard on a bound in every lane is set aside.
-            order[place], order[n_kept] = order[n_kept], i
+            order[place] = order[n_kept]
+            order[n_kept] = i
             n_kept += moves | any_positive((slack - slope * slope) * gain)
             if not moves:
                 continue
@@ -226,20 +249,24 @@ def descend(
             gap = gap - reach * (slope + 0.5 * softness * reach)
             objective = objective - (1 - share) * step * (slope + 0.5 * curvature * step)
             worst = maximum(worst, step * (zero - slope) * curvature)
-            excess, shifted = excess + share * step, maximum(shifted, share * step * step)
+            excess = excess + share * step
+            shifted = maximum(shifted, share * step * step)
             set_line(dual, i, new)
             _add_row(rows, terms, parts, i, step)
         # A multiplier waits while all the rows that could answer it are set aside. Other rows may
         # keep the short epochs going, and it would grow without limit.
         answered = minimum(shifted * UNBOUNDED * UNBOUNDED + (n_active == len(order)) * 1.0, 1.0)
-        steps, n_active = steps + n_active, n_kept
+        steps = steps + n_active
+        n_active = n_kept
         multiplier = multiplier - stiffness * excess * answered
         allowed = get_line(tols, 0, zero) * objective
         unbalanced = maximum(multiplier * excess, zero - multiplier * excess)
-        is_done, slack = not any_positive(gap + unbalanced - allowed), _SLACK * worst
+        is_done = not any_positive(gap + unbalanced - allowed)
+        slack = _SLACK * worst
         # If its sum is off, they are all brought back.
         if any_positive(minimum(unbalanced - allowed, _TINY - shifted)):
-            n_active, slack = len(order), zero + UNBOUNDED
+            n_active = len(order)
+            slack = zero + UNBOUNDED
     set_line(rho, 0, multiplier)
     return steps, is_done
 
@@ -263,12 +290,14 @@ def restore_sums(
         for only_free in (True, False):
             room = 0.0
             for i in range(n_shared):
-                value, upper = dual[i, lane], terms[i, UPPER] * gains[kinds[i], lane]
+                value = dual[i, lane]
+                upper = terms[i, UPPER] * gains[kinds[i], lane]
                 if not only_free or 0.0 < value < upper:
                     room += upper - value if missing > 0.0 else value
             if room > (abs(missing) if only_free else 0.0):
                 for i in range(n_shared):
-                    value, upper = dual[i, lane], terms[i, UPPER] * gains[kinds[i], lane]
+                    value = dual[i, lane]
+                    upper = terms[i, UPPER] * gains[kinds[i], lane]
                     if not only_free or 0.0 < value < upper:
                         dual[i, lane] += missing / room * (upper - value if missing > 0 else value)
                 break
@@ -283,14 +312,17 @@ def objective_terms(
     `rising` orders the ν form's positives by margin; ρ is their ν-quantile, or the midpoint
     where that is an interval.
     """
-    rho, mass = 0.0, 0.0
+    rho = 0.0
+    mass = 0.0
     for i in rising:
         if mass >= 1 - 1e-10:
             if mass < 1 + 1e-10:
                 rho = (rho + margins[i]) / 2
             break
-        rho, mass = margins[i], mass + terms[i, UPPER]
-    primal, bound = -rho, 0.0
+        rho = margins[i]
+        mass = mass + terms[i, UPPER]
+    primal = -rho
+    bound = 0.0
     for i in range(len(dual)):
         shortfall = terms[i, TARGET] + rho * terms[i, SHARE] - margins[i]
         # A loss is the largest value of a (shortfall - softness a / 2) over the box.
@@ -324,7 +356,9 @@ def find_pulls(
     own, and `lines` has one more than each slot's column, or 0. `sums` is zero, with those lines.
     """
     scale, mean, factor_row, factors = whitener
-    zero, count, rank = zeros(duals, lanes), 0, factors.shape[1]
+    zero = zeros(duals, lanes)
+    count = 0
+    rank = factors.shape[1]
     for i in range(len(duals)):
         dual = get_line(duals, i, zero)
         if any_positive(maximum(dual, zero - dual)):

@@ -22,7 +22,8 @@ _MAX_EXPONENT = 280
 
 def _powers_of_ten() -> tuple[np.ndarray, np.ndarray]:
     """Write each power of ten as its leading 64 bits, rounded down, times a power of two."""
-    leading, scales = [], []
+    leading = []
+    scales = []
     for exponent in range(-_MAX_EXPONENT, _MAX_EXPONENT + 1):
         fixed_point = (10 ** max(exponent, 0) << 1024) // 10 ** max(-exponent, 0)
         dropped = fixed_point.bit_length() - 64
@@ -105,7 +106,9 @@ def _read_decimal(text: Any, at: int) -> tuple[float, int]:
     """Return the decimal at `at` and where it ends, which is -1 if there is none."""
     sign = text[np.uint64(at)]
     at += (sign == _MINUS) | (sign == _PLUS)
-    start, point, n_cut = at, -1, 0
+    start = at
+    point = -1
+    n_cut = 0
     digits = np.uint64(0)
     while True:
         digit = text[np.uint64(at)] - _ZERO

@@ -9,7 +9,8 @@ from fastmoc.compiled.scores import NEGATIVES, POSITIVES, fit_sigmoid
 
 # Margins are tallied on a grid with this many steps to a typical positive's, and that many on each
 # side of zero.
-_STEPS, _REACH = 16, 64
+_STEPS = 16
+_REACH = 64
 # One wild row must not set the typical margin.
 _LARGEST_MARGIN = 3.0
 # `fit_sigmoid` starts well where a typical positive scores about this much.
@@ -35,7 +36,8 @@ def measure_costs(
     held out by one of them. Further negatives, of weight `unmined`, all score as their mean does.
     So do the positives that rank among them, which would otherwise seem to stand out.
     """
-    n_positives, held_out = len(is_unrivalled), np.empty(len(weights))
+    n_positives = len(is_unrivalled)
+    held_out = np.empty(len(weights))
     for cost in range(len(losses)):
         pull = push = mined_sum = 0.0
         for i in range(len(weights)):

@@ -19,7 +19,8 @@ _INT32 = ir.IntType(32)
 
 class _Vector(types.Type):
     def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
+        self.dtype = dtype
+        self.lanes = lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
@@ -53,7 +54,8 @@ def _define(function: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
         return next((kind for kind in (first, second) if isinstance(kind, _Vector)), None)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs, vector = zip(args, signature.args, strict=True), signature.return_type
+        pairs = zip(args, signature.args, strict=True)
+        vector = signature.return_type
         return emit(builder, *(_spread(context, builder, *pair, vector) for pair in pairs))
 
     type_callable(function)(lambda _context: result)
@@ -193,7 +195,9 @@ def prefetch(_typing: Any, array: Any, offset: Any) -> Any:
         pointer = _pointer(context, builder, array, args, ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
         function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        for_reading, keep_close, is_data = _INT32(0), _INT32(3), _INT32(1)
+        for_reading = _INT32(0)
+        keep_close = _INT32(3)
+        is_data = _INT32(1)
         builder.call(function, [pointer, for_reading, keep_close, is_data])
 
     return types.void(array, types.uint64), generate

@@ -188,7 +188,8 @@ def _sparse_rows(X: Any, name: str) -> CsrRows:
         raise ValueError(f"Complex data not supported: {name} must be real, not {X.dtype}.")
     X = X if X.format == "csr" else _to_csr(X, name)
     indptr = _checked_indptr(X, n_rows, name)
-    data, indices = X.data[: indptr[-1]], X.indices[: indptr[-1]]
+    data = X.data[: indptr[-1]]
+    indices = X.indices[: indptr[-1]]
     if indices.dtype != np.int32:
         _check_range(indices, width, name)
     indices = np.ascontiguousarray(indices, np.int32).view(np.uint32)
@@ -268,7 +269,9 @@ class UncheckedRows:
 
     def __init__(self, X: Any, name: str = "X", n_threads: int = 1, *, allow_empty: bool = False):
         refuse_dask(X, name)
-        self._given, self._name, self._n_threads = X, name, n_threads
+        self._given = X
+        self._name = name
+        self._n_threads = n_threads
         X = frame_values(X, name) if is_frame(X) else X
         self._rows: Matrix = (
             _sparse_rows(X, name) if sparse.issparse(X) else DenseRows(_real_array(X, name))

@@ -18,7 +18,8 @@ _MAX_DIRECT = 2**22
 def number_keys(keys: np.ndarray, at_most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the distinct keys, each key's position among them, and their hash table."""
     table = np.full(1 << (2 * at_most + 1).bit_length(), -1, np.int32)
-    known, slots = np.empty(at_most, np.uint32), np.empty(len(keys), np.int32)
+    known = np.empty(at_most, np.uint32)
+    slots = np.empty(len(keys), np.int32)
     count = look_up(read_only(keys), table, known, True, slots)
     return known[:count].copy(), slots, table
 

@@ -21,7 +21,7 @@ from dask.delayed import delayed
 from dask.utils import key_split
 from scipy import sparse
 
-from fastmoc.compiled.products import LANES, new_panel
+from fastmoc.compiled.products import PANEL_WIDTH, new_panel
 from fastmoc.data.blocks import Block, Part, Source, stack_arrays
 from fastmoc.data.checks import as_rows, as_weights, is_dask, refuse_masked
 
@@ -53,7 +53,7 @@ class _SharedFunction:
 
 def _aligned(buffer: bytes) -> np.ndarray:
     """A copy that starts on a cache line, as a panel must to be swept at full speed."""
-    memory = new_panel(-(-len(buffer) // LANES), np.uint8).ravel()[: len(buffer)]
+    memory = new_panel(-(-len(buffer) // PANEL_WIDTH), np.uint8).ravel()[: len(buffer)]
     memory[:] = np.frombuffer(buffer, np.uint8)
     return memory
 
@@ -78,7 +78,8 @@ class DaskSource(Source):
     def __init__(self, blocks: Sequence[Any], origins: Any = None) -> None:
         if not blocks:
             raise ValueError("X has 0 sample(s); pass at least one row.")
-        self.blocks, self.origins = blocks, origins
+        self.blocks = blocks
+        self.origins = origins
 
     def reduce(
         self, function: Callable[[Block], Part], merge: Callable[[Part, Part], Part]

@@ -32,9 +32,11 @@ class ParameterWarning(NamesParameters, UserWarning):
 
 def warn(warning: Warning) -> None:
     """Issue a warning from the first line outside this package, however deep the call."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fastmoc":
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(warning, stacklevel=level)
 
 

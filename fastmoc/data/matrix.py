@@ -145,7 +145,8 @@ class CsrRows:
         chosen = chosen.astype(np.int64, copy=False)
         indptr = np.zeros(len(chosen) + 1, np.int64)
         (self.indptr[chosen + 1] - self.indptr[chosen]).cumsum(out=indptr[1:])
-        data, indices = np.empty(indptr[-1], self.data.dtype), np.empty(indptr[-1], np.uint32)
+        data = np.empty(indptr[-1], self.data.dtype)
+        indices = np.empty(indptr[-1], np.uint32)
         loops.copy_rows(*self.arrays, read_only(chosen), data, indices)
         return CsrRows(data, indices, indptr, self.width)
 
@@ -157,7 +158,8 @@ class CsrRows:
 
     def renumber(self, slots: np.ndarray, width: int) -> "CsrRows":
         """Move each entry to its column in `slots` (int32, overwritten), dropping those at -1."""
-        data, indptr = np.empty_like(self.data), np.empty_like(self.indptr)
+        data = np.empty_like(self.data)
+        indptr = np.empty_like(self.indptr)
         loops.keep_entries(self.arrays[0], slots, self.arrays[2], data, indptr)
         return CsrRows(data[: indptr[-1]], slots[: indptr[-1]].view(np.uint32), indptr, width)
 
@@ -183,16 +185,19 @@ class CsrRows:
 
     def fingerprints(self) -> tuple[np.ndarray, np.ndarray]:
         """Return a hash of each row, and a sort key whose order survives scaling."""
-        hashes, keys = np.empty(len(self), np.uint64), np.empty(len(self))
+        hashes = np.empty(len(self), np.uint64)
+        keys = np.empty(len(self))
         loops.fingerprint(*self.arrays, hashes, keys)
         return hashes, keys
 
     def power_sums(self, weights: np.ndarray, total: float, n_threads: int = 1) -> PowerSums:
         """The sums for s = weights / total. The entries need not have been checked."""
-        (data, indices, indptr), weights = self.arrays, read_only(weights)
+        (data, indices, indptr) = self.arrays
+        weights = read_only(weights)
 
         def of_block(span: tuple[int, int]) -> tuple[np.ndarray, int, int]:
-            (start, stop), sums = span, np.zeros(2 * self.width)
+            (start, stop) = span
+            sums = np.zeros(2 * self.width)
             own = indptr[start : stop + 1], weights[start:stop]
             largest, descents = loops.add_powers(data, indices, *own, total, sums)
             return sums, largest, descents
@@ -201,7 +206,8 @@ class CsrRows:
         sums, largest, descents = next(blocks)
         for more in blocks:
             sums += more[0]
-            largest, descents = max(largest, more[1]), descents + more[2]
+            largest = max(largest, more[1])
+            descents = descents + more[2]
         return PowerSums(sums[::2].copy(), sums[1::2], largest, descents)
 
     def sweep(
@@ -216,8 +222,10 @@ class CsrRows:
 
     def times(self, vector: np.ndarray, offset: float = 0.0, n_threads: int = 1) -> np.ndarray:
         """X vector - offset."""
-        (data, indices, indptr), out = self.arrays, np.empty(len(self))
-        vector, offset = read_only(vector), float(offset)
+        (data, indices, indptr) = self.arrays
+        out = np.empty(len(self))
+        vector = read_only(vector)
+        offset = float(offset)
 
         def multiply(start: int, stop: int) -> None:
             own = indptr[start : stop + 1]
@@ -231,7 +239,9 @@ class CsrRows:
 
         Each column is exactly what `times` would give.
         """
-        (data, indices, indptr), panel, start = self.arrays, read_only(panel), read_only(start)
+        (data, indices, indptr) = self.arrays
+        panel = read_only(panel)
+        start = read_only(start)
         # The loop fills a small buffer, so that it is compiled once for any type and order of out.
         buffer = products.new_panel(min(len(self), _ROWS_PER_TILE), panel.dtype.type)
         for first in range(0, len(self), _ROWS_PER_TILE):
@@ -288,7 +298,8 @@ class DenseRows:
 
     def to_csr(self) -> CsrRows:
         """This gives every cell an index, so it is for a few rows at a time."""
-        indices, indptr = np.tile(self.used_columns, len(self)), np.arange(len(self) + 1)
+        indices = np.tile(self.used_columns, len(self))
+        indptr = np.arange(len(self) + 1)
         return CsrRows(self.data.ravel(), indices, indptr * self.width, self.width)
 
     def to_matrix(self) -> np.ndarray:
@@ -324,14 +335,16 @@ class DenseRows:
         return self if shift is None else DenseRows(self.data - shift)
 
     def fingerprints(self) -> tuple[np.ndarray, np.ndarray]:
-        hashes, keys = np.empty(len(self), np.uint64), np.empty(len(self))
+        hashes = np.empty(len(self), np.uint64)
+        keys = np.empty(len(self))
         for span, batch in self.batches():
             hashes[span], keys[span] = DenseRows(batch, self.check).to_csr().fingerprints()
         return hashes, keys
 
     def power_sums(self, weights: np.ndarray, total: float, n_threads: int = 1) -> PowerSums:
         def of_block(span: tuple[int, int]) -> np.ndarray:
-            sums, own = np.zeros((2, self.width)), read_only(weights[span[0] : span[1]])
+            sums = np.zeros((2, self.width))
+            own = read_only(weights[span[0] : span[1]])
             for part, batch in self.slice(*span).batches(read_once=True):
                 loops.add_dense_powers(batch, own[part], total, *sums)
             return sums
@@ -342,11 +355,13 @@ class DenseRows:
     def sweep(
         self, weights: np.ndarray, scale: float, panel: np.ndarray, start: np.ndarray
     ) -> np.ndarray:
-        out, dtype = products.new_panel(len(panel) + 1, panel.dtype.type), panel.dtype
+        out = products.new_panel(len(panel) + 1, panel.dtype.type)
+        dtype = panel.dtype
         # Scaling the two thin factors spares a copy of X, unless they would leave their range.
         scales_rows = self.cells.dtype != dtype or not 1e-10 < scale < 1e10
         rest = dtype.type(1.0 if scales_rows else scale)
-        panel, shares = panel * rest, weights.astype(dtype)[:, None]
+        panel = panel * rest
+        shares = weights.astype(dtype)[:, None]
         for span, X in self.batches():
             ignored = weights[span] == 0
             with np.errstate(over="ignore", invalid="ignore"):  # Ignored rows may be of any size.
@@ -408,10 +423,12 @@ def find_distinct(rows: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     hashes, keys = rows.fingerprints()
     # Copies are found by their hashes alone: their keys can differ in the last bit.
     by_hash = hashes.argsort(kind="stable")
-    is_first, sorted_hashes = np.ones(len(hashes), bool), hashes[by_hash]
+    is_first = np.ones(len(hashes), bool)
+    sorted_hashes = hashes[by_hash]
     np.not_equal(sorted_hashes[1:], sorted_hashes[:-1], out=is_first[1:])
     firsts = by_hash[is_first]
-    order, places = keys[firsts].argsort(kind="stable"), np.empty_like(by_hash)
+    order = keys[firsts].argsort(kind="stable")
+    places = np.empty_like(by_hash)
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order))
     places[by_hash] = ranks[is_first.cumsum() - 1]
@@ -438,7 +455,8 @@ class WeightedRows:
         return WeightedRows(self.rows.take(chosen), self.weights[chosen], own)
 
     def joined(self, other: "WeightedRows") -> "WeightedRows":
-        weights, own = np.concatenate([self.weights, other.weights]), None
+        weights = np.concatenate([self.weights, other.weights])
+        own = None
         if self.own_weights is not None or other.own_weights is not None:
             own = np.concatenate(
                 [

@@ -32,7 +32,9 @@ class MemorySource(Source):
         n_threads: int = 1,
         feature_names: np.ndarray | None = None,
     ) -> None:
-        self.given, self.weights, self.n_threads = rows, weights, n_threads
+        self.given = rows
+        self.weights = weights
+        self.n_threads = n_threads
         self.feature_names = feature_names
 
     @property
@@ -57,7 +59,8 @@ class StreamSource(Source):
     """Blocks from a function that yields them afresh for each pass."""
 
     def __init__(self, blocks: Callable[[], Iterable[Block]], n_threads: int = 1) -> None:
-        self.blocks, self.n_threads = blocks, n_threads
+        self.blocks = blocks
+        self.n_threads = n_threads
         self._n_rows: int | None = None
 
     def _counted(self) -> Iterator[Block]:
@@ -85,7 +88,9 @@ class StreamSource(Source):
 
 def checked_blocks(matrices: Iterable[Any], sample_weight: Any = None) -> Iterator[Block]:
     """Blocks from a caller's matrices. `sample_weight` runs over the rows of them all."""
-    start, width, names = 0, None, None
+    start = 0
+    width = None
+    names = None
     for number, X in enumerate(matrices):
         if isinstance(X, tuple):
             raise ValueError(f"Block {number} is a tuple. Yield X alone, without its labels.")
@@ -102,7 +107,8 @@ def checked_blocks(matrices: Iterable[Any], sample_weight: Any = None) -> Iterat
         if weights is not None and len(weights) < len(rows):
             raise ValueError("sample_weight is shorter than the blocks. Give one weight a row.")
         yield Block(rows, as_weights(weights, len(rows), allow_zero=True), start, None, names)
-        start, width = start + len(rows), rows.width
+        start = start + len(rows)
+        width = rows.width
     if sample_weight is not None and len(sample_weight) > start:
         raise ValueError("sample_weight is longer than the blocks. Give one weight a row.")
 

@@ -35,9 +35,9 @@ from fastmoc.model import quality
 from fastmoc.model.fitted import FittedModel, S
 from fastmoc.model.saved import as_stored, from_before_keep_rows
 from fastmoc.model.thresholds import Rule, false_positive_bound
+from fastmoc.prepare.params import FitParams
 from fastmoc.records.pickling import Picklable
-from fastmoc.training.params import FitParams
-from fastmoc.training.recalibration import recalibrate
+from fastmoc.updates.recalibrate import recalibrate
 
 Params = TypeVar("Params", bound=FitParams)
 # A lock cannot be pickled or copied, so it is no attribute.
@@ -46,7 +46,8 @@ _LOCKS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 def check_columns(estimator: BaseEstimator, X: Any, width: int) -> None:
     """Refuse X unless its columns are those that the estimator was fitted on."""
-    names, expected = column_names(X), getattr(estimator, "feature_names_in_", None)
+    names = column_names(X)
+    expected = getattr(estimator, "feature_names_in_", None)
     if names is None or expected is None or is_pandas(X):
         like_X = X if is_pandas(X) else sparse.csr_array((1, width))
         validate_data(estimator, like_X, reset=False, skip_check_array=True)
@@ -304,7 +305,8 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
         if is_plain and model.feature_names is None:
             return UncheckedRows(X, n_threads=count_threads(self.n_jobs))
         refuse_dask(X)
-        rows, names = UncheckedRows(X), column_names(X)
+        rows = UncheckedRows(X)
+        names = column_names(X)
         check_columns(self, X, rows.width)
         # A model that was fitted on an array may still have a background with names.
         model.background.check_matches("X", rows.width, names)
@@ -401,7 +403,8 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
         both = self._score(X, partial(self.model_.top_k, k=k, floor=min_proba))
         columns = self.model_.labels.columns if names else None
         known = self.classes_ if columns is None else columns
-        top, name = both[:, 0].astype(int), (known if min_proba is None else _padded(known)).take
+        top = both[:, 0].astype(int)
+        name = (known if min_proba is None else _padded(known)).take
         labels = top.map_blocks(name, meta=name([[0]])) if is_dask(top) else name(top)
         return labels, both[:, 1]
 

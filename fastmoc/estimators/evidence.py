@@ -201,10 +201,13 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
         self
             The fitted classifier.
         """
-        Cs, gammas = check_candidates("C", self.C), check_candidates("gamma", self.gamma)
+        Cs = check_candidates("C", self.C)
+        gammas = check_candidates("gamma", self.gamma)
         check_flag("normalize", self.normalize)
         seed = as_seed(self.random_state)
-        given, X, y = X, as_matrix(X), column_or_1d(y if y is None else as_labels(y), warn=True)
+        given = X
+        X = as_matrix(X)
+        y = column_or_1d(y if y is None else as_labels(y), warn=True)
         check_consistent_length(X, y)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
@@ -227,7 +230,9 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
         scaling = rbf.ColumnScaling.of(statistics.evened(), standardize=gammas is None)
         spread = statistics.spread / scaling.scale
         kept, weights = rbf.merge_near_copies(scaling.apply(X), weights, signs)
-        index, X, signs = index[kept], X[kept], signs[kept]
+        index = index[kept]
+        X = X[kept]
+        signs = signs[kept]
         choice = two_class.choose_two_class(
             rbf.squared_distances(scaling.apply(X)),
             signs,
@@ -239,10 +244,15 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
         )
         support = np.flatnonzero(choice.alpha)
         self._keep_columns(X.shape[1], column_names(given))
-        self.classes_, self.scaling_ = classes, scaling
-        self.C_, self.gamma_, self.sharpness_ = choice.C, choice.gamma, choice.sharpness
-        self.log_evidence_, self.evidence_grid_ = choice.log_evidence, choice.grid
-        self.support_, self.support_vectors_ = index[support], X[support]
+        self.classes_ = classes
+        self.scaling_ = scaling
+        self.C_ = choice.C
+        self.gamma_ = choice.gamma
+        self.sharpness_ = choice.sharpness
+        self.log_evidence_ = choice.log_evidence
+        self.evidence_grid_ = choice.grid
+        self.support_ = index[support]
+        self.support_vectors_ = X[support]
         self.dual_coef_ = (signs * choice.alpha)[None, support]
         self.intercept_ = self.dual_coef_.sum(axis=1)
         return self
@@ -274,7 +284,8 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
             Scores. Above zero means `classes_[1]`.
         """
         X = self._rows_to_score(X)
-        X, support = self.scaling_.apply(X), self.scaling_.apply(self.support_vectors_)
+        X = self.scaling_.apply(X)
+        support = self.scaling_.apply(self.support_vectors_)
         scores = np.empty(X.shape[0])
         for batch, distances in rbf.distance_batches(X, support):
             scores[batch] = rbf.rbf(distances, self.gamma_) @ self.dual_coef_[0]
@@ -459,10 +470,12 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         self
             The fitted detector.
         """
-        gammas, nus = check_candidates("gamma", self.gamma), check_candidates("nu", self.nu, 1)
+        gammas = check_candidates("gamma", self.gamma)
+        nus = check_candidates("nu", self.nu, 1)
         self._check_parameters()
         rng = np.random.default_rng(as_seed(self.random_state))
-        given, X = X, as_matrix(X)
+        given = X
+        X = as_matrix(X)
         in_order = X
         index, weights = rbf.distinct_rows(X, as_counts(sample_weight, X.shape[0]))
         if min(len(index), self.max_samples) > _MAX_ONE_CLASS_ROWS:
@@ -482,7 +495,9 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         unit = rbf.unit_gamma(spread)
 
         sample, weights = rbf.merge_near_copies(Z, weights)
-        index, X, Z = index[sample], X[sample], Z[sample]
+        index = index[sample]
+        X = X[sample]
+        Z = Z[sample]
         counts = rbf.count_observations(X, weights)
         # The evidence grows with the total weight, so copies would make it choose narrow kernels.
         weights = weights * (counts.sum() / weights.sum())
@@ -502,10 +517,15 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         support = kept[alpha > 0]
         self._keep_columns(X.shape[1], column_names(given))
         self.scaling_ = scaling
-        self.gamma_, self.nu_, self.C_ = best["gamma"], best["nu"], best["C"]
-        self.log_evidence_, self.evidence_grid_ = best["log_evidence"], grid
-        self.support_, self.support_vectors_ = index[support], X[support]
-        self.support_counts_, self.dual_coef_ = counts[support], alpha[None, alpha > 0]
+        self.gamma_ = best["gamma"]
+        self.nu_ = best["nu"]
+        self.C_ = best["C"]
+        self.log_evidence_ = best["log_evidence"]
+        self.evidence_grid_ = grid
+        self.support_ = index[support]
+        self.support_vectors_ = X[support]
+        self.support_counts_ = counts[support]
+        self.dual_coef_ = alpha[None, alpha > 0]
         self.copy_radius_ = one_class.find_copy_radius(Z)
         scores = self._score(X, index, one_class.run_length(in_order, scaling))
         self.offset_ = one_class.alarm_threshold(scores, weights, self.contamination)
@@ -546,7 +566,8 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
             is_near = np.abs(positions[rows, None] - self.support_) < run
             return is_near & (self.support_counts_ <= 1)
 
-        rows, support = self.scaling_.apply(X), self.scaling_.apply(self.support_vectors_)
+        rows = self.scaling_.apply(X)
+        support = self.scaling_.apply(self.support_vectors_)
         return one_class.log_kernel_sum(
             rows,
             support,

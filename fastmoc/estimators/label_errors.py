@@ -53,7 +53,8 @@ def find_label_errors(
     refuse_dask(X)
     if y is None:
         raise ValueError("y is None, so there are no labels to check. Pass the labels of X.")
-    steps, last = list[Pipeline](), clone(estimator)
+    steps = list[Pipeline]()
+    last = clone(estimator)
     while isinstance(last, Pipeline):
         steps += [last[:-1]] if len(last) > 1 else []
         last = last[-1]

@@ -11,10 +11,10 @@ from fastmoc.compiled import read_only
 from fastmoc.data.checks import check_names, check_number, column_names, in_form_of, is_frame
 from fastmoc.estimators.base import RareClassifier
 from fastmoc.model.linear import LinearScorer
-from fastmoc.training.data import TrainingSet, checked_alarms, prepare
-from fastmoc.training.params import MomentParams, SvcParams
+from fastmoc.prepare.params import MomentParams, SvcParams
+from fastmoc.prepare.training_set import TrainingSet, checked_alarms, prepare
 from fastmoc.training.search import CostSearch
-from fastmoc.training.upkeep import Examples, add_label
+from fastmoc.updates.add_label import Examples, add_label
 
 _MAX_COEF_SIZE = 2**30
 
@@ -43,7 +43,8 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
     def coef_(self) -> np.ndarray:
         """Dense weights, a row for each label, built anew on each request."""
         model = self.model_
-        shape, columns = (len(model.labels), model.n_features), model.scorer.whitener.columns
+        shape = (len(model.labels), model.n_features)
+        columns = model.scorer.whitener.columns
         if shape[0] > 1 and shape[0] * shape[1] > _MAX_COEF_SIZE:
             raise AttributeError(
                 f"coef_ would hold {shape[0]:,} x {shape[1]:,} numbers. "
@@ -143,7 +144,8 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         """
         with self._lock():
             labels, kept = self.model_.labels.without_label(label)
-            model, history = self.model_.select(kept, labels), self.model_.history
+            model = self.model_.select(kept, labels)
+            history = self.model_.history
             history = history and history.of_labels(kept, labels.kind)
             # The dispersion of the logits was measured with this class among them.
             softmax = dataclasses.replace(model.softmax, least_dispersion=0.0)

@@ -13,10 +13,10 @@ from fastmoc.data.checks import check_few, refuse_dask
 from fastmoc.estimators.linear import LinearRareClassifier
 from fastmoc.estimators.scoring import as_model_scorer
 from fastmoc.model.saved import MOMENT_FIELDS, SEARCH_FIELDS
+from fastmoc.prepare.params import MomentParams
+from fastmoc.prepare.training_set import TrainingSet, prepare
 from fastmoc.solver.l1_limit import MAX_FEATURES, L1Limit
-from fastmoc.training.data import TrainingSet, prepare
 from fastmoc.training.loop import fit_linear
-from fastmoc.training.params import MomentParams
 from fastmoc.training.search import Grid, make_folds, search_moment
 
 
@@ -308,7 +308,10 @@ class MomentClassifierCV(MomentClassifier):
     """
 
     _fields = SEARCH_FIELDS
-    C, l1, n_nonzero, warm_start = None, 0.0, None, False
+    C = None
+    l1 = 0.0
+    n_nonzero = None
+    warm_start = False
 
     def __init__(
         self,
@@ -409,7 +412,8 @@ class MomentClassifierCV(MomentClassifier):
         scores = search_moment(make_folds(data, params[0], self.cv), params[0], grid, scoring)
         means = scores.mean(axis=0)
         best = int(np.nanargmax(means.round(12)))
-        self.best_params_, self.best_score_ = grid.candidates[best], float(means[best])
+        self.best_params_ = grid.candidates[best]
+        self.best_score_ = float(means[best])
         self.cv_results_ = {
             **{name: np.array([each[name] for each in grid.candidates]) for name in vars(grid)},
             "mean_test_score": means,

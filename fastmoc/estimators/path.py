@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fastmoc.data.checks import MAX_CANDIDATES, check_few, check_number
+from fastmoc.prepare.params import MomentParams
+from fastmoc.prepare.training_set import prepare
 from fastmoc.records.pickling import Picklable
-from fastmoc.training.data import prepare
-from fastmoc.training.params import MomentParams
 from fastmoc.training.path import PathTrainer
 
 
@@ -97,7 +97,8 @@ def moment_path(
     data = prepare(X, y, sample_weight, checked, groups=groups)
     if data.targets.labels.kind != "binary":
         raise ValueError("moment_path follows one label. Pass a y of two classes.")
-    trainer, limit = PathTrainer.of(data, checked, n_steps if l1 is None else np.size(l1)), np.inf
+    trainer = PathTrainer.of(data, checked, n_steps if l1 is None else np.size(l1))
+    limit = np.inf
     if l1 is None:
         if not 0 < (limit := trainer.zeroing_penalty()) < np.inf:
             raise ValueError(f"l1_max_ is {limit} here. Set a finite C, or pass l1 yourself.")
@@ -108,7 +109,8 @@ def moment_path(
     steps = []
     # That every weight is zero at the limit is slow to prove, and far above it is quick.
     for model in trainer.models(np.where(penalties < limit, penalties, 1e12 * limit).tolist()):
-        weights, ids = model.weights(0), model.scorer.whitener.columns.ids
+        weights = model.weights(0)
+        ids = model.scorer.whitener.columns.ids
         kept = np.flatnonzero(weights)
         row = sparse.csr_array((weights[kept], ids[kept], [0, len(kept)]), (1, model.n_features))
         steps.append((row, model.intercepts()[0], model.reports.dual_gap[0]))

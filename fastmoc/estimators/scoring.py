@@ -47,13 +47,16 @@ def as_model_scorer(scoring: Any, kind: type[LinearRareClassifier]) -> str | Mod
     if isinstance(scoring, str) and scoring in METRICS:
         return scoring
     scorer = check_scoring(kind(), scoring)
-    judges_one, is_unweighted = _assumes_class_one(scorer), _declines_weights(scorer)
+    judges_one = _assumes_class_one(scorer)
+    is_unweighted = _declines_weights(scorer)
 
     def score(model: LinearModel, rows: Matrix, y: Any, weights: np.ndarray) -> float:
-        labels, y = model.labels, y.toarray() if sparse.issparse(y) else y
+        labels = model.labels
+        y = y.toarray() if sparse.issparse(y) else y
         if labels.kind == "binary" and judges_one:
             # Left to itself it would judge class 1, so the rare class is given that name.
-            y, labels = (y == labels.names[0]) * 1, replace(labels, classes=np.arange(2), rare=1)
+            y = (y == labels.names[0]) * 1
+            labels = replace(labels, classes=np.arange(2), rare=1)
         elif labels.kind == "multilabel" and len(labels) == 2:
             # Two numbers would pass for two classes, and lose a column of the probabilities.
             labels = replace(labels, classes=np.eye(2, dtype=int))

@@ -15,11 +15,11 @@ from fastmoc.estimators.scoring import as_model_scorer
 from fastmoc.model.fitted import LinearModel
 from fastmoc.model.history import KeptRows, hash_groups
 from fastmoc.model.saved import SVC_FIELDS
-from fastmoc.training.data import TrainingSet, prepare
+from fastmoc.prepare.params import SvcParams
+from fastmoc.prepare.training_set import TrainingSet, prepare
 from fastmoc.training.loop import fit_linear
-from fastmoc.training.params import SvcParams
 from fastmoc.training.search import C_FACTORS, CostSearch, make_folds, search_svc
-from fastmoc.training.update import Update
+from fastmoc.updates.partial_fit import Update
 
 
 class RareSVC(LinearRareClassifier):
@@ -223,7 +223,8 @@ class RareSVC(LinearRareClassifier):
     def _prepare(
         self, X: Any, y: Any, sample_weight: Any, false_alarms: Any, groups: Any
     ) -> tuple[TrainingSet, SvcParams, CostSearch | None]:
-        params, scoring = self._label_params(), as_model_scorer(self.scoring, RareSVC)
+        params = self._label_params()
+        scoring = as_model_scorer(self.scoring, RareSVC)
         data = prepare(X, y, sample_weight, params, false_alarms, groups)
         if params.C != "cv":
             return data, params, None
@@ -284,7 +285,8 @@ class RareSVC(LinearRareClassifier):
         refuse_dask(X)
         with self._lock():
             old = self.model_ if self.__sklearn_is_fitted__() else None
-            rows, names = as_rows(X, allow_empty=old is not None), column_names(X)
+            rows = as_rows(X, allow_empty=old is not None)
+            names = column_names(X)
             if old is not None:
                 check_columns(self, X, rows.width)
             if (background := old.background if old else params.background) is not None:

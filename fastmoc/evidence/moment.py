@@ -42,7 +42,8 @@ def log_moment_normalizer(n: float, n_features: float, amplitude: float, C: floa
     # u = ln(chi2/d). As ln g lies in [-C - 1, 0], the integrand is negligible wherever the prior
     # has fallen by more than `reach` times `half`.
     reach = (n * (C + 1) + _NEGLIGIBLE_NATS) / half
-    low, high = -1 - reach, np.log(2 + 2 * reach)
+    low = -1 - reach
+    high = np.log(2 + 2 * reach)
     # The peak narrows as n and d grow, so zoom in until it fills the grid.
     while True:
         u, step = np.linspace(low, high, 400, retstep=True)
@@ -52,14 +53,16 @@ def log_moment_normalizer(n: float, n_features: float, amplitude: float, C: floa
         if peak[-1] - peak[0] >= (high - low) / 2:
             constant = half * np.log(half) - half - gammaln(half)
             return float(logsumexp(values) + np.log(step) + constant)
-        low, high = peak[0] - step, peak[-1] + step
+        low = peak[0] - step
+        high = peak[-1] + step
 
 
 def _candidate_costs(gram: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Costs from where every positive is inside the margin to where it is nearly hard."""
     squared_norm = np.average(gram.diagonal(), weights=weights)
     unit = 2 / squared_norm if squared_norm > 0 else 2.0
-    lowest, highest = -np.ceil(np.log2(max(weights.sum(), 16))), 6
+    lowest = -np.ceil(np.log2(max(weights.sum(), 16)))
+    highest = 6
     return unit * np.logspace(
         lowest, highest, min(int(highest - lowest) + 1, _MAX_CANDIDATES), base=2
     )

@@ -45,10 +45,13 @@ _GROUP_RATIO = 1.5
 _SAME_ROW = 1e-12
 _TIE = 1e-9
 # A copy is within this share of the squared distance from a typical row to its nearest one.
-_COPY_RATIO, _PROBE_ROWS = 0.01, 256
+_COPY_RATIO = 0.01
+_PROBE_ROWS = 256
 # Rows are a series if neighbours have under the first share of the squared distance of rows that
 # are far apart. They are strangers once they have the second.
-_SERIES_RATIO, _STRANGER_RATIO, _SERIES_ROWS = 0.7, 0.9, 1000
+_SERIES_RATIO = 0.7
+_STRANGER_RATIO = 0.9
+_SERIES_ROWS = 1000
 
 
 def run_libsvm(
@@ -259,6 +262,7 @@ def untrimmed_rows(
         outlying = np.flatnonzero(~is_core)
         for batch, distances in distance_batches(X[outlying], X) if len(outlying) else ():
             distances[np.arange(len(distances)), outlying[batch]] = np.inf
-            to_core, to_outlying = distances[:, is_core].min(1), distances[:, outlying].min(1)
+            to_core = distances[:, is_core].min(1)
+            to_outlying = distances[:, outlying].min(1)
             kept[outlying[batch]] = to_core <= _GROUP_RATIO * to_outlying * (1 + _TIE)
     return np.flatnonzero(kept)

@@ -50,7 +50,8 @@ def log_acceptance_parts(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The logarithms of what t > 1 and t < 1 add to E exp(-C h(t)), for normal t."""
     spread = np.sqrt(np.maximum(variance, _MIN_VARIANCE))
-    z, tilt = (np.asarray(mean) - 1) / spread, np.asarray(C) * spread
+    z = (np.asarray(mean) - 1) / spread
+    tilt = np.asarray(C) * spread
     shifted = z + tilt
     # The two branches are equal. Each is used where the other would lose its digits.
     inside = np.where(
@@ -102,12 +103,15 @@ def find_mode(
     if gram.shape != (len(costs), len(costs)):
         raise ValueError(f"{len(costs)} rows need a square Gram matrix; got shape {gram.shape}.")
     if start is None:
-        alpha, slope = np.zeros(len(costs)), np.ones(len(costs))
+        alpha = np.zeros(len(costs))
+        slope = np.ones(len(costs))
     else:
         # Start from the best multiple of the old solution that the new bounds allow.
-        room, norm = (costs / start.costs).min(), start.alpha @ start.margins
+        room = (costs / start.costs).min()
+        norm = start.alpha @ start.margins
         stretch = room if room * norm <= start.alpha.sum() else start.alpha.sum() / norm
-        alpha, slope = np.minimum(stretch * start.alpha, costs), 1 - stretch * start.margins
+        alpha = np.minimum(stretch * start.alpha, costs)
+        slope = 1 - stretch * start.margins
     for _ in range(_MAX_ROUNDS):
         if ascend(gram, costs, alpha, slope, tol, _STEPS_PER_ROUND) <= tol:
             break
@@ -181,7 +185,8 @@ class _Cavities:
     """
 
     def __init__(self, gram: np.ndarray, tau: np.ndarray) -> None:
-        self.gram, self.root = gram, np.sqrt(tau)
+        self.gram = gram
+        self.root = np.sqrt(tau)
         scaled = gram * self.root
         scaled *= self.root[:, None]
         factor = _cholesky_plus_identity(scaled)
@@ -219,23 +224,30 @@ def propagated_log_z(
     margin's mean or spread would move by `tol` standard deviations. ln Z is stationary at the
     solution, so its error is of the order of `tol` squared.
     """
-    costs, (rows, r) = mode.costs, margin_rows(mode)
+    costs = mode.costs
+    (rows, r) = margin_rows(mode)
     tau = np.full(len(costs), _MIN_PRECISION)
     tau[rows] += r**2
     eta = mode.alpha + tau * mode.margins
-    damping, previous = _DAMPING, np.inf
+    damping = _DAMPING
+    previous = np.inf
     for _ in range(max_sweeps):
         cavities = _Cavities(gram, tau)
-        variance, gain = cavities.variance, 1 + tau * cavities.variance
+        variance = cavities.variance
+        gain = 1 + tau * cavities.variance
         # The means settle slowest, and moving them needs no new factorisation.
-        trial, shift = eta, np.inf
+        trial = eta
+        shift = np.inf
         for _ in range(1 + _MEAN_STEPS):
             trial_mean, trial_beta = cavities.means(trial)
             tilted = _tilted_moments(trial_mean, variance, costs)
             trial_shift = np.abs((tilted[1] - trial_beta) * np.sqrt(variance * gain)).max()
             if trial_shift >= shift:
                 break
-            eta, mean, beta, shift = trial, trial_mean, trial_beta, trial_shift
+            eta = trial
+            mean = trial_mean
+            beta = trial_beta
+            shift = trial_shift
             log_g, slope, shrink = tilted
             trial = eta + gain * (slope - beta)
         log_z = float(np.sum(log_g + (np.log(gain) - mean * beta) / 2)) - cavities.half_log_det

@@ -33,14 +33,17 @@ _NEAR_COPY_RATIO = 0.01
 _NEAR_COPIES_BY_CHANCE = 0.25
 _PROBE_ROWS = 256
 # A value is wild if it is this many times as far from the median as all but that share of them.
-_WILD, _TAIL = 10.0, 0.1
+_WILD = 10.0
+_TAIL = 0.1
 # A column within this factor of the typical scale was scaled by its owner.
 _UNEVEN = 3.0
 # Values of one column that differ by less than this share differ only by rounding.
-_ROUNDING, _TIE = 1e-14, 1e-9
+_ROUNDING = 1e-14
+_TIE = 1e-9
 # A constant column's scale is this share of its value, which is more than single precision rounds
 # by. That of a column of zeros is the second share of the typical scale.
-_CONSTANT_SCALE, _ZERO_SCALE = 1e-6, 1e-9
+_CONSTANT_SCALE = 1e-6
+_ZERO_SCALE = 1e-9
 # If over this share of the rows are each alone in varying a column, as in one-hot data, it is usual
 # for a new row to vary one more.
 _LONE_SHARE = 0.01
@@ -82,7 +85,8 @@ def merge_near_copies(
 
     Where no more rows have a near-copy than chance would give, all are kept.
     """
-    n_rows, first = len(weights), np.arange(len(weights))
+    n_rows = len(weights)
+    first = np.arange(len(weights))
     if n_rows > _NEIGHBOUR_RANK**2:
         probes = X[:: -(-n_rows // _PROBE_ROWS)]
         ranks = [1, _NEIGHBOUR_RANK]
@@ -111,7 +115,8 @@ def count_observations(X: Array, weights: np.ndarray) -> np.ndarray:
     """
     if weights.max() <= 1:
         return np.ones(len(weights))
-    cells, shares = sparse.coo_array(X), weights / weights.sum()
+    cells = sparse.coo_array(X)
+    shares = weights / weights.sum()
     cells.eliminate_zeros()
     column = np.unique(cells.col, return_inverse=True)[1]
     value = np.unique(column + 1j * cells.data, return_inverse=True)[1]
@@ -177,7 +182,8 @@ class ColumnStatistics:
         is_tame = (others == 0) | (np.abs(steps) <= _WILD * reach[owners])
         steps *= others > 0
         shares = shares * is_tame / sums(shares * is_tame)[owners]
-        offset, share_of_others = sums(shares * steps), sums(shares * (others > 0))
+        offset = sums(shares * steps)
+        share_of_others = sums(shares * (others > 0))
         spread = np.sqrt(sums(shares * (steps - offset[owners]) ** 2))
         # This leaves an indicator as it is, and divides a column with few ties by its spread.
         few_ties = np.interp(share_of_others, [0.5, 0.9], [0.25, 1.0])
@@ -211,10 +217,12 @@ class ColumnStatistics:
 
 def _sorted_cells(X: Array, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each cell's column, value and share, by column and then by value. Zeros are one cell."""
-    cells, width = sparse.coo_array(X), X.shape[1]
+    cells = sparse.coo_array(X)
+    width = X.shape[1]
     of_zeros = np.maximum(1 - np.bincount(cells.col, shares[cells.row], width), 0.0)
     of_zeros[np.bincount(cells.col, minlength=width) == X.shape[0]] = 0.0
-    owners, values = np.r_[cells.col, np.arange(width)], np.r_[cells.data, np.zeros(width)]
+    owners = np.r_[cells.col, np.arange(width)]
+    values = np.r_[cells.data, np.zeros(width)]
     order = np.lexsort((values, owners))
     return owners[order], values[order], np.r_[shares[cells.row], of_zeros][order]
 
@@ -263,11 +271,13 @@ class ColumnScaling:
     def apply(self, X: Array) -> Array:
         """A scaled copy of X. Values whose squares would overflow are clipped."""
         if sparse.issparse(X):
-            n_rows, shifted = X.shape[0], self.shift != 0
+            n_rows = X.shape[0]
+            shifted = self.shift != 0
             repeated = (np.tile(part[shifted], n_rows) for part in (self.shift, self.columns.ids))
             indptr = np.arange(n_rows + 1) * shifted.sum()
             result = sparse.csr_array(X) - sparse.csr_array((*repeated, indptr), X.shape)
-            values, slots = result.data, self.columns.find(result.indices.astype(np.uint32))
+            values = result.data
+            slots = self.columns.find(result.indices.astype(np.uint32))
             scale = np.append(self.scale, self.unused_scale)[slots]
         else:
             shift, scale = self.to_dense()
@@ -280,7 +290,8 @@ class ColumnScaling:
 
 def distance_batches(X: Array, Y: Array) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield a slice of X's rows, and their squared distances to all of Y's."""
-    columns, norms = _used_columns(Y), squared_norms(Y)
+    columns = _used_columns(Y)
+    norms = squared_norms(Y)
     transposed = select_columns(Y, columns).T
     if sparse.issparse(transposed):
         transposed = sparse.csr_array(transposed)  # Otherwise every product would convert it.

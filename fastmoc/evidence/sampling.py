@@ -63,7 +63,8 @@ def _draw_accepted(
         other = factor @ rng.standard_normal(factor.shape[1])
         level = log_survival(theta) - rng.exponential()
         angle = rng.uniform(0, 2 * np.pi)
-        low, high = angle - 2 * np.pi, angle
+        low = angle - 2 * np.pi
+        high = angle
         while log_survival(proposal := theta * np.cos(angle) + other * np.sin(angle)) < level:
             low, high = (angle, high) if angle < 0 else (low, angle)
             angle = rng.uniform(low, high)

@@ -81,7 +81,8 @@ def _fit_sharpness(
         margins[fold] = find_mode(gram, C * np.maximum(weights - held[fold], 0)).margins
     # Laplace's rule of succession keeps c finite on separable data.
     smoothing = 1 / (counts.sum() + 2)
-    odds, held = label_log_odds(margins[held > 0], 1.0), held[held > 0]
+    odds = label_log_odds(margins[held > 0], 1.0)
+    held = held[held > 0]
 
     def loss(log_c: float) -> float:
         scaled = np.exp(log_c) * odds
@@ -159,7 +160,8 @@ def _hamiltonian_move(
         quadratic = (position**2 + momentum**2 / mass).sum(axis=1) / 2
         return quadratic - log_labelled(scores, C) @ weights
 
-    position, momentum = particles.copy(), rng.standard_normal(particles.shape) * np.sqrt(mass)
+    position = particles.copy()
+    momentum = rng.standard_normal(particles.shape) * np.sqrt(mass)
     before = energy(position, scores, momentum)
     steps = step * rng.uniform(0.5, 1.5, (len(particles), 1))
     momentum += steps / 2 * ((slope * weights) @ factor - position)
@@ -186,7 +188,10 @@ def log_label_normalizers(
     factor = prior_factor(kernel)
     particles = rng.standard_normal((_PARTICLES, factor.shape[1]))
     results = np.empty(len(Cs))
-    C, stride, step, total = 0.0, 1 / weights.sum(), 0.3, 0.0
+    C = 0.0
+    stride = 1 / weights.sum()
+    step = 0.3
+    total = 0.0
     for index, target in enumerate(Cs):
         while target > C:
             scores = particles @ factor.T

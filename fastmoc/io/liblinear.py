@@ -47,7 +47,8 @@ def _check_exportable(model: LinearModel) -> None:
 def _write_weights(file: IO[str], weights: np.ndarray, ids: np.ndarray, width: int) -> None:
     """A line for each of `width` columns. Those outside `ids` are zeros."""
     order = ids.argsort()
-    ids, step = ids[order], max(_NUMBERS_PER_WRITE // weights.shape[1], 1)
+    ids = ids[order]
+    step = max(_NUMBERS_PER_WRITE // weights.shape[1], 1)
     zeros = " ".join("0" * weights.shape[1])
     for start in range(0, width, step):
         lines = [zeros] * min(step, width - start)
@@ -59,7 +60,8 @@ def _write_weights(file: IO[str], weights: np.ndarray, ids: np.ndarray, width: i
 
 def write_liblinear(model: LinearModel, path: str | os.PathLike[str]) -> None:
     _check_exportable(model)
-    encoding, columns = model.labels, model.scorer.whitener.columns
+    encoding = model.labels
+    columns = model.scorer.whitener.columns
     labels = _integer_labels(encoding.classes)
 
     weights = np.column_stack(list(map(model.weights, range(len(encoding)))))
@@ -69,7 +71,8 @@ def write_liblinear(model: LinearModel, path: str | os.PathLike[str]) -> None:
         if encoding.kind == "multiclass":  # The other classes were removed.
             weights = np.diff(weights)
         labels, weights = (labels[::-1], weights) if encoding.rare else (labels, -weights)
-    ids, width = np.append(columns.ids.astype(np.int64), columns.width), columns.width
+    ids = np.append(columns.ids.astype(np.int64), columns.width)
+    width = columns.width
     if model.background.index_base == 0:  # LIBLINEAR's first line is for index 1.
         if weights[ids == 0].any():
             message = (
@@ -77,7 +80,9 @@ def write_liblinear(model: LinearModel, path: str | os.PathLike[str]) -> None:
                 "such rows, add 1 to every index of the training files and train again."
             )
             warn(UserWarning(message))
-        weights, ids, width = weights[ids > 0], ids[ids > 0] - 1, width - 1
+        weights = weights[ids > 0]
+        ids = ids[ids > 0] - 1
+        width = width - 1
     with atomic_write(path, "w") as file:
         file.write(
             "solver_type L2R_L2LOSS_SVC\n"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from fastmoc.background.background import BACKGROUND_FIELDS, Background
 from fastmoc.data.checks import check_flag
 from fastmoc.data.errors import warn
-from fastmoc.io.text import TEXT_FIELDS, SavedText
+from fastmoc.io.vectorizer import TEXT_FIELDS, SavedText
 from fastmoc.model.fitted import FittedModel
 from fastmoc.model.saved import (
     MOMENT_FIELDS,
@@ -126,7 +126,8 @@ def save(obj: Any, path: Path, *, sample: bool | None = None) -> None:
         check_flag("sample", sample)
     is_pipeline = type(obj).__name__ == "Pipeline" and type(obj).__module__ == "sklearn.pipeline"
     last = obj.steps[-1][1] if is_pipeline and len(obj.steps) > 1 else obj
-    kind, kinds = type(last).__name__, KINDS if last is obj else KINDS[:-2]
+    kind = type(last).__name__
+    kinds = KINDS if last is obj else KINDS[:-2]
     if kind not in kinds or type(last) is not resolve_name(f"fastmoc:{kind}"):
         raise TypeError(
             f"save(obj, path) takes a {', '.join(kinds[:-1])} or {kinds[-1]}"
@@ -175,7 +176,8 @@ def load(path: Path) -> Any:
     >>> load("background.fastmoc")
     <Background of 2,000 rows x 500 features, rank 4>
     """
-    (saved, text), name = read_file(path), os.fspath(path)
+    (saved, text) = read_file(path)
+    name = os.fspath(path)
     last = saved if isinstance(saved, Background) else saved.to_estimator(name)
     return last if text is None else text.pipeline(last, name)
 
@@ -196,7 +198,8 @@ def write_background(background: Background, path: Path, text: SavedText | None 
 
 
 def write_model(saved: SavedModel, path: Path, *, sample: bool | None = None) -> None:
-    state, context = as_stored(saved.attributes | saved.parameters, sample), Context("file")
+    state = as_stored(saved.attributes | saved.parameters, sample)
+    context = Context("file")
     record: Record = {"background": None, "parameters": {}}
     for name in saved.parameters:
         value = state[name]
@@ -251,8 +254,6 @@ def read_file(path: Path) -> tuple[SavedModel | Background, SavedText | None]:
             )
         if "model_" in attributes and "keep_rows" not in parameters:
             upgraded = from_before_keep_rows(attributes | parameters)
-            parameters["keep_rows"], attributes["model_"] = (
-                upgraded["keep_rows"],
-                upgraded["model_"],
-            )
+            parameters["keep_rows"] = upgraded["keep_rows"]
+            attributes["model_"] = upgraded["model_"]
         return SavedModel(kind, parameters, attributes, text), text

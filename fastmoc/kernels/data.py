@@ -15,8 +15,9 @@ from fastmoc.data.blocks import priority_sample
 from fastmoc.data.matrix import Matrix, WeightedRows, find_distinct, stack
 from fastmoc.model.calibration import Calibration, Scored, row_resolutions
 from fastmoc.model.softmax import Rivals
+from fastmoc.prepare.targets import Targets
+from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.solver.dual import NEVER_HELD_OUT
-from fastmoc.training.data import TrainingSet
 from fastmoc.training.folds import (
     count_repeats,
     grouped_resolution,
@@ -27,7 +28,6 @@ from fastmoc.training.folds import (
 )
 from fastmoc.training.look_alikes import find_copies
 from fastmoc.training.observations import Copies, Observations
-from fastmoc.training.targets import Targets
 
 N_FOLDS = 5
 # The background, and each label's positives, are sampled down to this many rows.
@@ -107,10 +107,12 @@ def _assign_folds(
     sets: list[tuple[RowSet, Observations]], groups: np.ndarray | None, uniforms: np.ndarray
 ) -> np.ndarray:
     """Deal observations to the folds in turn, one set after another, so that each spreads."""
-    strata, numbers = np.full(len(uniforms), len(sets)), np.arange(len(uniforms))
+    strata = np.full(len(uniforms), len(sets))
+    numbers = np.arange(len(uniforms))
     for rank, (rows, observed) in reversed(list(enumerate(sets))):
         firsts = np.unique(observed.numbers, return_index=True)[1]
-        strata[rows.members], numbers[rows.members] = rank, rows.members[firsts[observed.numbers]]
+        strata[rows.members] = rank
+        numbers[rows.members] = rows.members[firsts[observed.numbers]]
     numbers = numbers if groups is None else join_groups(numbers, groups)
     order = np.lexsort((uniforms, strata))
     folds = np.empty_like(order)
@@ -154,7 +156,10 @@ class KernelData:
         cls, data: TrainingSet, sample: WeightedRows | None, whitener: Whitener, seed: int
     ) -> "KernelData":
         """`sample` is that of a given background, and then takes the place of X's negatives."""
-        rows, weights, targets, counted = data.rows, data.weights, data.targets, data.weights > 0
+        rows = data.rows
+        weights = data.weights
+        targets = data.targets
+        counted = data.weights > 0
         source = rows if counted.all() else rows.take(np.flatnonzero(counted))
         n_counted = len(source)
         source = source if sample is None else stack([source, sample.rows])
@@ -231,7 +236,8 @@ class KernelData:
 
     def _scored(self, rows: RowSet, margins: np.ndarray, resolution: float) -> Scored:
         if self.groups is not None:
-            groups, counts = self.groups[rows.members], rows.weights > 0
+            groups = self.groups[rows.members]
+            counts = rows.weights > 0
             together = resolution_of(np.bincount(groups, rows.weights))
             resolution = grouped_resolution(resolution, together, margins[counts], groups[counts])
         return Scored(margins, rows.weights, resolution)
@@ -267,7 +273,8 @@ class KernelData:
         is_whole = len(margins) == len(observed.numbers)
         resolution = (observed.resolution if is_whole else resolution_of)(positives.weights)
         scored = self._scored(positives, margins, resolution)
-        sample, rows = None, self.background
+        sample = None
+        rows = self.background
         if of_background is not None:
             weights = rows.weights * (self.labels[label].weights_of(rows.members) == 0)
             sample = Scored(of_background, weights, _row_resolution(weights, observed))

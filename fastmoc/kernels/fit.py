@@ -19,10 +19,10 @@ from fastmoc.model.calibration import Calibration, Scored
 from fastmoc.model.fitted import FittedModel, Reports
 from fastmoc.model.softmax import Softmax, compete
 from fastmoc.model.thresholds import find_cuts
+from fastmoc.prepare.params import MomentParams
+from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.solver.solution import Outcome
-from fastmoc.training.data import TrainingSet
 from fastmoc.training.loop import OUTCOME_WARNINGS, warn_of_outcomes
-from fastmoc.training.params import MomentParams
 
 MAX_POSITIVES = 10_000
 _N_SIMULATED = 1024
@@ -62,7 +62,8 @@ def _fit_label(
     """As `_solve`, and each positive's margin from a fit without its fold."""
     if len(label) == 0:
         return np.zeros(0), 0.0, 1, np.zeros(0)
-    rows, folds = data.rows(label.members), data.folds[label.members]
+    rows = data.rows(label.members)
+    folds = data.folds[label.members]
     gram = replace(basis, rows=rows).values(rows)
     # libsvm keeps float32 of all but the diagonal, whose last bits would then break its ties.
     np.positive(gram, out=gram, dtype=np.float32)
@@ -82,7 +83,8 @@ def _simulated_negatives(model: KernelScorer, background: Background, seed: int)
 
     A draw needs coordinates only in the span of the basis. The rest adds to g(x, x) alone.
     """
-    basis, rng = model.basis, np.random.default_rng(seed)
+    basis = model.basis
+    rng = np.random.default_rng(seed)
     products, squares = basis.products(basis.rows)
     root, pivots, rank, _ = dpstrf(products, lower=True, overwrite_a=True)
     coordinates = np.tril(root[:, :rank])[pivots.argsort()]
@@ -123,7 +125,8 @@ def fit_exactly(
     of_background = model.margins(data.rows(data.background.members)) if data.may_be_batch else None
 
     def calibration(number: int, own: np.ndarray, scores: np.ndarray) -> Calibration:
-        label, observed = data.labels[number], data.observed[number]
+        label = data.labels[number]
+        observed = data.observed[number]
         if len(label) == 0:
             return Calibration.unlearnt(always=False)
         if len(reference):
@@ -178,9 +181,12 @@ class KernelParams(MomentParams):
 
 
 def fit_kernel(data: TrainingSet, params: KernelParams) -> FittedModel[KernelScorer]:
-    background, labels = data.background, data.targets.labels
+    background = data.background
+    labels = data.targets.labels
     sample = None if params.background is None else background.sampled
-    whitener, gamma, seed = background.whitener(params.ridge), params.gamma, params.random_state
+    whitener = background.whitener(params.ridge)
+    gamma = params.gamma
+    seed = params.random_state
     distinct = KernelData.of(data, sample, whitener, seed)
     if isinstance(gamma, str):
         gamma = 1 / (2 * background.effective_dimension(whitener) or 1.0)
@@ -194,7 +200,8 @@ def fit_kernel(data: TrainingSet, params: KernelParams) -> FittedModel[KernelSco
             "Landmarks need negative rows, and this background kept none. Pass negatives in "
             "X and y, build the background with a sample, or set n_landmarks=None."
         )
-    calibrations, softmax = fit.calibrations, Softmax()
+    calibrations = fit.calibrations
+    softmax = Softmax()
     if labels.kind == "multiclass":
         calibrations = [each.straightened() for each in calibrations]
         rivals = distinct.rivals(fit.scored, fit.margins, calibrations)

@@ -26,11 +26,11 @@ from fastmoc.data.threads import map_in_order
 from fastmoc.kernels.data import MAX_ROWS, N_FOLDS, KernelData, RowSet
 from fastmoc.kernels.scorer import Basis, Kernel, KernelScorer
 from fastmoc.model.calibration import Calibration
+from fastmoc.prepare.params import MomentParams
 from fastmoc.solver.dual import NEVER_HELD_OUT
 from fastmoc.solver.problem import NuHinge, Problem
 from fastmoc.solver.solution import Outcome, Solution
 from fastmoc.solver.whitened import Whitened
-from fastmoc.training.params import MomentParams
 
 MAX_LANDMARKS = 4096
 # Keeps S positive definite where the landmarks' features depend on each other.
@@ -80,7 +80,8 @@ class _Sums:
 
     @classmethod
     def of(cls, basis: Basis, rows: Matrix, weights: np.ndarray, centre: np.ndarray) -> "_Sums":
-        first, second = np.zeros(len(basis)), np.zeros((len(basis), len(basis)))
+        first = np.zeros(len(basis))
+        second = np.zeros((len(basis), len(basis)))
         for span, values in basis.batches(rows):
             values -= centre
             first += weights[span] @ values
@@ -111,12 +112,14 @@ class _FeatureSpace:
         centred = values[:, self.kept] - self.mean
         whitened = linalg.solve_triangular(self.root, centred.T, lower=True, check_finite=False).T
         whitener = _identity(len(self.kept))
-        rows, loss = Whitened.of(whitener, DenseRows(whitened)), NuHinge(params.nu)
+        rows = Whitened.of(whitener, DenseRows(whitened))
+        loss = NuHinge(params.nu)
         solution = Problem(rows=rows, weights=weights, loss=loss, stopping=params.stopping).solve()
         w = solution.weights(whitener)
         coef = linalg.solve_triangular(self.root, w, lower=True, trans="T", check_finite=False)
         hyperplane = np.zeros(values.shape[1] + 1)
-        hyperplane[self.kept], hyperplane[-1] = coef, self.mean @ coef
+        hyperplane[self.kept] = coef
+        hyperplane[-1] = self.mean @ coef
         return hyperplane, solution
 
 
@@ -132,7 +135,8 @@ def _spaces(
     gram = basis.values(basis.rows)
     spectrum, vectors = linalg.eigh(gram, driver="evd", check_finite=False)
     sizes = np.maximum(np.abs(spectrum), _JITTER * np.abs(spectrum).max() or 1.0)
-    metric, centre = (vectors * sizes) @ vectors.T, np.median(gram, axis=0)
+    metric = (vectors * sizes) @ vectors.T
+    centre = np.median(gram, axis=0)
     group = data.background.sampled(MAX_ROWS, data.uniforms)
 
     def sum_fold(fold: int) -> _Sums:
@@ -177,7 +181,8 @@ def _fit_label(
         hyperplanes = np.zeros((len(spaces), len(basis) + 1))
         return _LabelFit(hyperplanes, label, np.zeros(0), Outcome.NO_POSITIVES, 0.0, 1)
     label = label.sampled(MAX_ROWS, data.uniforms)
-    values, folds = basis.values(data.rows(label.members)), data.folds[label.members]
+    values = basis.values(data.rows(label.members))
+    folds = data.folds[label.members]
     final, solution = spaces[-1].solve(values, label.weights, params)
     if solution.outcome is Outcome.SOLVED:
         final[-1] = min(final[-1], label.highest_cut(values @ final[:-1], params.nu) - 1)
@@ -197,7 +202,8 @@ def fit_on_landmarks(
     data: KernelData, whitener: Whitener, kernel: Kernel, count: int, params: MomentParams
 ) -> KernelFit:
     """Fit every label on `count` landmarks, which all of them share."""
-    landmarks, n_threads = choose_landmarks(data, count), params.n_threads
+    landmarks = choose_landmarks(data, count)
+    n_threads = params.n_threads
     basis = Basis.of(whitener, kernel, data.rows(landmarks))
     spaces = _spaces(data, basis, landmarks, params.ridge, n_threads)
     solved = map_in_order(

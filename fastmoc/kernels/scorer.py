@@ -87,7 +87,8 @@ class Basis:
     def _prepared(self) -> tuple[np.ndarray | CsrRows, np.ndarray, np.ndarray]:
         """The scaled basis with a row for each slot, the rest of g, and each g(b, b)."""
         own = Whitened.of(self.whitener, self.rows.select(self.whitener.columns).to_csr())
-        n_slots, scaled = len(self.whitener.scale), own.sparse
+        n_slots = len(self.whitener.scale)
+        scaled = own.sparse
         over_slots = CsrRows(scaled.data, own.slots[scaled.indices], scaled.indptr, n_slots)
         by_slot = over_slots.to_scipy().T.tocsr()
         is_small = isinstance(self.rows, DenseRows) or n_slots * len(self) <= _DENSE_LIMIT
@@ -112,7 +113,8 @@ class Basis:
         by_slot, rest, _ = self._prepared
         batch = Whitened.of(self.whitener, rows.select(self.whitener.columns).to_csr())
         low_rank = np.column_stack([batch.dense, batch.centring, batch.along_mean])
-        products, scaled = low_rank @ rest, batch.sparse
+        products = low_rank @ rest
+        scaled = batch.sparse
         is_full = isinstance(rows, DenseRows) and self.whitener.shift is None
         if is_full and isinstance(by_slot, np.ndarray):
             products += scaled.data.reshape(len(rows), -1) @ by_slot

@@ -30,7 +30,8 @@ _NEVER = 36.0
 _MAX_COUNT = 10.0
 # Hand-picked rows have high scores this many times as often, and by that many standard errors.
 # Rows that were drawn at random stay below that, and so keep their counted share.
-_PICKED_RATIO, _PICKED_ERRORS = 1.5, 3.0
+_PICKED_RATIO = 1.5
+_PICKED_ERRORS = 3.0
 
 
 def bend(margins: Any, knee: float | np.ndarray) -> Any:
@@ -60,7 +61,8 @@ def _fit_log_odds(
     if scores[-1] - scores[0] > 1e-6:
         slope, offset = fit_sigmoid(bins, scores, n_positives, n_positives * (1 - prior) / prior)
     else:
-        slope, offset = _FLAT, math.log(prior / (1 - prior)) - _FLAT * scores[0]
+        slope = _FLAT
+        offset = math.log(prior / (1 - prior)) - _FLAT * scores[0]
     midpoint = -offset * spread / slope
     if abs(midpoint) > _MAX_BEND * knee:
         return _fit_log_odds(bins, n_positives, prior, spread, math.inf)
@@ -127,7 +129,8 @@ class Calibration:
         lines = np.column_stack(
             [weights * ~has * self.negative_weight, weights * has * self.positive_weight]
         )
-        before, bins = self.bins[:, NEGATIVES].sum(), _with_margins(self.bins, margins, lines)
+        before = self.bins[:, NEGATIVES].sum()
+        bins = _with_margins(self.bins, margins, lines)
         total, positives = bins[:, [NEGATIVES, POSITIVES]].sum(axis=0).tolist()
         mean = (before * self.mean + lines[:, 0] @ margins) / total
         squares = before * (self.variance + (self.mean - mean) ** 2)
@@ -246,7 +249,8 @@ def make_calibration(
     total, mean, variance = loops.describe(*negatives.arrays)
     if total == 0.0:
         return Calibration.unlearnt(always=True)
-    negative_resolution, positive_resolution = negatives.resolution, positives.resolution
+    negative_resolution = negatives.resolution
+    positive_resolution = positives.resolution
     positive_total = float(positives.weights.sum())
     n_positives = positive_total / positive_resolution
 
@@ -254,18 +258,23 @@ def make_calibration(
     sizes = np.abs(positives.margins)
     place = len(sizes) * 9 // 10
     sizes.partition(place)
-    typical, centre, spread = float(sizes[place]), mean, math.sqrt(variance)
+    typical = float(sizes[place])
+    centre = mean
+    spread = math.sqrt(variance)
     if spread > 10 * typical > 0:
         tamed = replace(negatives, margins=negatives.margins.clip(-10 * typical, 10 * typical))
         _, centre, square = loops.describe(*tamed.arrays)
         spread = math.sqrt(square)
     spread = max(spread, 1e-3 * typical) or 1.0
-    bins, lines = _EMPTY.copy(), np.empty(512, np.int64)
+    bins = _EMPTY.copy()
+    lines = np.empty(512, np.int64)
     loops.add_to_histogram(*negatives.arrays, centre, spread, NEGATIVES, bins, lines)
     loops.add_to_histogram(*positives.arrays, centre, spread, POSITIVES, bins, lines)
     bins = bins.compress(bins[:-1, LOWEST] <= bins[:-1, HIGHEST], axis=0)
 
-    for_odds, is_prior_given, hidden = bins, prior is not None, 0.0
+    for_odds = bins
+    is_prior_given = prior is not None
+    hidden = 0.0
     counted = earlier_prior or positive_total / (positive_total + total * ratio)
     if hides_positives and negative_resolution:
         scores = bend(bins[:, [LOWEST, HIGHEST]].mean(axis=1) - centre, KNEE * spread) / spread

@@ -24,7 +24,8 @@ from fastmoc.model.thresholds import Rule, find_cuts
 from fastmoc.solver.l1_limit import L1Limit
 from fastmoc.solver.solution import Solution
 
-_SCORES_PER_BATCH, _LEAST_LABELS_PER_BATCH = 2**21, 16
+_SCORES_PER_BATCH = 2**21
+_LEAST_LABELS_PER_BATCH = 16
 # Past these log-odds a probability would round to exactly one.
 _MAX_LOG_ODDS = 36.0
 
@@ -153,7 +154,8 @@ class FittedModel(Generic[S]):
         return expit(odds.clip(-700.0, _MAX_LOG_ODDS, out=odds))
 
     def _predictions(self, margins: np.ndarray) -> np.ndarray | sparse.csr_array:
-        labels, decisions = self.labels, self._decisions(margins)
+        labels = self.labels
+        decisions = self._decisions(margins)
         if labels.kind == "binary":
             return labels.classes[(decisions > 0).view(np.uint8)]
         if labels.kind == "multiclass":
@@ -181,7 +183,8 @@ class FittedModel(Generic[S]):
         """
         from scipy.special import expit, logit  # Slow to import.
 
-        n_classes, is_multilabel = len(self.labels.classes), self.labels.kind == "multilabel"
+        n_classes = len(self.labels.classes)
+        is_multilabel = self.labels.kind == "multilabel"
         unlearnt = self._unlearnt[:0] if self.labels.kind == "binary" else self._unlearnt
         k = max(min(k, n_classes - len(unlearnt)), 1)
 
@@ -203,7 +206,8 @@ class FittedModel(Generic[S]):
 
     def _is_predicted(self, margins: np.ndarray) -> np.ndarray:
         """A column for each of `classes`."""
-        decisions, kind = self._decisions(margins), self.labels.kind
+        decisions = self._decisions(margins)
+        kind = self.labels.kind
         if kind == "multilabel":
             return decisions > 0
         winners = decisions > 0 if kind == "binary" else decisions.argmax(axis=1)
@@ -211,7 +215,8 @@ class FittedModel(Generic[S]):
 
     def margins_by_label(self, rows: Matrix) -> Iterator[np.ndarray]:
         """Each label's margins in turn. Few are held at once."""
-        scorer, labels = self.scorer, np.arange(len(self.cuts))
+        scorer = self.scorer
+        labels = np.arange(len(self.cuts))
         size = max(_SCORES_PER_BATCH // len(rows), _LEAST_LABELS_PER_BATCH)
         if len(labels) <= size or not isinstance(scorer, LinearScorer):
             yield from np.ascontiguousarray(scorer.margins(rows).T)
@@ -256,7 +261,8 @@ class FittedModel(Generic[S]):
         return self._named(slots, weights[slots], feature_names)
 
     def contributions(self: "LinearModel", rows: Matrix, label: Any) -> Matrix:
-        weights, columns = self._weights_for(label), self.scorer.whitener.columns
+        weights = self._weights_for(label)
+        columns = self.scorer.whitener.columns
         if isinstance(rows, DenseRows):
             return DenseRows(rows.data * columns.expand(weights) + 0.0)
         # A column that is not kept has the slot -1, and so the weight of zero at the end.
@@ -307,7 +313,8 @@ class FittedModel(Generic[S]):
 
     def with_rules(self, rule: Rule, own_rules: dict[int, Rule], warn: Warn) -> Self:
         """This model cut afresh: those labels by their own rules, and the others by `rule`."""
-        cuts, names = np.empty(len(self.calibrations)), self.labels.names
+        cuts = np.empty(len(self.calibrations))
+        names = self.labels.names
         rules = [own_rules.get(label, rule) for label in range(len(cuts))]
         for shared in dict.fromkeys(rules):
             chosen = [label for label, own in enumerate(rules) if own == shared]

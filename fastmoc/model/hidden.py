@@ -12,7 +12,9 @@ import numpy as np
 from fastmoc.compiled.scores import NEGATIVES, POSITIVES
 
 # The scores at which the histograms are compared, in standard deviations of the sample.
-_STEP, _LOWEST_SCORE, _HIGHEST_SCORE = 0.25, -4.0, 14.0
+_STEP = 0.25
+_LOWEST_SCORE = -4.0
+_HIGHEST_SCORE = 14.0
 # The sigmoids have slopes in this range, and log-odds at the mean from zero down to -(9 + 8 slope).
 _SLOPES = 0.1, 8.0
 # A sigmoid is only roughly the truth, so the likelihood is raised to this power.
@@ -23,7 +25,8 @@ _TRUST = 0.7
 _RARITY = 0.3
 # Under a given prior, promised rates allow for no more than this quantile of the share, and for no
 # more than that part of any tail.
-_CAUTIOUS_QUANTILE, MOST_HIDDEN = 0.05, 0.75
+_CAUTIOUS_QUANTILE = 0.05
+MOST_HIDDEN = 0.75
 
 
 @cache
@@ -52,7 +55,8 @@ def estimate_share(
     order = np.flatnonzero((counted / 2 < shares) & (shares < 0.5))
     if len(order) == 0:
         return 0.0, 0.0
-    order, is_seen = order[shares[order].argsort()], sample + positives > 0
+    order = order[shares[order].argsort()]
+    is_seen = sample + positives > 0
     # The odds that a row with that score came from the positives, and not from the sample.
     odds = sigmoids[order][:, is_seen] * (positives.sum() / sample.sum() / shares[order, None])
     fits = np.log(odds) @ positives[is_seen] - np.log1p(odds) @ (sample + positives)[is_seen]

@@ -93,7 +93,8 @@ class LabelEncoding:
         if self.columns is None:
             return replace(self, classes=self.classes[kept]), kept
         # The names identify the labels, and the numbers must stay their positions.
-        classes, columns = self.classes[kept], self.columns[kept]
+        classes = self.classes[kept]
+        columns = self.columns[kept]
         is_number = classes != columns
         classes[is_number] = np.flatnonzero(is_number).tolist()
         return replace(self, classes=classes, columns=columns), kept

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmoc.background.whitener import Whitener
 from fastmoc.compiled import read_only
-from fastmoc.compiled.products import LANES, factored_margins, new_panel
+from fastmoc.compiled.products import PANEL_WIDTH, factored_margins, new_panel
 from fastmoc.data.matrix import CsrRows, Matrix
 from fastmoc.solver.solution import Solution
 
@@ -75,7 +75,7 @@ class LinearScorer:
     def _is_factored(self) -> np.ndarray:
         if self.factored is not None:
             return self.factored
-        is_large = max(len(self), LANES) * len(self.whitener.scale) > _DENSE_LIMIT
+        is_large = max(len(self), PANEL_WIDTH) * len(self.whitener.scale) > _DENSE_LIMIT
         return np.full(len(self), is_large and len(self) > _FEW_LABELS)
 
     def _scored_as(self, factored: np.ndarray) -> "LinearScorer":
@@ -90,7 +90,8 @@ class LinearScorer:
     def weights(self, label: int) -> np.ndarray:
         """That label's w on every slot."""
         part = self.sparse_part.slice(label, label + 1)
-        factor_coef, mean_coef = self.factor_coef[label], self.mean_coef[label]
+        factor_coef = self.factor_coef[label]
+        mean_coef = self.mean_coef[label]
         return self.whitener.weights(part.indices, part.data, factor_coef, mean_coef)
 
     @cached_property
@@ -100,10 +101,10 @@ class LinearScorer:
     @cached_property
     def _panels(self) -> list[tuple[np.ndarray, np.ndarray]]:
         panels = []
-        for first in range(0, len(self), LANES):
+        for first in range(0, len(self), PANEL_WIDTH):
             panel = new_panel(len(self.whitener.scale), np.float64)
             start = new_panel(1, np.float64)
-            labels = range(first, min(first + LANES, len(self)))
+            labels = range(first, min(first + PANEL_WIDTH, len(self)))
             panel[:, : len(labels)] = np.array(list(map(self.weights, labels))).T
             start[0, : len(labels)] = -self.offsets[labels]
             panels.append((panel, start))
@@ -145,5 +146,7 @@ class LinearScorer:
                 out[:, label] = rows.times(vector, self.offsets[label])
         else:
             for number, (panel, start) in enumerate(self._panels):
-                rows.times_panel(panel, start, out[:, number * LANES : (number + 1) * LANES])
+                rows.times_panel(
+                    panel, start, out[:, number * PANEL_WIDTH : (number + 1) * PANEL_WIDTH]
+                )
         return out

@@ -36,7 +36,8 @@ def _precision(fpr: np.ndarray, recall: np.ndarray, share: float | np.ndarray) -
 
 def _average_precision(calibration: Calibration, share: float) -> float:
     """On average, a positive has half of its bin above it, or all of a tie."""
-    bins, tails = calibration.bins, _tails(calibration)
+    bins = calibration.bins
+    tails = _tails(calibration)
     inside = -np.diff(tails)
     own = [[0.0], [1.0]] * np.minimum(inside[1], 1 / calibration.n_positives)
     below = (inside - own) / 2 * (bins[:, LOWEST] < bins[:, HIGHEST])
@@ -46,7 +47,8 @@ def _average_precision(calibration: Calibration, share: float) -> float:
 
 def _rates_at(calibration: Calibration, cut: float) -> np.ndarray:
     """The false-positive rate and the recall. A bin's rows are taken to be spread over it."""
-    bins, (low, high) = calibration.bins, calibration.bins[:, [LOWEST, HIGHEST]].T
+    bins = calibration.bins
+    (low, high) = calibration.bins[:, [LOWEST, HIGHEST]].T
     passed = np.divide(high - cut, high - low, out=(high > cut) * 1.0, where=high > low).clip(0, 1)
     sides = bins[:, [NEGATIVES, POSITIVES]]
     return passed @ sides / sides.sum(axis=0)
@@ -59,7 +61,8 @@ def has_negatives(calibration: Calibration) -> bool:
 
 def report(model: FittedModel) -> dict[str, np.ndarray]:
     """A figure that the held-out rows cannot tell is NaN."""
-    shares, cuts = _shares(model), model.cuts.tolist()
+    shares = _shares(model)
+    cuts = model.cuts.tolist()
     average_precision, auc, fpr, recall = np.full((4, len(shares)), np.nan)
     for label, calibration in enumerate(model.calibrations):
         if has_negatives(calibration):

@@ -13,7 +13,8 @@ def _weight_above(scores: np.ndarray, weights: np.ndarray, cuts: np.ndarray) -> 
         places = np.array([scores.searchsorted(cuts, side) for side in ("left", "right")])
         return (len(scores) - places) * weights[0]
     order = scores.argsort()
-    scores, tail = scores[order], np.append(weights[order][::-1].cumsum()[::-1], 0.0)
+    scores = scores[order]
+    tail = np.append(weights[order][::-1].cumsum()[::-1], 0.0)
     return tail[np.array([scores.searchsorted(cuts, side) for side in ("left", "right")])]
 
 
@@ -28,7 +29,8 @@ class Ranking:
 
     @classmethod
     def of(cls, scores: np.ndarray, weights: np.ndarray, members: np.ndarray) -> "Ranking":
-        cuts, own = scores[members], weights[members]
+        cuts = scores[members]
+        own = weights[members]
         return cls(
             own, _weight_above(scores, weights, cuts), _weight_above(cuts, own, cuts), weights.sum()
         )
@@ -60,13 +62,15 @@ class TopLabels:
         cls, truth: sparse.csr_array, top: np.ndarray, k: int, weights: np.ndarray | None = None
     ) -> "TopLabels":
         """`top` has columns of `truth`, which stores only its ones, and -1 for an empty place."""
-        counts, width = np.diff(truth.indptr), truth.shape[1]
+        counts = np.diff(truth.indptr)
+        width = truth.shape[1]
         rows = np.arange(len(top)).repeat(counts)
         cells = np.arange(len(top))[:, None] * width + top
         gains = (np.isin(cells, rows * width + truth.indices) & (top >= 0)) * 1.0
         values = np.ones(len(rows)) if weights is None else weights[truth.indices]
         places = np.arange(len(rows)) - truth.indptr[rows]
-        best, fits = np.zeros((len(top), min(k, counts.max()))), places < k
+        best = np.zeros((len(top), min(k, counts.max())))
+        fits = places < k
         best[rows[fits], places[fits]] = values[np.lexsort((-values, rows))][fits]
         gains = gains if weights is None else gains * weights[top]
         return cls(gains, best, counts, k, weights is not None)

@@ -117,7 +117,8 @@ WHITENER_FIELDS = (
 
 
 def build_whitener(background: Background, parts: Parts) -> Whitener:
-    loaded, scale = background.low_rank.loaded.ids, parts["scale"]
+    loaded = background.low_rank.loaded.ids
+    scale = parts["scale"]
     factor_row = np.full(len(scale), -1, np.int32)
     factor_row[loaded] = np.arange(len(loaded))
     with np.errstate(over="ignore", invalid="ignore"):
@@ -225,7 +226,8 @@ MODEL_FIELDS = (
 def build_model(
     n_features: int, labels: Parts, calibrations: Parts, reports: Parts, **rest: Any
 ) -> FittedModel[Any]:
-    encoding, n_labels = LabelEncoding(**labels), len(rest["cuts"])
+    encoding = LabelEncoding(**labels)
+    n_labels = len(rest["cuts"])
     is_binary = encoding.kind == "binary"
     fits = len(encoding) == n_labels and (not is_binary or len(encoding.classes) == 2)
     require(fits, "does not match the other fields", "labels/classes")
@@ -234,7 +236,8 @@ def build_model(
     require(is_binary or encoding.rare, "is not 1", "labels/rare_class")
     is_straight = np.isinf(calibrations["knee"]).all()
     require(is_straight or encoding.kind != "multiclass", "is not infinite", "labels/knee")
-    rates, history = rest["softmax"]["rates"], rest.get("history")
+    rates = rest["softmax"]["rates"]
+    history = rest.get("history")
     require(rates is None or rates.shape[1] == 2, "does not have two columns", "labels/rates")
     if history is not None:
         fits = (len(history.members), len(history.factors)) == (len(encoding.classes), n_labels)
@@ -379,7 +382,8 @@ def as_stored(state: Parts, sample: bool | None = None) -> Parts:
     `sample` overrules its parameters. Unfitted, it keeps its given background, which a parallel
     search must send whole to its workers.
     """
-    model, given = state.get("model_"), state.get("background")
+    model = state.get("model_")
+    given = state.get("background")
     is_declined = not sample if sample is not None else state.get("sample_size") == 0
     if not is_declined and (sample or model is None or state.get("keep_rows")):
         return state

@@ -20,7 +20,9 @@ from fastmoc.compiled.scores import softmax_loss
 from fastmoc.model.calibration import Calibration, Scored
 
 # The standard deviations of the normal priors of u, of each d and of each b.
-_COMMON_SPREAD, _DEVIATION_SPREAD, _BIAS_SPREAD = 0.5, 0.3, 0.3
+_COMMON_SPREAD = 0.5
+_DEVIATION_SPREAD = 0.3
+_BIAS_SPREAD = 0.3
 _SATURATION_SPREAD = 0.5
 # Those of d and b are halved for a class with this many rows, and shrink further with fewer.
 _ROWS_FOR_FREEDOM = 200
@@ -33,7 +35,9 @@ _MAX_RIVALS = 32
 # Small classes are sampled more densely, so a row may count as this many on average.
 _ROWS_STOOD_FOR = 8
 # This share of the rows fades, by this power of their dispersion. So many rows measure it.
-_FADING_SHARE, FADING_POWER, _DISPERSION_ROWS = 0.1, 4, 512
+_FADING_SHARE = 0.1
+FADING_POWER = 4
+_DISPERSION_ROWS = 512
 # With few classes, a low dispersion is mostly a close contest. At this many, the share is halved.
 _FEW_CLASSES = 10
 # The fit ends within about this many standard errors of its optimum.
@@ -73,8 +77,11 @@ class Rivals:
     """
 
     def __init__(self, own_classes: np.ndarray, weights: np.ndarray) -> None:
-        self._own_classes, self.weights, n_rows = own_classes, weights, len(weights)
-        self._odds, self._classes = np.zeros((n_rows, 0)), np.zeros((n_rows, 0), np.uint32)
+        self._own_classes = own_classes
+        self.weights = weights
+        n_rows = len(weights)
+        self._odds = np.zeros((n_rows, 0))
+        self._classes = np.zeros((n_rows, 0), np.uint32)
         self._pooled = np.zeros((2, n_rows))
         self._waiting: dict[int, np.ndarray] = {}
         self._few = slice(None, None, max(n_rows // _DISPERSION_ROWS, 1))
@@ -89,7 +96,8 @@ class Rivals:
 
     def least_dispersion(self, slopes: np.ndarray, biases: np.ndarray) -> float:
         """The standard deviation of a row's logits, at the quantile below which they fade."""
-        numbers, weights = sorted(self._odds_of_few), self.weights[self._few]
+        numbers = sorted(self._odds_of_few)
+        weights = self.weights[self._few]
         logits = np.array([self._odds_of_few[k] * slopes[k] + biases[k] for k in numbers])
         order = (dispersions := logits.std(axis=0)).argsort()
         share = _FADING_SHARE * len(numbers) / (len(numbers) + _FEW_CLASSES)
@@ -98,7 +106,8 @@ class Rivals:
 
     def rates(self, winners: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
         """Each class's false-positive rate and recall, where the rows go to those classes."""
-        own, n_classes = self._own_classes, len(class_weights)
+        own = self._own_classes
+        n_classes = len(class_weights)
         weights = self.weights / class_weights[own]
         pairs = (
             (own, weights),
@@ -112,15 +121,19 @@ class Rivals:
     def _keep_likeliest(self) -> None:
         numbers = np.tile(np.fromiter(self._waiting, np.uint32), (len(self.weights), 1))
         new = np.array(list(self._waiting.values())).reshape(numbers.shape[::-1]).T
-        odds, classes = np.c_[self._odds, new], np.c_[self._classes, numbers]
+        odds = np.c_[self._odds, new]
+        classes = np.c_[self._classes, numbers]
         if odds.shape[1] > _MAX_RIVALS:
             top, rest = np.hsplit(np.argpartition(-odds, _MAX_RIVALS), [_MAX_RIVALS])
             others = np.take_along_axis(odds, rest, 1).clip(-50, 50)
             # Sums of whole multiples of this step are exact, so the classes may come in any order.
             terms = np.round(np.exp(others) * 2**24)
             self._pooled += terms.sum(axis=1), np.round(terms * others).sum(axis=1)
-            odds, classes = np.take_along_axis(odds, top, 1), np.take_along_axis(classes, top, 1)
-        self._odds, self._classes, self._waiting = odds, classes, {}
+            odds = np.take_along_axis(odds, top, 1)
+            classes = np.take_along_axis(classes, top, 1)
+        self._odds = odds
+        self._classes = classes
+        self._waiting = {}
 
     def tables(self, n_classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The log-odds and their classes, each row's own first, and the pool's offsets."""
@@ -147,7 +160,8 @@ def compete(calibrations: list[Calibration], rivals: Rivals) -> tuple[list[Calib
     from scipy.optimize import minimize  # Slow to import.
 
     odds, classes, offsets = rivals.tables(len(calibrations))
-    weights, n_classes = rivals.weights, len(calibrations) + 1
+    weights = rivals.weights
+    n_classes = len(calibrations) + 1
     # The weights must claim no more observations than there are.
     n_observed = min(sum(each.n_positives for each in calibrations), _ROWS_STOOD_FOR * len(weights))
     weights = weights * (n_observed / (weights.sum() or 1.0))
@@ -167,7 +181,8 @@ def compete(calibrations: list[Calibration], rivals: Rivals) -> tuple[list[Calib
         return np.exp((common + deviations).clip(-30, 30)), biases, min(float(saturation[0]), 1.0)
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
-        (slopes, biases, saturation), gradient = unpack(x), np.zeros((3, n_classes))
+        (slopes, biases, saturation) = unpack(x)
+        gradient = np.zeros((3, n_classes))
         loss = softmax_loss(
             odds, classes, weights, offsets, slopes, biases + _PIVOT, saturation, gradient
         )
@@ -204,7 +219,8 @@ def join(
     """
     from scipy.optimize import minimize  # Slow to import.
 
-    n, prior = calibration.n_positives, calibration.prior
+    n = calibration.n_positives
+    prior = calibration.prior
     sides = (negatives, -1.0, n * (1 - prior) / prior), (positives, 1.0, n)
     weights = np.concatenate([x.weights * (count / x.weights.sum()) for x, _, count in sides])
     signs = np.concatenate([np.full(len(x.weights), sign) for x, sign, _ in sides])

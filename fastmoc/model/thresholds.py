@@ -18,7 +18,8 @@ _F1_SMOOTHING = 0.25
 # A cut is worth its F1 if a positive is surely that many times as likely to pass it as a negative
 # is, or else if it has that precision. Random labels then flag almost no rows, and real ones
 # keep their F1.
-_LEAST_LIKELIHOOD_RATIO, _LEAST_PRECISION = 2.0, 0.25
+_LEAST_LIKELIHOOD_RATIO = 2.0
+_LEAST_PRECISION = 0.25
 # The tail beyond the highest negative is judged from this many, or from a tenth of them all.
 _TAIL_SIZE = 20
 # A row on the margin must pass it, however its score is rounded.
@@ -118,19 +119,22 @@ def _cut_at_fpr(calibration: Calibration, rate: float) -> tuple[float, bool]:
     """Past the highest negative, the tail is taken to fall as a power, as heavy ones do."""
     if not calibration.is_measured:
         return calibration.mean + math.sqrt(calibration.variance * (1 / rate - 1)), True
-    bins, resolution = calibration.bins[::-1], calibration.negative_resolution
+    bins = calibration.bins[::-1]
+    resolution = calibration.negative_resolution
     n_passed, is_resolved = _passable(bins[:, NEGATIVES], rate, resolution)
     cut = _cut_past(calibration, n_passed)
     if is_resolved:
         return cut, True
-    counts, distances = bins[:, NEGATIVES] / resolution, bins[:, HIGHEST] - calibration.mean
+    counts = bins[:, NEGATIVES] / resolution
+    distances = bins[:, HIGHEST] - calibration.mean
     size = min(_TAIL_SIZE, counts.sum() / 10)
     end = max(int(counts.cumsum().searchsorted(size)) + 1, n_passed + 1)
     # No distribution with this variance has a heavier tail than Cantelli's bound.
     distance = math.sqrt(calibration.variance * (1 / rate - 1))
     if end < len(bins) and distances[end] > 0:
         logs = counts[:end] @ np.log(distances[:end] / distances[end])
-        power, rarity = logs / counts[:end].sum(), 1 / (rate * (counts.sum() + 1))
+        power = logs / counts[:end].sum()
+        rarity = 1 / (rate * (counts.sum() + 1))
         distance = min(
             distance, (cut - calibration.mean) * math.exp(min(power * math.log(rarity), 50))
         )
@@ -139,14 +143,16 @@ def _cut_at_fpr(calibration: Calibration, rate: float) -> tuple[float, bool]:
 
 def _cut_at_recall(calibration: Calibration, recall: float) -> tuple[float, bool]:
     """Below the lowest positive, their margins are taken to be normal."""
-    bins, resolution = calibration.bins, calibration.positive_resolution
+    bins = calibration.bins
+    resolution = calibration.positive_resolution
     n_lost, is_resolved = _passable(bins[:, POSITIVES], 1 - recall, resolution)
     cut = _cut_below(calibration, n_lost, lean=1.0)
     if is_resolved or (n := calibration.n_positives) < 2:
         return cut, is_resolved
     from scipy.special import stdtrit  # Slow to import.
 
-    shares, margins = bins[:, POSITIVES] / bins[:, POSITIVES].sum(), bins[:, :2].mean(axis=1)
+    shares = bins[:, POSITIVES] / bins[:, POSITIVES].sum()
+    margins = bins[:, :2].mean(axis=1)
     mean = shares @ margins
     spread = math.sqrt(shares @ (margins - mean) ** 2 * (n + 1) / (n - 1))
     predicted = mean - spread * stdtrit(n - 1, min(recall, 1 - 0.01 / n))
@@ -176,9 +182,11 @@ def _best_f1(calibration: Calibration) -> tuple[float, bool]:
     that cannot be learnt has its best F1 where every row passes, so only cuts that tell the classes
     apart are considered. Also returns whether there is one.
     """
-    bins, prior = calibration.bins, calibration.prior
+    bins = calibration.bins
+    prior = calibration.prior
     false_alarms, hits = _shares_above(calibration)
-    recall, n = np.minimum(hits / prior, 1.0), calibration.n_positives
+    recall = np.minimum(hits / prior, 1.0)
+    n = calibration.n_positives
     # The lower end of Wilson's interval, at two standard errors.
     least_recall = (n * recall + 2 - 2 * np.sqrt(n * recall * (1 - recall) + 1)) / (n + 4)
     is_telling = least_recall > _LEAST_LIKELIHOOD_RATIO * false_alarms / (1 - prior)
@@ -190,7 +198,8 @@ def _best_f1(calibration: Calibration) -> tuple[float, bool]:
     f1 = 2 * hits / (hits + false_alarms + prior) * is_telling
     best = _cut_below(calibration, int(f1.argmax()))
     error = math.sqrt((f1.max() * (1 - f1.max()) + 1e-3) / calibration.n_positives)
-    low, high = bins[:-1, HIGHEST], bins[1:, LOWEST]
+    low = bins[:-1, HIGHEST]
+    high = bins[1:, LOWEST]
     # The cuts between two bins' middles all give about the upper bin's F1.
     weights = np.exp((f1[1:] - f1.max()) / (_F1_SMOOTHING * error)) * is_telling[1:]
     weights *= np.diff(bins[:, :2].mean(axis=1))
@@ -200,7 +209,8 @@ def _best_f1(calibration: Calibration) -> tuple[float, bool]:
 
 
 def _cut_at_probability(calibration: Calibration, probability: float) -> float:
-    midpoint, odds = bend(calibration.midpoint, calibration.knee), probability / (1 - probability)
+    midpoint = bend(calibration.midpoint, calibration.knee)
+    odds = probability / (1 - probability)
     return unbend(midpoint + math.log(odds) / calibration.slope, calibration.knee)
 
 
@@ -251,7 +261,8 @@ def find_cuts(
     """Each label's cut, with one warning for all whose data cannot support the rule."""
     cuts, supported = zip(*(find_cut(each, rule) for each in calibrations), strict=True)
     if not all(supported):
-        labels, name = name_some(names[~np.array(supported)]), rule.settings[0]
+        labels = name_some(names[~np.array(supported)])
+        name = rule.settings[0]
         message = _UNSUPPORTED[name].format(labels=labels, asked=rule)
         warn(ParameterWarning(message, name, "sample_size"))
     return np.array(cuts)

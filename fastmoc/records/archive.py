@@ -119,14 +119,16 @@ class Archive:
             self._zip = zipfile.ZipFile(file)
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
             raise Damaged("it", "is cut short, or its table of contents is corrupt") from error
-        members, size = self._zip.infolist(), file.seek(0, os.SEEK_END)
+        members = self._zip.infolist()
+        size = file.seek(0, os.SEEK_END)
         if sum(member.compress_size for member in members) > size or not all(
             member.compress_type in (ZIP_STORED, ZIP_DEFLATED) and 0 <= member.header_offset < size
             for member in members
         ):
             raise Damaged("its table of contents", "is corrupt")
         self._unread = {member.filename: member for member in members}
-        self._n_inflated, self._limit = 0, _most_inflated(size)
+        self._n_inflated = 0
+        self._limit = _most_inflated(size)
         self._count_inflated(sum(member.file_size for member in members))
 
     def _count_inflated(self, n_bytes: int) -> None:
@@ -151,7 +153,8 @@ class Archive:
         def field(key: str, kind: FieldType) -> Any:
             return read_field(entry, key, kind, Context("file"))
 
-        dtype, names = np.dtype(field("type", Choice(*_PACKED_TYPES))), entry["planes"]
+        dtype = np.dtype(field("type", Choice(*_PACKED_TYPES)))
+        names = entry["planes"]
         is_whole = isinstance(names, list) and len(names) == dtype.itemsize
         require(is_whole, "lacks a plane", "a packed array")
         length = field("length", Integer(0))

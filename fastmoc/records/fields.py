@@ -34,7 +34,8 @@ class Damaged(ValueError):
 
     def __init__(self, path: str, fault: str) -> None:
         super().__init__(path, fault)
-        self.path, self.fault = path, fault
+        self.path = path
+        self.fault = fault
 
     def __str__(self) -> str:
         return f"{self.path} {self.fault}"
@@ -212,7 +213,8 @@ class Array:
     """Any values of that type. Each axis is named, or None for any length; no axis is a scalar."""
 
     def __init__(self, dtype: type, *axes: str | None) -> None:
-        self.dtypes, self.axes = [dtype], axes
+        self.dtypes = [dtype]
+        self.axes = axes
 
     def write(self, value: Any, context: Context) -> np.ndarray:
         array = np.asarray(value)
@@ -239,7 +241,8 @@ class Floats(Array):
     ) -> None:
         super().__init__(np.float64, *axes)
         self.dtypes += [np.float32] * or_single
-        self.low, self.high = low, high
+        self.low = low
+        self.high = high
 
     def read(self, node: Any, context: Context) -> Any:
         value = super().read(node, context)

@@ -32,6 +32,7 @@ _OLD_MODULES = {
     "solvers.linear": ("LinearModel",),
     "solvers.solution": ("Outcome", "Solution"),
     "training.label": ("Label",),
+    "training.targets": ("Scheme",),
 }
 
 Record = dict[str, Any]
@@ -95,7 +96,8 @@ def _matrix(rows: Any) -> Record:
 
 
 def _background(summary: Any, feature_names: Any, index_base: Any) -> Record:
-    moments, sample = summary.moments, summary.sample
+    moments = summary.moments
+    sample = summary.sample
     return {
         "n_features": int(moments.columns.width),
         "n_samples": float(moments.total),
@@ -154,8 +156,10 @@ def _end_to_end(objects: list[Any], name: str) -> Record:
 def _labels(take: Any) -> Record:
     import numpy as np
 
-    scheme, profiles = take("_scheme"), take("_profiles")
-    bins, sides = _end_to_end(profiles, "bins"), ("lowest", "highest", "negatives", "positives")
+    scheme = take("_scheme")
+    profiles = take("_profiles")
+    bins = _end_to_end(profiles, "bins")
+    sides = ("lowest", "highest", "negatives", "positives")
     same = ("slope", "knee", "prior", "negative_grain", "positive_grain")
     return {
         "task": scheme.kind,
@@ -190,7 +194,9 @@ def _scaling(precision: Any, background: Any) -> Record:
 def _linear(take: Any, background: Any) -> Record:
     import numpy as np
 
-    linear, _, l1_max = take("_linear"), take("_starts"), take("_l1_max")
+    linear = take("_linear")
+    _ = take("_starts")
+    l1_max = take("_l1_max")
     record = {
         "weights": {
             "scaling": _scaling(linear.precision, background),
@@ -209,7 +215,8 @@ def _linear(take: Any, background: Any) -> Record:
         l1_max = None if form.C is None else _l1_max_at_cost(linear.precision, label, form.C)
     record["l1_max"] = None if l1_max is None else np.array(l1_max, np.float64)
     if (best := take("best_params_")) is not None:
-        score, results = np.array(take("best_score_"), np.float64), take("cv_results_")
+        score = np.array(take("best_score_"), np.float64)
+        results = take("cv_results_")
         record |= {"best_params": best, "best_score": score, "cv_results": results}
     return record
 
@@ -218,7 +225,9 @@ def _l1_max_at_cost(precision: Any, label: Any, C: float) -> float:
     """The largest entry of C Σ s (x - m), in size."""
     import numpy as np
 
-    rows, weights, mean = label.rows, label.weights, precision.mean / precision.scale
+    rows = label.rows
+    weights = label.weights
+    mean = precision.mean / precision.scale
     if precision.shift is not None:
         mean = mean + precision.shift
     sums = np.bincount(rows.indices, rows.data * weights.repeat(np.diff(rows.indptr)), len(mean))
@@ -228,17 +237,20 @@ def _l1_max_at_cost(precision: Any, label: Any, C: float) -> float:
 def _svm(take: Any) -> Record:
     import numpy as np
 
-    shift, scale = take("shift_"), take("scale_")
+    shift = take("shift_")
+    scale = take("scale_")
     scale = np.ones(len(shift)) if scale is None else scale
     changed = np.flatnonzero((shift != 0) | (scale != 1)).astype(np.uint32)
     scaling = {"shift": shift[changed], "scale": scale[changed]}
     numbers = {name: take(f"{name}_") for name in ("C", "gamma", "sharpness", "nu", "offset")}
     same = ("evidence_grid", "classes", "support_counts")
-    intercept, vectors = take("intercept_"), take("support_vectors_")
+    intercept = take("intercept_")
+    vectors = take("support_vectors_")
     if isinstance(vectors, np.ndarray):
         rows = {"dense": vectors}
     else:
-        columns, starts = vectors.indices.astype(np.uint32), vectors.indptr.astype(np.int64)
+        columns = vectors.indices.astype(np.uint32)
+        starts = vectors.indptr.astype(np.int64)
         rows = {"values": vectors.data, "columns": columns, "starts": starts}
     return {
         "n_features": int(take("n_features_in_")),

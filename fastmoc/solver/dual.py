@@ -42,7 +42,8 @@ _PASSES_PER_CALL = 32
 _MANY_PASSES = 100
 # A fold stops at this multiple of the fit's tolerance, and at most at the second number.
 # A tenth of that changes little, while a single pass fails at a large C.
-_FOLD_TOL_FACTOR, _MAX_FOLD_TOL = 30, 0.03
+_FOLD_TOL_FACTOR = 30
+_MAX_FOLD_TOL = 0.03
 # An epoch sees the gap that it starts with, and ends with one several times smaller.
 _SEEN_GAP_FACTOR = 3.0
 # What single precision may hide of the relative gap.
@@ -119,7 +120,8 @@ class Lanes:
 
     def terms(self, terms: np.ndarray, lane: int) -> np.ndarray:
         """The terms of one lane's problem."""
-        gains, own = self.gains[self.kinds, lane], terms.copy()
+        gains = self.gains[self.kinds, lane]
+        own = terms.copy()
         own[:, [LOWER, UPPER]] *= gains[:, None]
         own[:, SOFTNESS] /= np.maximum(gains, 1.0)
         return own
@@ -163,17 +165,23 @@ class Descent:
         lanes: Lanes | None = None,
         order: np.ndarray | None = None,
     ) -> None:
-        self.rows, self.terms, self.steps = rows, terms, 0
-        self.lanes, self.has_folds = lanes or Lanes.without_folds(rows), lanes is not None
+        self.rows = rows
+        self.terms = terms
+        self.steps = 0
+        self.lanes = lanes or Lanes.without_folds(rows)
+        self.has_folds = lanes is not None
         self.order = np.arange(len(rows)) if order is None else order
         self.n_shared = int(np.count_nonzero(terms[:, SHARE])) if terms[0, SHARE] else 0
-        self.stiffness, self.typical_square = 0.0, 1.0
+        self.stiffness = 0.0
+        self.typical_square = 1.0
         if self.n_shared and start is not None:
-            squares, half = rows.squares, len(rows) // 2
+            squares = rows.squares
+            half = len(rows) // 2
             if squares.max() > _WILD * (middle := np.partition(squares, half)[half]) > 0:
                 # One wild cell must not set the scales by which the other rows are judged.
                 is_wild = squares > _WILD * middle
-                start, squares = (start.T * ~is_wild).T, np.where(is_wild, middle, squares)
+                start = (start.T * ~is_wild).T
+                squares = np.where(is_wild, middle, squares)
             # Of the powers of n from 1 to 2, this took the fewest passes on text and on tables.
             self.stiffness = squares[: self.n_shared].sum() / self.n_shared**1.5
             self.typical_square = squares.sum() / len(squares) or 1.0
@@ -184,16 +192,18 @@ class Descent:
 
         They may also have a column for each lane.
         """
-        rows, terms, n_rows = self.rows, self.terms, len(self.terms)
+        rows = self.rows
+        terms = self.terms
+        n_rows = len(self.terms)
         gains = self.gains = self.lanes.gains.astype(rows.dense.dtype)
-        n_parts, self._lanes = len(rows.slots) + rows.dense.shape[1] + 2, (0,) * gains.shape[1]
+        n_parts = len(rows.slots) + rows.dense.shape[1] + 2
+        self._lanes = (0,) * gains.shape[1]
         memory = aligned((2 * n_rows + n_parts + 1, gains.shape[1]), gains.dtype)
-        self.dual, self.margins = memory[:n_rows], memory[n_rows : 2 * n_rows]
-        self.parts, self.rho, self.is_fresh = (
-            memory[2 * n_rows : -1],
-            memory[-1:],
-            start is not None,
-        )
+        self.dual = memory[:n_rows]
+        self.margins = memory[n_rows : 2 * n_rows]
+        self.parts = memory[2 * n_rows : -1]
+        self.rho = memory[-1:]
+        self.is_fresh = start is not None
         if start is not None and start.ndim == 2:
             of_rows = gains[self.lanes.kinds]
             self.dual[:] = start.clip(terms[:, [LOWER]] * of_rows, terms[:, [UPPER]] * of_rows)
@@ -217,7 +227,8 @@ class Descent:
 
     def run(self, passes: int, seed: int, tols: Any = 0.0, size: float = 0.0) -> bool:
         """Descend for at most that many passes. Say whether each lane met its share of `tols`."""
-        rows, self.is_fresh = self.rows, False
+        rows = self.rows
+        self.is_fresh = False
         limits = np.full_like(self.rho, _SEEN_GAP_FACTOR * tols)
         affordable = _WORK_PER_CALL / (rows.sparse.nnz / len(rows) + rows.dense.shape[1] + 20)
         max_steps = max(min((passes - 1) * len(self.order) + 1, int(affordable)), 1)
@@ -232,7 +243,8 @@ class Descent:
     def exact_weights(self) -> np.ndarray:
         """Each lane's w under an L1 penalty, which keeps the w_j whose penalty is at its bound."""
         unit = slice(len(self.dual) - len(self.rows.whitener.scale), None)
-        dual, margins = self.dual[unit], self.margins[unit]
+        dual = self.dual[unit]
+        margins = self.margins[unit]
         return margins * ((np.abs(dual) >= self.terms[unit, UPPER, None]) & (dual * margins < 0))
 
     def rebuild(self) -> None:
@@ -245,7 +257,9 @@ class Descent:
 
         Under an L1 penalty, `weights` may give a better w than the dual variables do.
         """
-        rows, terms, n_shared = self.rows, self.terms, self.n_shared
+        rows = self.rows
+        terms = self.terms
+        n_shared = self.n_shared
         if n_shared:
             # The folds need their sums exactly only at the start. Then their multipliers hold them.
             n_lanes = len(self._lanes) if self.is_fresh else 1
@@ -254,7 +268,8 @@ class Descent:
         if self.is_fresh or not rows.is_rounded:
             self.rebuild()
         loops.evaluate(rows.arrays, terms, self.parts, self.margins, self._lanes)
-        dual, margins = self.dual[:, 0].astype(np.float64), self.margins[:, 0].astype(np.float64)
+        dual = self.dual[:, 0].astype(np.float64)
+        margins = self.margins[:, 0].astype(np.float64)
         variance = square = max(float(dual @ margins), 0.0)
         if rows.is_dense or rows.centring[-1]:
             weights = dual[:0]
@@ -264,7 +279,8 @@ class Descent:
         rho, primal, bound = loops.objective_terms(
             terms, dual, margins, margins[:n_shared].argsort()
         )
-        primal, bound = primal + variance / 2, bound - square / 2
+        primal = primal + variance / 2
+        bound = bound - square / 2
         if self.is_fresh:
             self.rho[:] = rho
         gap = max(primal - bound, 0.0)
@@ -294,7 +310,8 @@ def _has_vanished(descent: Descent, found: Optimum, first: Optimum, may_give_up:
     With `may_give_up`, so has one that is tiny and still has no margin after long work: what is
     left of such a w is noise, and could take millions of passes to settle.
     """
-    rows, has_no_margin = descent.rows, found.bound + found.gap >= 0
+    rows = descent.rows
+    has_no_margin = found.bound + found.gap >= 0
     terms = (1 + rows.cancellation) * descent.typical_square + rows.whitener.mean_square
     is_hopeless = may_give_up and found.n_iter > 2 * _MANY_PASSES and has_no_margin
     return found.square < (1e-5 if is_hopeless else 1e-12) * first.square + 1e-15 * terms
@@ -312,7 +329,9 @@ def minimise(descent: Descent, stopping: Stopping, *, may_give_up: bool = False)
             tols *= gap_scale(bound, bound, descent.at_zero) / bound
         return descent.run(passes, stopping.seed, tols, bound)
 
-    are_folds_done, needed, settle_at = not descent.has_folds, None, _MANY_PASSES
+    are_folds_done = not descent.has_folds
+    needed = None
+    settle_at = _MANY_PASSES
     # A start under squared hinges is a rough one, so its gap is not worth a pass.
     if not descent.is_fresh or descent.terms[0, SOFTNESS]:
         if descent.is_fresh:
@@ -322,7 +341,8 @@ def minimise(descent: Descent, stopping: Stopping, *, may_give_up: bool = False)
         are_folds_done |= run(stopping.tol, bound)
     found = first = descent.certify()
     while not (descent.n_shared and _has_vanished(descent, found, first, may_give_up)):
-        rows, is_met = descent.rows, found.gap <= stopping.tol * found.gap_scale
+        rows = descent.rows
+        is_met = found.gap <= stopping.tol * found.gap_scale
         if is_met and (are_folds_done or needed is not None):
             return found if needed is None else replace(found, n_iter=needed)
         stop_if_abandoned()
@@ -339,7 +359,9 @@ def minimise(descent: Descent, stopping: Stopping, *, may_give_up: bool = False)
         elif found.n_iter >= settle_at:
             _settle(rows, descent.terms, found.dual, descent.margins[:, 0], found.rho)
             descent.restart(found.dual)
-            are_folds_done, needed, settle_at = not descent.has_folds, None, found.n_iter * 3 // 2
+            are_folds_done = not descent.has_folds
+            needed = None
+            settle_at = found.n_iter * 3 // 2
         else:
             scale = min(bound, found.gap_scale) or found.gap
             are_folds_done |= run(min(stopping.tol, found.gap / scale / 4), bound)
@@ -379,9 +401,13 @@ def _settle(
     violation = np.where(side == 0, np.inf, side * (slope - rho * terms[:, SHARE]) * unit)
     movable = np.flatnonzero(terms[:, LOWER] < terms[:, UPPER])
     chosen = movable[np.argsort(-violation[movable], kind="stable")[:_MAX_SETTLED]]
-    terms, unit, side = terms[chosen], unit[chosen], side[chosen]
+    terms = terms[chosen]
+    unit = unit[chosen]
+    side = side[chosen]
     gram = (rows.gram(chosen) + np.diag(terms[:, SOFTNESS])) * np.outer(unit, unit)
-    slope, share, values = slope[chosen] * unit, terms[:, SHARE] * unit, dual[chosen]
+    slope = slope[chosen] * unit
+    share = terms[:, SHARE] * unit
+    values = dual[chosen]
 
     for _ in range(4 * len(chosen)):
         free = np.flatnonzero(side == 0)

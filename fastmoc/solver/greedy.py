@@ -13,7 +13,8 @@ from fastmoc.solver.problem import Problem
 
 # A step adds up to this share of the features that a lane has, and at least the second number.
 # Smaller steps take longer, for the same precision.
-_GROWTH, _LEAST_STEP = 0.5, 3
+_GROWTH = 0.5
+_LEAST_STEP = 3
 # Sweeps over the chosen features after each step.
 _SWEEPS = 1
 # A column with this cosine to a chosen one is its near-copy.
@@ -31,7 +32,9 @@ class Greedy:
     """
 
     def __init__(self, problem: Problem, rows: Matrix, pool: np.ndarray, lanes: Lanes) -> None:
-        self.rows, self.pool, whitener = rows, pool, problem.rows.whitener.restricted(pool)
+        self.rows = rows
+        self.pool = pool
+        whitener = problem.rows.whitener.restricted(pool)
         columns = rows.minus(whitener.shift).to_csr().transposed()
         arrays = replace(columns, data=columns.data.astype(np.float64, copy=False)).arrays
         self._lines = aligned((int(loops.LINES_PER_ROW) * len(rows), len(_LANES)), np.float64)
@@ -59,7 +62,8 @@ class Greedy:
 
     def refit(self, n_sweeps: int) -> np.ndarray:
         """Improve the weights. Returns a bound on each lane's relative duality gap."""
-        totals, chosen = np.empty((2, len(_LANES))), (self.tried, self.masks, self.weights)
+        totals = np.empty((2, len(_LANES)))
+        chosen = (self.tried, self.masks, self.weights)
         loops.refit(*self._state, *self._losses, *chosen, n_sweeps, totals, _LANES)
         gaps, objectives = totals / 2
         return gaps / np.maximum(gap_scale(objectives, objectives - gaps, self._at_zero), 1e-300)
@@ -95,7 +99,8 @@ class Greedy:
         )  # fmt: skip
 
     def _try(self, new: np.ndarray) -> None:
-        (columns, (scale, mean, *_), *_), shape = self._state, (len(new), len(_LANES))
+        (columns, (scale, mean, *_), *_) = self._state
+        shape = (len(new), len(_LANES))
         sketches = np.empty((len(new), SKETCH_SIZE), np.float32)
         signatures = np.empty(len(new), np.uint64)
         sketch_columns(columns, new, scale, mean, self._roots, DIRECTIONS, sketches, signatures)

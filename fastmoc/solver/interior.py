@@ -12,7 +12,8 @@ from scipy import sparse
 from fastmoc.compiled.solve import LOWER, SOFTNESS, TARGET, UNBOUNDED, UPPER
 from fastmoc.data.threads import stop_if_abandoned
 
-_MAX_STEPS, _PRECISION = 100, 1e-12
+_MAX_STEPS = 100
+_PRECISION = 1e-12
 # A step goes this share of the way to the nearest bound.
 _REACH = 0.995
 # From this share of entries on, a column's products are faster as an array.
@@ -26,7 +27,8 @@ class CentredRows:
         X = sparse.csc_array(X)
         is_dense = np.diff(X.indptr) > _DENSE_SHARE * X.shape[0]
         dense = X[:, is_dense].toarray() - np.outer(centring, mean[is_dense])
-        self._dense, self._sparse = np.c_[dense, centring], X[:, ~is_dense].tocsr()
+        self._dense = np.c_[dense, centring]
+        self._sparse = X[:, ~is_dense].tocsr()
         # Takes u to its weights on those two blocks.
         units = sparse.eye_array(len(mean), format="csr")
         parts = units[is_dense], sparse.csr_array(-(mean * ~is_dense)[None]), units[~is_dense]
@@ -43,7 +45,8 @@ class CentredRows:
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """Σ weights_i r_i r_i'."""
         roots = np.sqrt(weights)
-        dense, rest = self._dense * roots[:, None], self._sparse_t @ sparse.diags_array(roots)
+        dense = self._dense * roots[:, None]
+        rest = self._sparse_t @ sparse.diags_array(roots)
         cross = rest @ dense
         blocks = np.block([[dense.T @ dense, cross.T], [cross, (rest @ rest.T).toarray()]])
         return self._spread_t @ (self._spread_t @ blocks).T
@@ -53,7 +56,8 @@ class _Iterate:
     """u and the dual variables, with a slack and a multiplier for each of their finite bounds."""
 
     def __init__(self, terms: np.ndarray, width: int) -> None:
-        self.lower, self.upper = terms[:, LOWER], terms[:, UPPER]
+        self.lower = terms[:, LOWER]
+        self.upper = terms[:, UPPER]
         self.is_free = self.lower < self.upper
         bounds = np.array([self.lower, self.upper])
         is_finite = np.abs(bounds) < UNBOUNDED
@@ -81,7 +85,8 @@ def solve_interior(
     rows: CentredRows, terms: np.ndarray, quadratic: np.ndarray, linear: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return u and the dual variables, as exact as rounding allows."""
-    point, infeasibility = _Iterate(terms, len(linear)), 1.0
+    point = _Iterate(terms, len(linear))
+    infeasibility = 1.0
     least_size = 1e-18 * (point.slacks @ point.multipliers)
     for _ in range(_MAX_STEPS):
         stop_if_abandoned()
@@ -103,7 +108,9 @@ def _step(
     """Move the point by a predictor and a corrector. Returns the share of the step taken."""
     from scipy.linalg import cho_factor, cho_solve  # Slow to import.
 
-    slacks, multipliers, softness = point.slacks, point.multipliers, terms[:, SOFTNESS]
+    slacks = point.slacks
+    multipliers = point.multipliers
+    softness = terms[:, SOFTNESS]
     curvature = softness + point.by_row(multipliers / slacks)
     inverse = np.divide(1.0, curvature, out=np.zeros(len(terms)), where=point.is_free)
     system = quadratic + rows.gram(inverse)
@@ -123,7 +130,8 @@ def _step(
         return primal, dual, opening, (products - multipliers * opening) / slacks - multipliers
 
     _, _, opening, change = towards(np.zeros(len(slacks)))
-    share, gap = point.longest_step(opening, change), slacks @ multipliers
+    share = point.longest_step(opening, change)
+    gap = slacks @ multipliers
     left = (slacks + share * opening) @ (multipliers + share * change) / gap
     primal, dual, opening, change = towards(left**3 * gap / len(slacks) - opening * change)
     share = point.longest_step(opening, change)

@@ -49,7 +49,8 @@ class L1Limit:
         least = unit = float(pulls.max(initial=0.0))
         if self.loss.nu == 1 or unit == 0:
             return least, True
-        costs, active = self.loss.as_hinge(self.weights).costs(self.weights), np.zeros(0, np.int64)
+        costs = self.loss.as_hinge(self.weights).costs(self.weights)
+        active = np.zeros(0, np.int64)
         while len(active) < MAX_FEATURES:
             pulls[active] = np.inf
             count = min(max(2 * len(active), _FIRST_FEATURES), len(pulls))
@@ -77,7 +78,9 @@ class L1Limit:
         They solve the ν form without its quadratic term, over w, ρ and sizes t with
         -t ≤ w ≤ t and Σ t ≤ 1. A constraint is a row whose loss has no upper bound.
         """
-        (X, mean), n_rows, width = self._columns, len(costs), len(active)
+        (X, mean) = self._columns
+        n_rows = len(costs)
+        width = len(active)
         units = sparse.eye_array(width)
         blocks = [
             [X[:, active] / unit, -np.ones((n_rows, 1)), None],
@@ -85,8 +88,10 @@ class L1Limit:
             [-units, None, units],
             [None, None, -np.ones((1, width))],
         ]
-        terms, linear = np.zeros((n_rows + 2 * width + 1, 8)), np.zeros(2 * width + 1)
-        terms[:n_rows, UPPER], terms[n_rows:, UPPER] = costs, UNBOUNDED
+        terms = np.zeros((n_rows + 2 * width + 1, 8))
+        linear = np.zeros(2 * width + 1)
+        terms[:n_rows, UPPER] = costs
+        terms[n_rows:, UPPER] = UNBOUNDED
         terms[-1, TARGET] = linear[width] = -1.0
         rows = CentredRows(
             sparse.block_array(blocks),

@@ -25,7 +25,8 @@ _ROUGH_TOL = 1e-3
 _FIRST_FEATURES = 64
 # Descent gets this many passes, and one more for each feature. By then the interior-point method
 # would have been as quick, up to the second number of features.
-_PASSES_OF_DESCENT, _MAX_INTERIOR_FEATURES = 300, 2048
+_PASSES_OF_DESCENT = 300
+_MAX_INTERIOR_FEATURES = 2048
 # A penalty this close to `l1_max_` counts as equal to it.
 _AT_LIMIT = 1e-6
 
@@ -40,7 +41,8 @@ class Lasso:
 
     def solve(self, start: Solution | None = None, folds: np.ndarray | None = None) -> Solution:
         """As for a `Problem`."""
-        problem, whitener = self.problem, self.problem.rows.whitener
+        problem = self.problem
+        whitener = self.problem.rows.whitener
         if not problem.is_hard and len(self._exceeding(self._dual_at_zero())) == 0:
             return Solution.constant(whitener, len(self.rows))
         if problem.is_hard or start is None or not start.is_sparse:
@@ -54,7 +56,8 @@ class Lasso:
 
     def _solve_hard_margin(self, feasible: Solution, folds: np.ndarray | None) -> list[Solution]:
         """Σ a is at most twice any feasible objective, so a cost above that is an exact penalty."""
-        problem, size = self.problem, np.abs(feasible.weights(self.problem.rows.whitener)).sum()
+        problem = self.problem
+        size = np.abs(feasible.weights(self.problem.rows.whitener)).sum()
         cost = 2 * feasible.variance + 4 * self.l1 * size
         soft = replace(self, problem=replace(problem, loss=Hinge(np.inf, limit=cost)))
         solution, *refits = soft._solve_from(replace(feasible, rho=1.0), folds)
@@ -70,18 +73,24 @@ class Lasso:
 
         `along_factors` has each lane's F'w.
         """
-        rows, whitener = self.problem.rows, self.problem.rows.whitener
-        width, n_lanes = len(whitener.scale), duals.shape[1]
-        lines, is_active = np.zeros(width, np.uint32), np.zeros(width, bool)
-        lines[rows.slots], is_active[active] = np.arange(1, len(rows.slots) + 1), True
-        slots, pulls = np.empty(width, np.int64), np.empty((width, n_lanes))
+        rows = self.problem.rows
+        whitener = self.problem.rows.whitener
+        width = len(whitener.scale)
+        n_lanes = duals.shape[1]
+        lines = np.zeros(width, np.uint32)
+        is_active = np.zeros(width, bool)
+        lines[rows.slots] = np.arange(1, len(rows.slots) + 1)
+        is_active[active] = True
+        slots = np.empty(width, np.int64)
+        pulls = np.empty((width, n_lanes))
         coefs = np.vstack([along_factors, duals.sum(axis=0)])
         count = find_pulls(
             *rows.sparse.arrays, read_only(np.ascontiguousarray(duals)), whitener.arrays, coefs,
             self.l1, lines, is_active, aligned((len(rows.slots) + 1, n_lanes), np.float64), slots,
             pulls, (0,) * n_lanes,
         )  # fmt: skip
-        slots, pulls = slots[:count], pulls[:count]
+        slots = slots[:count]
+        pulls = pulls[:count]
         excess = np.maximum(np.abs(pulls) - self.l1 * whitener.scale[slots, None], 0.0)
         excess[is_active[slots]] = 0.0
         return slots, pulls, excess
@@ -89,7 +98,8 @@ class Lasso:
     def _descent(
         self, active: np.ndarray, duals: np.ndarray, pulls: np.ndarray, lanes: Lanes | None
     ) -> Descent:
-        problem, inner = self.problem, self.problem.rows.whitener.restricted(active)
+        problem = self.problem
+        inner = self.problem.rows.whitener.restricted(active)
         penalised = replace(
             problem,
             rows=Whitened.with_unit_rows(inner, self.rows.select(inner.columns)),
@@ -104,7 +114,8 @@ class Lasso:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The slots that `start` chose, and its dual variables and F'w in every lane."""
         gains = np.ones((len(self.rows), 1)) if lanes is None else lanes.gains[lanes.kinds]
-        active, along_factors = np.zeros(0, np.int64), start.factor_coef
+        active = np.zeros(0, np.int64)
+        along_factors = start.factor_coef
         if start.is_sparse:
             inner = self.problem.rows.whitener.restricted(start.slots)
             active = start.slots.astype(np.int64)
@@ -114,23 +125,30 @@ class Lasso:
 
     def _solve_from(self, start: Solution, folds: np.ndarray | None) -> list[Solution]:
         """The fit and then its folds, from the dual point of `start` and any features it chose."""
-        problem, whitener, n_rows = self.problem, self.problem.rows.whitener, len(self.rows)
-        stopping, target = problem.stopping, problem.stopping.tol
+        problem = self.problem
+        whitener = self.problem.rows.whitener
+        n_rows = len(self.rows)
+        stopping = problem.stopping
+        target = problem.stopping.tol
         lanes = None if folds is None else Lanes.of(folds, problem.weights, problem.n_positives)
         active, duals, along_factors = self._starting_point(start, lanes)
         slots, pulls, excess = self._pulls(duals, along_factors, active)
         if len(slots) == 0:
             active = self._exceeding(self._dual_at_zero())[:1]
             slots, pulls, excess = self._pulls(duals, along_factors, active)
-        n_iter, is_crawling = 0, False
+        n_iter = 0
+        is_crawling = False
         while True:
             sizes = np.where(np.isin(slots, active), np.inf, excess @ np.ones(excess.shape[1]))
             room = len(active) + max(len(active), _FIRST_FEATURES)
             kept = np.sort(np.argsort(-sizes)[:room]) if len(slots) > room else slice(None)
             # No use solving precisely while many features are left out.
-            active, tol = slots[kept], max(target, 0.1 * (len(slots) > 2 * room))
-            descent, weights = self._descent(active, duals, pulls[kept], lanes), None
-            passes, is_small = stopping.max_iter - n_iter, len(active) <= _MAX_INTERIOR_FEATURES
+            active = slots[kept]
+            tol = max(target, 0.1 * (len(slots) > 2 * room))
+            descent = self._descent(active, duals, pulls[kept], lanes)
+            weights = None
+            passes = stopping.max_iter - n_iter
+            is_small = len(active) <= _MAX_INTERIOR_FEATURES
             if not (is_crawling and is_small):
                 allowed = min(passes, _PASSES_OF_DESCENT + len(active)) if is_small else passes
                 optimum = minimise(descent, replace(stopping, tol=tol / 2, max_iter=allowed))
@@ -138,7 +156,8 @@ class Lasso:
             if is_crawling and is_small:
                 weights = _solve_exactly(descent)
                 optimum = descent.certify(weights[:, 0])
-            duals, n_iter = descent.dual[:n_rows], n_iter + optimum.n_iter
+            duals = descent.dual[:n_rows]
+            n_iter = n_iter + optimum.n_iter
             along_factors = descent.parts[len(descent.rows.slots) : -2]
             along_factors = descent.rows.whitener.inverse_root @ along_factors
             slots, pulls, excess = self._pulls(duals, along_factors, active)
@@ -155,7 +174,8 @@ class Lasso:
                 return [Solution.constant(whitener, n_rows, n_iter)]
             if is_done and not optimum.weights.any() and gap > 1e-13 * optimum.gap_scale:
                 # Just below l1_max, w = 0 is within tol. It is reported only if it is the optimum.
-                is_done, target = False, gap / optimum.gap_scale / 10
+                is_done = False
+                target = gap / optimum.gap_scale / 10
             is_exact = weights is not None and len(slots) == len(active)
             if is_done or is_exact or n_iter >= stopping.max_iter:
                 break
@@ -173,7 +193,8 @@ class Lasso:
 
     def _dual_at_zero(self) -> np.ndarray:
         """Dual variables that would be optimal with w = 0. In the ν form, so would many others."""
-        problem, dual = self.problem, np.zeros(len(self.rows))
+        problem = self.problem
+        dual = np.zeros(len(self.rows))
         own = problem.weights[: problem.n_positives]
         is_nu_form = isinstance(problem.loss, NuHinge)
         dual[: len(own)] = own / own.sum() if is_nu_form else problem.hinge(1.0).costs(own)
@@ -181,15 +202,19 @@ class Lasso:
 
     def _exceeding(self, dual: np.ndarray) -> np.ndarray:
         """The slots whose pull at w = 0 exceeds η. If there are none, w = 0 is the optimum."""
-        nothing, penalty = np.zeros(0, np.int64), replace(self, l1=self.l1 * (1 + _AT_LIMIT))
+        nothing = np.zeros(0, np.int64)
+        penalty = replace(self, l1=self.l1 * (1 + _AT_LIMIT))
         along_factors = np.zeros((self.problem.rows.whitener.rank, 1))
         return penalty._pulls(dual[: len(self.rows), None], along_factors, nothing)[0]
 
 
 def _solve_exactly(descent: Descent) -> np.ndarray:
     """Put every lane of the descent at its optimum, and return their weights."""
-    rows, terms, whitener = descent.rows, descent.terms, descent.rows.whitener
-    width, local = len(whitener.scale), rows.sparse
+    rows = descent.rows
+    terms = descent.terms
+    whitener = descent.rows.whitener
+    width = len(whitener.scale)
+    local = rows.sparse
     X = CsrRows(local.data, rows.slots[local.indices], local.indptr, width).to_scipy()
     # ρ is one more weight. The C form has none, and keeps it at zero.
     centred = CentredRows(
@@ -197,10 +222,13 @@ def _solve_exactly(descent: Descent) -> np.ndarray:
     )
     factors = np.zeros((width + 1, whitener.rank))
     factors[:width][whitener.loaded] = whitener.factors
-    quadratic, linear = factors @ factors.T + np.eye(width + 1), np.zeros(width + 1)
+    quadratic = factors @ factors.T + np.eye(width + 1)
+    linear = np.zeros(width + 1)
     if descent.n_shared:
-        quadratic[-1, -1], linear[-1] = 0.0, -1.0
-    weights, duals = [], []
+        quadratic[-1, -1] = 0.0
+        linear[-1] = -1.0
+    weights = []
+    duals = []
     for lane in range(descent.dual.shape[1]):
         primal, dual = solve_interior(centred, descent.lanes.terms(terms, lane), quadratic, linear)
         # Of a weight and the room that its dual variable has left, one is zero but for rounding.

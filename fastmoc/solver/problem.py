@@ -56,7 +56,8 @@ class Hinge:
         return float((np.minimum(self.costs(weights), dual.max()) / weights).max())
 
     def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
-        terms[:, UPPER], terms[:, TARGET] = self.costs(weights), 1.0
+        terms[:, UPPER] = self.costs(weights)
+        terms[:, TARGET] = 1.0
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ class NuHinge:
         return Hinge(cost, limit=2.0, rho=rho)
 
     def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
-        terms[:, UPPER], terms[:, SHARE] = self.as_hinge(weights).costs(weights), 1.0
+        terms[:, UPPER] = self.as_hinge(weights).costs(weights)
+        terms[:, SHARE] = 1.0
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,8 @@ class SquaredHinge:
     def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
         is_counted = weights > 0
         side, reach = (UPPER, UNBOUNDED) if self.is_positive else (LOWER, -UNBOUNDED)
-        terms[:, side], terms[:, TARGET] = reach * is_counted, self.target
+        terms[:, side] = reach * is_counted
+        terms[:, TARGET] = self.target
         np.divide(0.5 / self.cost, weights, where=is_counted, out=terms[:, SOFTNESS])
 
 
@@ -97,7 +100,8 @@ class Absolute:
     """s |t|. On the unit vector of a feature, it is an L1 penalty."""
 
     def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
-        terms[:, LOWER], terms[:, UPPER] = -weights, weights
+        terms[:, LOWER] = -weights
+        terms[:, UPPER] = weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,8 +130,10 @@ class Problem:
 
     def terms(self) -> np.ndarray:
         """The table that the solver reads, with a line for each row."""
-        rows, terms = self.rows, np.zeros((len(self.weights), 8))
-        terms[:, SQUARE], terms[:, CENTRING] = rows.squares, rows.centring
+        rows = self.rows
+        terms = np.zeros((len(self.weights), 8))
+        terms[:, SQUARE] = rows.squares
+        terms[:, CENTRING] = rows.centring
         terms[:, ALONG_MEAN] = rows.centred_along_mean
         start = 0
         for loss, count in ((self.loss, self.n_positives), *self.others):

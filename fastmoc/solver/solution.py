@@ -91,7 +91,8 @@ class Solution:
     def as_start(self) -> "Solution":
         """With only what a later solve begins from."""
         kept = slice(None if self.is_sparse else 0)
-        slots, values = self.slots[kept].copy(), self.values[kept].copy()
+        slots = self.slots[kept].copy()
+        values = self.values[kept].copy()
         return replace(self.bare(), slots=slots, values=values, dual=self.dual)
 
     @classmethod
@@ -115,25 +116,30 @@ class Solution:
 
         The smallest weights are pruned, up to a total of `droppable` in w'Sw.
         """
-        whitener, slots, local, n_slots = rows.whitener, rows.slots, rows.local, len(rows.slots)
+        whitener = rows.whitener
+        slots = rows.slots
+        local = rows.local
+        n_slots = len(rows.slots)
         if rows.is_dense:
-            scaled, factor_coef, mean_coef = (
-                whitener.whiten(parts[:-2]),
-                np.zeros(whitener.rank),
-                0.0,
-            )
+            scaled = whitener.whiten(parts[:-2])
+            factor_coef = np.zeros(whitener.rank)
+            mean_coef = 0.0
             slots = np.arange(len(scaled), dtype=np.uint32)
             local = np.column_stack([whitener.scale, whitener.mean])
         else:
-            scaled, mean_coef = parts[:n_slots], float(parts[-2])
+            scaled = parts[:n_slots]
+            mean_coef = float(parts[-2])
             factor_coef = whitener.inverse_root @ parts[n_slots:-2]
-        sizes, least = scaled * scaled, 0.0
+        sizes = scaled * scaled
+        least = 0.0
         if droppable and len(sizes):
             sizes *= whitener.diagonal.take(slots) if whitener.rank else 1.0
             rising = np.sort(sizes)
             least = rising[rising.cumsum()[:-1].searchsorted(droppable, "right")]
         kept = (sizes >= least if least else scaled != 0).nonzero()[0]
-        slots, scaled, local = slots.take(kept), scaled.take(kept), local.take(kept, axis=0)
+        slots = slots.take(kept)
+        scaled = scaled.take(kept)
+        local = local.take(kept, axis=0)
         values = scaled * local[:, 0]
         if droppable and rows.is_rounded and whitener.shift is None:
             # The digits that single precision never had would only swell the model's file.
@@ -164,10 +170,12 @@ class Solution:
         cls, whitener: Whitener, slots: np.ndarray, scaled: np.ndarray, margins: np.ndarray
     ) -> "Solution":
         """A w that is zero outside `slots`, and `scaled` on them. `margins` are its rows'."""
-        slots, scaled = slots[scaled != 0].astype(np.uint32), scaled[scaled != 0]
+        slots = slots[scaled != 0].astype(np.uint32)
+        scaled = scaled[scaled != 0]
         if len(slots) == 0:
             return cls.constant(whitener, len(margins))
-        values, rows = scaled * whitener.scale[slots], whitener.factor_row[slots]
+        values = scaled * whitener.scale[slots]
+        rows = whitener.factor_row[slots]
         along_factors = scaled[rows >= 0] @ whitener.factors[rows[rows >= 0]]
         return cls(
             slots=slots,

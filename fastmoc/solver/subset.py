@@ -19,7 +19,8 @@ from fastmoc.solver.whitened import Whitened
 
 # Sparse rows choose among this many columns for each one wanted, and at least the second number.
 # All of them take longer, for the same precision.
-_POOL_PER_FEATURE, _LEAST_POOL = 10, 500
+_POOL_PER_FEATURE = 10
+_LEAST_POOL = 500
 # The folds get this many more sweeps to converge, before the dual solver takes over.
 _LAST_SWEEPS = 12
 
@@ -37,33 +38,38 @@ class BestSubset:
         problem = smooth = self.problem
         if self.size >= len(problem.rows.whitener.scale):
             return problem.solve(start, folds)
-        rho, n_iter, n = 1.0, 0, problem.n_positives
+        rho = 1.0
+        n_iter = 0
+        n = problem.n_positives
         if not (is_smooth := isinstance(problem.loss, SquaredHinge)):
             # The dense solution gives the ν form its C, and the hard margin a finite one.
             dense = problem.solve(start)
             if dense.outcome is Outcome.CONSTANT:
                 return dense
-            hinge, own = problem.hinge(dense.rho), problem.weights[:n]
+            hinge = problem.hinge(dense.rho)
+            own = problem.weights[:n]
             # A hinge's slope says little of what a feature is worth, so its square chooses.
             cost = hinge.paid_cost(own, dense.dual[:n])
             smooth = replace(problem, loss=SquaredHinge(cost / 2, 1.0, is_positive=True))
-            problem, rho, n_iter = replace(problem, loss=hinge), dense.rho, dense.n_iter
+            problem = replace(problem, loss=hinge)
+            rho = dense.rho
+            n_iter = dense.n_iter
         own_folds = np.full(len(self.rows), NEVER_HELD_OUT) if folds is None else folds
         lanes = Lanes.of(own_folds, problem.weights, n)
         greedy = self._choose(smooth, lanes, max(_POOL_PER_FEATURE * self.size, _LEAST_POOL))
         if greedy.n_copies > self.size:  # They have crowded other columns out of the pool.
             greedy = self._choose(smooth, lanes, len(problem.rows.whitener.scale))
-        rough, gaps = (
-            replace(problem.stopping, tol=problem.stopping.fold_tol),
-            np.full(N_FOLDS + 1, np.inf),
-        )
+        rough = replace(problem.stopping, tol=problem.stopping.fold_tol)
+        gaps = np.full(N_FOLDS + 1, np.inf)
         for _ in range(_LAST_SWEEPS * is_smooth):
             if (gaps := greedy.refit(1)).max() <= rough.tol:
                 break
-        solution, refits = _solve_on(problem, greedy, 0), []
+        solution = _solve_on(problem, greedy, 0)
+        refits = []
         for lane in range(1, 1 if folds is None else folds.max() + 2):
             if gaps[lane] <= rough.tol:
-                slots, scaled = greedy.pool[greedy.tried], greedy.weights[:, lane]
+                slots = greedy.pool[greedy.tried]
+                scaled = greedy.weights[:, lane]
                 whitener = problem.rows.whitener
                 refits.append(Solution.of_weights(whitener, slots, scaled, greedy.margins(lane)))
             else:
@@ -89,7 +95,8 @@ def _most_pulled(problem: Problem, lanes: Lanes, count: int, n_common: int) -> n
 
     The `n_common` of the largest mean are added, since the positives may differ by lacking them.
     """
-    rows, n = problem.rows, problem.n_positives
+    rows = problem.rows
+    n = problem.n_positives
     used, positives = rows.sparse.slice(0, n).compact()
     weights = problem.weights[:n, None] * lanes.gains[lanes.kinds[:n]]
     pulls = positives.to_scipy().T @ weights - np.outer(rows.local[used, 1], weights.sum(axis=0))
@@ -101,7 +108,8 @@ def _most_pulled(problem: Problem, lanes: Lanes, count: int, n_common: int) -> n
 
 def _solve_on(problem: Problem, greedy: Greedy, lane: int) -> Solution:
     """Solve a C form with w held at zero outside the features that this lane chose."""
-    whitener, kept = problem.rows.whitener, np.sort(greedy.tried[greedy.masks[:, lane] > 0])
+    whitener = problem.rows.whitener
+    kept = np.sort(greedy.tried[greedy.masks[:, lane] > 0])
     if len(kept) == 0:
         return Solution.constant(whitener, len(problem.rows))
     inner = whitener.restricted(slots := greedy.pool[kept])

@@ -12,7 +12,8 @@ from fastmoc.data.matrix import CsrRows, DenseRows, Matrix
 
 # Single precision serves while centring and the factors cancel no more than two of its digits,
 # and the rows' squares stay well within its range.
-MAX_CANCELLATION, _MAX_SQUARE = 100.0, 1e12
+MAX_CANCELLATION = 100.0
+_MAX_SQUARE = 1e12
 _CELLS_PER_BATCH = 2**16
 
 
@@ -81,13 +82,18 @@ class Whitened:
     def _gathered(
         cls, whitener: Whitener, rows: CsrRows, chosen: np.ndarray, n_centred: int, dtype: Any
     ) -> "Whitened":
-        n_rows, width, chosen = len(chosen), len(whitener.scale), read_only(chosen)
+        n_rows = len(chosen)
+        width = len(whitener.scale)
+        chosen = read_only(chosen)
         starts = np.zeros(n_rows + 1, np.int64)
         (rows.indptr[1:][chosen] - rows.indptr[chosen]).cumsum(out=starts[1:])
         nnz = int(starts[-1])
-        values, columns = np.empty(nnz, dtype), np.empty(nnz, np.uint32)
-        places, slots = np.zeros(width, np.uint32), np.empty(min(nnz, width) + 1, np.uint32)
-        local, (centring, along_mean, squares) = np.empty((len(slots), 2)), np.zeros((3, n_rows))
+        values = np.empty(nnz, dtype)
+        columns = np.empty(nnz, np.uint32)
+        places = np.zeros(width, np.uint32)
+        slots = np.empty(min(nnz, width) + 1, np.uint32)
+        local = np.empty((len(slots), 2))
+        (centring, along_mean, squares) = np.zeros((3, n_rows))
         centring[:n_centred] = 1.0
         count = gather(
             *rows.arrays, chosen, *whitener.arrays[:2], places, slots, local, values, columns,
@@ -115,16 +121,20 @@ class Whitened:
     def _of_dense(
         cls, whitener: Whitener, rows: DenseRows, chosen: np.ndarray, dtype: Any
     ) -> "Whitened":
-        n_rows, size = len(chosen), max(_CELLS_PER_BATCH // rows.width, 1)
-        dense, squares = np.empty((n_rows, rows.width), dtype), np.empty(n_rows)
+        n_rows = len(chosen)
+        size = max(_CELLS_PER_BATCH // rows.width, 1)
+        dense = np.empty((n_rows, rows.width), dtype)
+        squares = np.empty(n_rows)
         for first in range(0, n_rows, size):
             span = slice(first, first + size)
             batch = rows.take(chosen[span]).data - whitener.plain_mean
             batch *= whitener.scale
             batch = whitener.whiten(batch)
             with np.errstate(over="ignore"):  # The squares show it too.
-                dense[span], squares[span] = batch, np.einsum("ij,ij->i", batch, batch)
-        slots, zeros = np.zeros(0, np.uint32), np.zeros(n_rows)
+                dense[span] = batch
+                squares[span] = np.einsum("ij,ij->i", batch, batch)
+        slots = np.zeros(0, np.uint32)
+        zeros = np.zeros(n_rows)
         nothing = CsrRows(np.zeros(0, dtype), slots, np.zeros(n_rows + 1, np.int64), 0)
         return cls(
             whitener, rows, chosen, slots, np.zeros((0, 2)), nothing, dense, zeros, zeros, squares
@@ -149,7 +159,8 @@ class Whitened:
     @property
     def arrays(self) -> tuple:
         """What the compiled loops take. The factors' products count against the others."""
-        rows, sign = self.sparse, 1.0 if self.is_dense else -1.0
+        rows = self.sparse
+        sign = 1.0 if self.is_dense else -1.0
         return rows.data, rows.indices, rows.indptr, self.dense, sign
 
     @property

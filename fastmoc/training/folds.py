@@ -17,9 +17,11 @@ def sort_distinct(
     """
     keys = np.minimum(squares, 1e38).astype(np.float32).view(np.uint32).astype(np.int64) << 32
     keys = np.sort(keys + np.arange(len(keys)))
-    order, is_repeat = keys & 0xFFFFFFFF, np.zeros(len(keys) + 1, bool)
+    order = keys & 0xFFFFFFFF
+    is_repeat = np.zeros(len(keys) + 1, bool)
     np.equal(keys[1:] >> 32, keys[:-1] >> 32, out=is_repeat[1:-1])
-    tied, is_repeat = (is_repeat[:-1] | is_repeat[1:]).nonzero()[0], is_repeat[:-1]
+    tied = (is_repeat[:-1] | is_repeat[1:]).nonzero()[0]
+    is_repeat = is_repeat[:-1]
     if len(tied):
         kinds = find_distinct(matrix.take(positions[order[tied]]))[1]
         within = np.lexsort((kinds, keys[tied] >> 32))
@@ -65,7 +67,8 @@ def join_groups(numbers: np.ndarray, groups: np.ndarray) -> np.ndarray:
     from scipy.sparse.csgraph import connected_components  # Slow to import.
 
     is_held = numbers != NEVER_HELD_OUT
-    own, others = np.unique(groups[is_held], return_inverse=True)[1], numbers[is_held]
+    own = np.unique(groups[is_held], return_inverse=True)[1]
+    others = numbers[is_held]
     size = len(own) + int(numbers.max()) + 1
     links = sparse.coo_array((np.ones(len(own)), (own, others + len(own))), shape=(size, size))
     joined = connected_components(links, directed=False)[1][own]
@@ -84,8 +87,11 @@ def grouped_resolution(
     How far it lies towards the group's is the correlation of margins within groups.
     """
     groups = np.unique(groups, return_inverse=True)[1]
-    sizes, errors = np.bincount(groups), margins - margins.sum() / max(len(margins), 1)
-    square, n_pairs, likeness = errors @ errors, sizes @ (sizes - 1), 1.0
+    sizes = np.bincount(groups)
+    errors = margins - margins.sum() / max(len(margins), 1)
+    square = errors @ errors
+    n_pairs = sizes @ (sizes - 1)
+    likeness = 1.0
     if len(sizes) > 1 and n_pairs and square:
         sums = np.bincount(groups, errors)
         likeness = (sums @ sums - square) / n_pairs / (square / len(errors))

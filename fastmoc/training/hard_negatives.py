@@ -4,7 +4,7 @@ import numpy as np
 
 from fastmoc.data.matrix import WeightedRows
 from fastmoc.model.negatives import KeptNegatives
-from fastmoc.training.labels import LabelFit, Trainer
+from fastmoc.training.trainer import LabelFit, Trainer
 
 # A negative is kept if its margin is above this share of the level.
 NEAR_LEVEL = 0.6
@@ -16,27 +16,34 @@ class HardNegatives:
     """Gathers the negatives that shape each label. False alarms are numbered after X's rows."""
 
     def __init__(self, trainer: Trainer) -> None:
-        self._data, self._n_alarms = trainer.data, len(trainer.alarms)
+        self._data = trainer.data
+        self._n_alarms = len(trainer.alarms)
         self._numbers = [np.zeros(0, np.int32)] * len(trainer.data.targets.labels)
         self._margins = np.zeros(len(trainer.data.rows) + self._n_alarms, np.float32)
 
     def add(self, fit: LabelFit) -> None:
-        data, label = self._data, fit.label
+        data = self._data
+        label = fit.label
         if data.targets.is_turned(label.number):
-            numbers, margins = label.members, np.ones(len(label.members))
+            numbers = label.members
+            margins = np.ones(len(label.members))
         else:
-            places, numbers = np.arange(self._n_alarms), np.arange(self._n_alarms) + len(data.rows)
+            places = np.arange(self._n_alarms)
+            numbers = np.arange(self._n_alarms) + len(data.rows)
             places += len(label.positives)
             if data.targets.has_negatives:
-                places, numbers = np.r_[places, fit.places], np.r_[numbers, fit.kept]
+                places = np.r_[places, fit.places]
+                numbers = np.r_[numbers, fit.kept]
             margins = fit.solution.margins[places]
             is_near = margins > NEAR_LEVEL * fit.level
-            numbers, margins = numbers[is_near], margins[is_near]
+            numbers = numbers[is_near]
+            margins = margins[is_near]
         self._numbers[label.number] = numbers.astype(np.int32)
         self._margins[numbers] = np.maximum(self._margins[numbers], margins)
 
     def kept(self) -> KeptNegatives | None:
-        data, is_kept = self._data, self._margins > 0
+        data = self._data
+        is_kept = self._margins > 0
         own = np.flatnonzero(is_kept[: len(data.rows)])
         lengths = data.rows.lengths[own] if len(own) else own
         if lengths.sum() > _MAX_ENTRIES:
@@ -48,10 +55,8 @@ class HardNegatives:
             parts.append(data.false_alarms.take(np.flatnonzero(is_kept[len(data.rows) :])))
         if not parts:
             return None
-        numbers, rows = (
-            np.flatnonzero(is_kept),
-            parts[0].joined(parts[1]) if parts[1:] else parts[0],
-        )
+        numbers = np.flatnonzero(is_kept)
+        rows = parts[0].joined(parts[1]) if parts[1:] else parts[0]
         positions = np.empty(len(is_kept), np.int32)
         positions[numbers] = np.arange(len(numbers))
         return KeptNegatives(rows, [positions[each[is_kept[each]]] for each in self._numbers])

@@ -9,20 +9,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fastmoc.background.near_copies import MAX_COPIES
 from fastmoc.model.calibration import (
     Calibration,
     Scored,
     assumed_negatives,
 )
+from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.solver.dual import NEVER_HELD_OUT
-from fastmoc.training.data import TrainingSet
 from fastmoc.training.folds import grouped_resolution, resolution_of
-from fastmoc.training.labels import Label, LabelFit, Steps, Trainer
-from fastmoc.training.near_copies import MAX_COPIES
 from fastmoc.training.negatives import Negatives, Shares
 from fastmoc.training.observations import Copies
 from fastmoc.training.scan import Query, Scan
 from fastmoc.training.short_texts import find_stretches
+from fastmoc.training.trainer import Label, LabelFit, Steps, Trainer
 
 # Single precision errs by less than this share of a margin's terms. Negatives are moved up by as
 # much and positives down, so that a cut beside a tie leaves all of the tie on the intended side.
@@ -44,7 +44,9 @@ class HeldOut:
 
 
 def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
-    targets, number, sample = trainer.data.targets, fit.label.number, None
+    targets = trainer.data.targets
+    number = fit.label.number
+    sample = None
     positives, negatives, rows = yield from _find_margins(trainer, fit)
     if trainer.data.may_be_batch(trainer.params.background):
         _, sample, _ = yield from _find_margins(*trainer.against_sample(fit))
@@ -78,7 +80,9 @@ def _without_class_weights(scored: Scored, data: TrainingSet, rows: np.ndarray) 
 
 def _find_margins(trainer: Trainer, fit: LabelFit) -> Steps[tuple[Scored, Scored, np.ndarray]]:
     """Those of the positives and of the negatives, and the negatives' positions."""
-    label, solution, pool = fit.label, fit.solution, trainer.negatives
+    label = fit.label
+    solution = fit.solution
+    pool = trainer.negatives
     # New rows will repeat rows that recur by chance, and be as much a part of the mean.
     shares = None if pool is None or label.observed.copies is Copies.NONE else pool.shares
     if pool is not None and shares is not None and solution.is_sparse:
@@ -125,7 +129,8 @@ def margins_of_sample(pool: Negatives, label: Label, held_out: HeldOut) -> np.nd
     rows = np.concatenate([held_out.rows, label.members])
     margins = np.concatenate([held_out.negatives.margins, held_out.positives.margins[label.places]])
     places = pool.sample[:-1].searchsorted(rows)
-    is_drawn, found = pool.sample[places] == rows, np.zeros(len(pool.sample))
+    is_drawn = pool.sample[places] == rows
+    found = np.zeros(len(pool.sample))
     found[places[is_drawn]] = margins[is_drawn]
     return -found if held_out.calibration.is_complement else found
 
@@ -142,7 +147,9 @@ def _mean_pull(fit: LabelFit) -> float:
 
 def _of_problem(fit: LabelFit) -> np.ndarray:
     """The margins of the problem's rows, each without its fold."""
-    solution, split, n_positives = fit.solution, fit.split, len(fit.label.positives)
+    solution = fit.solution
+    split = fit.split
+    n_positives = len(fit.label.positives)
     # Leaving out an observation that does not push would change nothing.
     pushes = np.zeros(split.observations.max() + 2, bool)
     pushes[split.observations[solution.dual != 0]] = pushes[split.observations[:n_positives]] = True
@@ -161,7 +168,9 @@ def _of_problem(fit: LabelFit) -> np.ndarray:
 def _of_positives(
     trainer: Trainer, fit: LabelFit, margins: np.ndarray, shares: Shares | None
 ) -> Scored:
-    positives, observed, split = fit.label.positives, fit.label.observed, fit.split
+    positives = fit.label.positives
+    observed = fit.label.observed
+    split = fit.split
     targets = trainer.data.targets
     observations = split.observations[: len(positives)]
     # Rows without any of a sparse solution's features tie, and must stay together.
@@ -187,18 +196,20 @@ def _of_negatives(
     shares: Shares | None,
 ) -> tuple[np.ndarray, Scored]:
     """The rows in the problem, the others at the top, and a sample that stands for the rest."""
-    top, label, split, n_kept = scan.top, fit.label, fit.split, len(fit.kept)
+    top = scan.top
+    label = fit.label
+    split = fit.split
+    n_kept = len(fit.kept)
     # The least margin of the top may be part of a tie, so the sample stands for it.
     floor = top.margins.min(initial=np.inf)
-    top, is_rest = top.take(top.margins > floor), (scan.sample <= floor) & (scan.sample > -np.inf)
+    top = top.take(top.margins > floor)
+    is_rest = (scan.sample <= floor) & (scan.sample > -np.inf)
     rows = np.concatenate([fit.kept, top.numbers, pool.sample[is_rest]])
     # The problem's own margins are from before pruning, so only their difference is taken.
     kept = scan.known[len(label.members) :] + (of_problem - fit.solution.margins)[fit.places]
     margins = np.concatenate([kept, top.margins, scan.sample[is_rest]])
-    listed, sampled = (
-        np.concatenate([pool.weights[fit.kept], top.weights]),
-        pool.sample_weights[is_rest],
-    )
+    listed = np.concatenate([pool.weights[fit.kept], top.weights])
+    sampled = pool.sample_weights[is_rest]
     if pool.top_size and len(sampled):
         rest = pool.total - pool.weights[label.members].sum() - listed.sum()
         sampled *= max(rest, 0.0) / sampled.sum()
@@ -221,22 +232,23 @@ def _of_negatives(
 
 def _chance_copies(sample: Negatives, fit: LabelFit) -> Scored:
     """The sample's copies of positives, where most are other rows that merely look alike."""
-    label, copied, weights = (
-        fit.label,
-        sample.weights[fit.label.members],
-        fit.label.positives.weights,
-    )
-    total, typical = weights.sum(), copied.mean()
+    label = fit.label
+    copied = sample.weights[fit.label.members]
+    weights = fit.label.positives.weights
+    total = weights.sum()
+    typical = copied.mean()
     is_few = copied.sum() < total + 3 * math.sqrt(total * typical) + typical
     if is_few and label.observed.copies is not Copies.NONE:
         return Scored(np.zeros(0), np.zeros(0))
     hashes = label.rows.fingerprints()[0]
-    order, wanted = hashes.argsort(), sample.rows.take(label.members).fingerprints()[0]
+    order = hashes.argsort()
+    wanted = sample.rows.take(label.members).fingerprints()[0]
     original = order[hashes[order[:-1]].searchsorted(wanted)]
     # The background holds no larger a share of the positives than the clearest have copies for.
     found = np.bincount(original, copied, len(hashes))
     clearest = np.argsort(-fit.solution.margins[: len(hashes)])
-    seen, due = found[clearest].cumsum(), weights[clearest].cumsum()
+    seen = found[clearest].cumsum()
+    due = weights[clearest].cumsum()
     quarter = due.searchsorted(total / 4)
     spare = seen - due * min(seen[quarter] / due[quarter], 1.0)
     # Where the sample drew fewer copies than are due, the next clearest rows make up for them.

@@ -9,15 +9,16 @@ from fastmoc.compiled.scores import NEGATIVES
 from fastmoc.data.errors import ignore, name_some, warn
 from fastmoc.model.fitted import LinearModel
 from fastmoc.model.quality import has_negatives, report
-from fastmoc.training.data import TrainingSet
+from fastmoc.prepare.params import MomentParams, SvcParams
+from fastmoc.prepare.targets import class_codes
+from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.training.held_out import HeldOut
-from fastmoc.training.labels import LabelFit, Trainer
 from fastmoc.training.loop import fit_linear
-from fastmoc.training.params import MomentParams, SvcParams
-from fastmoc.training.targets import class_codes
+from fastmoc.training.trainer import LabelFit, Trainer
 
 # A label is judged if it has this many positives, and its AUC beats chance by that many errors.
-_LEAST_POSITIVES, _LEAST_ERRORS = 5, 3.0
+_LEAST_POSITIVES = 5
+_LEAST_ERRORS = 3.0
 _SCORES_PER_BATCH = 2**21
 
 
@@ -45,12 +46,14 @@ class _HeldOutMargins:
         self.of_label: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def add(self, trainer: Trainer, fit: LabelFit, held_out: HeldOut) -> None:
-        label, margins = fit.label, held_out.negatives.margins
+        label = fit.label
+        margins = held_out.negatives.margins
         is_high = np.arange(len(margins)) < len(fit.kept)
         is_high |= margins > np.quantile(held_out.positives.margins, 0.1)
         rows = np.append(held_out.rows[is_high], label.members)
         margins = np.append(margins[is_high], held_out.positives.margins[label.places])
-        order, sign = rows.argsort(), -1 if held_out.calibration.is_complement else 1
+        order = rows.argsort()
+        sign = -1 if held_out.calibration.is_complement else 1
         self.of_label[label.number] = rows[order], sign * margins[order]
 
     def correct(self, label: int, margins: np.ndarray, start: int = 0) -> None:
@@ -91,14 +94,16 @@ def _of_labels(
         if not is_judged[label]:
             continue
         held_out.correct(label, margins)
-        calibration, has = model.calibrations[label], np.zeros(len(margins), bool)
+        calibration = model.calibrations[label]
+        has = np.zeros(len(margins), bool)
         has[data.targets.members[label]] = True
         has ^= calibration.is_complement
         base = np.log(calibration.prior / (1 - calibration.prior))
         odds = calibration.log_odds(margins)
         # A row is a suspect past the midpoint between even odds and those of the average row.
         rows = np.flatnonzero((has != (odds > base / 2)) & (data.plain_weights > 0))
-        has, odds = has[rows], odds[rows]
+        has = has[rows]
+        odds = odds[rows]
         doubt = np.where(has, min(base, 0) - odds, odds - max(base, 0))
         probabilities = calibration.probabilities(margins[rows])
         yield _Suspects(doubt, rows, np.full(len(rows), label), has * 1, probabilities)
@@ -114,8 +119,10 @@ def _of_classes(
         margins = model.scorer.margins(data.rows.slice(start, start + size))
         for label, column in enumerate(margins.T):
             held_out.correct(label, column, start)
-        probabilities, given = model.probabilities(margins), codes[start : start + size]
-        best, counted = probabilities.argmax(axis=1), data.plain_weights[start : start + size] > 0
+        probabilities = model.probabilities(margins)
+        given = codes[start : start + size]
+        best = probabilities.argmax(axis=1)
+        counted = data.plain_weights[start : start + size] > 0
         rows = np.flatnonzero((best != given) & is_judged[best] & is_judged[given] & counted)
         other, own = (probabilities[rows, each[rows]] for each in (best, given))
         doubt = np.log(other) - np.log(own.clip(min=1e-300))
@@ -128,12 +135,14 @@ def find_errors(
     """Fit the data, which must be in memory, and list up to `n` suspects."""
     held_out = _HeldOutMargins()
     model = fit_linear(data, params, factors=factors, watch=held_out.add, warn=ignore)
-    labels, nothing = model.labels, np.zeros(0, np.int64)
+    labels = model.labels
+    nothing = np.zeros(0, np.int64)
     find = _of_classes if labels.kind == "multiclass" else _of_labels
     found = _Suspects(np.zeros(0), nothing, nothing, nothing, np.zeros(0))
     for more in find(data, model, held_out, _can_judge(model)):
         found = found.joined(more).worst(n)
-    names, given = labels.names[found.labels], found.given
+    names = labels.names[found.labels]
+    given = found.given
     if labels.kind != "multilabel":
         given = labels.classes[given if labels.rare else 1 - given]
     return {"row": found.rows, "label": names, "given": given, "probability": found.probabilities}

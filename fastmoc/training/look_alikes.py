@@ -10,14 +10,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastmoc.background.near_copies import find_neighbours
 from fastmoc.background.whitener import Whitener
 from fastmoc.compiled.copies import GOLDEN
 from fastmoc.data.matrix import Matrix
 from fastmoc.solver.problem import NuHinge, Problem
-from fastmoc.training.labels import Label, Steps, Trainer
-from fastmoc.training.near_copies import find_neighbours
 from fastmoc.training.observations import Copies, Observations
 from fastmoc.training.scan import NO_ROWS, Query, Selection
+from fastmoc.training.trainer import Label, Steps, Trainer
 
 # Alike rows are not copies if chance explains over this share of them. On validation rows it
 # explains under 0.2 in news, whose copies are reposts, and over 0.3 in logs and molecules.
@@ -26,11 +26,14 @@ _CHANCE_SHARE = 0.25
 _LEAST_SHARE = 0.05
 # The test is made only if repeats are over this share of the positives and over that number, or
 # over the last share of the mined negatives. Fewer hardly matter, and count as copies.
-_MANY_POSITIVES, _FEW_ROWS, _MANY_NEGATIVES = 0.1, 4, 0.25
+_MANY_POSITIVES = 0.1
+_FEW_ROWS = 4
+_MANY_NEGATIVES = 0.25
 # The test looks at this many positives.
 _N_PROBES = 64
 # Where training has mined no negatives, the test scans for this many a positive, in that range.
-_NEGATIVES_PER_POSITIVE, _NEGATIVES_RANGE = 12, (400, 2**14)
+_NEGATIVES_PER_POSITIVE = 12
+_NEGATIVES_RANGE = (400, 2**14)
 
 
 def part_look_alikes(

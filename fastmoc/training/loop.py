@@ -21,19 +21,19 @@ from fastmoc.model.fitted import FittedModel, LinearModel, Reports
 from fastmoc.model.linear import LinearScorer
 from fastmoc.model.softmax import Rivals, Softmax, compete, join
 from fastmoc.model.thresholds import find_cuts
+from fastmoc.prepare.params import FitParams, MomentParams, SvcParams
+from fastmoc.prepare.targets import class_codes
+from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.solver.l1_limit import L1Limit
 from fastmoc.solver.solution import Outcome, Solution
-from fastmoc.training.data import TrainingSet
 from fastmoc.training.hard_negatives import HardNegatives
 from fastmoc.training.held_out import HeldOut, hold_out, margins_of_sample
-from fastmoc.training.labels import Label, LabelFit, Result, Steps, Trainer
 from fastmoc.training.look_alikes import part_look_alikes
 from fastmoc.training.moment import l1_limit, train_moment
-from fastmoc.training.params import FitParams, MomentParams, SvcParams
 from fastmoc.training.scan import Query, Scan
 from fastmoc.training.svc import train_svc
-from fastmoc.training.targets import class_codes
 from fastmoc.training.thinning import Thinning
+from fastmoc.training.trainer import Label, LabelFit, Result, Steps, Trainer
 
 # Reading a stream is slow, so one pass serves this many labels.
 _LABELS_PER_STREAM_PASS = 128
@@ -65,7 +65,8 @@ def run_together(
     trainer: Trainer, all_steps: Iterable[Steps[Result]]
 ) -> Iterator[tuple[int, Result]]:
     """Yield each result with its position, as it is ready. None depends on the others."""
-    n_threads, unstarted = trainer.params.n_threads, enumerate(all_steps)
+    n_threads = trainer.params.n_threads
+    unstarted = enumerate(all_steps)
     width = _LABELS_PER_STREAM_PASS if trainer.stream else LABELS_PER_PANEL * n_threads
     waiting: list[tuple[int, Steps[Any], Query]] = []
     jobs: list[tuple[int, Steps[Any], Scan | None]] = []
@@ -168,25 +169,34 @@ def make_model(
     warn: Warn,
 ) -> tuple[LinearModel, list[Outcome]]:
     """The model of those labels, and how each one's solve came out."""
-    data, params, labels = trainer.data, trainer.params, trainer.data.targets.labels
-    is_svc, limit = isinstance(params, SvcParams), None
+    data = trainer.data
+    params = trainer.params
+    labels = trainer.data.targets.labels
+    is_svc = isinstance(params, SvcParams)
+    limit = None
     # These stand for the labels without positives.
     nothing = replace(Solution.constant(trainer.whitener, 0), outcome=Outcome.NO_POSITIVES)
-    solutions, new_starts = [nothing] * len(labels), [nothing] * len(labels)
+    solutions = [nothing] * len(labels)
+    new_starts = [nothing] * len(labels)
     calibrations = [Calibration.unlearnt(always=False)] * len(labels)
-    costs, levels = np.full(len(labels), np.nan), np.zeros(len(labels))
+    costs = np.full(len(labels), np.nan)
+    levels = np.zeros(len(labels))
     rivals = None
     if labels.kind == "multiclass" and beside is None and (pool := trainer.negatives):
         rivals = Rivals(class_codes(data.targets, len(data.rows))[pool.sample], pool.sample_weights)
     # Only what the model needs is kept of each fit. Together, their rows can outweigh X.
     for fit, held_out in fits:
-        number, label, calibration = fit.label.number, fit.label, held_out.calibration
+        number = fit.label.number
+        label = fit.label
+        calibration = held_out.calibration
         if labels.kind == "multiclass":
             calibration = calibration.straightened()
         solutions[number] = (
             fit.solution.turned() if calibration.is_complement else fit.solution.bare()
         )
-        costs[number], levels[number], calibrations[number] = fit.C, fit.level, calibration
+        costs[number] = fit.C
+        levels[number] = fit.level
+        calibrations[number] = calibration
         if rivals is not None:
             assert trainer.negatives is not None
             rivals.add(number, margins_of_sample(trainer.negatives, label, held_out), calibration)
@@ -225,7 +235,9 @@ def _join_classes(
     """Set a new class's logit by its held-out positives against the background's sample."""
     from scipy.special import logsumexp  # Slow to import.
 
-    data, positives, negatives = trainer.data, held_out.positives, held_out.negatives
+    data = trainer.data
+    positives = held_out.positives
+    negatives = held_out.negatives
     calibration = held_out.calibration.straightened()
     assert data.background.sampled is not None
     if not len(held_out.rows):
@@ -247,7 +259,8 @@ def warn_of_outcomes(
     warn: Warn,
 ) -> None:
     """One warning for each cause, naming its labels."""
-    names, gaps = model.labels.names, model.reports.dual_gap
+    names = model.labels.names
+    gaps = model.reports.dual_gap
     outcomes = [
         Outcome.NO_NEGATIVES if calibration.prior == 1 else outcome
         for calibration, outcome in zip(model.calibrations, outcomes, strict=True)

@@ -14,6 +14,7 @@ import numpy as np
 
 from fastmoc.data.errors import ParameterError
 from fastmoc.data.matrix import Matrix, stack
+from fastmoc.prepare.params import MomentParams
 from fastmoc.solver.l1_limit import L1Limit
 from fastmoc.solver.lasso import Lasso
 from fastmoc.solver.problem import Hinge, Loss, NuHinge, Problem, SquaredHinge
@@ -21,9 +22,8 @@ from fastmoc.solver.solution import Outcome, Solution
 from fastmoc.solver.subset import BestSubset
 from fastmoc.solver.whitened import Whitened
 from fastmoc.training.folds import count_repeats, sort_distinct
-from fastmoc.training.labels import Label, LabelFit, Steps, Trainer
-from fastmoc.training.params import MomentParams
 from fastmoc.training.scan import NO_ROWS, Query, Selection
+from fastmoc.training.trainer import Label, LabelFit, Steps, Trainer
 
 # The range of the hard negatives' level. The negatives' mean is at 0, the positives' margin at 1.
 _LEVELS = (0.03, 0.7)
@@ -46,7 +46,8 @@ class FirstStage:
 
     @classmethod
     def of(cls, trainer: Trainer, params: MomentParams, label: Label) -> "FirstStage":
-        rows, weights = label.whitened, label.positives.weights
+        rows = label.whitened
+        weights = label.positives.weights
         if rows.is_dense and params.l1:
             rows = Whitened.of(trainer.whitener, label.rows.to_csr())
         C = _cost_by_evidence(trainer, rows, weights) if isinstance(params.C, str) else params.C
@@ -63,7 +64,9 @@ class FirstStage:
 
     def fit(self, start: Solution | None, holds_out: bool) -> LabelFit:
         """A start that was for other rows is ignored."""
-        trainer, whitener, C = self.trainer, self.trainer.whitener, self.C
+        trainer = self.trainer
+        whitener = self.trainer.whitener
+        C = self.C
         if start is not None and (
             (len(start.dual), len(start.factor_coef)) != (len(self.label.rows), whitener.rank)
             or start.slots.max(initial=0) >= len(whitener.columns)
@@ -88,18 +91,22 @@ class FirstStage:
 
     def against_negatives(self, fit: LabelFit, multiple: float, holds_out: bool) -> Steps[LabelFit]:
         """The second stage: the C form, with ½ C s_j max(0, z_j'w - level)² for each negative."""
-        trainer, label, first, whitener = (
-            self.trainer,
-            self.label,
-            fit.solution,
-            self.trainer.whitener,
-        )
+        trainer = self.trainer
+        label = self.label
+        first = fit.solution
+        whitener = self.trainer.whitener
         if len(first.slots) == 0:
             return fit
-        hinge, own = self.problem.hinge(first.rho), label.positives.weights
+        hinge = self.problem.hinge(first.rho)
+        own = label.positives.weights
         cost = hinge.paid_cost(own, first.dual) / 2
-        rows, weights, others = [label.rows], [own], list[tuple[Loss, int]]()
-        kept, places, numbers, margins = NO_ROWS, NO_ROWS, NO_ROWS, np.zeros(0)
+        rows = [label.rows]
+        weights = [own]
+        others = list[tuple[Loss, int]]()
+        kept = NO_ROWS
+        places = NO_ROWS
+        numbers = NO_ROWS
+        margins = np.zeros(0)
         repeats = np.zeros(0)
         if multiple:
             mined, level = yield from _mine(trainer, label, first, multiple * own.sum())
@@ -108,7 +115,9 @@ class FirstStage:
             rows.append(mined.take(firsts).rows())
             weights.append(np.bincount(places, mined.weights, len(firsts)))
             others.append((SquaredHinge(cost, level, is_positive=False), len(firsts)))
-            kept, places, margins = mined.numbers, len(own) + places, mined.margins[firsts]
+            kept = mined.numbers
+            places = len(own) + places
+            margins = mined.margins[firsts]
             is_labelled = trainer.data.targets.has_negatives
             numbers = trainer.data.whole_numbers(kept) if is_labelled else np.full(len(kept), -1)
             # A row of a background's sample stands for others, which need not repeat it.
@@ -117,16 +126,16 @@ class FirstStage:
             numbers = numbers[firsts]
         if len(alarms := trainer.alarms):
             copies = trainer.copies_of_alarms(label)
-            kept, places = np.r_[kept, copies[0]], np.r_[places, sum(map(len, rows)) + copies[1]]
-            numbers, margins = (
-                np.r_[numbers, np.full(len(alarms), -1)],
-                np.r_[margins, alarms.margins],
-            )
+            kept = np.r_[kept, copies[0]]
+            places = np.r_[places, sum(map(len, rows)) + copies[1]]
+            numbers = np.r_[numbers, np.full(len(alarms), -1)]
+            margins = np.r_[margins, alarms.margins]
             repeats = np.append(repeats, np.ones(len(alarms)))
             rows.append(alarms.matrix)
             weights.append(alarms.weights)
             others.append((SquaredHinge(cost, 0.0, is_positive=False), len(alarms)))
-        both, all_weights = stack(rows), np.concatenate(weights)
+        both = stack(rows)
+        all_weights = np.concatenate(weights)
         both = both.to_csr() if self.params.l1 else both
         observations = label.observed.of_negatives(
             both, np.arange(len(own), len(both)), repeats, margins, whitener
@@ -155,7 +164,8 @@ def train_moment(
     trainer: Trainer[MomentParams], label: Label, start: Solution | None
 ) -> Steps[LabelFit]:
     """Solve on the positives, and once more if there are negatives to push down."""
-    stage, multiple = FirstStage.of(trainer, trainer.params, label), trainer.params.hard_negatives
+    stage = FirstStage.of(trainer, trainer.params, label)
+    multiple = trainer.params.hard_negatives
     if not (multiple or len(trainer.alarms)):
         return stage.fit(start, holds_out=True)
     return (yield from stage.against_negatives(stage.fit(start, False), multiple, holds_out=True))

@@ -14,21 +14,26 @@ from fastmoc.background.whitener import Whitener
 from fastmoc.data.blocks import row_keys
 from fastmoc.data.matrix import CsrRows, DenseRows, Matrix
 from fastmoc.model.calibration import row_resolutions
+from fastmoc.prepare.params import FitParams
+from fastmoc.prepare.targets import class_codes
+from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.solver.whitened import MAX_CANCELLATION, Whitened
-from fastmoc.training.data import TrainingSet
 from fastmoc.training.folds import resolution_of, sort_distinct
-from fastmoc.training.params import FitParams
 from fastmoc.training.scan import MemoryScanner, PlainRows, SplitRows, for_scoring
 from fastmoc.training.short_texts import MOST_EMPTY_IN_SAMPLE, find_stretches
-from fastmoc.training.targets import class_codes
 
 # Calibration lists this share of the rows from the top, within those limits. A sample stands for
 # the others. It is large enough for that many of its rows to lie in the top.
-_TOP_SHARE, _MIN_TOP, _MAX_TOP, _SAMPLED_IN_TOP = 0.02, 256, 2**14, 82
+_TOP_SHARE = 0.02
+_MIN_TOP = 256
+_MAX_TOP = 2**14
+_SAMPLED_IN_TOP = 82
 _MIN_SAMPLE = 4096
-_ROWS_PER_CLASS, _MAX_CLASS_SAMPLE = 64, 2**14
+_ROWS_PER_CLASS = 64
+_MAX_CLASS_SAMPLE = 2**14
 # Among more rows than this a share is so small that the mean of some squares stands for each one's.
-_FEW_ROWS, _TYPICAL_ROWS = 1024, 128
+_FEW_ROWS = 1024
+_TYPICAL_ROWS = 128
 # Choosing the best features flatters the rows about as much again as weighing them.
 _SUBSET_FACTOR = 2.0
 # A refit would offset part of a row's leverage. With all of it, heavy rows set cuts too high.
@@ -90,7 +95,8 @@ class Negatives:
     def of_rows(
         cls, data: TrainingSet, rows: Matrix, whitener: Whitener, params: FitParams, n_steps: int
     ) -> "Negatives":
-        weights, total = data.weights, float(data.weights.sum())
+        weights = data.weights
+        total = float(data.weights.sum())
         is_even = bool(total == weights.max() * len(weights))
         top_size = min(max(int(_TOP_SHARE * len(rows)), _MIN_TOP), _MAX_TOP)
         size = max(_SAMPLED_IN_TOP * len(rows) // top_size, _MIN_SAMPLE)
@@ -155,14 +161,17 @@ class Negatives:
 
     @classmethod
     def _of_sample(cls, background: Background, whitener: Whitener) -> "Negatives":
-        sampled, total = background.sampled, background.n_samples
+        sampled = background.sampled
+        total = background.n_samples
         assert sampled is not None
-        rows, weights = sampled.rows.select(background.moments.columns), sampled.weights
+        rows = sampled.rows.select(background.moments.columns)
+        weights = sampled.weights
         rows = rows if whitener.columns.index is None else rows.to_csr()
         # The rows of an even sample each stand for many, and the lightest was given once.
         own = sampled.own_weights
         own = weights / max(weights.min(), 1.0) if own is None else own
-        scored, squares = rows, Whitened.of(whitener, rows).squares
+        scored = rows
+        squares = Whitened.of(whitener, rows).squares
         if sampled.own_weights is not None:
             scored, stretches = _without_own_variance(rows.to_csr(), whitener, own / total)
             squares = np.maximum(squares, stretches * (total - own) / np.maximum(own, 1e-300))
@@ -193,7 +202,8 @@ class Negatives:
         """
         if self.shares is None:
             return None
-        inner, some = whitener.restricted(slots), _thinned(self.sample)
+        inner = whitener.restricted(slots)
+        some = _thinned(self.sample)
         rows = Whitened.of(inner, self.rows.take(some).select(inner.columns))
         squares = _spread(rows.squares, some, self.sample, len(self.rows))
         squares *= _SUBSET_FACTOR if is_subset else 1.0
@@ -219,7 +229,8 @@ def _draw(
 
 def _draw_by_class(data: TrainingSet, size: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The classes' softmax is fitted on this sample, so half of it is shared evenly among them."""
-    weights, codes = data.weights, class_codes(data.targets, len(data.weights))
+    weights = data.weights
+    codes = class_codes(data.targets, len(data.weights))
     totals = np.bincount(codes, weights)
     boost = 1 + totals.mean() / np.where(totals > 0, totals, 1.0)[codes]
     size = max(size, min(_ROWS_PER_CLASS * len(totals), _MAX_CLASS_SAMPLE))
@@ -229,7 +240,8 @@ def _draw_by_class(data: TrainingSet, size: int, seed: int) -> tuple[np.ndarray,
 
 def _shares_in_given(shares: Shares, data: TrainingSet, sample: np.ndarray) -> Shares | None:
     """None unless a given background was made from these rows, as the copies in its sample show."""
-    background, sampled = data.background, data.background.sampled
+    background = data.background
+    sampled = data.background.sampled
     if sampled is None or not background.n_rows:
         return None
     n_copies = len(sampled.copies_of(data.rows.take(sample).fingerprints()[0]))
@@ -269,7 +281,8 @@ def _shares(
     squares = _spread(whitened.squares, some, sample, len(rows))
     shares = Shares(background.n_samples, weights, squares)
     if len(some) == len(sample):  # Copies leave the mean together, as a row of their weight would.
-        places, merged = sort_distinct(rows, some, whitened.squares)[1], weights.copy()
+        places = sort_distinct(rows, some, whitened.squares)[1]
+        merged = weights.copy()
         merged[some] = np.bincount(places, weights[some])[places] * (weights[some] > 0)
         shares = replace(shares, weights=merged)
     if groups is not None:
@@ -298,7 +311,8 @@ def _without_own_variance(
     would be 1 / (1 - h) times as large, and the entry is stretched by as much. Returns the
     stretched rows, and the sum of each one's stretches, which is then its share in the mean.
     """
-    slots, owners = rows.indices, np.repeat(np.arange(len(rows)), rows.lengths)
+    slots = rows.indices
+    owners = np.repeat(np.arange(len(rows)), rows.lengths)
     shifted = rows.data if whitener.shift is None else rows.data - whitener.shift[slots]
     centred = shifted * whitener.scale[slots] - whitener.mean[slots]
     variance = whitener.diagonal

@@ -5,14 +5,15 @@ from enum import Enum, auto
 
 import numpy as np
 
+from fastmoc.background.near_copies import MAX_COPIES, number_near_copies
 from fastmoc.background.whitener import Whitener
 from fastmoc.data.matrix import Matrix
 from fastmoc.solver.dual import NEVER_HELD_OUT
 from fastmoc.training.folds import resolution_of
-from fastmoc.training.near_copies import MAX_COPIES, number_near_copies
 
 # Near-copies are sought among this many top negatives, and among all if that share are copies.
-_TOP_ROWS, _MANY_COPIES = 64, 0.1
+_TOP_ROWS = 64
+_MANY_COPIES = 0.1
 
 
 class Copies(Enum):

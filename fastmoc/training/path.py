@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 from fastmoc.data.errors import warn
 from fastmoc.model.fitted import LinearModel
+from fastmoc.prepare.params import MomentParams
+from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.solver.solution import Outcome
-from fastmoc.training.data import TrainingSet
 from fastmoc.training.held_out import hold_out
-from fastmoc.training.labels import Label, Trainer
 from fastmoc.training.look_alikes import part_look_alikes
 from fastmoc.training.loop import OUTCOME_WARNINGS, make_model, run_together, warn_of_outcomes
 from fastmoc.training.moment import FirstStage, l1_limit, train_moment
-from fastmoc.training.params import MomentParams
 from fastmoc.training.scan import in_panels
+from fastmoc.training.trainer import Label, Trainer
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,9 @@ class PathTrainer:
         return l1_limit(self.trainer, self.label, self.trainer.params.C).find()[0]
 
     def models(self, penalties: list[float]) -> Iterator[LinearModel]:
-        trainer, params, start = self.trainer, self.trainer.params, None
+        trainer = self.trainer
+        params = self.trainer.params
+        start = None
         for some in in_panels(penalties):
             fits = []
             for penalty in some:

@@ -61,9 +61,11 @@ class Selection:
     def joined(self, other: "Selection") -> "Selection":
         if not (len(self) and len(other)):
             return other if len(other) else self
-        matrix, positions = self.matrix, np.concatenate([self.positions, other.positions])
+        matrix = self.matrix
+        positions = np.concatenate([self.positions, other.positions])
         if other.matrix is not matrix:
-            matrix, positions = stack([self.rows(), other.rows()]), np.arange(len(positions))
+            matrix = stack([self.rows(), other.rows()])
+            positions = np.arange(len(positions))
         pairs = zip(*((x.numbers, x.weights, x.margins) for x in (self, other)), strict=True)
         return Selection(matrix, positions, *map(np.concatenate, pairs))
 
@@ -100,7 +102,8 @@ def highest(margins: np.ndarray, size: int) -> np.ndarray:
     """The rising positions of the `size` highest margins above zero. Ties go to the first."""
     if size == 0:
         return NO_ROWS
-    guess, place = margins[::_STRIDE], 4 * size // (3 * _STRIDE) + 8
+    guess = margins[::_STRIDE]
+    place = 4 * size // (3 * _STRIDE) + 8
     floor = max(np.partition(guess, -place)[-place], 0) if len(guess) > place else 0
     above = (margins > floor).nonzero()[0]
     if len(above) < size and floor > 0:
@@ -131,14 +134,18 @@ class SplitRows:
         n_common = min(n_common, rows.width)
         common = np.argpartition(-counts, n_common - 1)[:n_common]
         self.lines = np.zeros(rows.width, np.uint16)
-        self.lines[common], counts[common] = np.arange(1, n_common + 1), 0
+        self.lines[common] = np.arange(1, n_common + 1)
+        counts[common] = 0
         starts = np.concatenate([[0, 0], counts.cumsum()])
-        n_rare, n_rest = starts[-1], rows.nnz - starts[-1]
+        n_rare = starts[-1]
+        n_rest = rows.nnz - starts[-1]
         self.rare = np.empty(n_rare, dtype), np.empty(n_rare, np.uint32), starts
         self.common = np.empty(n_rest, dtype), np.empty(n_rest, np.uint16), rows.indptr * 0
         loops.split(*rows.arrays, whitener.arrays[0], self.lines, self.common, self.rare)
         self.low_rank = whitener.low_rank(rows).astype(dtype, order="C" if n_common else "F")
-        self.scale, self.n_common, self.dtype = whitener.scale, n_common, dtype
+        self.scale = whitener.scale
+        self.n_common = n_common
+        self.dtype = dtype
 
     def margins(self, solutions: Sequence[Solution]) -> Iterator[np.ndarray]:
         """At most a panel of solutions. No margin depends on the others that share it."""
@@ -160,7 +167,8 @@ class SplitRows:
             yield each
 
     def _sparse_part(self, solution: Solution) -> tuple[np.ndarray, np.ndarray]:
-        slots, values = solution.slots, solution.values
+        slots = solution.slots
+        values = solution.values
         if slots.max(initial=0) >= len(self.lines):  # A new label may have columns of its own.
             slots, values = slots[slots < len(self.lines)], values[slots < len(self.lines)]
         return slots, (values / self.scale.take(slots)).astype(self.dtype, copy=False)
@@ -175,7 +183,8 @@ class PlainRows:
     n_threads: int = 1
 
     def margins(self, solutions: Sequence[Solution]) -> Iterator[np.ndarray]:
-        rows, whitener = self.rows, self.whitener
+        rows = self.rows
+        whitener = self.whitener
         if isinstance(rows, DenseRows) and len(solutions) > 1:
             scores = rows.times_each(np.array([each.weights(whitener) for each in solutions]))
             return (np.subtract(x, s.offset, out=x) for x, s in zip(scores, solutions, strict=True))
@@ -209,7 +218,8 @@ class _ScoredBlock:
         return list(map(self._answer, queries, self.scored.margins([q.solution for q in queries])))
 
     def _answer(self, query: Query, margins: np.ndarray) -> Scan:
-        positions, known = query.known - self.start, np.zeros(len(query.known))
+        positions = query.known - self.start
+        known = np.zeros(len(query.known))
         is_here = (positions >= 0) & (positions < len(margins))
         known[is_here] = margins[positions := positions[is_here]]
         margins[positions] = margins[self.unweighted] = -np.inf
@@ -228,7 +238,8 @@ class _ScoredBlock:
 def _merge(first: list[Scan], second: list[Scan], sizes: list[int]) -> list[Scan]:
     merged = []
     for a, b, size in zip(first, second, sizes, strict=True):
-        top, sample = a.top.joined(b.top), np.concatenate([a.sample, b.sample])
+        top = a.top.joined(b.top)
+        sample = np.concatenate([a.sample, b.sample])
         top = top.take(highest(top.margins, size))
         merged.append(Scan(top, a.loss + b.loss, a.known + b.known, sample))
     return merged
@@ -246,7 +257,8 @@ class MemoryScanner:
         n_threads: int = 1,
     ) -> None:
         def block(first: int) -> _ScoredBlock:
-            stop, own = first + _ROWS_PER_BLOCK, weights[first : first + _ROWS_PER_BLOCK]
+            stop = first + _ROWS_PER_BLOCK
+            own = weights[first : first + _ROWS_PER_BLOCK]
             chosen = sample[slice(*sample.searchsorted([first, stop]))] - first
             scored = prepare(rows.slice(first, stop))
             return _ScoredBlock(scored, rows, first, first, own, (own == 0).nonzero()[0], chosen)
@@ -283,8 +295,10 @@ class StreamScanner:
 def _visit(
     whitener: Whitener, n_labels: int, dtype: type, queries: list[Query], block: Block
 ) -> list[Scan]:
-    rows, weights = block.rows.select(whitener.columns), block.weights
-    scored, unweighted = for_scoring(rows, whitener, n_labels, dtype), (weights == 0).nonzero()[0]
+    rows = block.rows.select(whitener.columns)
+    weights = block.weights
+    scored = for_scoring(rows, whitener, n_labels, dtype)
+    unweighted = (weights == 0).nonzero()[0]
     prepared = _ScoredBlock(scored, rows, 0, block.start, weights, unweighted, NO_ROWS)
     return [
         replace(

@@ -20,17 +20,18 @@ from fastmoc.data.matrix import Matrix, WeightedRows
 from fastmoc.data.progress import show_progress
 from fastmoc.model.fitted import LinearModel
 from fastmoc.model.ranking import Ranking
+from fastmoc.prepare.params import FitParams, MomentParams, SvcParams
+from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.solver.solution import Solution
-from fastmoc.training.data import TrainingSet
-from fastmoc.training.labels import Label, LabelFit, Steps, Trainer
 from fastmoc.training.loop import fit_linear, run_together
 from fastmoc.training.moment import FirstStage
-from fastmoc.training.params import FitParams, MomentParams, SvcParams
 from fastmoc.training.scan import for_scoring, in_panels
 from fastmoc.training.svc import solve_costs
+from fastmoc.training.trainer import Label, LabelFit, Steps, Trainer
 
 # Candidates need only be ranked, which a rough solve does as well as a precise one.
-_SEARCH_TOL_FACTOR, _SVC_SEARCH_TOL = 10, 0.15
+_SEARCH_TOL_FACTOR = 10
+_SVC_SEARCH_TOL = 0.15
 # The multiples of `RareSVC`'s automatic C that are tried.
 C_FACTORS = np.array([0.5, 1.0, 2.0, 4.0])
 # A few positives give noisy scores. So each doubling or halving of C must gain this much, divided
@@ -93,11 +94,13 @@ class Fold:
         self, trainer: Trainer, solve: Callable[[Label], Steps[list[Solution]]], metric: Metric
     ) -> np.ndarray:
         """The metric, with a row for each label that is judged and a column for each candidate."""
-        judged, whitener = self.judged, trainer.whitener
+        judged = self.judged
+        whitener = trainer.whitener
         rows = for_scoring(self._rows.select(whitener.columns), whitener, len(judged))
 
         def steps(number: int) -> Steps[list[float]]:
-            solutions, answers = (yield from solve(trainer.label(number))), self.answers[number]
+            solutions = yield from solve(trainer.label(number))
+            answers = self.answers[number]
             margins = chain.from_iterable(map(rows.margins, in_panels(solutions)))
             return [metric(Ranking.of(each, self.weights, answers)) for each in margins]
 
@@ -107,7 +110,8 @@ class Fold:
 
 def _against_sample(data: TrainingSet) -> TrainingSet:
     """Positives alone as a labelled set, with the background's sample as the negatives."""
-    sample, labels = data.background.sampled, data.targets.labels
+    sample = data.background.sampled
+    labels = data.targets.labels
     if sample is None:
         raise ValueError("The background kept no rows to validate on. Pass negatives in X and y.")
     copies = sample.copies_of(data.rows.fingerprints()[0])
@@ -134,9 +138,11 @@ def _splits(cv: Any, y: Any, groups: Any, seed: int) -> Iterator[tuple[np.ndarra
 
     if cv is None or isinstance(cv, Integral):
         check_number("cv", 5 if cv is None else cv, 2, MAX_CANDIDATES, "[]", whole=True)
-        plain, stratified = selection.KFold, selection.StratifiedKFold
+        plain = selection.KFold
+        stratified = selection.StratifiedKFold
         if groups is not None:
-            plain, stratified = selection.GroupKFold, selection.StratifiedGroupKFold
+            plain = selection.GroupKFold
+            stratified = selection.StratifiedGroupKFold
         kind = plain if y.ndim == 2 else stratified
         cv = kind(5 if cv is None else cv, shuffle=True, random_state=seed)
     numbers = np.arange(y.shape[0])
@@ -157,7 +163,8 @@ def make_folds(data: TrainingSet, params: FitParams, cv: Any) -> Iterator[Fold]:
     splits = _splits(cv, targets.y, data.row_groups, params.random_state)
     n_folds = int(cv) if isinstance(cv, Integral) else None
     for train, test in show_progress(splits, n_folds, "fold", params.verbose):
-        train, test = train * data.weights, test * data.plain_weights
+        train = train * data.weights
+        test = test * data.plain_weights
         has_positives = any(train[members].any() for members in targets.members)
         if has_positives and targets.background_weights(train).any():
             tested = np.flatnonzero(test)
@@ -185,7 +192,8 @@ def search_moment(
 
 def _score_grid(fold: Fold, params: MomentParams, grid: Grid, scorer: ModelScorer) -> np.ndarray:
     """Any scorer may read thresholds or probabilities, so each candidate is a whole model."""
-    scores, starts = [], None
+    scores = []
+    starts = None
     for candidate in grid.candidates:
         # The refit repeats the warnings that matter.
         model = fit_linear(
@@ -198,7 +206,8 @@ def _score_grid(fold: Fold, params: MomentParams, grid: Grid, scorer: ModelScore
 
 def _rank_grid(fold: Fold, params: MomentParams, grid: Grid, metric: Metric) -> np.ndarray:
     """Each candidate's mean over the labels that this fold can judge."""
-    data, means = fold.train, []
+    data = fold.train
+    means = []
     for ridge in grid.ridge:
         trainer = Trainer.of(data, data.background.whitener(ridge), params)
         means.append(fold.rank(trainer, partial(_solve_grid, trainer, grid), metric).mean(axis=0))
@@ -230,10 +239,13 @@ class CostSearch:
 def search_svc(
     data: TrainingSet, folds: Iterator[Fold], params: SvcParams, scoring: str | ModelScorer
 ) -> CostSearch:
-    members, has_negatives = data.targets.members, data.targets.has_negatives
-    totals, counts = np.zeros((len(members), len(C_FACTORS))), np.zeros((len(members), 1))
+    members = data.targets.members
+    has_negatives = data.targets.has_negatives
+    totals = np.zeros((len(members), len(C_FACTORS)))
+    counts = np.zeros((len(members), 1))
     for fold in folds:
-        judged, train = fold.judged, fold.train
+        judged = fold.judged
+        train = fold.train
         # The rows of a background's sample judge the candidates, and must not train them.
         train = replace(train, targets=replace(train.targets, has_negatives=has_negatives))
         if not isinstance(scoring, str):

@@ -15,14 +15,16 @@ from fastmoc.data.matrix import CsrRows, Matrix
 _FEW_OWN_WORDS = 0.05
 # With more empty columns than this for each such word, the vocabulary was made from other rows. A
 # background's sample allows the second number, since the background may lack the positives.
-_MOST_EMPTY, MOST_EMPTY_IN_SAMPLE = 0.01, 0.1
+_MOST_EMPTY = 0.01
+MOST_EMPTY_IN_SAMPLE = 0.1
 
 
 def find_stretches(
     rows: Matrix, background: Background, most_empty: float = _MOST_EMPTY
 ) -> np.ndarray | None:
     """What each row's other entries would grow by, were it a new text. None if that is nothing."""
-    moments, n_rows = background.moments, background.n_rows
+    moments = background.moments
+    n_rows = background.n_rows
     if not isinstance(rows, CsrRows) or not n_rows or 2 * len(moments.mean) < rows.width:
         return None
 

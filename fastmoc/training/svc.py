@@ -14,25 +14,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmoc.data.matrix import CsrRows
+from fastmoc.prepare.params import SvcParams
+from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.solver.dual import Stopping
 from fastmoc.solver.problem import Problem, SquaredHinge
 from fastmoc.solver.solution import Solution
 from fastmoc.solver.subset import BestSubset
 from fastmoc.solver.whitened import Whitened
-from fastmoc.training.data import TrainingSet
 from fastmoc.training.folds import count_repeats, sort_distinct
-from fastmoc.training.labels import Label, LabelFit, Split, Steps, Trainer
 from fastmoc.training.look_alikes import part_look_alikes
-from fastmoc.training.params import SvcParams
 from fastmoc.training.scan import NO_ROWS, Query, Selection, highest
+from fastmoc.training.trainer import Label, LabelFit, Split, Steps, Trainer
 from fastmoc.training.tuning import TRIAL_C, TRIAL_LEVEL, Trial
 
 # A scan mines this many negatives for each positive, and no fewer than the second number.
 # With fewer, more labels need a third pass over the rows.
-_MINED_PER_POSITIVE, _MIN_MINED = 12, 400
+_MINED_PER_POSITIVE = 12
+_MIN_MINED = 400
 # Under a weak label, over this share of the positives rank below all of those. C cannot be measured
 # without their rivals, so the second number times as many rows are mined.
-_MOST_UNRIVALLED, _MINING_GROWTH = 0.1, 4
+_MOST_UNRIVALLED = 0.1
+_MINING_GROWTH = 4
 # Past about this many entries, they would cost more than another scan.
 _MAX_MINED_ENTRIES = 2**21
 # After the first round, a row is mined only above this share of the level.
@@ -43,9 +45,11 @@ _MAX_ROUNDS = 50
 _INNER_SHARE = 0.2
 # With this many labels, `prune="auto"` drops that share of each one's w'Sw.
 # The model shrinks, and keeps its precision.
-_MANY_LABELS, _PRUNE = 200, 0.02
+_MANY_LABELS = 200
+_PRUNE = 0.02
 # The rough solve that proposes the first negatives has this many epochs, at this C by default.
-_PROPOSAL_EPOCHS, _PROPOSAL_C = 2, 0.32
+_PROPOSAL_EPOCHS = 2
+_PROPOSAL_C = 0.32
 # Without labelled negatives there is nothing to measure C on, and a low value is safe.
 _C_OF_POSITIVES_ALONE = 0.16
 
@@ -72,9 +76,11 @@ def svc_problem(
     **options: Any,
 ) -> Problem:
     """`rows` are the positives and then the negatives. `n_samples` is the background's."""
-    cost, n_negatives = C * rows.whitener.ridge / n_samples, len(rows) - n_positives
+    cost = C * rows.whitener.ridge / n_samples
+    n_negatives = len(rows) - n_positives
     negatives = SquaredHinge(cost, level, is_positive=False), n_negatives
-    loss, others = SquaredHinge(cost, 1.0, is_positive=True), (negatives,) if n_negatives else ()
+    loss = SquaredHinge(cost, 1.0, is_positive=True)
+    others = (negatives,) if n_negatives else ()
     return Problem(rows=rows, weights=weights, loss=loss, others=others, **options)
 
 
@@ -96,16 +102,20 @@ class _Round:
 
     @classmethod
     def of(cls, trainer: Trainer[SvcParams], label: Label, mined: Selection) -> "_Round":
-        alarms, copies, n = trainer.alarms, trainer.copies_of_alarms(label), len(label.positives)
+        alarms = trainer.alarms
+        copies = trainer.copies_of_alarms(label)
+        n = len(label.positives)
         if copies.size and trainer.data.targets.has_negatives and trainer.stream is None:
             # Rows of X that are false alarms too are never mined, and weigh on the alarm instead.
             more = np.bincount(copies[1], trainer.data.weights[copies[0]], len(alarms))
             alarms = replace(alarms, weights=alarms.weights + more)
         negatives = alarms.joined(mined)
-        both, may_round = label.positives.joined(negatives), trainer.params.may_round
+        both = label.positives.joined(negatives)
+        may_round = trainer.params.may_round
         rows = Whitened.of(trainer.whitener, both.matrix, both.positions, may_round=may_round)
         firsts, places = sort_distinct(negatives.matrix, negatives.positions, rows.squares[n:])
-        distinct, merged = negatives.take(firsts), np.bincount(places, negatives.weights)
+        distinct = negatives.take(firsts)
+        merged = np.bincount(places, negatives.weights)
         numbers = np.concatenate([np.full(len(alarms), -1), mined.numbers])
         given = negatives.weights / label.negative_unit
         repeats = count_repeats(places, given, trainer.groups_of(numbers))
@@ -113,15 +123,18 @@ class _Round:
             distinct.matrix, distinct.positions, repeats, distinct.margins, trainer.whitener
         )
         split = trainer.split(label, observed.for_each(places), numbers)
-        order, weights = np.concatenate([np.arange(n), n + firsts]), np.zeros(len(rows))
+        order = np.concatenate([np.arange(n), n + firsts])
+        weights = np.zeros(len(rows))
         weights[order] = np.concatenate([label.positives.weights, merged])
         originals = np.concatenate([order[:n], n + firsts[places]])
         return cls(trainer, label, both, rows, weights, order, originals, split)
 
     def problem(self, C: float, level: float) -> Problem:
-        params, n_samples = self.trainer.params, self.trainer.data.background.n_samples
+        params = self.trainer.params
+        n_samples = self.trainer.data.background.n_samples
         stopping = Stopping(_INNER_SHARE * params.tol, params.max_iter, params.random_state)
-        n_positives, prune = len(self.label.positives), prune_share(self.trainer.data, params)
+        n_positives = len(self.label.positives)
+        prune = prune_share(self.trainer.data, params)
         return svc_problem(
             self.rows,
             self.weights,
@@ -138,7 +151,8 @@ class _Round:
         self, is_unrivalled: np.ndarray, factor: float = 1.0
     ) -> tuple[_Settings, np.ndarray | None]:
         """Choose what is automatic, and return a start for the solve. `factor` multiplies C."""
-        trainer, params = self.trainer, self.trainer.params
+        trainer = self.trainer
+        params = self.trainer.params
         C, level = _first_settings(trainer)
         has_negatives = len(self.rows) > len(self.label.positives)
         if not (has_negatives and (isinstance(params.C, str) or isinstance(params.level, str))):
@@ -163,7 +177,8 @@ class _Round:
 
 
 def _first_settings(trainer: Trainer[SvcParams]) -> _Settings:
-    C, level = trainer.params.C, trainer.params.level
+    C = trainer.params.C
+    level = trainer.params.level
     if isinstance(C, str):
         C = _PROPOSAL_C if trainer.data.targets.has_negatives else _C_OF_POSITIVES_ALONE
     return _Settings(float(C), TRIAL_LEVEL if isinstance(level, str) else float(level))
@@ -182,7 +197,8 @@ def _query(
 
 def _n_wanted(trainer: Trainer, label: Label, multiple: int = 1) -> int:
     """How many rows a scan mines at first, or that multiple of them as far as they are cheap."""
-    rows, positives = trainer.rows, label.positives
+    rows = trainer.rows
+    positives = label.positives
     # A mined row costs about 32 entries' worth besides its own.
     affordable = _MAX_MINED_ENTRIES / (rows.nnz / len(rows) + 32)
     wanted = multiple * _wanted_weight(max(len(positives), positives.weights.sum()))
@@ -195,7 +211,8 @@ def _wanted_weight(of_positives: float) -> float:
 
 def _mine_first(trainer: Trainer[SvcParams], label: Label) -> Steps[_FirstRows]:
     """The negatives that rank highest after a rough solve on the positives alone."""
-    positives, params = label.positives, trainer.params
+    positives = label.positives
+    params = trainer.params
     if not trainer.data.targets.has_negatives:
         return _FirstRows(positives.take(slice(0)), np.zeros(len(positives), bool))
     rows = label.whitened
@@ -212,11 +229,13 @@ def _mine_first(trainer: Trainer[SvcParams], label: Label) -> Steps[_FirstRows]:
 
 def _mine_rivals(trainer: Trainer, label: Label, proposal: Solution) -> Steps[_FirstRows]:
     """The proposal's top negatives, down to those that score as most positives do."""
-    weights, multiple = label.positives.weights, 1
+    weights = label.positives.weights
+    multiple = 1
     while True:
         size = _n_wanted(trainer, label, multiple)
         scan = yield _query(trainer, label, proposal, NO_ROWS, size, np.inf)
-        mined, wanted = scan.top, multiple * _wanted_weight(weights.sum())
+        mined = scan.top
+        wanted = multiple * _wanted_weight(weights.sum())
         if mined.weights.max(initial=0.0) > 1:
             # Counting by weight mines the same rows as if a weight were so many copies.
             order = np.argsort(-mined.margins)
@@ -244,10 +263,14 @@ def prune_share(data: TrainingSet, params: SvcParams) -> float:
 
 def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps[LabelFit]:
     """Mine, solve and scan until the duality gap over all rows is small. `factor` multiplies C."""
-    params, negatives, mines = trainer.params, trainer.negatives, trainer.data.targets.has_negatives
+    params = trainer.params
+    negatives = trainer.negatives
+    mines = trainer.data.targets.has_negatives
     mined, is_unrivalled = yield from _mine_first(trainer, label)
     label = yield from part_look_alikes(trainer, label, mined)
-    n_fixed, n_iter, dual = len(label.positives) + len(trainer.alarms), 0, None
+    n_fixed = len(label.positives) + len(trainer.alarms)
+    n_iter = 0
+    dual = None
     for _ in range(_MAX_ROUNDS):
         rows = _Round.of(trainer, label, mined)
         if dual is None:
@@ -261,9 +284,12 @@ def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps
             del descent
         else:
             solution = rows.best_subset(problem, params.n_nonzero)
-        split, n_iter = rows.split, n_iter + solution.n_iter
+        split = rows.split
+        n_iter = n_iter + solution.n_iter
         del rows, problem  # Many labels wait at the scan at once.
-        solved, scan, outside = mined, None, 0.0
+        solved = mined
+        scan = None
+        outside = 0.0
         if not mines or negatives is None:
             break
         size = max(_n_wanted(trainer, label), 2 * int(np.count_nonzero(solution.dual[n_fixed:])))

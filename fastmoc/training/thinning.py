@@ -7,14 +7,16 @@ import numpy as np
 from fastmoc.data.blocks import priority_sample
 from fastmoc.model.history import History, KeptRows
 from fastmoc.training.held_out import HeldOut
-from fastmoc.training.labels import LabelFit, Trainer
+from fastmoc.training.trainer import LabelFit, Trainer
 
 # A label keeps this many of its top negatives for each positive, and at least the second number.
 # Ten batches then rank as one fit does, and keep its rates.
-_KEPT_PER_POSITIVE, _MIN_KEPT = 12, 500
+_KEPT_PER_POSITIVE = 12
+_MIN_KEPT = 500
 # This many of the other rows stand for them all. Until the first positives come, nothing says
 # which negatives will matter, so the second number is kept.
-_SAMPLE_SIZE, _SAMPLE_SIZE_WITHOUT_POSITIVES = 2**13, 2**16
+_SAMPLE_SIZE = 2**13
+_SAMPLE_SIZE_WITHOUT_POSITIVES = 2**16
 
 
 def objective_of(trainer: Trainer, fit: LabelFit) -> float:
@@ -27,7 +29,8 @@ class Thinning:
     """Gathers the rows that each label needs, and then draws a sample of the rest."""
 
     def __init__(self, trainer: Trainer, history: History) -> None:
-        self._trainer, self._history = trainer, history
+        self._trainer = trainer
+        self._history = history
         # Rows without weight in the fit are examples, false alarms, or made by oversampling.
         self._is_needed = trainer.data.plain_weights == 0
         self._objectives = np.zeros(len(history.objectives))
@@ -36,10 +39,12 @@ class Thinning:
                 self._is_needed[history.members[label]] = True
 
     def add(self, fit: LabelFit, held_out: HeldOut) -> None:
-        data, number = self._trainer.data, fit.label.number
+        data = self._trainer.data
+        number = fit.label.number
         self._is_needed[positives := data.targets.members[number]] = True
         if data.targets.has_negatives:
-            top, count = held_out.rows, max(_KEPT_PER_POSITIVE * len(positives), _MIN_KEPT)
+            top = held_out.rows
+            count = max(_KEPT_PER_POSITIVE * len(positives), _MIN_KEPT)
             if count < len(top):
                 top = top[held_out.negatives.margins.argpartition(-count)[-count:]]
             self._is_needed[top] = self._is_needed[fit.kept[fit.solution.dual[fit.places] != 0]] = (
@@ -49,7 +54,9 @@ class Thinning:
 
     def history(self, factors: np.ndarray | None) -> History:
         """It shares no memory with the caller's rows."""
-        data, pool, rows = self._trainer.data, self._trainer.negatives, self._history.rows
+        data = self._trainer.data
+        pool = self._trainer.negatives
+        rows = self._history.rows
         multiplicity = self._draw(rows)
         lost = float((rows.multiplicity - multiplicity).sum())
         is_kept = (rows.weights > 0) & (self._is_needed | (multiplicity > 0))

@@ -14,22 +14,28 @@ from fastmoc.compiled.solve import UNBOUNDED
 from fastmoc.compiled.trial import measure_costs
 from fastmoc.solver.dual import NEVER_HELD_OUT, Descent, Lanes
 from fastmoc.solver.problem import Problem
-from fastmoc.training.labels import Split
+from fastmoc.training.trainer import Split
 
 _COSTS = 0.02 * 5.0 ** np.arange(4)
 _LOG_COSTS = np.log(_COSTS)
 # The problem is posed at this cost and level, and the lanes multiply its cost.
-TRIAL_C, TRIAL_LEVEL = _COSTS[0] / 2, 0.11
+TRIAL_C = _COSTS[0] / 2
+TRIAL_LEVEL = 0.11
 # An unfinished descent makes a large cost look worse than it is. The trial goes on until the third
 # cost has this gap, which takes three passes on text and more on logs. The fourth is seldom chosen.
-_TOL, _MAX_PASSES = 0.02, 24
+_TOL = 0.02
+_MAX_PASSES = 24
 # C is chosen to a quarter of a doubling, so that rounding seldom changes it.
 _CANDIDATES = _COSTS[0] * 2 ** (np.arange(29) / 4)
 # A few positives measure little, so each doubling away from a usual C costs its square in nats.
 # That C is this number times the root of the share of the log-loss that the margins explain.
-_USUAL_C, _LEAST_EXPLAINED = 0.32, 0.01
+_USUAL_C = 0.32
+_LEAST_EXPLAINED = 0.01
 # The rule for the level. A higher level loses precision, and a lower one gains none.
-_BALANCED_LEVEL, _BALANCE, _BALANCE_SLOPE, _LEVEL_RANGE = 0.07, 0.46, 2.5, (0.04, 0.33)
+_BALANCED_LEVEL = 0.07
+_BALANCE = 0.46
+_BALANCE_SLOPE = 2.5
+_LEVEL_RANGE = (0.04, 0.33)
 
 # Lanes 2k and 2k + 1 have cost k, and leave out the first and the second half. The rows that are
 # never held out are in both, at half their weight.
@@ -73,7 +79,8 @@ class Trial:
             if descent.run(n_passes - descent.n_passes, problem.stopping.seed, tols):
                 break
 
-        weights, n_positives = read_only(problem.weights), problem.n_positives
+        weights = read_only(problem.weights)
+        n_positives = problem.n_positives
         unmined = max(odds * weights[:n_positives].sum() - weights[n_positives:].sum(), 0.0)
         losses, balances = np.empty((2, len(_COSTS)))
         measure_costs(

@@ -316,7 +316,7 @@ def test_a_background_from_python_takes_the_files_base(cli, data):
 
 def test_a_large_file_is_never_read_whole(cli, data, monkeypatch):
     monkeypatch.setattr("fastmoc.cli.inputs.LARGE_TEXT", 100)
-    monkeypatch.delattr("fastmoc.io.svmlight.SvmlightReader.read")
+    monkeypatch.delattr("fastmoc.readers.svmlight.SvmlightReader.read")
     assert "300 rows" in cli("train binary model").out
 
 

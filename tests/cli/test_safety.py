@@ -14,7 +14,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import fastmoc
 from fastmoc import MomentClassifier, RareSVC, Review, load, save
-from fastmoc.io.chunks import Span
+from fastmoc.readers.chunks import Span
 from tests.builders import corpus
 
 

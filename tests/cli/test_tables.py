@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 
 from fastmoc import RareSVC, load, save
 from fastmoc.cli import options
-from fastmoc.io import tables
+from fastmoc.readers import tables
 from tests.builders import assert_same
 
 WORDS = {"007": "agent secret", "NA": "missing value", "true": "café naïve", "New York": "subway"}

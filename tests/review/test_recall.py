@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastmoc.screening.stopping import RecallTest
+from fastmoc.review.stopping import RecallTest
 
 
 def all_drawn(labels, n_rows, recall=0.9):

@@ -14,7 +14,7 @@ from fastmoc import (
     RareSVC,
     moment_path,
 )
-from fastmoc.training import subsampling
+from fastmoc.prepare import streams
 from tests.builders import LINEAR, assert_same, table, text
 
 KINDS = [RareSVC, MomentClassifier, MomentClassifierCV, KernelMomentClassifier]
@@ -115,7 +115,7 @@ def test_dask_takes_groups(monkeypatch, kind, sample_rows):
     X, y, groups = customers(300, 12, 0, share=0.1)
     weights = np.arange(len(y)) % 7 > 0
     expected = kind().fit(X, y, weights, groups=groups)
-    monkeypatch.setattr(subsampling, "SAMPLE_ROWS", sample_rows)
+    monkeypatch.setattr(streams, "SAMPLE_ROWS", sample_rows)
     model = kind().fit(da.from_array(X, (900, -1)), y, weights, groups=groups)
     assert_same(model.coef_, expected.coef_, 1e-4)
     assert_same(model.predict_proba(X), expected.predict_proba(X), 0.15)

@@ -7,16 +7,16 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fastmoc import Background, KernelMomentClassifier, MomentClassifier, RareSVC
+from fastmoc.background.near_copies import number_near_copies
 from fastmoc.data.checks import as_rows
+from fastmoc.prepare.params import SvcParams
+from fastmoc.prepare.training_set import prepare
 from fastmoc.solver.dual import Stopping
 from fastmoc.solver.problem import Hinge, NuHinge, Problem
 from fastmoc.solver.whitened import Whitened
-from fastmoc.training.data import prepare
-from fastmoc.training.labels import Trainer
 from fastmoc.training.loop import fit_labels
-from fastmoc.training.near_copies import number_near_copies
 from fastmoc.training.observations import Observations
-from fastmoc.training.params import SvcParams
+from fastmoc.training.trainer import Trainer
 from tests import builders
 from tests.builders import assert_same, corpus, table, text
 

@@ -9,7 +9,7 @@ from sklearn.preprocessing import OneHotEncoder
 from benchmarks.logs import access_log, click_log
 from fastmoc import Background, KernelMomentClassifier, MomentClassifier, RareSVC
 from tests.builders import LINEAR, assert_same, corpus
-from tests.decision.test_promises import repost
+from tests.model.test_promises import repost
 
 
 def assert_report_is_true(model, X_new, y_new):

@@ -16,7 +16,8 @@ from fastmoc import Background, MomentClassifier, RareSVC
 from fastmoc.data.blocks import Block
 from fastmoc.data.checks import as_rows
 from fastmoc.data.sources import StreamSource
-from fastmoc.training import scan, subsampling, svc
+from fastmoc.prepare import streams
+from fastmoc.training import scan, svc
 from fastmoc.training.scan import highest
 from tests.builders import TIGHT, assert_same, corpus, dense, ridge_shape, table, text, widened
 
@@ -169,7 +170,7 @@ def test_negatives_push_on_columns_that_a_wide_background_never_saw():
 def test_a_stream_mines_the_rows_that_it_does_not_keep(monkeypatch, n_labels, class_weight):
     X, Y = corpus(4000, 200, n_labels, share=0.02, signal=0.15)
     expected = RareSVC(class_weight=class_weight).fit(X, Y.squeeze())
-    monkeypatch.setattr(subsampling, "SAMPLE_ROWS", 2**10)
+    monkeypatch.setattr(streams, "SAMPLE_ROWS", 2**10)
     model = RareSVC(class_weight=class_weight).fit(stream(X, Y.squeeze()))
     assert_same(model.coef_, expected.coef_, 1e-5)
     assert model.dual_gap_ == pytest.approx(expected.dual_gap_, abs=1e-5)
@@ -180,7 +181,7 @@ def test_dask_gives_the_model_of_the_fit_in_memory(monkeypatch):
     da = pytest.importorskip("dask.array")
     X, y = table(4000, 8, 60)
     expected = RareSVC().fit(X, y)
-    monkeypatch.setattr(subsampling, "SAMPLE_ROWS", 2**10)
+    monkeypatch.setattr(streams, "SAMPLE_ROWS", 2**10)
     assert_same(RareSVC().fit(da.from_array(X, (900, -1)), y).coef_, expected.coef_, 1e-6)
 
 

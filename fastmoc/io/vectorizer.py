@@ -1,0 +1,203 @@
+"""The steps of a pipeline that turn texts into rows, as plain data that a model file can hold."""
+
+import re
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastmoc.records.fields import (
+    Choice,
+    Context,
+    Damaged,
+    Field,
+    Floats,
+    Table,
+    Value,
+    Values,
+    Width,
+    require,
+)
+
+_VECTORIZERS = ("TfidfVectorizer", "CountVectorizer", "HashingVectorizer")
+_TRANSFORMER = "TfidfTransformer"
+_DTYPES = [np.dtype(code).name for code in "?bBhHiIlLefd"]
+_PICKLE = "Use pickle, joblib or skops for this pipeline."
+
+
+@dataclass(frozen=True)
+class TextColumns:
+    """Where a table has its texts and labels. Several texts are joined by line feeds."""
+
+    text: list[str]
+    label: list[str]
+    label_separator: str | None = None
+
+
+@dataclass(frozen=True)
+class TextStep:
+    """A fitted object of scikit-learn's class `kind`. `terms` has each column's word."""
+
+    name: str
+    kind: str
+    parameters: dict[str, Any]
+    terms: list[str] | None
+    idf: np.ndarray | None
+
+    @classmethod
+    def of(cls, name: str, step: Any, kinds: tuple[str, ...]) -> "TextStep":
+        from sklearn.feature_extraction import text
+        from sklearn.utils.validation import check_is_fitted
+
+        kind = type(step).__name__
+        if kind not in kinds or type(step) is not getattr(text, kind):
+            raise TypeError(
+                f"A model file cannot hold the step {name!r}, a {kind}. Before the classifier it "
+                f"takes a {', '.join(_VECTORIZERS)}, and after that a {_TRANSFORMER}. {_PICKLE}"
+            )
+        parameters = {key: _plain(name, key, value) for key, value in step.get_params().items()}
+        terms = step.get_feature_names_out().tolist() if "vocabulary" in parameters else None
+        if kind == _TRANSFORMER:
+            check_is_fitted(step)
+        return cls(name, kind, parameters, terms, step.idf_ if parameters.get("use_idf") else None)
+
+    def build(self, width: int) -> Any:
+        """Fitting on one empty text sets up the object, and the stored arrays then replace that."""
+        from sklearn.feature_extraction import text
+
+        parameters = dict(self.parameters)
+        if "dtype" in parameters:
+            parameters["dtype"] = np.dtype(parameters["dtype"]).type
+        step = getattr(text, self.kind)(**parameters)
+        if self.terms is not None:
+            step.set_params(vocabulary=self.terms)
+        with warnings.catch_warnings(action="ignore"):  # They would be about that empty text.
+            step.fit(sparse.csr_matrix((1, width)) if self.kind == _TRANSFORMER else [""])
+        if self.idf is not None:
+            step.idf_ = self.idf
+        if self.terms is not None:
+            step.set_params(vocabulary=parameters.get("vocabulary"))
+            step.fixed_vocabulary_ = step.vocabulary is not None
+        return step
+
+
+def _plain(step: str, name: str, value: Any) -> Any:
+    if name == "dtype":
+        return np.dtype(value).name
+    try:
+        # Any other input would have the texts name files to be read.
+        if name == "input" and value != "content":
+            raise TypeError
+        plain = sorted(value) if isinstance(value, set | frozenset) else value
+        Value().write(plain, Context("file"))
+    except TypeError:
+        what = "a function" if callable(value) else f"{value!r:.40}"
+        message = f"A model file cannot hold {name} of the step {step!r}, which is {what}."
+        raise TypeError(f"{message} {_PICKLE}") from None
+    return plain
+
+
+@dataclass(frozen=True)
+class SavedText:
+    """`last_name` is that of the pipeline's last step. Only the command knows `columns`."""
+
+    vectorizer: TextStep
+    transformer: TextStep | None
+    last_name: str
+    width: int
+    columns: TextColumns | None = None
+
+    @classmethod
+    def of_pipeline(cls, pipeline: Any, width: int) -> "SavedText":
+        *steps, (last_name, _) = pipeline.steps
+        kinds = [_VECTORIZERS, (_TRANSFORMER,), *[()] * len(steps)]
+        first, *rest = (
+            TextStep.of(n, step, own) for (n, step), own in zip(steps, kinds, strict=False)
+        )
+        text = cls(first, rest[0] if rest else None, last_name, width)
+        columns = getattr(pipeline, "columns_", None)
+        return replace(text, columns=TextColumns(**columns)) if columns else text
+
+    def steps(self, path: str) -> list[tuple[str, Any]]:
+        """`path` is for the error message."""
+        stored = filter(None, (self.vectorizer, self.transformer))
+        try:
+            return [(step.name, step.build(self.width)) for step in stored]
+        except (TypeError, ValueError, re.error) as error:
+            raise ValueError(
+                f"{path} has a vectoriser that this scikit-learn cannot build: {error}"
+            ) from None
+
+    def pipeline(self, last: Any, path: str) -> Any:
+        from sklearn.pipeline import Pipeline
+
+        pipeline = Pipeline([*self.steps(path), (self.last_name, last)])
+        if self.columns is not None:
+            pipeline.columns_ = dict(vars(self.columns))
+        return pipeline
+
+
+class _Text:
+    def write(self, value: str, context: Context) -> str:
+        return value
+
+    def read(self, node: Any, context: Context) -> str:
+        require(isinstance(node, str), "is not text")
+        return node
+
+
+class _Texts:
+    def write(self, value: list[str], context: Context) -> list[str]:
+        return list(value)
+
+    def read(self, node: Any, context: Context) -> list[str]:
+        require(isinstance(node, list) and set(map(type, node)) <= {str}, "is not a list of texts")
+        return node
+
+
+def _step_fields(*kinds: str) -> Table:
+    return Table(
+        TextStep,
+        [
+            Field("name", "name", _Text()),
+            Field("kind", "kind", Choice(*kinds)),
+            Field("parameters", "parameters", Values()),
+            Field("terms", "terms", _Texts(), optional=True),
+            Field("idf", "idf", Floats(None, or_single=True), optional=True),
+        ],
+    )
+
+
+def _checked_text(**parts: Any) -> SavedText:
+    text = SavedText(**parts)
+    first = text.vectorizer
+    parameters = text.vectorizer.parameters
+    width = parameters.get("n_features") if first.terms is None else len(first.terms)
+    require(width == text.width, "does not make the model's columns", "vectorizer")
+    require((first.terms is None) == (first.kind == "HashingVectorizer"), "is missing", "terms")
+    require(parameters.get("input") == "content", "is not 'content'", "vectorizer/input")
+    require(parameters.get("dtype") in _DTYPES, "is not a type of number", "vectorizer/dtype")
+    for step in filter(None, (first, text.transformer)):
+        size = text.width if step.parameters.get("use_idf") else None
+        if size != (None if step.idf is None else len(step.idf)):
+            raise Damaged("idf", "does not have a number for each column")
+    return text
+
+
+_COLUMN_FIELDS = [
+    Field("text", "text", _Texts()),
+    Field("label", "label", _Texts()),
+    Field("label_separator", "label_separator", _Text(), optional=True),
+]
+TEXT_FIELDS = Table(
+    _checked_text,
+    [
+        Field("n_features", "width", Width()),
+        Field("vectorizer", "vectorizer", _step_fields(*_VECTORIZERS)),
+        Field("transformer", "transformer", _step_fields(_TRANSFORMER), optional=True),
+        Field("last_step", "last_name", _Text()),
+        Field("columns", "columns", Table(TextColumns, _COLUMN_FIELDS), optional=True),
+    ],
+)

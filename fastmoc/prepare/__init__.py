@@ -1,0 +1,1 @@
+"""From the caller's parameters, rows and labels to a checked `TrainingSet`."""

@@ -1,1 +1,0 @@
-"""What a `Review` keeps of its reader's answers, and the test for stopping."""

@@ -1,0 +1,1 @@
+"""Changes to a fitted model: more rows, another label, or a new calibration."""
