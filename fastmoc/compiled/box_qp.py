@@ -36,6 +36,7 @@ def _step_in_pairs(
     for k in range(size):
         diagonal[k] = max(gram[rows[k], rows[k]], _TINY)
     for _ in range(max_steps):
+        # Move the coordinate that is furthest from its optimum.
         i = -1
         worst = tol
         for k in range(size):
@@ -55,6 +56,7 @@ def _step_in_pairs(
         if moved == 0.0 or moved == upper[i]:
             continue
 
+        # Find the partner that gains most while i follows it.
         j = -1
         best = 0.0
         curvature_j = 1.0
@@ -68,6 +70,8 @@ def _step_in_pairs(
                 curvature_j = curvature
         if j < 0:
             continue
+
+        # Move the pair. If i meets a bound first, j stops there too.
         coupling = row_i[j] * inverse
         moved_j = min(max(alpha[j] + slope[j] / curvature_j, 0.0), upper[j])
         wanted_i = alpha[i] - coupling * (moved_j - alpha[j])
@@ -104,6 +108,8 @@ def ascend(
             rows[size] = k
             size += 1
     rows = rows[:size]
+
+    # The steps keep only those coordinates' slopes, so all the slopes are updated afterwards.
     moved = alpha[rows]
     _step_in_pairs(gram, rows, upper[rows], moved, slope[rows], tol, max_steps)
     for k in range(size):
@@ -113,6 +119,7 @@ def ascend(
             source = gram[rows[k]]
             for other in range(n):
                 slope[other] -= step * source[other]
+
     worst = 0.0
     for k in range(n):
         worst = max(worst, _violation(slope[k], alpha[k], upper[k]))

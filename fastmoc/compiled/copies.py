@@ -6,6 +6,7 @@ import numpy as np
 from numba import types, uint64
 
 from fastmoc.compiled.jit import intrinsic, jit, jit_inline
+from fastmoc.compiled.rows import GOLDEN
 from fastmoc.compiled.vectors import loader, store
 
 # A sketch is a row's product with this many random directions, and its signature is their signs.
@@ -13,12 +14,14 @@ SKETCH_SIZE = 64
 # Each column's entries of those directions are a window of one short array, which stays in cache.
 _WINDOW_BITS = 12
 DIRECTIONS = np.random.RandomState(0).normal(size=2**_WINDOW_BITS + SKETCH_SIZE).astype(np.float32)
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # The squared sine of the largest angle that rounding gives to three rows on a line.
 _OFF_LINE = 1e-6
 # The `_distance` that rounding gives to equal rows whose entries are in another order.
 _SAME = 1e-9
 _ALL_BITS = ~np.uint64(0)
+# A search packs a count of bits above a row's number, so that one vectorised `max` or `min` finds
+# the best row. This takes the number out again.
+_ROW_BITS = 0xFFFFFFFF
 _load = loader(SKETCH_SIZE)
 
 
@@ -53,7 +56,8 @@ def sketch(
     variance. Only acute pairs count, since centring makes obtuse ones.
     """
     n_rows = len(signatures)
-    spare = len(signatures) * SKETCH_SIZE
+    spare = n_rows * SKETCH_SIZE
+    # Project the rows, and sum their mean in the spare line.
     for r in range(n_rows):
         total = _load(sketches, r * SKETCH_SIZE)
         for p in range(uint64(indptr[r]), uint64(indptr[r + 1])):
@@ -61,22 +65,26 @@ def sketch(
         store(sketches, r * SKETCH_SIZE, total)
         if r < n_centred:
             store(sketches, spare, _load(sketches, spare) + 1 / n_centred * total)
+
+    # Centre the sketches, and take their signs.
     for r in range(n_rows):
         signature = uint64(0)
         for c in range(SKETCH_SIZE):
             sketches[r, c] -= sketches[n_rows, c]
             signature |= uint64(sketches[r, c] > 0) << uint64(c)
         signatures[r] = signature
+
+    # Average the squared cosines of distant rows.
     variance = 0.0
     for a in range(n_centred // 2):
         b = a + n_centred // 2
-        product = first = second = np.float32(0)
+        product = square_a = square_b = np.float32(0)
         for c in range(SKETCH_SIZE):
             product += sketches[a, c] * sketches[b, c]
-            first += sketches[a, c] * sketches[a, c]
-            second += sketches[b, c] * sketches[b, c]
+            square_a += sketches[a, c] * sketches[a, c]
+            square_b += sketches[b, c] * sketches[b, c]
         if product > 0:
-            variance += 4 / n_centred * np.float64(product / first * (product / second))
+            variance += 4 / n_centred * np.float64(product / square_a * (product / square_b))
     return variance
 
 
@@ -113,16 +121,18 @@ def sketch_columns(
 @jit_inline
 def are_parallel(sketches: np.ndarray, signatures: np.ndarray, a: int, b: int, near: float) -> bool:
     """Whether the size of two sketches' cosine is above `near`, which is 0.8 or more."""
-    if abs(_count_bits(signatures[a] ^ signatures[b]) - SKETCH_SIZE // 2) < SKETCH_SIZE // 8:
+    # Unrelated sketches differ in about half of their signs, which is quick to see.
+    differing = _count_bits(signatures[a] ^ signatures[b])
+    if abs(differing - SKETCH_SIZE // 2) < SKETCH_SIZE // 8:
         return False
-    product = first = second = 0.0
+    product = square_a = square_b = 0.0
     for c in range(SKETCH_SIZE):
         x = np.float64(sketches[a, c])
         y = np.float64(sketches[b, c])
-        product = product + x * y
-        first = first + x * x
-        second = second + y * y
-    return product * product > near * near * first * second
+        product += x * y
+        square_a += x * x
+        square_b += y * y
+    return product * product > near * near * square_a * square_b
 
 
 @jit_inline
@@ -162,8 +172,9 @@ def find_nearest(
         best = -1
         for other in range(len(signatures)):
             agreeing = _count_bits(~(signatures[probe] ^ signatures[other]))
-            best = max(best, agreeing << 32 | other if other != probe else -1)
-        row = best & 0xFFFFFFFF
+            packed = agreeing << 32 | other
+            best = max(best, packed if other != probe else -1)
+        row = best & _ROW_BITS
         found = _distance(sketches, probe, row) if best >= 0 else np.float32(np.inf)
         nearest[place] = row if found < distance else -1
         if found < _SAME:
@@ -192,7 +203,7 @@ def link_near_copies(
             differing = _count_bits(signatures[place] ^ signatures[other])
             best = min(best, differing << 32 | np.int64(other))
         a = order[place]
-        b = order[best & 0xFFFFFFFF]
+        b = order[best & _ROW_BITS]
         if _distance(sketches, a, b) < distance:
             a = _first_of_group(parents, a)
             b = _first_of_group(parents, b)
@@ -228,24 +239,27 @@ def find_ends(sketches: np.ndarray, row: int, candidates: np.ndarray) -> tuple[i
         signature = uint64(0)
         for c in range(SKETCH_SIZE):
             signature |= uint64(sketches[a, c] > sketches[row, c]) << uint64(c)
+        if not signature:
+            continue
+        # A signature and its opposite hash to the same cell.
         opposite = signature ^ _ALL_BITS
         cell = np.int64(min(signature, opposite) * GOLDEN >> uint64(33)) & (size - 1)
         # In few dimensions many directions share their signs, so the search is cut short.
-        for _ in range(8 if signature else 0):
+        for _ in range(8):
             b = table[cell]
             if b < 0:
                 table[cell] = a
                 signatures[cell] = signature
                 break
             if signatures[cell] == opposite:
-                first = second = product = 0.0
+                product = square_a = square_b = 0.0
                 for c in range(SKETCH_SIZE):
                     to_a = np.float64(sketches[a, c] - sketches[row, c])
                     to_b = np.float64(sketches[b, c] - sketches[row, c])
-                    first = first + to_a * to_a
-                    second = second + to_b * to_b
+                    square_a += to_a * to_a
+                    square_b += to_b * to_b
                     product += to_a * to_b
-                if product * product > (1 - _OFF_LINE) * first * second:
+                if product * product > (1 - _OFF_LINE) * square_a * square_b:
                     return a, b
             cell = (cell + 1) & (size - 1)
     return -1, -1

@@ -100,8 +100,10 @@ def refit(
     `masks` is one in the lanes that have chosen a slot, and `weights` has their weights. `totals`
     gets a bound on each lane's duality gap, and its objective, both doubled.
     """
-    zero = objective = zeros(lines, lanes)
+    zero = zeros(lines, lanes)
+    objective = zero
     for sweep in range(n_sweeps + 1):
+        # Renew the quadratic model at the present weights.
         offset = get_line(sums, OFFSET, zero) + get_line(sums, _MOVED, zero)
         residuals = curvatures = objective = zero
         for i in range(uint64(len(terms))):
@@ -110,17 +112,23 @@ def refit(
             gain = get_line(gains, kinds[i], zero)
             shortfall = terms[i, TARGET] + offset - get_line(lines, at + SCORE, zero)
             dual = minimum(maximum(cost * shortfall, terms[i, LOWER]), terms[i, UPPER]) * gain
+            # One in the lanes where the row has a loss, and `_DAMPING` in the others.
             has_loss = minimum(maximum(dual, zero - dual) * UNBOUNDED + _DAMPING, 1.0)
+            row_curvature = has_loss * cost * gain
             set_line(lines, at + RESIDUAL, dual)
-            set_line(lines, at + _CURVATURE, has_loss * cost * gain)
+            set_line(lines, at + _CURVATURE, row_curvature)
             residuals = residuals + dual
-            curvatures = curvatures + has_loss * cost * gain
+            curvatures = curvatures + row_curvature
             objective = objective + dual * shortfall
         set_line(sums, _RESIDUALS, residuals)
         set_line(sums, _CURVATURES, curvatures)
         set_line(sums, OFFSET, offset)
         set_line(sums, _MOVED, zero)
-        for place in range(len(slots) * (sweep < n_sweeps)):
+        if sweep == n_sweeps:
+            break
+
+        # Take a Newton step on each feature, in the lanes that have chosen it.
+        for place in range(len(slots)):
             if not any_positive(get_line(masks, place, zero)):
                 continue
             pull, curvature, centred = _slope(columns, whitener, lines, sums, slots[place], zero)
@@ -128,12 +136,15 @@ def refit(
             step = (pull - weight) / curvature * get_line(masks, place, zero)
             set_line(weights, place, weight + step)
             _move(columns, whitener, lines, sums, slots[place], step, centred)
+
+    # The objective is strongly convex, so its squared slope bounds the gap.
     gap = zero
     for place in range(len(slots)):
         mask = get_line(masks, place, zero)
         weight = get_line(weights, place, zero)
         if any_positive(mask):
-            slope = _slope(columns, whitener, lines, sums, slots[place], zero)[0] - weight
+            pull, _, _ = _slope(columns, whitener, lines, sums, slots[place], zero)
+            slope = pull - weight
             gap = gap + mask * slope * slope
             objective = objective + weight * weight
     set_line(totals, 0, gap)
@@ -180,27 +191,40 @@ def admit(
     chosen one is above `near` is discounted instead. A chosen one gets a discount of zero.
     """
     zero = zeros(lines, lanes)
-    lane_values = np.zeros((2, len(lanes)))
+    # A single lane of a vector is read or set through memory.
+    worths = np.zeros((1, len(lanes)))
+    only_lane = np.zeros((1, len(lanes)))
     for lane in range(len(lanes)):
         left = room[lane]
         for place in offers[lane]:
             if left == 0 or discounts[place, lane] == 0.0:
                 continue
+
+            # The features taken since the offer was made may have lowered its worth.
             pull, curvature, centred = _slope(columns, whitener, lines, sums, slots[place], zero)
-            set_line(lane_values, 0, pull * pull / curvature)
-            worth = lane_values[0, lane] * discounts[place, lane]
+            set_line(worths, 0, pull * pull / curvature)
+            worth = worths[0, lane] * discounts[place, lane]
             if worth <= floors[lane] and place != offers[lane, 0]:
                 continue
-            for other in range(len(slots) * (discounts[place, lane] == 1.0)):
-                if masks[other, lane] and are_parallel(sketches, signatures, place, other, near):
-                    discounts[place, lane] = _LAST_RESORT
-                    break
-            else:
-                left = left - 1
-                discounts[place, lane] = 0.0
-                masks[place, lane] = 1.0
-                lane_values[1, lane] = 1.0
-                step = pull / curvature * get_line(lane_values, 1, zero)
-                lane_values[1, lane] = 0.0
-                set_line(weights, place, get_line(weights, place, zero) + step)
-                _move(columns, whitener, lines, sums, slots[place], step, centred)
+
+            # A near-copy is passed over only once.
+            is_copy = False
+            if discounts[place, lane] == 1.0:
+                for other in range(len(slots)):
+                    is_chosen = masks[other, lane] != 0.0
+                    if is_chosen and are_parallel(sketches, signatures, place, other, near):
+                        is_copy = True
+                        break
+            if is_copy:
+                discounts[place, lane] = _LAST_RESORT
+                continue
+
+            # Take the feature, with a Newton step in this lane alone.
+            left -= 1
+            discounts[place, lane] = 0.0
+            masks[place, lane] = 1.0
+            only_lane[0, lane] = 1.0
+            step = pull / curvature * get_line(only_lane, 0, zero)
+            only_lane[0, lane] = 0.0
+            set_line(weights, place, get_line(weights, place, zero) + step)
+            _move(columns, whitener, lines, sums, slots[place], step, centred)

@@ -186,6 +186,7 @@ def add_factor_products(
                 loadings = _load(factors, max(row, 0) * rank + c)
                 total = add_scaled(total, value * (row >= 0), loadings)
             store(out, r * rank + c, total)
+        # The last factors do not fill a vector.
         for c in range(rank - rank % PANEL_WIDTH, rank):
             for p in entries:
                 row = factor_row[indices[p]]

@@ -10,8 +10,9 @@ from numba import uint32, uint64
 from fastmoc.compiled.jit import jit, jit_strict
 from fastmoc.compiled.vectors import add_scaled, loader, pair, prefetch, store
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_MIXER = np.uint64(0xD6E8FEB86659FD93)
+# Odd multipliers for hashing. The first is 2⁶⁴ over the golden ratio.
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+MIXER = np.uint64(0xD6E8FEB86659FD93)
 _load_pair = loader(2)
 _ONE = np.uint64(1)
 # Distances, in entries, at which X and the cells that it points to are fetched.
@@ -52,7 +53,7 @@ def may_repeat_index(indices: np.ndarray, indptr: np.ndarray, last_row: np.ndarr
         for p in range(uint64(indptr[i - 1]), uint64(indptr[i])):
             prefetch(indices, p + STREAM_AHEAD)
             cell = indices[p] & mask
-            repeats += last_row[cell] == uint32(i)
+            repeats += last_row[cell] == uint32(i)  # Counting keeps the loop free of branches.
             last_row[cell] = i
     return repeats > 0
 
@@ -66,6 +67,7 @@ def copy_rows(
     new_data: np.ndarray,
     new_indices: np.ndarray,
 ) -> None:
+    """Copy the chosen rows' entries end to end."""
     q = uint64(0)
     for place, i in enumerate(chosen):
         soon = uint64(indptr[chosen[min(place + 8, len(chosen) - 1)]])
@@ -91,6 +93,7 @@ def keep_entries(
     new_indptr[0] = 0
     for i in range(1, len(indptr)):
         for p in range(uint64(indptr[i - 1]), uint64(indptr[i])):
+            # Without a branch: a dropped entry is written too, and the next one overwrites it.
             slot = slots[p]
             new_data[q] = data[p]
             slots[q] = slot
@@ -114,7 +117,7 @@ def look_up(
     added = 0
     for p in range(len(keys)):
         key = keys[p]
-        cell = (uint64(key) * _GOLDEN >> uint64(32)) & mask
+        cell = (uint64(key) * GOLDEN >> uint64(32)) & mask
         while table[cell] >= 0 and known[uint64(table[cell])] != key:
             cell = (cell + uint64(1)) & mask
         if may_add and table[cell] < 0:
@@ -149,11 +152,15 @@ def add_powers(
         p = uint64(indptr[i])
         while i < n_rows and weights[i] == weights[first] and uint64(indptr[i]) - p < _RUN:
             i += _ONE
-        found = inspect_indices(indices, indptr, first, i)
-        largest = max(largest, found[0])
-        descents = descents + found[1]
+
+        # Check the run's indices before any of them is used.
+        run_largest, run_descents = inspect_indices(indices, indptr, first, i)
+        largest = max(largest, run_largest)
+        descents += run_descents
         if 2 * largest >= len(sums):
             break
+
+        # Add eight entries at a time while there are more to fetch ahead, and then the rest.
         share = weights[first] / total
         stop = uint64(indptr[i])
         while p + uint64(8) <= stop and p + uint64(8) + _CELLS_AHEAD <= uint64(len(indices)):
@@ -178,24 +185,26 @@ def fingerprint(
     data: np.ndarray,
     indices: np.ndarray,
     indptr: np.ndarray,
-    identities: np.ndarray,
-    positions: np.ndarray,
+    hashes: np.ndarray,
+    projections: np.ndarray,
 ) -> None:
     """Give each row a hash of its non-zeros, 0 for none, and its projection on a fixed line."""
-    for i in range(len(identities)):
-        identity = uint64(0)
-        position = 0.0
+    for i in range(len(hashes)):
+        row_hash = uint64(0)
+        projection = 0.0
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
             value = np.float64(data[p])
-            code = (uint64(indices[p]) + uint64(1)) * _GOLDEN
-            code = (code ^ (code >> uint64(32))) * _MIXER
-            position += value * (np.int64(code) * 2.0**-63)
+            # The column's hash, read as a number from -1 to 1, is its entry of the line.
+            code = (uint64(indices[p]) + uint64(1)) * GOLDEN
+            code = (code ^ (code >> uint64(32))) * MIXER
+            projection += value * (np.int64(code) * 2.0**-63)
             code ^= np.float64(value).view(np.uint64)
-            code = (code ^ (code >> uint64(32))) * _MIXER
-            code = (code ^ (code >> uint64(32))) * _MIXER
-            identity += (code ^ (code >> uint64(32))) * uint64(value != 0.0)
-        identities[i] = identity
-        positions[i] = abs(position)
+            code = (code ^ (code >> uint64(32))) * MIXER
+            code = (code ^ (code >> uint64(32))) * MIXER
+            # A sum ignores the entries' order. A stored zero adds nothing, without a branch.
+            row_hash += (code ^ (code >> uint64(32))) * uint64(value != 0.0)
+        hashes[i] = row_hash
+        projections[i] = abs(projection)
 
 
 @jit_strict
@@ -207,7 +216,7 @@ def multiply_vector(
     offset: float,
     out: np.ndarray,
 ) -> None:
-    """out = X vector - offset, rounded exactly as a lane of `multiply_panel` is."""
+    """out = X vector - offset, rounded exactly as a column of `multiply_panel` is."""
     for i in range(len(out)):
         p = uint64(indptr[i])
         stop = uint64(indptr[i + 1])
@@ -238,10 +247,11 @@ def add_dense_powers(
         b = min(a + step, last)
         c = min(a + 2 * step, last)
         d = min(a + 3 * step, last)
+        # Past the end, the last row stands in with no weight.
         s_a = weights[a] / total
-        s_b = weights[b] / total * (a + step <= last)
-        s_c = weights[c] / total * (a + 2 * step <= last)
-        s_d = weights[d] / total * (a + 3 * step <= last)
+        s_b = weights[b] / total if a + step <= last else 0.0
+        s_c = weights[c] / total if a + 2 * step <= last else 0.0
+        s_d = weights[d] / total if a + 3 * step <= last else 0.0
         for j in range(array.shape[1]):
             x_a = array[a, j]
             x_b = array[b, j]

@@ -1,7 +1,7 @@
 """Loops that score a block of rows for many labels, whose weights are sparse.
 
-The block's common columns are stored by row, and meet a panel with a lane for each label. The rare
-ones are stored by column, so that a label reads only those that it weighs.
+The block's common columns are stored by row, and meet a panel with a column for each label. The
+rare ones are stored by column, so that a label reads only those that it weighs.
 """
 
 import numpy as np
@@ -40,8 +40,8 @@ def split(
 
     Each column's start in `rare` is one place late, and has become the next one's at the end.
     """
-    (values, columns, starts) = common
-    (rare_values, rows, ends) = rare
+    values, columns, starts = common
+    rare_values, rows, ends = rare
     q = uint64(0)
     for i in range(len(indptr) - 1):
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
@@ -87,6 +87,7 @@ def score_common(
             if p < stop:
                 even = even + values[p] * _load(panel, columns[p] * _WIDTH)
             store(tile, uint64(i - first) * _WIDTH, even + odd)
+        # Turn the tile, so that each label's scores lie together.
         for label in range(len(scores)):
             out = scores[label, first:]
             for ahead in range(2 * TILE, 3 * TILE, 16):

@@ -28,9 +28,9 @@ def describe(scores: np.ndarray, weights: np.ndarray) -> tuple[float, float, flo
     first = 0.0
     second = 0.0
     for i in range(len(scores)):
-        counts = (scores[i] == scores[i]) & (weights[i] > 0.0)
-        weight = weights[i] if counts else 0.0
-        score = scores[i] if counts else 0.0
+        is_counted = (scores[i] == scores[i]) & (weights[i] > 0.0)
+        weight = weights[i] if is_counted else 0.0
+        score = scores[i] if is_counted else 0.0
         total += weight
         first += weight * score
         second += weight * score * score
@@ -59,9 +59,10 @@ def add_to_histogram(
         for i in range(len(some)):
             distance = (some[i] - centre) * inverse
             level = (np.float64(abs(distance) + 0.5).view(np.int64) - _BITS_OF_HALF) >> 47
+            # Below the centre, four levels share a bin. A branch would stop the vectorising.
             cell = _BINS_BELOW + level - (distance < 0.0) * (level + (level >> 2))
-            counts = (distance == distance) & (their_weights[i] > 0.0)
-            lines[i] = min(max(cell, 0), N_BINS - 1) if counts else N_BINS
+            is_counted = (distance == distance) & (their_weights[i] > 0.0)
+            lines[i] = min(max(cell, 0), N_BINS - 1) if is_counted else N_BINS
         for i in range(len(some)):
             line = uint64(lines[i])
             if some[i] < histogram[line, LOWEST]:
@@ -87,6 +88,7 @@ def fit_sigmoid(
         negative_mean += bins[i, NEGATIVES] * scores[i]
     centre = negative_mean / negatives
     distance = positive_mean / positives - centre
+
     # Start where the typical positive has even odds, a few steps from the answer.
     base_odds = math.log(n_positives / n_negatives)
     slope = min(max(-base_odds, 1.0) / distance, 2.0) if distance > 1.0 else 0.5
@@ -95,6 +97,7 @@ def fit_sigmoid(
     slope_step = 0.0
     offset_step = 0.0
     for _ in range(200):
+        # Sum the loss, its gradient and its Hessian h, starting from the prior's.
         loss = -_SLOPE_PRIOR * math.log(slope) if slope > 0.0 else np.inf
         by_slope = -_SLOPE_PRIOR / slope
         h_ss = _SLOPE_PRIOR / (slope * slope)
@@ -117,19 +120,23 @@ def fit_sigmoid(
             h_ss += curvature * score * score
             h_so += curvature * score
             h_oo += curvature
+
+        # Take back half of a step that raised the loss, or that left the Hessian singular.
         determinant = h_ss * h_oo - h_so * h_so
         if not (loss <= best and determinant > 1e-12 * h_ss * h_oo):
-            slope_step = slope_step / 2
-            offset_step = offset_step / 2
-            slope = slope - slope_step
-            offset = offset - offset_step
+            slope_step /= 2
+            offset_step /= 2
+            slope -= slope_step
+            offset -= offset_step
             continue
+
+        # Take Newton's step, and stop once it promises little.
         best = loss
         slope_step = (h_so * by_offset - h_oo * by_slope) / determinant
         offset_step = (h_so * by_slope - h_ss * by_offset) / determinant
         is_done = -(slope_step * by_slope + offset_step * by_offset) < 1e-3
-        slope = slope + slope_step
-        offset = offset + offset_step
+        slope += slope_step
+        offset += offset_step
         if is_done:
             break
     return slope, offset - slope * centre
@@ -155,6 +162,7 @@ def softmax_loss(
     last = len(slopes) - 1
     terms, softplus, sigmoid = np.empty((3, odds.shape[1]))
     for i in range(len(odds)):
+        # Find the saturated logits.
         largest = -np.inf
         for j in range(len(terms)):
             k = classes[i, j]
@@ -166,12 +174,16 @@ def softmax_loss(
                 sigmoid[j] = (1.0 if logit > 0 else small) / (1.0 + small)
             terms[j] = logit - saturation * softplus[j]
             largest = max(largest, terms[j])
+
+        # Take their softmax, less the largest so that nothing overflows.
         total = 0.0
         shortfall = largest - terms[0]
         for j in range(len(terms)):
             terms[j] = math.exp(terms[j] - largest)
             total += terms[j]
         loss += weights[i] * (shortfall + math.log(total))
+
+        # A residual is the class's probability, less one for the row's own class.
         terms[0] -= total
         for j in range(len(terms)):
             residual = weights[i] / total * terms[j]

@@ -25,15 +25,20 @@ from fastmoc.compiled.vectors import (
 )
 
 # The columns of `terms`, which has a line for each row. The first five state its loss.
-LOWER, UPPER, TARGET, SOFTNESS, SHARE, SQUARE, CENTRING, ALONG_MEAN = range(8)
+N_TERMS = 8
+LOWER, UPPER, TARGET, SOFTNESS, SHARE, SQUARE, CENTRING, ALONG_MEAN = range(N_TERMS)
+# The columns of `local`, which has a line for each slot in use.
+SCALE, MEAN = range(2)
 # Stands for an infinite bound, which a gain of zero would turn into NaN.
 UNBOUNDED = 1e30
 
 # A row presses hard on a bound if its squared slope is over this share of the last epoch's worst.
 _SLACK = 0.03
 _TINY = 1e-300
+# The linear congruential generator that shuffles the rows.
 _MULTIPLIER = np.uint64(6364136223846793005)
 _INCREMENT = np.uint64(1442695040888963407)
+# Unsigned, so that a position stays unsigned when they are added to it.
 _0, _1, _2, _3, _4 = map(np.uint64, range(5))
 
 
@@ -45,7 +50,7 @@ def gather(
     chosen: np.ndarray,
     scale: np.ndarray,
     mean: np.ndarray,
-    places: np.ndarray,
+    column_of_slot: np.ndarray,
     slots: np.ndarray,
     local: np.ndarray,
     values: np.ndarray,
@@ -56,7 +61,8 @@ def gather(
     """Copy the chosen rows, scaled and with their slots numbered as they first occur.
 
     Writes each one's m'x and x'x, and each slot's scale and mean in `local`. Returns the number of
-    slots. `places` has a zero for each slot, and `slots` has room for one more than can occur.
+    slots. `column_of_slot` starts as zeros and counts from one, and `slots` has room for one more
+    than can occur.
     """
     # The rows lie far apart in memory, so each is fetched while earlier ones are read. Numbering
     # first lets the second pass look in a table that stays in cache.
@@ -71,17 +77,19 @@ def gather(
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
             # Without a branch, since whether a slot is new cannot be predicted.
             slot = indices[p]
-            place = places[slot]
-            is_new = np.uint32(place == 0)
+            column = column_of_slot[slot]
+            is_new = np.uint32(column == 0)
             slots[count] = slot
             count += is_new
-            place += is_new * count
-            places[slot] = place
-            columns[q] = place - 1
+            column += is_new * count
+            column_of_slot[slot] = column
+            columns[q] = column - 1
             q += _1
     for j in range(count):
-        local[j, 0] = scale[slots[j]]
-        local[j, 1] = mean[slots[j]]
+        local[j, SCALE] = scale[slots[j]]
+        local[j, MEAN] = mean[slots[j]]
+
+    # Scale the entries, and sum each row's two products.
     q = _0
     for r, i in enumerate(chosen):
         soon = chosen[min(r + 3, last)]
@@ -90,8 +98,8 @@ def gather(
         along = 0.0
         square = 0.0
         for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
-            value = data[p] * local[columns[q], 0]
-            along += value * local[columns[q], 1]
+            value = data[p] * local[columns[q], SCALE]
+            along += value * local[columns[q], MEAN]
             square += value * value
             values[q] = value
             q += _1
@@ -104,13 +112,15 @@ def gather(
 def _margin(rows: tuple, terms: np.ndarray, parts: np.ndarray, i: int, zero: Any) -> Any:
     """r_i'S⁻¹v."""
     values, columns, starts, dense, sign = rows
-    last = uint64(len(parts) - 1)
-    first = last - _1 - uint64(dense.shape[1])
+    along_mean_line = uint64(len(parts) - 1)
+    centring_line = along_mean_line - _1
+    first_dense = centring_line - uint64(dense.shape[1])
+    # Two sums take turns, so that no addition waits for the one before it.
     even = odd = zero
     for c in range(uint64(dense.shape[1])):
-        even, odd = odd, even + dense[i, c] * get_line(parts, first + c, zero)
-    even = sign * (even + odd) - terms[i, CENTRING] * get_line(parts, last, zero)
-    odd = zero - terms[i, ALONG_MEAN] * get_line(parts, last - _1, zero)
+        even, odd = odd, even + dense[i, c] * get_line(parts, first_dense + c, zero)
+    even = sign * (even + odd) - terms[i, CENTRING] * get_line(parts, along_mean_line, zero)
+    odd = zero - terms[i, ALONG_MEAN] * get_line(parts, centring_line, zero)
     p = uint64(starts[i])
     stop = uint64(starts[i + 1])
     while p + _3 < stop:
@@ -128,12 +138,16 @@ def _margin(rows: tuple, terms: np.ndarray, parts: np.ndarray, i: int, zero: Any
 def _add_row(rows: tuple, terms: np.ndarray, parts: np.ndarray, i: int, step: Any) -> None:
     """v += step r_i."""
     values, columns, starts, dense, _ = rows
-    last = uint64(len(parts) - 1)
-    first = last - _1 - uint64(dense.shape[1])
+    along_mean_line = uint64(len(parts) - 1)
+    centring_line = along_mean_line - _1
+    first_dense = centring_line - uint64(dense.shape[1])
     for c in range(uint64(dense.shape[1])):
-        set_line(parts, first + c, get_line(parts, first + c, step) + dense[i, c] * step)
-    set_line(parts, last - _1, get_line(parts, last - _1, step) + terms[i, CENTRING] * step)
-    set_line(parts, last, get_line(parts, last, step) + terms[i, ALONG_MEAN] * step)
+        line = first_dense + c
+        set_line(parts, line, get_line(parts, line, step) + dense[i, c] * step)
+    centring = get_line(parts, centring_line, step)
+    set_line(parts, centring_line, centring + terms[i, CENTRING] * step)
+    along_mean = get_line(parts, along_mean_line, step)
+    set_line(parts, along_mean_line, along_mean + terms[i, ALONG_MEAN] * step)
     for p in range(uint64(starts[i]), uint64(starts[i + 1])):
         set_line(parts, columns[p], get_line(parts, columns[p], step) + values[p] * step)
 
@@ -197,24 +211,28 @@ def descend(
     steps = 0
     multiplier = get_line(rho, 0, zero)
     objective = zero + size
-    excess = zero
     slack = zero + UNBOUNDED
     is_done = False
+    excess = zero  # How far Σ share_i a_i is above one.
     if stiffness:
         excess = zero - 1
         for i in order:
             excess = excess + terms[i, SHARE] * get_line(dual, i, zero)
     while steps < max_steps and n_active and not is_done:
+        # Shuffle the active rows, which are at the front of `order`.
         for place in range(n_active - 1):
             state = state * _MULTIPLIER + _INCREMENT
-            pick = uint64(place) + ((state >> uint64(32)) * uint64(n_active - place) >> uint64(32))
+            random_bits = state >> uint64(32)
+            pick = uint64(place) + (random_bits * uint64(n_active - place) >> uint64(32))
             order[place], order[pick] = order[pick], order[place]
+
         gap = zero
         worst = zero
-        shifted = zero
+        shifted = zero  # The largest squared step of a variable in that sum.
         n_kept = 0
         for place in range(n_active):
             i = order[place]
+            # The processor cannot foresee a shuffled order, so the next rows are fetched now.
             soon = order[min(place + 2, n_active - 1)]
             for p in range(uint64(starts[soon]), uint64(starts[soon] + 64), uint64(16)):
                 prefetch(values, p)
@@ -224,6 +242,7 @@ def descend(
             prefetch(dual, soon * len(lanes))
             prefetch(starts, order[min(place + 4, n_active - 1)])
 
+            # Minimise over this row's variable, within its box.
             margin = _margin(rows, terms, parts, i, zero)
             set_line(margins, i, margin)
             gain = get_line(gains, kinds[i], zero)
@@ -238,12 +257,15 @@ def descend(
             new = minimum(maximum(old - slope / curvature, lower), upper)
             step = new - old
             moves = any_positive(maximum(step, zero - step))
-            # A row that presses hard on a bound in every lane is set aside.
+
+            # A row that presses hard on a bound in every lane is set aside. Which rows do cannot
+            # be predicted, so each is swapped forward and then counted without a branch.
             order[place] = order[n_kept]
             order[n_kept] = i
             n_kept += moves | any_positive((slack - slope * slope) * gain)
             if not moves:
                 continue
+
             # The row's part of the gap is what it would gain if w held still.
             reach = minimum(maximum(old - slope / softness, lower), upper) - old
             gap = gap - reach * (slope + 0.5 * softness * reach)
@@ -253,17 +275,23 @@ def descend(
             shifted = maximum(shifted, share * step * step)
             set_line(dual, i, new)
             _add_row(rows, terms, parts, i, step)
+
         # A multiplier waits while all the rows that could answer it are set aside. Other rows may
         # keep the short epochs going, and it would grow without limit.
-        answered = minimum(shifted * UNBOUNDED * UNBOUNDED + (n_active == len(order)) * 1.0, 1.0)
-        steps = steps + n_active
-        n_active = n_kept
+        if n_active == len(order):
+            answered = zero + 1.0
+        else:
+            answered = minimum(shifted * UNBOUNDED * UNBOUNDED, 1.0)  # One wherever any moved.
         multiplier = multiplier - stiffness * excess * answered
+        steps += n_active
+        n_active = n_kept
+
+        # Stop once every lane's gap is small, counting what a wrong sum adds to it.
         allowed = get_line(tols, 0, zero) * objective
         unbalanced = maximum(multiplier * excess, zero - multiplier * excess)
         is_done = not any_positive(gap + unbalanced - allowed)
         slack = _SLACK * worst
-        # If its sum is off, they are all brought back.
+        # If a lane's sum is off and none of its variables moved, all rows are brought back.
         if any_positive(minimum(unbalanced - allowed, _TINY - shifted)):
             n_active = len(order)
             slack = zero + UNBOUNDED
@@ -287,6 +315,7 @@ def restore_sums(
             missing -= dual[i, lane]
         if abs(missing) <= 1e-15:
             continue
+        # Each variable takes a share of what is missing in proportion to its room.
         for only_free in (True, False):
             room = 0.0
             for i in range(n_shared):
@@ -294,12 +323,14 @@ def restore_sums(
                 upper = terms[i, UPPER] * gains[kinds[i], lane]
                 if not only_free or 0.0 < value < upper:
                     room += upper - value if missing > 0.0 else value
-            if room > (abs(missing) if only_free else 0.0):
+            needed = abs(missing) if only_free else 0.0
+            if room > needed:
                 for i in range(n_shared):
                     value = dual[i, lane]
                     upper = terms[i, UPPER] * gains[kinds[i], lane]
                     if not only_free or 0.0 < value < upper:
-                        dual[i, lane] += missing / room * (upper - value if missing > 0 else value)
+                        own_room = upper - value if missing > 0.0 else value
+                        dual[i, lane] += missing / room * own_room
                 break
 
 
@@ -320,7 +351,8 @@ def objective_terms(
                 rho = (rho + margins[i]) / 2
             break
         rho = margins[i]
-        mass = mass + terms[i, UPPER]
+        mass += terms[i, UPPER]
+
     primal = -rho
     bound = 0.0
     for i in range(len(dual)):
@@ -357,14 +389,17 @@ def find_pulls(
     """
     scale, mean, factor_row, factors = whitener
     zero = zeros(duals, lanes)
-    count = 0
-    rank = factors.shape[1]
+    # Sum X'a over the rows' own columns.
     for i in range(len(duals)):
         dual = get_line(duals, i, zero)
         if any_positive(maximum(dual, zero - dual)):
             for p in range(uint64(starts[i]), uint64(starts[i + 1])):
                 line = columns[p] + 1
                 set_line(sums, line, get_line(sums, line, zero) + values[p] * dual)
+
+    # The mean and the factors pull on every slot, even one that no row has.
+    count = 0
+    rank = factors.shape[1]
     for j in range(len(scale)):
         pull = get_line(sums, lines[j], zero) - mean[j] * get_line(coefs, rank, zero)
         if factor_row[j] >= 0:

@@ -13,8 +13,21 @@ from fastmoc.compiled.jit import intrinsic, jit_inline, jit_strict
 
 MAX_INDEX = 2**31 - 1
 
-_TAB, _NEWLINE, _SPACE, _HASH, _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _COLON = b"\t\n #+,-.0:"
-_D, _E, _I, _Q, _CAPITAL_E = b"deiqE"
+_TAB = ord("\t")
+_NEWLINE = ord("\n")
+_SPACE = ord(" ")
+_HASH = ord("#")
+_PLUS = ord("+")
+_COMMA = ord(",")
+_MINUS = ord("-")
+_POINT = ord(".")
+_ZERO = ord("0")
+_COLON = ord(":")
+_E = ord("e")
+_CAPITAL_E = ord("E")
+_Q = ord("q")
+_I = ord("i")
+_D = ord("d")
 
 # Within this range of decimal exponents, no step of `_to_float` overflows or underflows.
 _MAX_EXPONENT = 280
@@ -50,7 +63,8 @@ def _product_top(_context: Any, left: Any, right: Any) -> Any:
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         wide = ir.IntType(128)
-        product = builder.mul(*(builder.zext(word, wide) for word in arguments))
+        first, second = arguments
+        product = builder.mul(builder.zext(first, wide), builder.zext(second, wide))
         return builder.trunc(builder.lshr(product, wide(65)), ir.IntType(64))
 
     return types.int64(types.uint64, types.uint64), generate
@@ -105,7 +119,9 @@ def _read_integer(text: Any, at: int) -> tuple[int, int]:
 def _read_decimal(text: Any, at: int) -> tuple[float, int]:
     """Return the decimal at `at` and where it ends, which is -1 if there is none."""
     sign = text[np.uint64(at)]
-    at += (sign == _MINUS) | (sign == _PLUS)
+    at += (sign == _MINUS) | (sign == _PLUS)  # Without a branch, since signs cannot be predicted.
+
+    # Read the first 19 digits as one integer, and count those that are cut off.
     start = at
     point = -1
     n_cut = 0
@@ -122,12 +138,19 @@ def _read_decimal(text: Any, at: int) -> tuple[float, int]:
         else:
             break
         at += 1
-    if at - start == (point >= 0):
+    n_digits = at - start
+    exponent = n_cut
+    if point >= 0:
+        n_digits -= 1
+        exponent -= at - point - 1
+    if n_digits == 0:
         return 0.0, -1
-    exponent = n_cut - (at - point - 1 if point >= 0 else 0)
+
+    # Add any written exponent.
     if digit == _E - _ZERO or digit == _CAPITAL_E - _ZERO:
         exponent_sign = text[at + 1]
-        start = at + 1 + ((exponent_sign == _MINUS) | (exponent_sign == _PLUS))
+        has_sign = (exponent_sign == _MINUS) | (exponent_sign == _PLUS)
+        start = at + 2 if has_sign else at + 1
         written, at = _read_integer(text, start)
         if at == start:
             return 0.0, -1
@@ -181,6 +204,7 @@ def parse_lines(
             word_start = at
             index, at = _read_integer(text, at)
             if text[np.uint64(at)] == _COLON and at > word_start and index <= MAX_INDEX:
+                # The word is index:value.
                 value_starts[np.uint64(n_values)] = at + 1
                 indices[np.uint64(n_values)] = index
                 values[np.uint64(n_values)], at = _read_decimal(text, at + 1)
@@ -188,12 +212,14 @@ def parse_lines(
             elif (
                 byte == _Q and text[at + 1] == _I and text[at + 2] == _D and text[at + 3] == _COLON
             ):
+                # The word is a query id, which is skipped.
                 if n_labels == label_indptr[n_rows] and n_values == indptr[n_rows] + 1:
                     return n_rows, word_start  # The word before was label:weight.
                 at = _skip_name(text, at + 4) if text[at + 4] > _SPACE else -1
             elif has_words:
                 return n_rows, word_start
             else:
+                # Any other first word starts the list of labels.
                 at = word_start
                 while True:
                     label_starts[n_labels] = at
@@ -204,13 +230,15 @@ def parse_lines(
                     n_labels += 1
                     if at < 0 or text[at] != _COMMA:
                         break
-                    at = next_start = at + 1
+                    at += 1
+                    next_start = at
                     while text[next_start] == _SPACE:
                         next_start += 1
                     next_end = _skip_name(text, next_start)
                     if next_end == next_start or text[next_end] == _COLON:
                         break  # The list ended in a comma.
                     at = next_start
+            # The word must have been read to its end.
             if at < 0:
                 return n_rows, word_start
             byte = text[np.uint64(at)]
@@ -223,6 +251,7 @@ def parse_lines(
             n_rows += 1
             indptr[n_rows] = n_values
             label_indptr[n_rows] = n_labels
+        # Skip any comment.
         while text[at] != _NEWLINE:
             at += 1
         at += 1

@@ -39,7 +39,9 @@ def measure_costs(
     n_positives = len(is_unrivalled)
     held_out = np.empty(len(weights))
     for cost in range(len(losses)):
-        pull = push = mined_sum = 0.0
+        pull = 0.0
+        push = 0.0
+        mined_sum = 0.0
         for i in range(len(weights)):
             without = margins[i, 2 * cost + halves[i] % 2]
             fitted = margins[i, 2 * cost + 1 - halves[i] % 2]
@@ -65,7 +67,8 @@ def _tally(
     margins: np.ndarray, weights: np.ndarray, n_positives: int, other: float, other_weight: float
 ) -> np.ndarray:
     """A histogram of the margins, and of one `other` negative."""
-    total = size = 0.0
+    total = 0.0
+    size = 0.0
     for i in range(n_positives):
         total += weights[i]
         size += weights[i] * min(abs(margins[i]), _LARGEST_MARGIN)
@@ -83,7 +86,8 @@ def _tally(
 def _add(bins: np.ndarray, column: int, steps: float, weight: float) -> None:
     """Share a weight between the two nearest points, so that the loss has no jumps."""
     place = min(max(steps, -_REACH), _REACH) + _REACH
-    place = place if place >= 0 else _REACH  # NaN must not become an index.
+    if not place >= 0:  # NaN must not become an index.
+        place = _REACH
     line = int(place)
     bins[line, column] += weight * (line + 1 - place)
     bins[line + 1, column] += weight * (place - line)

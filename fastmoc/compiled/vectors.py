@@ -18,45 +18,50 @@ _INT32 = ir.IntType(32)
 
 
 class _Vector(types.Type):
-    def __init__(self, dtype: Any, lanes: int) -> None:
+    def __init__(self, dtype: Any, width: int) -> None:
         self.dtype = dtype
-        self.lanes = lanes
-        super().__init__(f"Vector({dtype}, {lanes})")
+        self.width = width
+        super().__init__(f"Vector({dtype}, {width})")
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: _Vector) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+        super().__init__(manager, vector, ir.VectorType(element, vector.width))
 
 
-def _pointer(context: Any, builder: Any, array_type: Any, args: Any, vector: Any) -> Any:
-    data = context.make_array(array_type)(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, to: Any) -> Any:
+    """A pointer to the type `to`, at a flat offset in the array."""
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), to.as_pointer())
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: _Vector) -> Any:
-    """A scalar in every lane. A vector stays as it is."""
+    """A scalar in every element. A vector stays as it is."""
     if isinstance(kind, _Vector):
         return value
     empty = ir.Constant(context.get_value_type(vector), None)
     value = context.cast(builder, value, kind, vector.dtype)
     first = builder.insert_element(empty, value, _INT32(0))
-    zeros = ir.Constant(ir.VectorType(_INT32, vector.lanes), None)
+    zeros = ir.Constant(ir.VectorType(_INT32, vector.width), None)
     return builder.shuffle_vector(first, first, zeros)
 
 
 def _define(function: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
-    """Let a function of two arguments work lane by lane. One of them may be a scalar."""
+    """Let a function of two arguments work element by element. One of them may be a scalar."""
 
     def result(first: Any, second: Any) -> Any:
-        return next((kind for kind in (first, second) if isinstance(kind, _Vector)), None)
+        for kind in (first, second):
+            if isinstance(kind, _Vector):
+                return kind
+        return None
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(args, signature.args, strict=True)
         vector = signature.return_type
-        return emit(builder, *(_spread(context, builder, *pair, vector) for pair in pairs))
+        first = _spread(context, builder, args[0], signature.args[0], vector)
+        second = _spread(context, builder, args[1], signature.args[1], vector)
+        return emit(builder, first, second)
 
     type_callable(function)(lambda _context: result)
     for kinds in ((_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)):
@@ -64,11 +69,11 @@ def _define(function: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
 
 
 def maximum(first: Any, second: Any) -> Any:
-    """The larger in each lane, or `second` where either is NaN."""
+    """The larger in each element, or `second` where either is NaN."""
 
 
 def minimum(first: Any, second: Any) -> Any:
-    """The smaller in each lane, or `second` where either is NaN."""
+    """The smaller in each element, or `second` where either is NaN."""
 
 
 _define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
@@ -80,7 +85,7 @@ _define(minimum, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", 
 
 
 def _multiply_add(builder: Any, first: Any, second: Any, total: Any) -> Any:
-    """Fused wherever the processor can fuse, so that a vector's lanes round as scalars do."""
+    """Fused wherever the processor can fuse, so that a vector's elements round as scalars do."""
     kind = total.type
     if isinstance(kind, ir.VectorType):
         suffix = f"v{kind.count}{kind.element.intrinsic_name}"
@@ -92,16 +97,17 @@ def _multiply_add(builder: Any, first: Any, second: Any, total: Any) -> Any:
     return builder.call(function, [first, second, total])
 
 
-def loader(lanes: int) -> Any:
-    """Make `load(array, offset)`, which reads that many lanes from a flat offset."""
+def loader(width: int) -> Any:
+    """Make `load(array, offset)`, which reads a vector of that width from a flat offset."""
 
     @intrinsic
     def load(_typing: Any, array: Any, offset: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             vector = context.get_value_type(signature.return_type)
-            return builder.load(_pointer(context, builder, array, args, vector), align=4)
+            cells, start = args
+            return builder.load(_pointer(context, builder, array, cells, start, vector), align=4)
 
-        return _Vector(array.dtype, lanes)(array, types.uint64), generate
+        return _Vector(array.dtype, width)(array, types.uint64), generate
 
     return load
 
@@ -109,7 +115,8 @@ def loader(lanes: int) -> Any:
 @intrinsic
 def store(_typing: Any, array: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        builder.store(args[2], _pointer(context, builder, array, args, args[2].type), align=4)
+        cells, start, value = args
+        builder.store(value, _pointer(context, builder, array, cells, start, value.type), align=4)
 
     return types.void(array, types.uint64, vector), generate
 
@@ -127,18 +134,17 @@ def pair(_typing: Any, first: Any, second: Any) -> Any:
 @intrinsic
 def add_scaled(_typing: Any, total: Any, scalar: Any, vector: Any) -> Any:
     """total + scalar * vector. `total` and `vector` may also both be scalars."""
-    if not isinstance(total, _Vector):
-        return total(
-            total, total, total
-        ), lambda _context, builder, _signature, args: _multiply_add(
-            builder, args[1], args[2], args[0]
-        )
+    is_vector = isinstance(total, _Vector)
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        spread = _spread(context, builder, args[1], total.dtype, total)
-        return _multiply_add(builder, spread, args[2], args[0])
+        addend, multiplier, multiplicand = args
+        if is_vector:
+            multiplier = _spread(context, builder, multiplier, total.dtype, total)
+        return _multiply_add(builder, multiplier, multiplicand, addend)
 
-    return total(total, total.dtype, vector), generate
+    if is_vector:
+        return total(total, total.dtype, vector), generate
+    return total(total, total, total), generate
 
 
 @intrinsic
@@ -155,8 +161,9 @@ def zeros(_typing: Any, array: Any, lanes: Any) -> Any:
 
 
 def _line(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    offset = builder.mul(args[1], args[1].type(args[2].type.count))
-    return _pointer(context, builder, signature.args[0], (args[0], offset), args[2].type)
+    array, line, vector = args
+    offset = builder.mul(line, line.type(vector.type.count))
+    return _pointer(context, builder, signature.args[0], array, offset, vector.type)
 
 
 @intrinsic
@@ -172,7 +179,8 @@ def get_line(_typing: Any, array: Any, line: Any, like: Any) -> Any:
 @intrinsic
 def set_line(_typing: Any, array: Any, line: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _line(context, builder, signature, args), align=4)
+        _, _, value = args
+        builder.store(value, _line(context, builder, signature, args), align=4)
 
     return types.void(array, types.uint64, vector), generate
 
@@ -181,7 +189,7 @@ def set_line(_typing: Any, array: Any, line: Any, vector: Any) -> Any:
 def any_positive(_typing: Any, vector: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         flags = builder.fcmp_ordered(">", args[0], ir.Constant(args[0].type, None))
-        bits = builder.bitcast(flags, ir.IntType(vector.lanes))
+        bits = builder.bitcast(flags, ir.IntType(vector.width))
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
     return types.boolean(vector), generate
@@ -192,7 +200,8 @@ def prefetch(_typing: Any, array: Any, offset: Any) -> Any:
     """Start fetching the cache line at a flat offset, which may lie past the array's end."""
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        pointer = _pointer(context, builder, array, args, ir.IntType(8))
+        cells, start = args
+        pointer = _pointer(context, builder, array, cells, start, ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
         function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
         for_reading = _INT32(0)
