@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from scipy import sparse
 
+from fastmoc.compiled.rows import GOLDEN, MIXER
 from fastmoc.data.matrix import Matrix
 
 Part = TypeVar("Part")
-_GOLDEN = 0x9E3779B97F4A7C15
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ def stack_arrays(parts: list[Any]) -> Any:
 def row_keys(start: int, n_rows: int, seed: int) -> np.ndarray:
     """A key for each row number. Multiples of the golden ratio spread evenly in any stretch."""
     keys = np.arange(start + 1, start + 1 + n_rows, dtype=np.uint64)
-    keys *= np.uint64(_GOLDEN)
-    keys += np.uint64(seed * 0xD6E8FEB86659FD93 % 2**64)
+    keys *= GOLDEN
+    keys += np.uint64(seed * int(MIXER) % 2**64)
     return keys
 
 
@@ -86,4 +86,5 @@ def priority_sample(
     priorities = weights / uniforms
     order = np.argpartition(-priorities, size)
     kept = np.sort(order[:size])
-    return kept, np.maximum(weights[kept], priorities[order[size]])
+    highest_left_out = priorities[order[size]]
+    return kept, np.maximum(weights[kept], highest_left_out)

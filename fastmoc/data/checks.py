@@ -10,7 +10,7 @@ from scipy import sparse
 from fastmoc.compiled import read_only
 from fastmoc.compiled.rows import inspect_indices, may_repeat_index
 from fastmoc.data.errors import ParameterError, name_some, shorten
-from fastmoc.data.matrix import CsrRows, DenseRows, Matrix, PowerSums, as_floats, thread_spans
+from fastmoc.data.matrix import CsrRows, DenseRows, Matrix, PowerSums, Span, as_floats, thread_spans
 from fastmoc.data.threads import map_in_order
 
 MAX_WIDTH = 2**31
@@ -62,7 +62,9 @@ def check_names(name: str, names: Any, other: str, expected: Any) -> None:
     """Refuse names that differ from as many expected ones. Where either is None, all is well."""
     if names is None or expected is None:
         return
-    for j in np.flatnonzero(np.asarray(names, object) != expected)[:1]:
+    differing = np.flatnonzero(np.asarray(names, object) != expected)
+    if len(differing):
+        j = differing[0]
         raise ValueError(
             f"{name} has other feature names than {other}: column {j} is {name_some([names[j]])}, "
             f"not {name_some([expected[j]])}. Give both the same columns, in the same order."
@@ -88,10 +90,10 @@ def _holds_numbers(column: Any) -> bool:
 def _pandas_values(X: Any, name: str) -> np.ndarray | sparse.coo_matrix:
     dtypes = list(X.dtypes)
     # NumPy would turn dates into numbers, and drop imaginary parts.
-    faulty = [j for j, dtype in enumerate(dtypes) if dtype.kind in "cmM"] or [
-        j for j, dtype in enumerate(dtypes) if dtype.kind not in "biuf"
-        and not _holds_numbers(X.iloc[:, j])
-    ]  # fmt: skip
+    faulty = [j for j, dtype in enumerate(dtypes) if dtype.kind in "cmM"]
+    if not faulty:
+        doubtful = [j for j, dtype in enumerate(dtypes) if dtype.kind not in "biuf"]
+        faulty = [j for j in doubtful if not _holds_numbers(X.iloc[:, j])]
     if faulty:
         raise _not_numbers(name, list(X.columns[faulty]))
     if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
@@ -135,10 +137,10 @@ def in_form_of(X: Any, rows: Matrix) -> Any:
     return nw.from_numpy(rows.cells, like.columns, backend=like.implementation).to_native()
 
 
-def name_columns(X: Any, numbers: np.ndarray) -> str:
+def _name_columns(X: Any, columns: np.ndarray) -> str:
     """Those columns of a frame or a matrix, for a message."""
     names = column_names(X)
-    return name_some(numbers if names is None else names[numbers])
+    return name_some(columns if names is None else names[columns])
 
 
 def _malformed(name: str, fault: str) -> ValueError:
@@ -169,8 +171,12 @@ def _check_range(indices: np.ndarray, size: int, name: str) -> None:
 def _to_csr(X: Any, name: str) -> Any:
     """SciPy's conversions trust the index arrays, and crash on bad ones."""
     if X.format in ("csc", "bsr"):
-        n_major, n_minor = X.shape[::-1] if X.format == "csc" else np.divide(X.shape, X.blocksize)
-        _check_range(X.indices[: _checked_indptr(X, int(n_major), name)[-1]], int(n_minor), name)
+        if X.format == "csc":
+            n_minor, n_major = X.shape
+        else:
+            n_major, n_minor = np.divide(X.shape, X.blocksize)
+        indptr = _checked_indptr(X, int(n_major), name)
+        _check_range(X.indices[: indptr[-1]], int(n_minor), name)
     elif X.format == "coo":
         for indices, size in zip(X.coords, X.shape, strict=True):
             _check_range(indices, size, name)
@@ -186,7 +192,8 @@ def _sparse_rows(X: Any, name: str) -> CsrRows:
         raise ValueError(f"{name} has {width} columns; hash or select from 1 to 2**31 features.")
     if X.dtype.kind not in "biuf":
         raise ValueError(f"Complex data not supported: {name} must be real, not {X.dtype}.")
-    X = X if X.format == "csr" else _to_csr(X, name)
+    if X.format != "csr":
+        X = _to_csr(X, name)
     indptr = _checked_indptr(X, n_rows, name)
     data = X.data[: indptr[-1]]
     indices = X.indices[: indptr[-1]]
@@ -197,9 +204,12 @@ def _sparse_rows(X: Any, name: str) -> CsrRows:
 
 
 def _may_have_repeats(rows: CsrRows, n_threads: int) -> bool:
-    def look(span: tuple[int, int]) -> bool:
-        last_row = np.zeros(1 << min(rows.width - 1, 2**22).bit_length(), np.uint32)
-        return may_repeat_index(rows.arrays[1], rows.arrays[2][span[0] : span[1] + 1], last_row)
+    _, indices, indptr = rows.arrays
+    n_cells = 1 << min(rows.width - 1, 2**22).bit_length()
+
+    def look(span: Span) -> bool:
+        last_row = np.zeros(n_cells, np.uint32)
+        return may_repeat_index(indices, indptr[span.start : span.stop + 1], last_row)
 
     return any(list(map_in_order(look, thread_spans(rows, n_threads), n_threads)))
 
@@ -212,7 +222,9 @@ def _is_finite(values: np.ndarray) -> bool:
 def refuse_masked(values: Any, name: str) -> None:
     """NumPy would read whatever lies under the mask."""
     rows = values if isinstance(values, list | tuple) else [values]
-    if isinstance(next(iter(rows), None), np.ma.MaskedArray) and any(map(np.ma.is_masked, rows)):
+    # The first row's type spares a long list of plain ones from being searched.
+    may_be_masked = len(rows) > 0 and isinstance(rows[0], np.ma.MaskedArray)
+    if may_be_masked and any(map(np.ma.is_masked, rows)):
         raise ValueError(
             f"{name} has masked entries, and fastmoc cannot leave them out. Drop their rows, or "
             "fill them in. For labels that were not all tested, fit each on its own rows."
@@ -224,7 +236,8 @@ def _real_array(X: Any, name: str) -> np.ndarray:
     refuse_masked(X, name)
     try:
         array = np.asarray(X)
-        array = array.astype(np.float64) if array.dtype.kind in "OSUT" else array
+        if array.dtype.kind in "OSUT":
+            array = array.astype(np.float64)
     except ValueError as error:
         raise ValueError(
             f"{name} must be a matrix of numbers ({shorten(str(error), 100)}). Give all rows one "
@@ -272,12 +285,16 @@ class UncheckedRows:
         self._given = X
         self._name = name
         self._n_threads = n_threads
-        X = frame_values(X, name) if is_frame(X) else X
-        self._rows: Matrix = (
-            _sparse_rows(X, name) if sparse.issparse(X) else DenseRows(_real_array(X, name))
-        )
+        if is_frame(X):
+            X = frame_values(X, name)
+        self._rows: Matrix
+        if sparse.issparse(X):
+            self._rows = _sparse_rows(X, name)
+        else:
+            self._rows = DenseRows(_real_array(X, name))
         self._is_checked = False
-        self.width, self.nnz = self._rows.width, self._rows.nnz
+        self.width = self._rows.width
+        self.nnz = self._rows.nnz
         if len(self) == 0 and not allow_empty:
             shape = (0, self.width)
             raise ValueError(f"{name} has 0 sample(s) (shape={shape}); pass at least one row.")
@@ -288,10 +305,11 @@ class UncheckedRows:
     def checked(self) -> Matrix:
         """The rows, once every entry is known to be sound."""
         rows = self._rows
-        if not self._is_checked and isinstance(rows, CsrRows):
-            self._inspect_sparse(rows)
-        elif not self._is_checked and isinstance(rows, DenseRows):
-            self._inspect_dense(rows)
+        if not self._is_checked:
+            if isinstance(rows, CsrRows):
+                self._inspect_sparse(rows)
+            else:
+                self._inspect_dense(rows)
         if isinstance(rows, DenseRows) and rows.nnz <= _CONVERTED_ONCE:
             self._rows = DenseRows(rows.data)
         self._is_checked = True
@@ -321,27 +339,28 @@ class UncheckedRows:
     def _refuse_columns(self, columns: np.ndarray) -> None:
         raise ValueError(
             f"{self._name} contains NaN or infinity in column "
-            f"{name_columns(self._given, columns)}. Impute those values, as with SimpleImputer, or "
-            "drop their rows."
+            f"{_name_columns(self._given, columns)}. Impute those values, as with SimpleImputer, "
+            "or drop their rows."
         )
 
     def _inspect_dense(self, rows: DenseRows) -> None:
-        if rows.cells.dtype.kind == "f" and not all(
-            _is_finite(X.ravel()) for _, X in rows.batches()
-        ):
+        if rows.cells.dtype.kind != "f":
+            return
+        if not all(_is_finite(X.ravel()) for _, X in rows.batches()):
             is_finite = np.all([np.isfinite(X).all(axis=0) for _, X in rows.batches()], axis=0)
             self._refuse_columns(np.flatnonzero(~is_finite))
 
     def _inspect_sparse(self, rows: CsrRows) -> None:
         data, indices, indptr = rows.arrays
 
-        def inspect(span: tuple[int, int]) -> tuple[int, int, bool]:
-            first, last = map(np.uint64, span)
+        def inspect(span: Span) -> tuple[int, int, bool]:
+            first = np.uint64(span.start)
+            last = np.uint64(span.stop)
             largest, descents = inspect_indices(indices, indptr, first, last)
             return largest, descents, _is_finite(data[indptr[first] : indptr[last]])
 
-        spans = map_in_order(inspect, thread_spans(rows, self._n_threads), self._n_threads)
-        largest, descents, finite = zip(*spans, strict=True)
+        findings = map_in_order(inspect, thread_spans(rows, self._n_threads), self._n_threads)
+        largest, descents, finite = zip(*findings, strict=True)
         if not all(finite):
             self._refuse_columns(np.unique(indices[~np.isfinite(data)]))
         self._accept_indices(rows, max(largest), sum(descents))
@@ -353,8 +372,8 @@ class UncheckedRows:
         if n_descents and (rows.nnz <= _LARGE or _may_have_repeats(rows, self._n_threads)):
             merged = rows.to_scipy().copy()
             merged.sum_duplicates()
-            self._rows = rows = _sparse_rows(merged, self._name)
-            self._inspect_sparse(rows)  # A sum may have overflowed.
+            self._rows = _sparse_rows(merged, self._name)
+            self._inspect_sparse(self._rows)  # A sum may have overflowed.
 
 
 def as_rows(X: Any, name: str = "X", n_threads: int = 1, *, allow_empty: bool = False) -> Matrix:
@@ -441,15 +460,17 @@ def check_number(
 ) -> None:
     """Require a number between `low` and `high`; `ends` says which of them are allowed."""
     kind = (int, Integral) if whole else (float, int, Real)
-    if not (
-        isinstance(value, kind)
-        and not isinstance(value, bool)
-        and (low <= float(value) if ends[0] == "[" else low < float(value))
-        and (value <= high if ends[1] == "]" else value < high)
-    ):
+    is_valid = isinstance(value, kind) and not isinstance(value, bool)
+    opening = ends[0]
+    closing = ends[1]
+    if is_valid:
+        meets_low = low <= float(value) if opening == "[" else low < float(value)
+        meets_high = value <= high if closing == "]" else value < high
+        is_valid = meets_low and meets_high
+    if not is_valid:
         noun = "an integer" if whole else "a number"
         raise ParameterError(
-            f"{name} must be {noun} in {ends[0]}{low}, {high}{ends[1]}, "
+            f"{name} must be {noun} in {opening}{low}, {high}{closing}, "
             f"not {shorten(repr(value))}.",
             name.split()[0],
         )
@@ -457,7 +478,8 @@ def check_number(
 
 def check_few(name: str, values: Any) -> Any:
     """Return the values of a parameter that is fitted once for each, unless they are too many."""
-    if (count := operator.length_hint(values)) > MAX_CANDIDATES:
+    count = operator.length_hint(values)
+    if count > MAX_CANDIDATES:
         message = f"{name} has {count:,} values, and the limit is {MAX_CANDIDATES:,}. Give fewer."
         raise ParameterError(message, name)
     return values

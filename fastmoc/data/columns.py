@@ -67,7 +67,8 @@ class Columns:
         if self.width <= max(NARROW, min(8 * len(ids), _MAX_DIRECT)):
             return self._direct_table.take(ids)
         slots = np.empty(len(ids), np.int32)
-        look_up(read_only(ids), *self._hash_table, False, slots)
+        table, known = self._hash_table
+        look_up(read_only(ids), table, known, False, slots)
         return slots
 
     def including(self, ids: np.ndarray) -> "Columns":
@@ -82,10 +83,11 @@ class Columns:
         if self.index is None:
             return values
         into = Columns(self.width) if into is None else into
-        shape = len(into), *values.shape[1:]
+        shape = (len(into), *values.shape[1:])
         check_dense_size(shape, "An array over all columns", "Drop the columns that are empty.")
         expanded = np.zeros(shape, values.dtype)
-        expanded[self.index if into.index is None else into.find(self.index)] = values
+        slots = self.index if into.index is None else into.find(self.index)
+        expanded[slots] = values
         return expanded
 
     def union(self, other: "Columns") -> "Columns":

@@ -21,7 +21,7 @@ from dask.delayed import delayed
 from dask.utils import key_split
 from scipy import sparse
 
-from fastmoc.compiled.products import PANEL_WIDTH, new_panel
+from fastmoc.compiled import aligned
 from fastmoc.data.blocks import Block, Part, Source, stack_arrays
 from fastmoc.data.checks import as_rows, as_weights, is_dask, refuse_masked
 
@@ -53,7 +53,7 @@ class _SharedFunction:
 
 def _aligned(buffer: bytes) -> np.ndarray:
     """A copy that starts on a cache line, as a panel must to be swept at full speed."""
-    memory = new_panel(-(-len(buffer) // PANEL_WIDTH), np.uint8).ravel()[: len(buffer)]
+    memory = aligned((1, len(buffer)), np.uint8).ravel()
     memory[:] = np.frombuffer(buffer, np.uint8)
     return memory
 
@@ -152,9 +152,12 @@ def _cut(chunk: Any, start: int, stop: int) -> Any:
 def _cut_like(values: Any, name: str, bounds: list[int]) -> Callable[[int, int], Any]:
     """A function that gives a range of the rows of `y` or `sample_weight`, wherever they are."""
     if is_dask(values):
-        _check_order_is_fixed(values := da.asarray(values), name)
-        chunks, own = _row_chunks(values) if values.ndim else ([], [0])
-        n_rows = own[-1]
+        values = da.asarray(values)
+        _check_order_is_fixed(values, name)
+        n_rows = 0
+        if values.ndim:
+            chunks, own_bounds = _row_chunks(values)
+            n_rows = own_bounds[-1]
     else:
         values = _sliceable(values)
         n_rows = values.shape[0] if values.ndim else 0
@@ -167,9 +170,9 @@ def _cut_like(values: Any, name: str, bounds: list[int]) -> Callable[[int, int],
     def rows_between(start: int, stop: int) -> Any:
         if not is_dask(values):
             return delayed(values[start:stop], traverse=False)
-        first, last = np.searchsorted(own, [start, stop - 1], "right") - 1
+        first, last = np.searchsorted(own_bounds, [start, stop - 1], "right") - 1
         pieces = [
-            delayed(_cut)(chunks[i], max(start - own[i], 0), stop - own[i])
+            delayed(_cut)(chunks[i], max(start - own_bounds[i], 0), stop - own_bounds[i])
             for i in range(first, last + 1)
         ]
         return delayed(stack_arrays)(pieces)
@@ -196,19 +199,15 @@ def from_arrays(X: Any, sample_weight: Any = None, y: Any = None) -> DaskSource:
         _check_order_is_fixed(X, "X")
     chunks, bounds = _row_chunks(X)
     width = chunks[0].shape[1].compute() if np.isnan(X.shape[1]) else X.shape[1]
-    weights = None if is_one_weight else _cut_like(sample_weight, "sample_weight", bounds)
-    labels = None if y is None else _cut_like(y, "y", bounds)
-    blocks = [
-        delayed(_block)(
-            chunk,
-            weights(start, stop) if weights else sample_weight,
-            labels(start, stop) if labels else None,
-            start,
-            (stop - start, width),
-        )
-        for chunk, (start, stop) in zip(chunks, pairwise(bounds), strict=True)
-        if stop > start
-    ]
+    weights_between = None if is_one_weight else _cut_like(sample_weight, "sample_weight", bounds)
+    labels_between = None if y is None else _cut_like(y, "y", bounds)
+    blocks = []
+    for chunk, (start, stop) in zip(chunks, pairwise(bounds), strict=True):
+        if stop == start:
+            continue
+        weights = sample_weight if weights_between is None else weights_between(start, stop)
+        labels = None if labels_between is None else labels_between(start, stop)
+        blocks.append(delayed(_block)(chunk, weights, labels, start, (stop - start, width)))
     return DaskSource(blocks, (X, sample_weight, y))
 
 
@@ -220,11 +219,19 @@ def map_rows(function: Callable[[Any], Any], X: Any, width: int) -> da.Array:
     """Lazily apply a function from a matrix of `width` columns to a result for each row."""
     _check_matrix(X)
     # One blank row gives the result's type and shape, or the error for a wrong width.
-    nothing = function(sparse.csr_array((1, width if np.isnan(X.shape[1]) else X.shape[1])))[:0]
+    given_width = width if np.isnan(X.shape[1]) else X.shape[1]
+    nothing = function(sparse.csr_array((1, given_width)))[:0]
     new_axes = dict(zip("kl", nothing.shape[1:], strict=False))
     return da.blockwise(
-        _map_block, ("i", *new_axes), X, "ij",
-        shared=_shared(function), nothing=nothing,
-        new_axes=new_axes, concatenate=False, align_arrays=False,
-        meta=nothing, name=f"score-{uuid4().hex}",
-    )  # fmt: skip
+        _map_block,
+        ("i", *new_axes),
+        X,
+        "ij",
+        shared=_shared(function),
+        nothing=nothing,
+        new_axes=new_axes,
+        concatenate=False,
+        align_arrays=False,
+        meta=nothing,
+        name=f"score-{uuid4().hex}",
+    )

@@ -36,7 +36,7 @@ def warn(warning: Warning) -> None:
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fastmoc":
         frame = frame.f_back
-        level = level + 1
+        level += 1
     warnings.warn(warning, stacklevel=level)
 
 
@@ -53,7 +53,7 @@ def name_some(values: Any) -> str:
     """The first few values, for a message."""
     names = values.tolist() if hasattr(values, "tolist") else list(values)
     some = ", ".join(shorten(repr(name)) for name in names[:5])
-    return some + (f" and {len(names) - 5} more" if names[5:] else "")
+    return f"{some} and {len(names) - 5} more" if len(names) > 5 else some
 
 
 def check_dense_size(shape: tuple[int, ...], what: str, remedy: str) -> None:

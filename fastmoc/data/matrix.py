@@ -41,17 +41,29 @@ class PowerSums(NamedTuple):
     n_descents: int = 0
 
 
-def block_spans(rows: "Matrix") -> list[tuple[int, int]]:
+class Span(NamedTuple):
+    """The rows from `start` up to `stop`."""
+
+    start: int
+    stop: int
+
+
+def _spans_between(bounds: set[int]) -> list[Span]:
+    return [Span(start, stop) for start, stop in pairwise(sorted(bounds))]
+
+
+def block_spans(rows: "Matrix") -> list[Span]:
     """Row ranges to be summed apart. They ignore the number of threads, so that the sums do."""
     per_block = max(_ENTRIES_PER_BLOCK, _ENTRIES_PER_COLUMN * min(rows.width, 2**20))
     # A power of two shares out evenly over the usual numbers of threads.
-    return rows.split(1 << max((rows.nnz // per_block).bit_length() - 1, 0))
+    most_blocks = max(rows.nnz // per_block, 1)
+    return rows.split(1 << (most_blocks.bit_length() - 1))
 
 
-def thread_spans(rows: "Matrix", n_threads: int) -> list[tuple[int, int]]:
+def thread_spans(rows: "Matrix", n_threads: int) -> list[Span]:
     """Row ranges to share out. There are spare ones, since a thread may start late."""
     n_parts = min(4 * n_threads, rows.nnz // ENTRIES_PER_THREAD)
-    return rows.split(n_parts) if n_threads > 1 and n_parts > 1 else [(0, len(rows))]
+    return rows.split(n_parts) if n_threads > 1 and n_parts > 1 else [Span(0, len(rows))]
 
 
 def _for_spans(function: Callable[[int, int], None], rows: "Matrix", n_threads: int) -> None:
@@ -116,8 +128,8 @@ class CsrRows:
 
     def to_scipy(self) -> sparse.csr_array:
         indptr = self.indptr.astype(np.int32) if self.nnz < 2**31 else self.indptr
-        arrays = self.data, self.indices.view(np.int32), indptr
-        return sparse.csr_array(arrays, shape=(len(self), self.width))
+        indices = self.indices.view(np.int32)
+        return sparse.csr_array((self.data, indices, indptr), shape=(len(self), self.width))
 
     def to_matrix(self) -> np.ndarray | sparse.csr_array:
         """The float64 matrix whose products are fastest: an array if every cell is stored."""
@@ -134,17 +146,23 @@ class CsrRows:
         entries = slice(indptr[0], indptr[-1])
         return CsrRows(self.data[entries], self.indices[entries], indptr - indptr[0], self.width)
 
-    def split(self, n_parts: int) -> list[tuple[int, int]]:
+    def split(self, n_parts: int) -> list[Span]:
         """Row ranges with about equal numbers of entries."""
         if n_parts <= 1:
-            return [(0, len(self))]
+            return [Span(0, len(self))]
         cuts = self.indptr.searchsorted(np.arange(1, n_parts) * self.nnz // n_parts)
-        return list(pairwise(sorted({0, *cuts.tolist(), len(self)})))
+        return _spans_between({0, *cuts.tolist(), len(self)})
+
+    def indptr_of(self, chosen: np.ndarray) -> np.ndarray:
+        """The `indptr` that a copy of those rows would have."""
+        indptr = np.zeros(len(chosen) + 1, np.int64)
+        lengths = self.indptr[chosen + 1] - self.indptr[chosen]
+        lengths.cumsum(out=indptr[1:])
+        return indptr
 
     def take(self, chosen: np.ndarray) -> "CsrRows":
         chosen = chosen.astype(np.int64, copy=False)
-        indptr = np.zeros(len(chosen) + 1, np.int64)
-        (self.indptr[chosen + 1] - self.indptr[chosen]).cumsum(out=indptr[1:])
+        indptr = self.indptr_of(chosen)
         data = np.empty(indptr[-1], self.data.dtype)
         indices = np.empty(indptr[-1], np.uint32)
         loops.copy_rows(*self.arrays, read_only(chosen), data, indices)
@@ -160,8 +178,9 @@ class CsrRows:
         """Move each entry to its column in `slots` (int32, overwritten), dropping those at -1."""
         data = np.empty_like(self.data)
         indptr = np.empty_like(self.indptr)
-        loops.keep_entries(self.arrays[0], slots, self.arrays[2], data, indptr)
-        return CsrRows(data[: indptr[-1]], slots[: indptr[-1]].view(np.uint32), indptr, width)
+        loops.keep_entries(read_only(self.data), slots, read_only(self.indptr), data, indptr)
+        nnz = indptr[-1]
+        return CsrRows(data[:nnz], slots[:nnz].view(np.uint32), indptr, width)
 
     def compact(self) -> tuple[np.ndarray, "CsrRows"]:
         """Return the columns in use, and the rows over those columns alone."""
@@ -192,22 +211,24 @@ class CsrRows:
 
     def power_sums(self, weights: np.ndarray, total: float, n_threads: int = 1) -> PowerSums:
         """The sums for s = weights / total. The entries need not have been checked."""
-        (data, indices, indptr) = self.arrays
+        data, indices, indptr = self.arrays
         weights = read_only(weights)
 
-        def of_block(span: tuple[int, int]) -> tuple[np.ndarray, int, int]:
-            (start, stop) = span
+        def of_block(span: Span) -> tuple[np.ndarray, int, int]:
+            start, stop = span
+            # A column's two sums lie side by side, so that one vector adds to both.
             sums = np.zeros(2 * self.width)
-            own = indptr[start : stop + 1], weights[start:stop]
-            largest, descents = loops.add_powers(data, indices, *own, total, sums)
+            largest, descents = loops.add_powers(
+                data, indices, indptr[start : stop + 1], weights[start:stop], total, sums
+            )
             return sums, largest, descents
 
         blocks = map_in_order(of_block, block_spans(self), n_threads)
         sums, largest, descents = next(blocks)
-        for more in blocks:
-            sums += more[0]
-            largest = max(largest, more[1])
-            descents = descents + more[2]
+        for block_sums, block_largest, block_descents in blocks:
+            sums += block_sums
+            largest = max(largest, block_largest)
+            descents += block_descents
         return PowerSums(sums[::2].copy(), sums[1::2], largest, descents)
 
     def sweep(
@@ -222,14 +243,14 @@ class CsrRows:
 
     def times(self, vector: np.ndarray, offset: float = 0.0, n_threads: int = 1) -> np.ndarray:
         """X vector - offset."""
-        (data, indices, indptr) = self.arrays
+        data, indices, indptr = self.arrays
         out = np.empty(len(self))
         vector = read_only(vector)
         offset = float(offset)
 
         def multiply(start: int, stop: int) -> None:
-            own = indptr[start : stop + 1]
-            loops.multiply_vector(data, indices, own, vector, offset, out[start:stop])
+            starts = indptr[start : stop + 1]
+            loops.multiply_vector(data, indices, starts, vector, offset, out[start:stop])
 
         _for_spans(multiply, self, n_threads)
         return out
@@ -239,7 +260,7 @@ class CsrRows:
 
         Each column is exactly what `times` would give.
         """
-        (data, indices, indptr) = self.arrays
+        data, indices, indptr = self.arrays
         panel = read_only(panel)
         start = read_only(start)
         # The loop fills a small buffer, so that it is compiled once for any type and order of out.
@@ -311,13 +332,14 @@ class DenseRows:
         n_cells = _CELLS_PER_STREAM if read_once and is_ready else _CELLS_PER_BATCH
         size = max(n_cells // max(self.width, 1), 1)
         for start in range(0, len(self), size):
-            yield slice(start, start + size), read_only(as_floats(self.cells[start : start + size]))
+            span = slice(start, start + size)
+            yield span, read_only(as_floats(self.cells[span]))
 
     def slice(self, start: int, stop: int) -> "DenseRows":
         return DenseRows(self.cells[start:stop], self.check)
 
-    def split(self, n_parts: int) -> list[tuple[int, int]]:
-        return list(pairwise(sorted({-(-i * len(self) // n_parts) for i in range(n_parts + 1)})))
+    def split(self, n_parts: int) -> list[Span]:
+        return _spans_between({-(-i * len(self) // n_parts) for i in range(n_parts + 1)})
 
     def take(self, chosen: np.ndarray) -> "DenseRows":
         return DenseRows(self._checked(as_floats(self.cells[chosen])))
@@ -342,11 +364,12 @@ class DenseRows:
         return hashes, keys
 
     def power_sums(self, weights: np.ndarray, total: float, n_threads: int = 1) -> PowerSums:
-        def of_block(span: tuple[int, int]) -> np.ndarray:
+        def of_block(span: Span) -> np.ndarray:
             sums = np.zeros((2, self.width))
-            own = read_only(weights[span[0] : span[1]])
-            for part, batch in self.slice(*span).batches(read_once=True):
-                loops.add_dense_powers(batch, own[part], total, *sums)
+            first, second = sums
+            block_weights = read_only(weights[span.start : span.stop])
+            for part, batch in self.slice(span.start, span.stop).batches(read_once=True):
+                loops.add_dense_powers(batch, block_weights[part], total, first, second)
             return sums
 
         first, second = reduce(iadd, map_in_order(of_block, block_spans(self), n_threads))
@@ -357,7 +380,7 @@ class DenseRows:
     ) -> np.ndarray:
         out = products.new_panel(len(panel) + 1, panel.dtype.type)
         dtype = panel.dtype
-        # Scaling the two thin factors spares a copy of X, unless they would leave their range.
+        # Scaling the panel and the result spares a copy of X, unless they would leave their range.
         scales_rows = self.cells.dtype != dtype or not 1e-10 < scale < 1e10
         rest = dtype.type(1.0 if scales_rows else scale)
         panel = panel * rest
@@ -400,9 +423,9 @@ class DenseRows:
         return out
 
     def times_panel(self, panel: np.ndarray, start: np.ndarray, out: np.ndarray) -> None:
-        lanes = out.shape[1]
-        for span, part in self._products(panel.T[:lanes]):
-            np.add(part, start[:, :lanes], out=out[span])
+        n_columns = out.shape[1]
+        for span, part in self._products(panel.T[:n_columns]):
+            np.add(part, start[:, :n_columns], out=out[span])
 
 
 Matrix: TypeAlias = CsrRows | DenseRows
@@ -410,9 +433,11 @@ Matrix: TypeAlias = CsrRows | DenseRows
 
 def stack(parts: Sequence[Matrix]) -> Matrix:
     """The parts one under the other: dense if all of them are."""
-    if len(parts) > 1 and all(isinstance(part, DenseRows) for part in parts):
+    if len(parts) == 1:
+        return parts[0]
+    if all(isinstance(part, DenseRows) for part in parts):
         return DenseRows(np.concatenate([part.data for part in parts]))
-    return parts[0] if len(parts) == 1 else CsrRows.stack([part.to_csr() for part in parts])
+    return CsrRows.stack([part.to_csr() for part in parts])
 
 
 def find_distinct(rows: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -427,13 +452,15 @@ def find_distinct(rows: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     sorted_hashes = hashes[by_hash]
     np.not_equal(sorted_hashes[1:], sorted_hashes[:-1], out=is_first[1:])
     firsts = by_hash[is_first]
+
+    # The list goes by key, since scaling the rows would change the order of their hashes.
     order = keys[firsts].argsort(kind="stable")
-    places = np.empty_like(by_hash)
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order))
-    places[by_hash] = ranks[is_first.cumsum() - 1]
-    firsts = firsts[order]
-    return firsts, places, hashes[firsts]
+    place_in_list = np.empty_like(by_hash)
+    place_in_list[by_hash] = ranks[is_first.cumsum() - 1]
+    listed = firsts[order]
+    return listed, place_in_list, hashes[listed]
 
 
 @dataclass(frozen=True)
@@ -458,22 +485,23 @@ class WeightedRows:
         weights = np.concatenate([self.weights, other.weights])
         own = None
         if self.own_weights is not None or other.own_weights is not None:
-            own = np.concatenate(
-                [
-                    np.zeros(len(x)) if x.own_weights is None else x.own_weights
-                    for x in (self, other)
-                ]
-            )
+            own = np.concatenate([self._own_weights_or_zeros(), other._own_weights_or_zeros()])
         return WeightedRows(stack([self.rows, other.rows]), weights, own)
+
+    def _own_weights_or_zeros(self) -> np.ndarray:
+        return np.zeros(len(self)) if self.own_weights is None else self.own_weights
 
     @cached_property
     def _hashes(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.unique(self.rows.fingerprints()[0], return_inverse=True)
+        """The distinct hashes, rising, and each row's index among them."""
+        hashes, _ = self.rows.fingerprints()
+        return np.unique(hashes, return_inverse=True)
 
     def copies_of(self, hashes: np.ndarray) -> np.ndarray:
         """The numbers of the rows that have one of these hashes."""
         known, of_row = self._hashes
-        places = known[:-1].searchsorted(hashes)
+        # Leaving out the last keeps a hash above them all within the array.
+        nearest = known[:-1].searchsorted(hashes)
         is_copied = np.zeros(len(known), bool)
-        is_copied[places[known[places] == hashes]] = True
+        is_copied[nearest[known[nearest] == hashes]] = True
         return is_copied.take(of_row).nonzero()[0]

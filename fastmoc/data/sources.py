@@ -15,7 +15,7 @@ from fastmoc.data.checks import (
     column_names,
     is_dask,
 )
-from fastmoc.data.matrix import Matrix, block_spans
+from fastmoc.data.matrix import Matrix, Span, block_spans
 from fastmoc.data.threads import map_in_order
 
 
@@ -49,8 +49,9 @@ class MemorySource(Source):
     ) -> Part:
         rows = self.rows
 
-        def visit(span: tuple[int, int]) -> Part:
-            return function(Block(rows.slice(*span), self.weights[slice(*span)], span[0]))
+        def visit(span: Span) -> Part:
+            start, stop = span
+            return function(Block(rows.slice(start, stop), self.weights[start:stop], start))
 
         return reduce(merge, map_in_order(visit, block_spans(rows), self.n_threads))
 
@@ -102,12 +103,14 @@ def checked_blocks(matrices: Iterable[Any], sample_weight: Any = None) -> Iterat
             )
         own_names = column_names(X)
         check_names(f"Block {number}", own_names, "the earlier ones", names)
-        names = own_names if names is None else names
-        weights = None if sample_weight is None else sample_weight[start : start + len(rows)]
-        if weights is not None and len(weights) < len(rows):
+        if names is None:
+            names = own_names
+        given = None if sample_weight is None else sample_weight[start : start + len(rows)]
+        if given is not None and len(given) < len(rows):
             raise ValueError("sample_weight is shorter than the blocks. Give one weight a row.")
-        yield Block(rows, as_weights(weights, len(rows), allow_zero=True), start, None, names)
-        start = start + len(rows)
+        weights = as_weights(given, len(rows), allow_zero=True)
+        yield Block(rows, weights, start, feature_names=names)
+        start += len(rows)
         width = rows.width
     if sample_weight is not None and len(sample_weight) > start:
         raise ValueError("sample_weight is longer than the blocks. Give one weight a row.")

@@ -32,13 +32,14 @@ def stop_if_abandoned() -> None:
 
 def count_threads(n_jobs: int | None) -> int:
     """scikit-learn's convention: -1 is every core, and None is one unless joblib is told more."""
-    if n_jobs is not None and not (isinstance(n_jobs, Integral) and 0 != n_jobs <= MAX_THREADS):
+    if n_jobs is None:
+        if "joblib" not in sys.modules:  # It is slow to import.
+            return 1
+    elif not isinstance(n_jobs, Integral) or n_jobs == 0 or n_jobs > MAX_THREADS:
         message = f"n_jobs must be a non-zero integer up to {MAX_THREADS:,}, not {n_jobs!r}."
         raise ParameterError(message, "n_jobs")
-    if n_jobs is not None and n_jobs > 0:
+    elif n_jobs > 0:
         return int(n_jobs)
-    if n_jobs is None and "joblib" not in sys.modules:  # It is slow to import.
-        return 1
     from joblib import effective_n_jobs
 
     return effective_n_jobs(n_jobs)
