@@ -50,10 +50,22 @@ _SPARSE = 0.1
 _CACHE_SIZE = 8
 # The rest of the package uses these. They are not public, so `dir` leaves them out.
 _INTERNAL = {
-    "moments", "residual", "low_rank", "sampled", "is_sample_left_out", "with_sample_left_out",
-    "n_rows", "counting_rows", "with_total",
-    "from_parts", "replace", "check_matches", "whitener", "cached", "effective_dimension",
-}  # fmt: skip
+    "moments",
+    "residual",
+    "low_rank",
+    "sampled",
+    "is_sample_left_out",
+    "with_sample_left_out",
+    "n_rows",
+    "counting_rows",
+    "with_total",
+    "from_parts",
+    "replace",
+    "check_matches",
+    "whitener",
+    "cached",
+    "effective_dimension",
+}
 
 
 def _background(width: int, moments: Parts, low_rank: Parts, **rest: Any) -> "Background":
@@ -133,7 +145,9 @@ class Background(Picklable):
         feature_names: Sequence[str] | None = None,
         index_base: int | None = None,
     ) -> None:
-        m, D, F = (np.array(part, np.float64, order="C") for part in (mean, diag, factors))
+        m = np.array(mean, np.float64, order="C")
+        D = np.array(diag, np.float64, order="C")
+        F = np.array(factors, np.float64, order="C")
         if not (m.ndim == 1 and m.size and D.shape == m.shape and F.shape[:-1] == m.shape):
             raise ValueError(
                 "mean, diag and factors must have shapes (d,), (d,) and (d, rank), not "
@@ -177,7 +191,7 @@ class Background(Picklable):
             low_rank=low_rank,
             sampled=sampled,
             is_sample_left_out=bool(is_sample_left_out),
-            n_rows=n_rows or 0,
+            n_rows=0 if n_rows is None else n_rows,
             feature_names=feature_names,
             index_base=index_base,
             _cache={},
@@ -240,12 +254,12 @@ class Background(Picklable):
         source = as_source(X, sample_weight, n_threads=count_threads(n_jobs))
         found = summarise(source, rank, as_seed(random_state), sample_size, SvdOptions())
         return cls.from_parts(
-            found.moments,
-            found.residual,
-            found.low_rank,
-            found.sampled,
-            found.feature_names if feature_names is None else feature_names,
-            found.index_base if index_base is None else index_base,
+            moments=found.moments,
+            residual=found.residual,
+            low_rank=found.low_rank,
+            sampled=found.sampled,
+            feature_names=found.feature_names if feature_names is None else feature_names,
+            index_base=found.index_base if index_base is None else index_base,
             n_rows=found.n_rows,
         )
 
@@ -346,28 +360,34 @@ class Background(Picklable):
         moments = self.moments.merge(other.moments).trimmed()
         columns = moments.columns
         unit = moments.unit
-        rank = max(self.rank, other.rank)
+
+        # The merged low-rank part has each side's factors, and one for the step between the means.
         p = self.n_samples / moments.total
         q = other.n_samples / moments.total
-        first, second = (part.moments.over(columns, unit).mean for part in (self, other))
+        step = self.moments.over(columns, unit).mean - other.moments.over(columns, unit).mean
         stacked = np.column_stack(
             [
                 np.sqrt(p) * self._loadings_over(columns, unit),
                 np.sqrt(q) * other._loadings_over(columns, unit),
-                np.sqrt(p * q) * (first - second),
+                np.sqrt(p * q) * step,
             ]
         )
+
+        # Keep its leading directions, as judged with the variances capped.
+        rank = max(self.rank, other.rank)
         capped = stacked / np.sqrt(np.reshape(moments.excess_variance, (-1, 1)))
-        rotation = np.linalg.eigh(capped.T @ capped)[1][:, ::-1]
+        rotation = np.linalg.eigh(capped.T @ capped).eigenvectors[:, ::-1]
         factors = Factors(Columns(len(columns)), stacked @ rotation[:, :rank])
+        residual, low_rank = _split_variance(moments, factors, rank)
         return self.from_parts(
-            moments,
-            *_split_variance(moments, factors, rank),
-            merge_samples(self.sampled, other.sampled),
-            other.feature_names if self.feature_names is None else self.feature_names,
-            other.index_base if self.index_base is None else self.index_base,
-            self.is_sample_left_out or other.is_sample_left_out,
-            self.n_rows + other.n_rows,
+            moments=moments,
+            residual=residual,
+            low_rank=low_rank,
+            sampled=merge_samples(self.sampled, other.sampled),
+            feature_names=other.feature_names if self.feature_names is None else self.feature_names,
+            index_base=other.index_base if self.index_base is None else self.index_base,
+            is_sample_left_out=self.is_sample_left_out or other.is_sample_left_out,
+            n_rows=self.n_rows + other.n_rows,
         )
 
     def _loadings_over(self, columns: Columns, unit: float) -> np.ndarray:
@@ -399,7 +419,8 @@ class Background(Picklable):
 
     def with_total(self, total: float) -> Self:
         """This background, with all weights scaled so that they have that sum."""
-        if (sample := self.sampled) is not None:
+        sample = self.sampled
+        if sample is not None:
             scale = total / self.n_samples
             own = None if sample.own_weights is None else sample.own_weights * scale
             sample = WeightedRows(sample.rows, sample.weights * scale, own)
@@ -424,10 +445,12 @@ class Background(Picklable):
 
     def cached(self, key: Any, make: Callable[[], Any]) -> Any:
         """What `make` gave when this key was last asked for, if that was recently."""
-        if (value := self._cache.get(key)) is None:
+        value = self._cache.get(key)
+        if value is None:
             if len(self._cache) >= _CACHE_SIZE:
                 self._cache.clear()
-            value = self._cache[key] = make()
+            value = make()
+            self._cache[key] = value
         return value
 
     def whitener(self, ridge: float) -> Whitener:
@@ -442,8 +465,9 @@ class Background(Picklable):
         return float(diagonal.sum() + (1 - diagonal[whitener.loaded]) @ explained)
 
     def _expanded(self, values: np.ndarray, power: int) -> np.ndarray:
-        for _ in range(power if self.moments.unit != 1.0 else 0):
-            values = values * self.moments.unit
+        if self.moments.unit != 1.0:
+            for _ in range(power):  # The unit's own square may be out of range.
+                values = values * self.moments.unit
         return read_only(self.moments.columns.expand(values))
 
     @property
@@ -521,12 +545,14 @@ def summarise(
         rank = 0 if is_sparse and n_varying > _MANY_COLUMNS else DEFAULT_RANK
     check_rank("rank", rank, moments)
     factors = find_capped_factors(source, moments, draw, rank, options, seed)
+    residual, low_rank = _split_variance(moments, factors, rank)
     return Background.from_parts(
-        moments,
-        *_split_variance(moments, factors, rank),
-        draw.sample(size) if sample_size else None,
-        source.feature_names,
-        source.index_base,
+        moments=moments,
+        residual=residual,
+        low_rank=low_rank,
+        sampled=draw.sample(size) if sample_size else None,
+        feature_names=source.feature_names,
+        index_base=source.index_base,
         n_rows=draw.totals.n_rows,
     )
 
@@ -543,5 +569,6 @@ def _split_variance(moments: Moments, factors: Factors, rank: int) -> tuple[np.n
     over = np.flatnonzero(residual[slots] < 0)
     loadings[over] *= np.sqrt(variance[slots][over] / explained[over])[:, None]
     missing = min(rank, moments.columns.width) - loadings.shape[1]
-    loadings = np.pad(loadings, ((0, 0), (0, missing))) if missing else loadings
+    if missing:
+        loadings = np.pad(loadings, ((0, 0), (0, missing)))
     return np.maximum(residual, 0.0), Factors(factors.loaded, loadings)

@@ -82,10 +82,8 @@ class _Coordinates:
             variance = variance[slots]
         shift = explicit_shift(mean, variance, FAR_FROM_ZERO)
         rest = mean if shift is None else mean - shift
-        unit = moments.unit * (
-            1.0 if options.divisors is None else options.divisors[loaded.selector]
-        )
-        return cls(columns, unit, shift, rest, float(variance.sum()), loaded)
+        divisors = 1.0 if options.divisors is None else options.divisors[loaded.selector]
+        return cls(columns, moments.unit * divisors, shift, rest, float(variance.sum()), loaded)
 
     def place(self, rows: Matrix) -> Matrix:
         return rows.select(self.columns).divided(self.unit).minus(self.shift)
@@ -144,9 +142,12 @@ class _PanelBasis:
         panels = []
         for first in range(0, basis.shape[1], PANEL_WIDTH):
             part = basis[:, first : first + PANEL_WIDTH]
-            panels.append(new_panel(len(mean), dtype))
-            panels[-1][rows, : part.shape[1]] = part
-        return cls(coords, mean, panels, [-(mean[None] @ each) for each in panels], basis.shape[1])
+            panel = new_panel(len(mean), dtype)
+            panel[rows, : part.shape[1]] = part
+            panels.append(panel)
+        # A row's product starts from -m'V, which centres it.
+        starts = [-(mean[None] @ panel) for panel in panels]
+        return cls(coords, mean, panels, starts, basis.shape[1])
 
     def sweep(self, rows: Matrix, shares: np.ndarray) -> list[np.ndarray]:
         scale = float(self.coords.trace**-0.5)
@@ -158,16 +159,19 @@ class _PanelBasis:
 
     def product(self, sums: list[np.ndarray]) -> np.ndarray:
         """The covariance times V: the sweeps centred one side, and this centres the other."""
-        both = (sums[0] if len(sums) == 1 else np.hstack(sums))[:, : self.width]
-        product = both[:-1]
+        joined = sums[0] if len(sums) == 1 else np.hstack(sums)
+        product = joined[:-1, : self.width]
+        score_totals = joined[-1:, : self.width]
         for first in range(0, len(product), _PILOT_COLUMNS):  # In parts, to hold no second copy.
             part = slice(first, first + _PILOT_COLUMNS)
-            product[part] -= np.dot(self.mean[part, None], both[-1:])
+            product[part] -= np.dot(self.mean[part, None], score_totals)
         return product
 
 
 def _add_each(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
-    return [iadd(*pair) for pair in zip(first, second, strict=True)]
+    for total, more in zip(first, second, strict=True):
+        total += more
+    return first
 
 
 def _nystrom(
@@ -180,7 +184,8 @@ def _nystrom(
         product = product @ mix
         mix = np.eye(len(captured))
     values, rotation = _descending_eigen(mix.T @ (product.T @ product) @ mix, 1e-15)
-    return product @ (mix @ rotation / np.sqrt(values)).astype(product.dtype), values, captured
+    basis = product @ (mix @ rotation / np.sqrt(values)).astype(product.dtype)
+    return basis, values, captured
 
 
 def _orthonormal(product: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -205,7 +210,8 @@ def _iterate_on_pilot(
     rows: Matrix, shares: np.ndarray, coords: _Coordinates, basis: np.ndarray, dtype: type
 ) -> tuple[np.ndarray, np.ndarray]:
     # A small pilot is cheap, and gets more passes for the same work.
-    for passes_left in reversed(range(int(np.clip(_PILOT_WORK / max(rows.nnz, 1), 3, 6)))):
+    n_passes = int(np.clip(_PILOT_WORK / max(rows.nnz, 1), 3, 6))
+    for passes_left in reversed(range(n_passes)):
         panels = _PanelBasis.of(coords, basis, Columns(len(basis)), dtype)
         product = panels.product(panels.sweep(rows, shares))
         if passes_left and dtype is np.float32:
@@ -230,38 +236,44 @@ def _largest(variance: np.ndarray, count: int) -> np.ndarray:
 def _randomized(
     source: Source, moments: Moments, draw: DrawnRows, rank: int, options: SvdOptions, seed: int
 ) -> Factors:
+    # The pilot has some of the rows, over the columns of largest variance.
     pilot = draw.even(SampleSize(options.pilot_entries)).rows()
-    slots = _largest(moments.variance, min(max(_PILOT_COLUMNS, 8 * rank), len(moments.columns)))
-    width = min(-(-(rank + options.oversampling) // PANEL_WIDTH) * PANEL_WIDTH, len(slots) // 2)
+    n_slots = min(max(_PILOT_COLUMNS, 8 * rank), len(moments.columns))
+    slots = _largest(moments.variance, n_slots)
+    n_panels = -(-(rank + options.oversampling) // PANEL_WIDTH)
+    width = min(n_panels * PANEL_WIDTH, len(slots) // 2)
     coords = _Coordinates.of(moments, options, slots)
     start = _random_basis(moments.variance[slots], width, seed)
     rows = coords.place(pilot.rows)
     shares = pilot.weights / pilot.weights.sum()
 
+    # Iterate on it in single precision, and again in double if the spectrum is too wide for that.
     dtype: type = np.float32
     basis, values = _iterate_on_pilot(rows, shares, coords, start, dtype)
     if len(values) < width or values[rank - 1] < _SINGLE_PRECISION_RANGE * values[0]:
         dtype = np.float64
         basis, values = _iterate_on_pilot(rows, shares, coords, start, dtype)
 
+    # Go on over all rows and columns, unless the pilot's factors will do.
     is_weak = values[:rank].sum() * coords.trace < _STRONG_SHARE * moments.variance.sum()
-    if not (options.trust_pilot and is_weak and len(pilot.rows) < draw.totals.n_rows):
+    is_large = len(pilot.rows) < draw.totals.n_rows
+    if not (options.trust_pilot and is_weak and is_large):
         basis = np.hstack([basis, start[:, len(values) :]])  # In case the pilot lacked rank.
         varying = np.flatnonzero(moments.variance)
         # Dropping columns copies each block, which pays only if most of them go.
-        coords = _Coordinates.of(
-            moments, options, varying if 2 * len(varying) < len(moments.columns) else None
-        )
+        drops_columns = 2 * len(varying) < len(moments.columns)
+        coords = _Coordinates.of(moments, options, varying if drops_columns else None)
         loaded = Columns.of(len(coords.mean), coords.loaded.ids.searchsorted(slots))
         for _ in range(options.max_passes):
             panels = _PanelBasis.of(coords, basis, loaded, dtype)
             sums = source.reduce(partial(panels.sweep_block, total=moments.total), _add_each)
             product = panels.product(sums)
             core = basis.T @ product[loaded.selector]
-            (basis, values, captured) = _nystrom(product, core, dtype)
+            basis, values, captured = _nystrom(product, core, dtype)
             loaded = Columns(len(product))
             if (captured[: len(values)] / values)[:rank].mean() >= 1 - options.tol:
                 break
+
     # A product scales the columns several times faster than broadcasting over rows this short.
     loadings = basis @ np.diag(np.sqrt(values))[:, :rank].astype(basis.dtype)
     return Factors(coords.loaded, np.multiply(loadings, np.sqrt(coords.trace), dtype=np.float64))
@@ -287,7 +299,8 @@ def find_factors(
     n_varying = int(np.count_nonzero(moments.variance > 0))
     if rank == 0 or n_varying == 0:
         return Factors(Columns.of(len(moments.columns), np.zeros(0)), np.zeros((0, 0)))
-    has_few_rows = len(draw.keys) == draw.totals.n_rows <= min(exact_size, n_varying)
+    is_all_drawn = len(draw.keys) == draw.totals.n_rows
+    has_few_rows = is_all_drawn and draw.totals.n_rows <= min(exact_size, n_varying)
     if not has_few_rows and n_varying > exact_size:
         return _randomized(source, moments, draw, rank, options, seed)
     coords = _Coordinates.of(moments, options, np.flatnonzero(moments.variance))

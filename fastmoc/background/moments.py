@@ -8,6 +8,7 @@ every row that the whole will, however the rows are cut.
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def _is_even(n_rows: int, concentration: float) -> bool:
     return n_rows * concentration * _EVEN_ENOUGH <= 1
 
 
-def _places(keys: np.ndarray, weights: np.ndarray, total: float) -> np.ndarray:
+def _least_sizes(keys: np.ndarray, weights: np.ndarray, total: float) -> np.ndarray:
     """The least size of a draw by weight that would take each row."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         return keys * 2.0**-64 / (weights / total)
@@ -77,19 +78,21 @@ class DrawnRows:
     ) -> "DrawnRows":
         """Knowing the totals of the `whole` data lets a block keep fewer rows."""
         weights = block.weights
-        counted = block.weights > 0
-        totals = Totals(int(np.count_nonzero(counted)), block.rows.nnz, float(weights.sum()))
-        keys = row_keys(block.start, len(weights), seed)
+        has_weight = weights > 0
+        totals = Totals(int(np.count_nonzero(has_weight)), block.rows.nnz, float(weights.sum()))
         heaviest = weights.max()
-        whole = whole or totals
-        is_kept = is_drawn(keys, size.rate(whole))
         concentration = 1 / max(totals.n_rows, 1)
         if heaviest * totals.n_rows > totals.weight:
             concentration = _concentration(weights, totals.weight)
+
+        if whole is None:
+            whole = totals
+        keys = row_keys(block.start, len(weights), seed)
+        is_kept = is_drawn(keys, size.rate(whole))
         # Unless a row is above the mean weight, the even draw holds all that the other would.
         if heaviest * whole.n_rows > whole.weight:
-            is_kept |= _places(keys, weights, whole.weight) < size.rows
-        kept = np.flatnonzero(is_kept & counted)
+            is_kept |= _least_sizes(keys, weights, whole.weight) < size.rows
+        kept = np.flatnonzero(is_kept & has_weight)
         return cls(WeightedRows(block.rows, weights), kept, keys[kept], totals, concentration)
 
     def rows(self, most: int | None = None) -> WeightedRows:
@@ -110,7 +113,7 @@ class DrawnRows:
         )
         pool = self.rows().joined(other.rows())
         keys = np.concatenate([self.keys, other.keys])
-        is_heavy = _places(keys, pool.weights, totals.weight) < size.rows
+        is_heavy = _least_sizes(keys, pool.weights, totals.weight) < size.rows
         both = DrawnRows(pool, np.arange(len(keys)), keys, totals, concentration)
         return both._where(is_drawn(keys, size.rate(totals)) | is_heavy)
 
@@ -124,9 +127,8 @@ class DrawnRows:
         total = self.totals.weight
         if n_rows <= size.rows or _is_even(n_rows, self.concentration):
             even = self.even(size)
-            return _standing_for(
-                self.pool.take(even.chosen[_smallest(even.keys, size.rows)]), total
-            )
+            chosen = even.chosen[_smallest(even.keys, size.rows)]
+            return _standing_for(self.pool.take(chosen), total)
         rows = self.rows()
         return _by_weight(replace(rows, own_weights=rows.weights), self.keys, size.rows, total)
 
@@ -142,10 +144,10 @@ def _standing_for(sample: WeightedRows, total: float) -> WeightedRows:
 
 def _by_weight(sample: WeightedRows, keys: np.ndarray, size: int, total: float) -> WeightedRows:
     """Draw in proportion to weight. A row stands for total / size, or for itself if heavier."""
-    places = _places(keys, sample.weights, total)
-    count = min(max(int(np.count_nonzero(places < size)), 1), size)
+    least_sizes = _least_sizes(keys, sample.weights, total)
+    count = min(max(int(np.count_nonzero(least_sizes < size)), 1), size)
     levelled = replace(sample, weights=np.maximum(sample.weights, total / size))
-    return _standing_for(levelled.take(_smallest(places, count)), total)
+    return _standing_for(levelled.take(_smallest(least_sizes, count)), total)
 
 
 def merge_samples(first: WeightedRows | None, second: WeightedRows | None) -> WeightedRows | None:
@@ -160,11 +162,8 @@ def merge_samples(first: WeightedRows | None, second: WeightedRows | None) -> We
     def share_of(sample: WeightedRows) -> WeightedRows:
         weight = sample.weights.sum()
         count = min(max(round(size * weight / total), 1), size - 1)
-        is_even = len(sample) <= count or _is_even(
-            len(sample), _concentration(sample.weights, weight)
-        )
         keys = row_keys(0, len(sample), seed=count)
-        if is_even:
+        if len(sample) <= count or _is_even(len(sample), _concentration(sample.weights, weight)):
             return _standing_for(sample.take(_smallest(keys, count)), weight)
         return _by_weight(sample, keys, count, weight)
 
@@ -186,7 +185,8 @@ class Moments:
 
     def over(self, columns: Columns, unit: float) -> "Moments":
         """The same moments over a superset of the columns, in another unit."""
-        mean, variance = (self.columns.expand(part, columns) for part in (self.mean, self.variance))
+        mean = self.columns.expand(self.mean, columns)
+        variance = self.columns.expand(self.variance, columns)
         if unit != self.unit and not self._is_zero:
             ratio = self.unit / unit
             mean = mean * ratio
@@ -218,8 +218,10 @@ class Moments:
         return not (self.mean.any() or self.variance.any())
 
     def merge(self, other: "Moments") -> "Moments":
-        if not (self.total and other.total):
-            return self if self.total else other
+        if self.total == 0:
+            return other
+        if other.total == 0:
+            return self
         unit = self.unit
         if other.unit != unit:
             unit = max(part.unit for part in (self, other) if not part._is_zero)
@@ -256,14 +258,22 @@ def explicit_shift(mean: np.ndarray, variance: np.ndarray, limit: float) -> np.n
     return np.where(far, mean, 0.0) if far.any() else None
 
 
-def _raw_moments(sums: PowerSums) -> tuple[np.ndarray, np.ndarray, bool, bool]:
-    """Return the means and variances, and whether the squares or a far mean spoil them."""
+class _RawMoments(NamedTuple):
+    """Means and variances from plain sums, and whether the squares or a far mean spoil them."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    is_out_of_range: bool
+    has_far_mean: bool
+
+
+def _raw_moments(sums: PowerSums) -> _RawMoments:
     with np.errstate(over="ignore", invalid="ignore"):  # The caller then tries a larger unit.
         variance = np.square(sums.first)
         np.subtract(sums.second, variance, out=variance)
         is_out_of_range = not 1e-100 < sums.second.sum() < 1e100
         has_far_mean = bool((variance < FAR_FROM_ZERO**-2 * sums.second).any())
-    return sums.first, variance, is_out_of_range, has_far_mean
+    return _RawMoments(sums.first, variance, is_out_of_range, has_far_mean)
 
 
 def _is_wide(rows: Matrix | UncheckedRows) -> bool:
@@ -274,28 +284,36 @@ def _is_wide(rows: Matrix | UncheckedRows) -> bool:
 def block_moments(block: Block) -> Moments:
     rows = block.rows
     weights = block.weights
-    columns = Columns(rows.width)
     total = float(weights.sum())
-    unit = 1.0
     if total == 0.0:
         return Moments(Columns.of(rows.width, np.zeros(0)), 0.0, np.zeros(0), np.zeros(0))
+    columns = Columns(rows.width)
     if _is_wide(rows):
         used, rows = rows.compact()
         columns = Columns.of(columns.width, used)
-    mean, variance, is_out_of_range, has_far_mean = _raw_moments(rows.power_sums(weights, total))
-    if is_out_of_range:
+    raw = _raw_moments(rows.power_sums(weights, total))
+
+    # Sum again in a unit near the largest entry. Dividing by a power of two is exact.
+    unit = 1.0
+    if raw.is_out_of_range:
         counted = np.flatnonzero(weights)
         rows = rows.take(counted)
         weights = weights[counted]
         largest = np.abs(rows.data).max(initial=0.0)
-        unit = float(np.ldexp(0.5, np.frexp(np.float64(largest))[1])) if largest else 1.0
+        if largest:
+            _, exponent = np.frexp(np.float64(largest))
+            unit = float(np.ldexp(0.5, exponent))
         rows = rows.divided(unit)
-        mean, variance, _, has_far_mean = _raw_moments(rows.power_sums(weights, total))
-    if has_far_mean:
-        shift = explicit_shift(mean, variance, FAR_FROM_ZERO / 2)
-        rest, variance, _, _ = _raw_moments(rows.minus(shift).power_sums(weights, total))
-        mean = rest if shift is None else rest + shift
-        variance[variance < (np.finfo(float).eps * mean) ** 2] = 0.0
+        raw = _raw_moments(rows.power_sums(weights, total))
+    if not raw.has_far_mean:
+        return Moments(columns, total, raw.mean, raw.variance, unit)
+
+    # Sum again about the far means. A variance within the mean's rounding is none.
+    shift = explicit_shift(raw.mean, raw.variance, FAR_FROM_ZERO / 2)
+    shifted = _raw_moments(rows.minus(shift).power_sums(weights, total))
+    mean = shifted.mean if shift is None else shifted.mean + shift
+    variance = shifted.variance
+    variance[variance < (np.finfo(float).eps * mean) ** 2] = 0.0
     return Moments(columns, total, mean, variance, unit)
 
 
@@ -303,26 +321,28 @@ def _memory_moments(source: MemorySource) -> Moments:
     """Ordinary rows need only their sums, in a pass that also checks them."""
     total = float(source.weights.sum())
     if total and not _is_wide(source.given):
-        sums = source.given.power_sums(source.weights, total, source.n_threads)
-        mean, variance, is_out_of_range, has_far_mean = _raw_moments(sums)
-        if not (is_out_of_range or has_far_mean):
-            return Moments(Columns(len(mean)), total, mean, variance)
+        raw = _raw_moments(source.given.power_sums(source.weights, total, source.n_threads))
+        if not (raw.is_out_of_range or raw.has_far_mean):
+            return Moments(Columns(len(raw.mean)), total, raw.mean, raw.variance)
     return source.reduce(block_moments, Moments.merge)
 
 
-def _read_block(
-    block: Block, whole: Totals | None, size: SampleSize, seed: int
-) -> tuple[Moments, DrawnRows]:
-    return block_moments(block), DrawnRows.of(block, size, seed, whole).copied()
+class FirstPass(NamedTuple):
+    """What the pass has found in some of the rows, or in all."""
+
+    moments: Moments
+    draw: DrawnRows
 
 
-def _merge(
-    first: tuple[Moments, DrawnRows], second: tuple[Moments, DrawnRows], size: SampleSize
-) -> tuple[Moments, DrawnRows]:
-    return first[0].merge(second[0]), first[1].merge(second[1], size)
+def _read_block(block: Block, whole: Totals | None, size: SampleSize, seed: int) -> FirstPass:
+    return FirstPass(block_moments(block), DrawnRows.of(block, size, seed, whole).copied())
 
 
-def first_pass(source: Source, size: SampleSize, seed: int) -> tuple[Moments, DrawnRows]:
+def _merge(first: FirstPass, second: FirstPass, size: SampleSize) -> FirstPass:
+    return FirstPass(first.moments.merge(second.moments), first.draw.merge(second.draw, size))
+
+
+def first_pass(source: Source, size: SampleSize, seed: int) -> FirstPass:
     """Read the source once."""
     if isinstance(source, MemorySource):
         moments = _memory_moments(source)
@@ -332,4 +352,4 @@ def first_pass(source: Source, size: SampleSize, seed: int) -> tuple[Moments, Dr
         moments, draw = source.reduce(read, partial(_merge, size=size))
     if moments.total == 0.0:
         raise ValueError("All sample weights are zero. Give at least one row a positive weight.")
-    return moments.trimmed(), draw
+    return FirstPass(moments.trimmed(), draw)

@@ -38,7 +38,7 @@ def sketch(rows: Matrix, whitener: Whitener, n_centred: int) -> Sketches:
     projections = np.zeros((len(rows) + 1, loops.SKETCH_SIZE), np.float32)
     signatures = np.empty(len(rows), np.uint64)
     arrays = rows.minus(whitener.shift).to_csr().arrays
-    scale = whitener.arrays[0]
+    scale = read_only(whitener.scale)
     flatness = loops.sketch(*arrays, scale, loops.DIRECTIONS, n_centred, projections, signatures)
     # In few dimensions strangers are near as well, and a copy has to be nearer than they are.
     radius = min(_NEAR, 0.5 * (_CHANCE / max(n_centred, 1)) ** (2 * flatness))
@@ -53,9 +53,10 @@ def number_near_copies(rows: Matrix, whitener: Whitener) -> np.ndarray:
     reach = _REACH if n_rows > _ALL_PAIRS else n_rows
     loops.link_near_copies(projections, signatures, np.arange(n_rows), reach, radius, parents)
     # Among many rows, near-copies meet when sorted by one part or another of their signatures.
-    for shift in range(0, 64, 16) if reach < n_rows else ():
-        order = (signatures >> np.uint64(shift)).astype(np.uint16).argsort(kind="stable")
-        loops.link_near_copies(projections, signatures[order], order, reach, radius, parents)
+    if reach < n_rows:
+        for shift in range(0, 64, 16):
+            order = (signatures >> np.uint64(shift)).astype(np.uint16).argsort(kind="stable")
+            loops.link_near_copies(projections, signatures[order], order, reach, radius, parents)
     largest = max(MAX_COPIES, int(_MAX_COPIES_SHARE * n_rows))
     loops.number_groups(parents, np.bincount(parents), largest)
     return parents

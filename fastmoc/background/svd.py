@@ -13,14 +13,7 @@ from fastmoc.data.checks import as_seed, check_number
 from fastmoc.data.columns import Columns
 from fastmoc.data.sources import as_source
 from fastmoc.data.threads import count_threads
-from fastmoc.records.fields import (
-    Field,
-    Floats,
-    Indices,
-    Parts,
-    Table,
-    Width,
-)
+from fastmoc.records.fields import Field, Floats, Indices, Parts, Table, Width
 from fastmoc.records.pickling import Picklable
 
 _SVD = [
@@ -126,7 +119,8 @@ def centered_svd(
     seed = as_seed(random_state)
     options = SvdOptions(tol, max_passes=100, oversampling=8)
     moments, draw = first_pass(source, SampleSize(options.pilot_entries), seed)
-    if n_components > (most := min(draw.totals.n_rows, moments.columns.width)):
+    most = min(draw.totals.n_rows, moments.columns.width)
+    if n_components > most:
         raise ValueError(
             f"n_components={n_components} exceeds X's rows or columns: ask for {most}."
         )
@@ -135,13 +129,16 @@ def centered_svd(
     lengths = np.sqrt(np.einsum("ij,ij->j", factors.loadings, factors.loadings))
     vectors = factors.loaded.expand(factors.loadings / lengths)
 
-    if missing := n_components - len(lengths):
+    missing = n_components - len(lengths)
+    if missing:
         # Data of lower rank: any directions orthogonal to the others have singular value zero.
         columns = moments.columns.including(np.arange(n_components, dtype=np.uint32))
         vectors = moments.columns.expand(vectors, columns)
         moments = moments.over(columns, moments.unit)
-        vectors = np.linalg.qr(np.pad(vectors, ((0, 0), (0, missing))))[0]
+        vectors = np.linalg.qr(np.pad(vectors, ((0, 0), (0, missing)))).Q
         lengths = np.pad(lengths, (0, missing))
+
+    # A vector's sign is arbitrary, so its largest entry is made positive.
     vectors *= np.where(vectors.max(axis=0) >= -vectors.min(axis=0), 1.0, -1.0)
     values = lengths * np.sqrt(moments.total) * moments.unit
     return CenteredSVD(values, moments.columns, vectors, moments.mean * moments.unit)

@@ -46,10 +46,16 @@ class Whitener:
         variance = moments.variance
         excess = moments.excess_variance
         trace = float((variance / excess).sum())
-        # Without any spread, the mean is the only hint of the data's scale.
-        typical = trace / np.count_nonzero(variance > 0) * _FLOOR if trace else float(mean @ mean)
         shrinkage = ridge * trace / moments.total
-        unseen = max(shrinkage, typical) or 1.0
+
+        # A column that never varied has the ridge alone, so that too needs a floor. Without any
+        # spread, the mean is the only hint of the data's scale.
+        n_varying = np.count_nonzero(variance > 0)
+        floor = trace / n_varying * _FLOOR if trace else float(mean @ mean)
+        unseen = max(shrinkage, floor)
+        if unseen == 0:
+            unseen = 1.0
+
         # Scaling a column down to the cap is the same as giving it a larger ridge.
         diagonal = np.maximum(diag + shrinkage * excess, _FLOOR * variance)
         diagonal[variance == 0] = unseen
@@ -59,14 +65,14 @@ class Whitener:
         factor_row = np.full(len(mean), -1, np.int32)
         factor_row[loaded] = np.arange(len(factors.loadings))
         return cls(
-            ridge,
-            moments.columns,
-            scale / moments.unit,
-            unseen**-0.5 / moments.unit,
-            scale * (mean if shift is None else mean - shift),
-            None if shift is None else shift * moments.unit,
-            factor_row,
-            np.multiply(factors.loadings, scale[loaded, None], order="C"),
+            ridge=ridge,
+            columns=moments.columns,
+            scale=scale / moments.unit,
+            unseen_scale=unseen**-0.5 / moments.unit,
+            mean=scale * (mean if shift is None else mean - shift),
+            shift=None if shift is None else shift * moments.unit,
+            factor_row=factor_row,
+            factors=np.multiply(factors.loadings, scale[loaded, None], order="C"),
         )
 
     @property
@@ -77,7 +83,8 @@ class Whitener:
     def loaded(self) -> np.ndarray | slice:
         """The slots that have a row of `factors`, in its order."""
         slots = np.flatnonzero(self.factor_row >= 0)
-        return slice(len(slots)) if len(slots) and slots[-1] == len(slots) - 1 else slots
+        are_the_first = len(slots) > 0 and slots[-1] == len(slots) - 1
+        return slice(len(slots)) if are_the_first else slots
 
     @cached_property
     def inverse_root(self) -> np.ndarray:
@@ -109,6 +116,7 @@ class Whitener:
 
     @cached_property
     def arrays(self) -> tuple[np.ndarray, ...]:
+        """What the compiled loops take."""
         return tuple(map(read_only, (self.scale, self.mean, self.factor_row, self.factors)))
 
     @cached_property
@@ -129,7 +137,7 @@ class Whitener:
         """F'x for each of the chosen rows, or of all."""
         chosen = np.arange(len(rows)) if chosen is None else chosen
         out = np.zeros((len(chosen), self.rank))
-        (scale, _, factor_row, factors) = self.arrays
+        scale, _, factor_row, factors = self.arrays
         if factors.size:
             add_factor_products(*rows.arrays, read_only(chosen), scale, factor_row, factors, out)
         return out
@@ -142,17 +150,12 @@ class Whitener:
     def _mean_weights(self) -> np.ndarray:
         return self.mean * self.scale
 
-    def combine(self, factor_coef: np.ndarray, mean_coef: float) -> np.ndarray:
-        """F factor_coef + m mean_coef, on every slot."""
-        combined = self.mean * mean_coef
-        combined[self.loaded] += self.factors @ factor_coef
-        return combined
-
     def weights(
         self, slots: np.ndarray, values: np.ndarray, factor_coef: np.ndarray, mean_coef: float
     ) -> np.ndarray:
         """The dense w that a `Solution` holds as sparse plus low rank."""
-        weights = self.combine(-factor_coef, -mean_coef)
+        weights = self.mean * -mean_coef
+        weights[self.loaded] += self.factors @ -factor_coef
         weights *= self.scale
         weights[slots] += values
         return weights
@@ -174,16 +177,18 @@ class Whitener:
 
     def restricted(self, slots: np.ndarray) -> "Whitener":
         """The whitener of those slots alone. Its `columns` pick them out of this one's slots."""
-        rows = self.factor_row[slots]
-        is_loaded = rows >= 0
-        shift = None if self.shift is None or not self.shift[slots].any() else self.shift[slots]
+        factor_rows = self.factor_row[slots]
+        is_loaded = factor_rows >= 0
+        shift = None
+        if self.shift is not None and self.shift[slots].any():
+            shift = self.shift[slots]
         return Whitener(
-            self.ridge,
-            Columns.of(len(self.columns), slots),
-            self.scale[slots],
-            self.unseen_scale,
-            self.mean[slots],
-            shift,
-            np.where(is_loaded, is_loaded.cumsum() - 1, -1).astype(np.int32),
-            self.factors[rows[is_loaded]],
+            ridge=self.ridge,
+            columns=Columns.of(len(self.columns), slots),
+            scale=self.scale[slots],
+            unseen_scale=self.unseen_scale,
+            mean=self.mean[slots],
+            shift=shift,
+            factor_row=np.where(is_loaded, is_loaded.cumsum() - 1, -1).astype(np.int32),
+            factors=self.factors[factor_rows[is_loaded]],
         )
