@@ -61,7 +61,8 @@ _DAMPING = 1e-13
 def objective_at_zero(terms: np.ndarray) -> float:
     """The loss at w = 0, in any form but the ν form."""
     zeros = np.zeros(len(terms))
-    return loops.objective_terms(terms, zeros, zeros, np.zeros(0, np.int64))[1]
+    _, primal, _ = loops.objective_terms(terms, zeros, zeros, np.zeros(0, np.int64))
+    return primal
 
 
 def gap_scale(objective: Any, bound: Any, at_zero: float) -> Any:
@@ -102,11 +103,13 @@ class Lanes:
     def without_folds(cls, rows: Whitened) -> "Lanes":
         """Single precision fills all its lanes anyway, so that it is compiled only once."""
         zeros = np.zeros(len(rows), np.int64)
-        return cls(zeros, zeros, _KEEPS[:1, : _LANES if rows.is_rounded else 1])
+        n_lanes = _LANES if rows.is_rounded else 1
+        return cls(zeros, zeros, _KEEPS[:1, :n_lanes])
 
     @classmethod
     def of(cls, folds: np.ndarray, weights: np.ndarray, n_positives: int) -> "Lanes":
         """In each lane, the rows that stay make up for the weight that their class has lost."""
+        # A row's kind is its class and its fold. `kept` has each class's weight in each lane.
         kinds = folds + 1
         kinds[n_positives:] += _LANES
         kept = np.bincount(kinds, weights, 2 * _LANES).reshape(2, _LANES) @ _KEEPS
@@ -121,10 +124,10 @@ class Lanes:
     def terms(self, terms: np.ndarray, lane: int) -> np.ndarray:
         """The terms of one lane's problem."""
         gains = self.gains[self.kinds, lane]
-        own = terms.copy()
-        own[:, [LOWER, UPPER]] *= gains[:, None]
-        own[:, SOFTNESS] /= np.maximum(gains, 1.0)
-        return own
+        lane_terms = terms.copy()
+        lane_terms[:, [LOWER, UPPER]] *= gains[:, None]
+        lane_terms[:, SOFTNESS] /= np.maximum(gains, 1.0)
+        return lane_terms
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,6 +158,7 @@ class Descent:
 
     Only the rows in `order` move, and each shuffle starts from that order. `is_fresh` says that
     the dual variables were set from outside, so `rebuild` or `certify` must come before any run.
+    In the ν form, the first `n_shared` variables sum to one. In any other, `n_shared` is zero.
     """
 
     def __init__(
@@ -168,7 +172,7 @@ class Descent:
         self.rows = rows
         self.terms = terms
         self.steps = 0
-        self.lanes = lanes or Lanes.without_folds(rows)
+        self.lanes = Lanes.without_folds(rows) if lanes is None else lanes
         self.has_folds = lanes is not None
         self.order = np.arange(len(rows)) if order is None else order
         self.n_shared = int(np.count_nonzero(terms[:, SHARE])) if terms[0, SHARE] else 0
@@ -177,11 +181,12 @@ class Descent:
         if self.n_shared and start is not None:
             squares = rows.squares
             half = len(rows) // 2
-            if squares.max() > _WILD * (middle := np.partition(squares, half)[half]) > 0:
+            median = np.partition(squares, half)[half]
+            if squares.max() > _WILD * median > 0:
                 # One wild cell must not set the scales by which the other rows are judged.
-                is_wild = squares > _WILD * middle
+                is_wild = squares > _WILD * median
                 start = (start.T * ~is_wild).T
-                squares = np.where(is_wild, middle, squares)
+                squares = np.where(is_wild, median, squares)
             # Of the powers of n from 1 to 2, this took the fewest passes on text and on tables.
             self.stiffness = squares[: self.n_shared].sum() / self.n_shared**1.5
             self.typical_square = squares.sum() / len(squares) or 1.0
@@ -192,25 +197,29 @@ class Descent:
 
         They may also have a column for each lane.
         """
-        rows = self.rows
+        self.gains = self.lanes.gains.astype(self.rows.dense.dtype)
+        n_lanes = self.gains.shape[1]
+        self._lanes = (0,) * n_lanes
+
+        # One aligned block holds all that has a column for each lane.
         terms = self.terms
-        n_rows = len(self.terms)
-        gains = self.gains = self.lanes.gains.astype(rows.dense.dtype)
-        n_parts = len(rows.slots) + rows.dense.shape[1] + 2
-        self._lanes = (0,) * gains.shape[1]
-        memory = aligned((2 * n_rows + n_parts + 1, gains.shape[1]), gains.dtype)
+        n_rows = len(terms)
+        memory = aligned((2 * n_rows + self.rows.n_parts + 1, n_lanes), self.gains.dtype)
         self.dual = memory[:n_rows]
         self.margins = memory[n_rows : 2 * n_rows]
         self.parts = memory[2 * n_rows : -1]
         self.rho = memory[-1:]
+
         self.is_fresh = start is not None
-        if start is not None and start.ndim == 2:
-            of_rows = gains[self.lanes.kinds]
-            self.dual[:] = start.clip(terms[:, [LOWER]] * of_rows, terms[:, [UPPER]] * of_rows)
-        elif start is not None:
+        if start is None:
+            return
+        row_gains = self.gains[self.lanes.kinds]
+        if start.ndim == 2:
+            self.dual[:] = start.clip(terms[:, [LOWER]] * row_gains, terms[:, [UPPER]] * row_gains)
+        else:
             # Rounding must not decide whether a variable starts on its bound.
             start = np.where(start > terms[:, UPPER] * (1 - 1e-12), terms[:, UPPER], start)
-            self.dual[:] = np.maximum(start, terms[:, LOWER])[:, None] * gains[self.lanes.kinds]
+            self.dual[:] = np.maximum(start, terms[:, LOWER])[:, None] * row_gains
 
     @property
     def n_passes(self) -> int:
@@ -227,25 +236,40 @@ class Descent:
 
     def run(self, passes: int, seed: int, tols: Any = 0.0, size: float = 0.0) -> bool:
         """Descend for at most that many passes. Say whether each lane met its share of `tols`."""
-        rows = self.rows
         self.is_fresh = False
-        limits = np.full_like(self.rho, _SEEN_GAP_FACTOR * tols)
-        affordable = _WORK_PER_CALL / (rows.sparse.nnz / len(rows) + rows.dense.shape[1] + 20)
-        max_steps = max(min((passes - 1) * len(self.order) + 1, int(affordable)), 1)
+        rows = self.rows
+        work_per_step = rows.sparse.nnz / len(rows) + rows.dense.shape[1] + 20
+        # The loop finishes any epoch that it begins, so one step stands for the last pass.
+        wanted_steps = (passes - 1) * len(self.order) + 1
+        max_steps = max(min(wanted_steps, int(_WORK_PER_CALL / work_per_step)), 1)
+        seen_tols = np.full_like(self.rho, _SEEN_GAP_FACTOR * tols)
         steps, is_done = loops.descend(
-            rows.arrays, self.terms, self.lanes.kinds, self.gains, self.dual, self.parts,
-            self.margins, self.order.copy(), self.rho, self.stiffness, limits, size, max_steps,
-            seed + self.steps, self._lanes,
-        )  # fmt: skip
+            rows.arrays,
+            self.terms,
+            self.lanes.kinds,
+            self.gains,
+            self.dual,
+            self.parts,
+            self.margins,
+            self.order.copy(),
+            self.rho,
+            self.stiffness,
+            seen_tols,
+            size,
+            max_steps,
+            seed + self.steps,
+            self._lanes,
+        )
         self.steps += steps
         return is_done
 
     def exact_weights(self) -> np.ndarray:
         """Each lane's w under an L1 penalty, which keeps the w_j whose penalty is at its bound."""
-        unit = slice(len(self.dual) - len(self.rows.whitener.scale), None)
-        dual = self.dual[unit]
-        margins = self.margins[unit]
-        return margins * ((np.abs(dual) >= self.terms[unit, UPPER, None]) & (dual * margins < 0))
+        unit_rows = slice(len(self.dual) - len(self.rows.whitener.scale), None)
+        dual = self.dual[unit_rows]
+        margins = self.margins[unit_rows]
+        is_at_bound = np.abs(dual) >= self.terms[unit_rows, UPPER, None]
+        return margins * (is_at_bound & (dual * margins < 0))
 
     def rebuild(self) -> None:
         """Sum v from the dual variables."""
@@ -268,19 +292,23 @@ class Descent:
         if self.is_fresh or not rows.is_rounded:
             self.rebuild()
         loops.evaluate(rows.arrays, terms, self.parts, self.margins, self._lanes)
+
+        # The primal point is w = S⁻¹v, except that an L1 penalty needs exact zeros.
         dual = self.dual[:, 0].astype(np.float64)
         margins = self.margins[:, 0].astype(np.float64)
-        variance = square = max(float(dual @ margins), 0.0)
-        if rows.is_dense or rows.centring[-1]:
-            weights = dual[:0]
-        else:
-            weights = self.exact_weights()[:, 0] if weights is None else weights
+        square = max(float(dual @ margins), 0.0)
+        if rows.has_unit_rows:
+            if weights is None:
+                weights = self.exact_weights()[:, 0]
             margins, variance = rows.margins_and_variance(weights)
-        rho, primal, bound = loops.objective_terms(
-            terms, dual, margins, margins[:n_shared].argsort()
-        )
-        primal = primal + variance / 2
-        bound = bound - square / 2
+        else:
+            weights = dual[:0]
+            variance = square
+
+        rising = margins[:n_shared].argsort()
+        rho, primal, bound = loops.objective_terms(terms, dual, margins, rising)
+        primal += variance / 2
+        bound -= square / 2
         if self.is_fresh:
             self.rho[:] = rho
         gap = max(primal - bound, 0.0)
@@ -311,10 +339,12 @@ def _has_vanished(descent: Descent, found: Optimum, first: Optimum, may_give_up:
     left of such a w is noise, and could take millions of passes to settle.
     """
     rows = descent.rows
+    magnitude = (1 + rows.cancellation) * descent.typical_square + rows.whitener.mean_square
+    rounding = 1e-15 * magnitude
     has_no_margin = found.bound + found.gap >= 0
-    terms = (1 + rows.cancellation) * descent.typical_square + rows.whitener.mean_square
     is_hopeless = may_give_up and found.n_iter > 2 * _MANY_PASSES and has_no_margin
-    return found.square < (1e-5 if is_hopeless else 1e-12) * first.square + 1e-15 * terms
+    least_share = 1e-5 if is_hopeless else 1e-12
+    return found.square < least_share * first.square + rounding
 
 
 def minimise(descent: Descent, stopping: Stopping, *, may_give_up: bool = False) -> Optimum:
@@ -329,57 +359,79 @@ def minimise(descent: Descent, stopping: Stopping, *, may_give_up: bool = False)
             tols *= gap_scale(bound, bound, descent.at_zero) / bound
         return descent.run(passes, stopping.seed, tols, bound)
 
+    # Only a start under plain hinges may be optimal already. One under squared hinges is rough,
+    # so its gap is not worth a pass.
     are_folds_done = not descent.has_folds
-    needed = None
-    settle_at = _MANY_PASSES
-    # A start under squared hinges is a rough one, so its gap is not worth a pass.
     if not descent.is_fresh or descent.terms[0, SOFTNESS]:
         if descent.is_fresh:
             descent.rebuild()
         # Near the optimum, the objective is at least half of this sum.
         bound = max(descent.dual[:, 0] @ descent.terms[:, TARGET], 0.0) / 2
         are_folds_done |= run(stopping.tol, bound)
-    found = first = descent.certify()
-    while not (descent.n_shared and _has_vanished(descent, found, first, may_give_up)):
-        rows = descent.rows
+
+    first = descent.certify()
+    found = first
+    fit_passes = None  # Set once the fit has met its tolerance, if the folds have not.
+    settle_at = _MANY_PASSES
+    while True:
+        if descent.n_shared and _has_vanished(descent, found, first, may_give_up):
+            return replace(found, vanished=True)
         is_met = found.gap <= stopping.tol * found.gap_scale
-        if is_met and (are_folds_done or needed is not None):
-            return found if needed is None else replace(found, n_iter=needed)
+        if is_met and fit_passes is not None:
+            return replace(found, n_iter=fit_passes)
+        if is_met and are_folds_done:
+            return found
         stop_if_abandoned()
+
         # The C form's primal starts far above its optimum, and the dual is the better guide.
         bound = found.gap_scale if descent.n_shared else max(found.bound, 0.01 * found.gap_scale)
-        if rows.is_rounded and not (is_met or (found.n_iter < _MANY_PASSES and found.gap < np.inf)):
+        is_finite = found.gap < np.inf
+        is_stuck = found.n_iter >= _MANY_PASSES or not is_finite
+        rows = descent.rows
+        if rows.is_rounded and is_stuck and not is_met:
+            # Single precision has crawled or overflowed, so double precision takes over.
             descent.rows = Whitened.of(rows.whitener, rows.source, rows.chosen)
-            descent.restart(found.dual if found.gap < np.inf else np.zeros(len(rows)))
+            descent.restart(found.dual if is_finite else np.zeros(len(rows)))
         elif found.n_iter >= stopping.max_iter:
             return found
-        elif is_met:  # The folds get one more run.
-            needed = found.n_iter
+        elif is_met:
+            # The folds get one more run.
+            fit_passes = found.n_iter
             run(stopping.tol, bound)
         elif found.n_iter >= settle_at:
+            # Descent has crawled, so the free variables are solved exactly. The folds start again.
             _settle(rows, descent.terms, found.dual, descent.margins[:, 0], found.rho)
             descent.restart(found.dual)
             are_folds_done = not descent.has_folds
-            needed = None
+            fit_passes = None
             settle_at = found.n_iter * 3 // 2
         else:
-            scale = min(bound, found.gap_scale) or found.gap
+            # The loop only estimates the gap, so it is asked for at most a quarter of this one.
+            scale = min(bound, found.gap_scale)
+            if scale == 0:
+                scale = found.gap
             are_folds_done |= run(min(stopping.tol, found.gap / scale / 4), bound)
         found = descent.certify()
-    return replace(found, vanished=True)
 
 
 def _newton_step(
     gram: np.ndarray, slope: np.ndarray, share: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """The step to the minimum that leaves share'a as it is, and that constraint's multiplier."""
+    """The step to the minimum that leaves share'a as it is, and that constraint's multiplier.
+
+    Where no variable has a share, the multiplier is NaN.
+    """
     size = len(slope)
     system = np.zeros((size + 1, size + 1))
     system[:size, :size] = gram + _DAMPING * np.eye(size)
-    system[size, :size] = system[:size, size] = share / (share.max() or 1.0)
-    system[size, size] = not share.any()
+    largest_share = share.max()
+    if largest_share:
+        system[size, :size] = system[:size, size] = share / largest_share
+    else:
+        system[size, size] = 1.0
     solution = np.linalg.solve(system, np.append(-slope, 0.0))
-    return solution[:size], -solution[size] / share.max() if share.any() else np.nan
+    multiplier = -solution[size] / largest_share if largest_share else np.nan
+    return solution[:size], multiplier
 
 
 def _settle(
@@ -390,12 +442,15 @@ def _settle(
     Nearly collinear columns under a small ridge make descent crawl. The variables that are free or
     want to be are then few, so their Gram matrix is small. If too many are free, this does nothing.
     """
-    slope = margins + terms[:, SOFTNESS] * dual - terms[:, TARGET]
     # -1 at the lower bound and 1 at the upper: times the slope, the violation to leave the bound.
-    side = np.where(dual <= terms[:, LOWER], -1.0, np.where(dual >= terms[:, UPPER], 1.0, 0.0))
+    side = np.zeros(len(dual))
+    side[dual >= terms[:, UPPER]] = 1.0
+    side[dual <= terms[:, LOWER]] = -1.0
     if np.count_nonzero(side == 0) > _MAX_SETTLED:
         return
-    # In these units every variable has a curvature of one.
+
+    # Choose the free variables and the worst violators, in units where each has a curvature of one.
+    slope = margins + terms[:, SOFTNESS] * dual - terms[:, TARGET]
     curvature = terms[:, SQUARE] + terms[:, SOFTNESS]
     unit = np.maximum(curvature, 1e-30 * (curvature.mean() or 1.0)) ** -0.5
     violation = np.where(side == 0, np.inf, side * (slope - rho * terms[:, SHARE]) * unit)
@@ -412,8 +467,10 @@ def _settle(
     for _ in range(4 * len(chosen)):
         free = np.flatnonzero(side == 0)
         if len(free):
+            # Step towards the free variables' minimum, as far as the first bound.
             step, multiplier = _newton_step(gram[np.ix_(free, free)], slope[free], share[free])
-            rho = rho if np.isnan(multiplier) else multiplier
+            if not np.isnan(multiplier):
+                rho = multiplier
             bounds = np.where(step > 0, terms[free, UPPER], terms[free, LOWER])
             reach = np.full(len(free), np.inf)
             moves = np.abs(step * unit[free]) > 1e-200
@@ -427,6 +484,7 @@ def _settle(
                 values[blocked] = bounds[first]
                 side[blocked] = 1.0 if bounds[first] == terms[blocked, UPPER] else -1.0
                 continue
+        # They are at their minimum, so the worst violator is freed.
         violation = side * (slope - rho * share)
         if violation.max() <= 1e-13 * np.abs(slope).max():
             break

@@ -34,23 +34,29 @@ class Greedy:
     def __init__(self, problem: Problem, rows: Matrix, pool: np.ndarray, lanes: Lanes) -> None:
         self.rows = rows
         self.pool = pool
-        whitener = problem.rows.whitener.restricted(pool)
-        columns = rows.minus(whitener.shift).to_csr().transposed()
-        arrays = replace(columns, data=columns.data.astype(np.float64, copy=False)).arrays
+        self._whitener = problem.rows.whitener.restricted(pool)
+        columns = rows.minus(self._whitener.shift).to_csr().transposed()
+        self._columns = replace(columns, data=columns.data.astype(np.float64, copy=False)).arrays
         self._lines = aligned((int(loops.LINES_PER_ROW) * len(rows), len(_LANES)), np.float64)
-        self._sums = aligned((int(loops.N_SUMS) + whitener.rank, len(_LANES)), np.float64)
-        self._state = arrays, whitener.arrays, self._lines, self._sums
-        self._losses = problem.terms(), lanes.kinds, lanes.gains
-        self._at_zero = objective_at_zero(self._losses[0])
+        self._sums = aligned((int(loops.N_SUMS) + self._whitener.rank, len(_LANES)), np.float64)
+        # The first arguments of every compiled loop.
+        self._state = (self._columns, self._whitener.arrays, self._lines, self._sums)
+        self._terms = problem.terms()
+        self._lanes = lanes
+        self._at_zero = objective_at_zero(self._terms)
         self._roots = np.sqrt(problem.weights)
+
         self.tried = np.zeros(0, np.int64)
-        self.masks, self.weights, self.discounts = np.zeros((3, 0, len(_LANES)))
+        self.masks = np.zeros((0, len(_LANES)))
+        self.weights = np.zeros((0, len(_LANES)))
+        self.discounts = np.zeros((0, len(_LANES)))
         self._sketches = np.zeros((0, SKETCH_SIZE), np.float32)
         self._signatures = np.zeros(0, np.uint64)
 
     @property
     def n_copies(self) -> int:
         """How many near-copies of its features the fit has passed over."""
+        # Every other column has a discount of zero or one.
         return int(np.count_nonzero(self.discounts[:, 0] % 1))
 
     def dual(self, lane: int) -> np.ndarray:
@@ -63,8 +69,9 @@ class Greedy:
     def refit(self, n_sweeps: int) -> np.ndarray:
         """Improve the weights. Returns a bound on each lane's relative duality gap."""
         totals = np.empty((2, len(_LANES)))
+        losses = (self._terms, self._lanes.kinds, self._lanes.gains)
         chosen = (self.tried, self.masks, self.weights)
-        loops.refit(*self._state, *self._losses, *chosen, n_sweeps, totals, _LANES)
+        loops.refit(*self._state, *losses, *chosen, n_sweeps, totals, _LANES)
         gaps, objectives = totals / 2
         return gaps / np.maximum(gap_scale(objectives, objectives - gaps, self._at_zero), 1e-300)
 
@@ -88,22 +95,39 @@ class Greedy:
         """Offer each lane twice as many columns as it has room for, the worthiest first."""
         count = min(2 * int(room.max()), worth.shape[1])
         best = np.argpartition(worth, -count, axis=1)[:, -count:]
-        values = np.take_along_axis(worth, best, axis=1)
-        best = np.take_along_axis(best, np.lexsort((best, -values)), axis=1)
+        best_worth = np.take_along_axis(worth, best, axis=1)
+        best = np.take_along_axis(best, np.lexsort((best, -best_worth)), axis=1)
         self._try(np.setdiff1d(best, self.tried))
+
+        # The loop knows a column by its place in `tried`.
         order = self.tried.argsort()
         offers = order[self.tried.searchsorted(best, sorter=order)]
+        floors = best_worth.min(axis=1) / 2
         loops.admit(
-            *self._state, self.tried, self.masks, self.weights, self.discounts, self._sketches,
-            self._signatures, _NEAR, offers, values.min(axis=1) / 2, room, _LANES,
-        )  # fmt: skip
+            *self._state,
+            self.tried,
+            self.masks,
+            self.weights,
+            self.discounts,
+            self._sketches,
+            self._signatures,
+            _NEAR,
+            offers,
+            floors,
+            room,
+            _LANES,
+        )
 
     def _try(self, new: np.ndarray) -> None:
-        (columns, (scale, mean, *_), *_) = self._state
-        shape = (len(new), len(_LANES))
+        """Add those columns to `tried`, as yet chosen by no lane."""
+        scale, mean, _, _ = self._whitener.arrays
         sketches = np.empty((len(new), SKETCH_SIZE), np.float32)
         signatures = np.empty(len(new), np.uint64)
-        sketch_columns(columns, new, scale, mean, self._roots, DIRECTIONS, sketches, signatures)
+        sketch_columns(
+            self._columns, new, scale, mean, self._roots, DIRECTIONS, sketches, signatures
+        )
+
+        shape = (len(new), len(_LANES))
         self.tried = np.concatenate([self.tried, new])
         self.masks = np.concatenate([self.masks, np.zeros(shape)])
         self.weights = np.concatenate([self.weights, np.zeros(shape)])

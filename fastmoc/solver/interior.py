@@ -6,6 +6,8 @@ The losses are those of `problem`. Descent can need millions of passes on such a
 a few dozen steps whatever its conditioning, and each one factorises a matrix of columns by columns.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 
@@ -31,9 +33,10 @@ class CentredRows:
         self._sparse = X[:, ~is_dense].tocsr()
         # Takes u to its weights on those two blocks.
         units = sparse.eye_array(len(mean), format="csr")
-        parts = units[is_dense], sparse.csr_array(-(mean * ~is_dense)[None]), units[~is_dense]
-        self._spread = sparse.vstack(parts, "csr")
-        self._sparse_t, self._spread_t = self._sparse.T.tocsr(), self._spread.T.tocsr()
+        minus_sparse_mean = sparse.csr_array(-(mean * ~is_dense)[None])
+        self._spread = sparse.vstack([units[is_dense], minus_sparse_mean, units[~is_dense]], "csr")
+        self._sparse_t = self._sparse.T.tocsr()
+        self._spread_t = self._spread.T.tocsr()
 
     def times(self, vector: np.ndarray) -> np.ndarray:
         dense, rest = np.split(self._spread @ vector, [self._dense.shape[1]])
@@ -52,6 +55,15 @@ class CentredRows:
         return self._spread_t @ (self._spread_t @ blocks).T
 
 
+class _Direction(NamedTuple):
+    """A change to each part of an `_Iterate`."""
+
+    primal: np.ndarray
+    dual: np.ndarray
+    slacks: np.ndarray
+    multipliers: np.ndarray
+
+
 class _Iterate:
     """u and the dual variables, with a slack and a multiplier for each of their finite bounds."""
 
@@ -59,13 +71,17 @@ class _Iterate:
         self.lower = terms[:, LOWER]
         self.upper = terms[:, UPPER]
         self.is_free = self.lower < self.upper
+
+        # Each finite bound has the row that owns it, and a sign: 1 if lower and -1 if upper.
         bounds = np.array([self.lower, self.upper])
         is_finite = np.abs(bounds) < UNBOUNDED
         sides, self.owners = np.nonzero(is_finite & self.is_free)
         self.signs = 1.0 - 2 * sides
-        ranges = (self.upper - self.lower)[is_finite.all(axis=0) & self.is_free]
+
         # A variable with one bound starts as far from it as all the others together can reach.
-        reach = (typical := np.median(ranges)) * len(ranges)
+        ranges = (self.upper - self.lower)[is_finite.all(axis=0) & self.is_free]
+        typical = np.median(ranges)
+        reach = typical * len(ranges)
         self.primal = np.zeros(width)
         ends = np.where(is_finite, bounds, [self.upper - reach, self.lower + reach])
         self.dual = ends.mean(axis=0)
@@ -75,9 +91,11 @@ class _Iterate:
     def by_row(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.owners, values, len(self.dual))
 
-    def longest_step(self, slacks: np.ndarray, multipliers: np.ndarray) -> float:
-        """The share of those changes that leaves every slack and multiplier positive."""
-        steepest = min((slacks / self.slacks).min(), (multipliers / self.multipliers).min())
+    def longest_step(self, direction: _Direction) -> float:
+        """The share of that direction that leaves every slack and multiplier positive."""
+        steepest = min(
+            (direction.slacks / self.slacks).min(), (direction.multipliers / self.multipliers).min()
+        )
         return min(_REACH / max(-steepest, 1e-300), 1.0)
 
 
@@ -108,6 +126,7 @@ def _step(
     """Move the point by a predictor and a corrector. Returns the share of the step taken."""
     from scipy.linalg import cho_factor, cho_solve  # Slow to import.
 
+    # Eliminating the dual variables leaves a system in u, which both directions share.
     slacks = point.slacks
     multipliers = point.multipliers
     softness = terms[:, SOFTNESS]
@@ -116,27 +135,31 @@ def _step(
     system = quadratic + rows.gram(inverse)
     # Copied columns would leave it singular.
     system[np.diag_indices_from(system)] *= 1 + 1e-14
-    factor = cho_factor(system, overwrite_a=True, check_finite=False)
+    cholesky = cho_factor(system, overwrite_a=True, check_finite=False)
     shortfall = terms[:, TARGET] - softness * point.dual - rows.times(point.primal)
     slope = quadratic @ point.primal + linear
 
-    def towards(products: np.ndarray) -> tuple[np.ndarray, ...]:
+    def towards(products: np.ndarray) -> _Direction:
         """Newton's step to where each slack times its multiplier is that product."""
         moves = inverse * (shortfall + point.by_row(point.signs * products / slacks))
         pull = rows.weighted_sum(point.dual + moves)
-        primal = cho_solve(factor, pull - slope, check_finite=False)
+        primal = cho_solve(cholesky, pull - slope, check_finite=False)
         dual = moves - inverse * rows.times(primal)
-        opening = point.signs * dual[point.owners]
-        return primal, dual, opening, (products - multipliers * opening) / slacks - multipliers
+        of_slacks = point.signs * dual[point.owners]
+        of_multipliers = (products - multipliers * of_slacks) / slacks - multipliers
+        return _Direction(primal, dual, of_slacks, of_multipliers)
 
-    _, _, opening, change = towards(np.zeros(len(slacks)))
-    share = point.longest_step(opening, change)
+    # The predictor aims at a gap of zero, and shows how much of the gap a step would leave.
+    predictor = towards(np.zeros(len(slacks)))
+    share = point.longest_step(predictor)
     gap = slacks @ multipliers
-    left = (slacks + share * opening) @ (multipliers + share * change) / gap
-    primal, dual, opening, change = towards(left**3 * gap / len(slacks) - opening * change)
-    share = point.longest_step(opening, change)
-    point.primal += share * primal
-    point.dual += share * dual
-    point.slacks += share * opening
-    point.multipliers += share * change
+    left = (slacks + share * predictor.slacks) @ (multipliers + share * predictor.multipliers) / gap
+
+    # The corrector aims at the cube of that, less the products that Newton's step leaves out.
+    corrector = towards(left**3 * gap / len(slacks) - predictor.slacks * predictor.multipliers)
+    share = point.longest_step(corrector)
+    point.primal += share * corrector.primal
+    point.dual += share * corrector.dual
+    point.slacks += share * corrector.slacks
+    point.multipliers += share * corrector.multipliers
     return share

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.background.whitener import Whitener
-from fastmoc.compiled.solve import TARGET, UNBOUNDED, UPPER
+from fastmoc.compiled.solve import N_TERMS, TARGET, UNBOUNDED, UPPER
 from fastmoc.data.matrix import Matrix
 from fastmoc.solver.interior import CentredRows, solve_interior
 from fastmoc.solver.problem import Hinge, Loss, NuHinge
@@ -45,10 +45,16 @@ class L1Limit:
             # The loss is that of half the C form.
             return 2 * float(self._pulls(self.loss.costs(self.weights)).max(initial=0.0)), True
         assert isinstance(self.loss, NuHinge)
+
+        # Dual variables in proportion to the weights give a first bound. At ν = 1 they are the
+        # only ones.
         pulls = self._pulls(self.weights / self.weights.sum())
-        least = unit = float(pulls.max(initial=0.0))
+        unit = float(pulls.max(initial=0.0))
         if self.loss.nu == 1 or unit == 0:
-            return least, True
+            return unit, True
+
+        # Double the active features until none outside them has a larger pull.
+        least = unit
         costs = self.loss.as_hinge(self.weights).costs(self.weights)
         active = np.zeros(0, np.int64)
         while len(active) < MAX_FEATURES:
@@ -57,8 +63,10 @@ class L1Limit:
             active = np.sort(np.argpartition(-pulls, count - 1)[:count])
             pulls = self._pulls(self._balance(active, costs, unit))
             least = min(least, float(pulls.max()))
+            if least <= _ROUNDING * unit:
+                return 0.0, True
             if least <= pulls[active].max() + _ROUNDING * unit:
-                return least * (least > _ROUNDING * unit), True
+                return least, True
         return least, False
 
     @cached_property
@@ -78,7 +86,7 @@ class L1Limit:
         They solve the ν form without its quadratic term, over w, ρ and sizes t with
         -t ≤ w ≤ t and Σ t ≤ 1. A constraint is a row whose loss has no upper bound.
         """
-        (X, mean) = self._columns
+        X, mean = self._columns
         n_rows = len(costs)
         width = len(active)
         units = sparse.eye_array(width)
@@ -88,15 +96,19 @@ class L1Limit:
             [-units, None, units],
             [None, None, -np.ones((1, width))],
         ]
-        terms = np.zeros((n_rows + 2 * width + 1, 8))
-        linear = np.zeros(2 * width + 1)
+        terms = np.zeros((n_rows + 2 * width + 1, N_TERMS))
         terms[:n_rows, UPPER] = costs
         terms[n_rows:, UPPER] = UNBOUNDED
-        terms[-1, TARGET] = linear[width] = -1.0
-        rows = CentredRows(
-            sparse.block_array(blocks),
-            (np.arange(len(terms)) < n_rows) * 1.0,
-            np.pad(mean[active] / unit, (0, width + 1)),
-        )
-        dual = solve_interior(rows, terms, np.zeros((len(linear),) * 2), linear)[1][:n_rows]
-        return dual / dual.sum()
+        terms[-1, TARGET] = -1.0  # Σ t ≤ 1.
+
+        # Only the positives are centred, and only in the columns of w.
+        centring = np.zeros(len(terms))
+        centring[:n_rows] = 1.0
+        centre = np.pad(mean[active] / unit, (0, width + 1))
+        rows = CentredRows(sparse.block_array(blocks), centring, centre)
+
+        n_variables = 2 * width + 1
+        linear = np.zeros(n_variables)
+        linear[width] = -1.0  # The objective's -ρ.
+        _, dual = solve_interior(rows, terms, np.zeros((n_variables, n_variables)), linear)
+        return dual[:n_rows] / dual[:n_rows].sum()

@@ -17,6 +17,7 @@ from fastmoc.compiled.solve import (
     ALONG_MEAN,
     CENTRING,
     LOWER,
+    N_TERMS,
     SHARE,
     SOFTNESS,
     SQUARE,
@@ -90,8 +91,10 @@ class SquaredHinge:
 
     def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
         is_counted = weights > 0
-        side, reach = (UPPER, UNBOUNDED) if self.is_positive else (LOWER, -UNBOUNDED)
-        terms[:, side] = reach * is_counted
+        if self.is_positive:
+            terms[:, UPPER] = UNBOUNDED * is_counted
+        else:
+            terms[:, LOWER] = -UNBOUNDED * is_counted
         terms[:, TARGET] = self.target
         np.divide(0.5 / self.cost, weights, where=is_counted, out=terms[:, SOFTNESS])
 
@@ -131,7 +134,7 @@ class Problem:
     def terms(self) -> np.ndarray:
         """The table that the solver reads, with a line for each row."""
         rows = self.rows
-        terms = np.zeros((len(self.weights), 8))
+        terms = np.zeros((len(self.weights), N_TERMS))
         terms[:, SQUARE] = rows.squares
         terms[:, CENTRING] = rows.centring
         terms[:, ALONG_MEAN] = rows.centred_along_mean
@@ -151,7 +154,8 @@ class Problem:
     def descent(self, start: np.ndarray | None = None, folds: np.ndarray | None = None) -> Descent:
         """A descent from those dual variables, for the fit and for each of those folds."""
         if isinstance(self.loss, NuHinge):
-            start = self.weights if start is None or not start.any() else start
+            if start is None or not start.any():
+                start = self.weights
             start = start / start.sum()
         lanes = None if folds is None else Lanes.of(folds, self.weights, self.n_positives)
         return Descent(self.rows, self.terms(), start, lanes, self.order)
@@ -162,13 +166,14 @@ class Problem:
 
     def finish(self, descent: Descent) -> Solution:
         """Go on with a descent, whose terms must be this problem's."""
-        is_nu_form = isinstance(self.loss, NuHinge)
         optimum = minimise(descent, self.stopping, may_give_up=not self.is_hard)
-        if is_nu_form and (optimum.vanished or optimum.rho <= 0):
-            return self._without_margin(descent, optimum)
-        rounding = 1e-15 * self.rows.whitener.mean_square * optimum.dual.sum() ** 2
-        if not is_nu_form and optimum.variance <= rounding:
-            return Solution.constant(self.rows.whitener, len(self.rows))
+        if isinstance(self.loss, NuHinge):
+            if optimum.vanished or optimum.rho <= 0:
+                return self._without_margin(descent, optimum)
+        else:
+            rounding = 1e-15 * self.rows.whitener.mean_square * optimum.dual.sum() ** 2
+            if optimum.variance <= rounding:
+                return Solution.constant(self.rows.whitener, len(self.rows))
         return self._solution(descent, optimum)
 
     def _solution(self, descent: Descent, optimum: Optimum) -> Solution:

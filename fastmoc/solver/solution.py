@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmoc.background.whitener import Whitener
+from fastmoc.compiled.solve import MEAN, SCALE
 from fastmoc.solver.dual import Optimum
 from fastmoc.solver.whitened import Whitened
 
@@ -61,13 +62,23 @@ class Solution:
 
     def turned(self) -> "Solution":
         """-w, for scoring alone."""
-        parts = ("values", "factor_coef", "mean_coef", "offset")
-        return replace(self.bare(), **{name: -getattr(self, name) for name in parts})
+        return replace(
+            self.bare(),
+            values=-self.values,
+            factor_coef=-self.factor_coef,
+            mean_coef=-self.mean_coef,
+            offset=-self.offset,
+        )
 
-    def scaled(self, factor: float) -> "Solution":
-        """A sparse w times that factor."""
-        parts = {name: getattr(self, name) * factor for name in ("values", "offset", "margins")}
-        return replace(self, variance=self.variance * factor**2, **parts)
+    def scaled(self, multiple: float) -> "Solution":
+        """That multiple of a sparse w."""
+        return replace(
+            self,
+            values=self.values * multiple,
+            offset=self.offset * multiple,
+            margins=self.margins * multiple,
+            variance=self.variance * multiple**2,
+        )
 
     def with_folds(
         self, refits: list["Solution"], folds: np.ndarray | None, rescales: bool
@@ -78,10 +89,11 @@ class Solution:
         """
         if folds is None or self.outcome is Outcome.CONSTANT:
             return self
-        if rescales:
-            refits = [x.scaled(x.variance and (self.variance / x.variance) ** 0.5) for x in refits]
         held_out = self.margins.copy()
         for fold, refit in enumerate(refits):
+            if rescales:
+                multiple = (self.variance / refit.variance) ** 0.5 if refit.variance else 0.0
+                refit = refit.scaled(multiple)
             rows = np.flatnonzero(folds == fold)
             # Rows with none of the features all tie, and no cut may fall between their estimates.
             is_tied = np.abs(refit.margins[rows] + refit.offset) <= 1e-12 * abs(refit.offset)
@@ -90,9 +102,9 @@ class Solution:
 
     def as_start(self) -> "Solution":
         """With only what a later solve begins from."""
-        kept = slice(None if self.is_sparse else 0)
-        slots = self.slots[kept].copy()
-        values = self.values[kept].copy()
+        n_kept = len(self.slots) if self.is_sparse else 0
+        slots = self.slots[:n_kept].copy()
+        values = self.values[:n_kept].copy()
         return replace(self.bare(), slots=slots, values=values, dual=self.dual)
 
     @classmethod
@@ -117,34 +129,42 @@ class Solution:
         The smallest weights are pruned, up to a total of `droppable` in w'Sw.
         """
         whitener = rows.whitener
-        slots = rows.slots
-        local = rows.local
-        n_slots = len(rows.slots)
+        dense_lines = rows.dense_lines
         if rows.is_dense:
-            scaled = whitener.whiten(parts[:-2])
-            factor_coef = np.zeros(whitener.rank)
-            mean_coef = 0.0
+            scaled = whitener.whiten(parts[dense_lines])
             slots = np.arange(len(scaled), dtype=np.uint32)
             local = np.column_stack([whitener.scale, whitener.mean])
+            factor_coef = np.zeros(whitener.rank)
+            mean_coef = 0.0
         else:
-            scaled = parts[:n_slots]
-            mean_coef = float(parts[-2])
-            factor_coef = whitener.inverse_root @ parts[n_slots:-2]
+            scaled = parts[: len(rows.slots)]
+            slots = rows.slots
+            local = rows.local
+            factor_coef = whitener.inverse_root @ parts[dense_lines]
+            mean_coef = float(parts[rows.centring_line])
+
+        # Prune the weights that add least to w'Sw, and any that is zero.
         sizes = scaled * scaled
         least = 0.0
         if droppable and len(sizes):
-            sizes *= whitener.diagonal.take(slots) if whitener.rank else 1.0
+            if whitener.rank:
+                sizes *= whitener.diagonal.take(slots)
             rising = np.sort(sizes)
-            least = rising[rising.cumsum()[:-1].searchsorted(droppable, "right")]
-        kept = (sizes >= least if least else scaled != 0).nonzero()[0]
+            n_dropped = rising.cumsum()[:-1].searchsorted(droppable, "right")
+            least = rising[n_dropped]
+        is_kept = sizes >= least if least else scaled != 0
+        (kept,) = is_kept.nonzero()
         slots = slots.take(kept)
         scaled = scaled.take(kept)
         local = local.take(kept, axis=0)
-        values = scaled * local[:, 0]
+
+        values = scaled * local[:, SCALE]
         if droppable and rows.is_rounded and whitener.shift is None:
             # The digits that single precision never had would only swell the model's file.
             values = ((values.view(np.int64) + _HALF_DIGIT) & -2 * _HALF_DIGIT).view(np.float64)
-        offset = scaled @ local[:, 1] - whitener.mean_square * mean_coef
+
+        # The offset is m'w, so that the mean's margin is zero.
+        offset = scaled @ local[:, MEAN] - whitener.mean_square * mean_coef
         offset -= whitener.mean_along_factors @ factor_coef
         if whitener.shift is not None:
             offset += whitener.shift @ whitener.weights(slots, values, factor_coef, mean_coef)
@@ -161,22 +181,23 @@ class Solution:
     def dense(cls, rows: Whitened, optimum: Optimum, prune: float = 0.0) -> "Solution":
         """`prune` is the share of w'Sw that may be dropped."""
         reports = _reports(optimum, len(rows))
-        return cls.of_parts(
-            rows, optimum.parts / optimum.rho, prune * reports["variance"], **reports
-        )
+        droppable = prune * reports["variance"]
+        return cls.of_parts(rows, optimum.parts / optimum.rho, droppable, **reports)
 
     @classmethod
     def of_weights(
         cls, whitener: Whitener, slots: np.ndarray, scaled: np.ndarray, margins: np.ndarray
     ) -> "Solution":
         """A w that is zero outside `slots`, and `scaled` on them. `margins` are its rows'."""
-        slots = slots[scaled != 0].astype(np.uint32)
-        scaled = scaled[scaled != 0]
+        is_nonzero = scaled != 0
+        slots = slots[is_nonzero].astype(np.uint32)
+        scaled = scaled[is_nonzero]
         if len(slots) == 0:
             return cls.constant(whitener, len(margins))
         values = scaled * whitener.scale[slots]
-        rows = whitener.factor_row[slots]
-        along_factors = scaled[rows >= 0] @ whitener.factors[rows[rows >= 0]]
+        factor_rows = whitener.factor_row[slots]
+        is_loaded = factor_rows >= 0
+        along_factors = scaled[is_loaded] @ whitener.factors[factor_rows[is_loaded]]
         return cls(
             slots=slots,
             values=values,

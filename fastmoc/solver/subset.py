@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fastmoc.compiled.solve import MEAN
 from fastmoc.data.columns import Columns
 from fastmoc.data.matrix import Matrix
 from fastmoc.solver.dual import N_FOLDS, NEVER_HELD_OUT, Lanes, minimise
@@ -35,42 +36,55 @@ class BestSubset:
 
     def solve(self, start: Solution | None = None, folds: np.ndarray | None = None) -> Solution:
         """As for a `Problem`."""
-        problem = smooth = self.problem
-        if self.size >= len(problem.rows.whitener.scale):
+        problem = self.problem
+        whitener = problem.rows.whitener
+        width = len(whitener.scale)
+        if self.size >= width:
             return problem.solve(start, folds)
-        rho = 1.0
-        n_iter = 0
-        n = problem.n_positives
-        if not (is_smooth := isinstance(problem.loss, SquaredHinge)):
+
+        # A hinge's slope says little of what a feature is worth, so its square chooses.
+        n_positives = problem.n_positives
+        is_smooth = isinstance(problem.loss, SquaredHinge)
+        if is_smooth:
+            smooth = problem
+            rho = 1.0
+            n_iter = 0
+        else:
             # The dense solution gives the ν form its C, and the hard margin a finite one.
             dense = problem.solve(start)
             if dense.outcome is Outcome.CONSTANT:
                 return dense
             hinge = problem.hinge(dense.rho)
-            own = problem.weights[:n]
-            # A hinge's slope says little of what a feature is worth, so its square chooses.
-            cost = hinge.paid_cost(own, dense.dual[:n])
+            cost = hinge.paid_cost(problem.weights[:n_positives], dense.dual[:n_positives])
             smooth = replace(problem, loss=SquaredHinge(cost / 2, 1.0, is_positive=True))
             problem = replace(problem, loss=hinge)
             rho = dense.rho
             n_iter = dense.n_iter
-        own_folds = np.full(len(self.rows), NEVER_HELD_OUT) if folds is None else folds
-        lanes = Lanes.of(own_folds, problem.weights, n)
+
+        # Choose the features in every lane at once.
+        row_folds = np.full(len(self.rows), NEVER_HELD_OUT) if folds is None else folds
+        lanes = Lanes.of(row_folds, problem.weights, n_positives)
         greedy = self._choose(smooth, lanes, max(_POOL_PER_FEATURE * self.size, _LEAST_POOL))
         if greedy.n_copies > self.size:  # They have crowded other columns out of the pool.
-            greedy = self._choose(smooth, lanes, len(problem.rows.whitener.scale))
+            greedy = self._choose(smooth, lanes, width)
+
+        # If the choice was made under the true loss, a few more sweeps may finish the folds.
         rough = replace(problem.stopping, tol=problem.stopping.fold_tol)
         gaps = np.full(N_FOLDS + 1, np.inf)
-        for _ in range(_LAST_SWEEPS * is_smooth):
-            if (gaps := greedy.refit(1)).max() <= rough.tol:
-                break
+        if is_smooth:
+            for _ in range(_LAST_SWEEPS):
+                gaps = greedy.refit(1)
+                if gaps.max() <= rough.tol:
+                    break
+
+        # The dual solver finishes the fit, and any fold that has not converged.
         solution = _solve_on(problem, greedy, 0)
+        n_folds = 0 if folds is None else folds.max() + 1
         refits = []
-        for lane in range(1, 1 if folds is None else folds.max() + 2):
+        for lane in range(1, n_folds + 1):
             if gaps[lane] <= rough.tol:
                 slots = greedy.pool[greedy.tried]
                 scaled = greedy.weights[:, lane]
-                whitener = problem.rows.whitener
                 refits.append(Solution.of_weights(whitener, slots, scaled, greedy.margins(lane)))
             else:
                 weights = problem.weights * lanes.gains[lanes.kinds, lane]
@@ -80,6 +94,7 @@ class BestSubset:
         return solution.with_folds(refits, folds, rescales=not is_smooth)
 
     def _choose(self, problem: Problem, lanes: Lanes, count: int) -> Greedy:
+        """The greedy choice, from a pool of `count` columns for each lane."""
         width = len(problem.rows.whitener.scale)
         if problem.rows.is_dense or count >= width:
             greedy = Greedy(problem, self.rows, np.arange(width), lanes)
@@ -99,7 +114,7 @@ def _most_pulled(problem: Problem, lanes: Lanes, count: int, n_common: int) -> n
     n = problem.n_positives
     used, positives = rows.sparse.slice(0, n).compact()
     weights = problem.weights[:n, None] * lanes.gains[lanes.kinds[:n]]
-    pulls = positives.to_scipy().T @ weights - np.outer(rows.local[used, 1], weights.sum(axis=0))
+    pulls = positives.to_scipy().T @ weights - np.outer(rows.local[used, MEAN], weights.sum(axis=0))
     if count < len(used):
         used = used[np.argpartition(-np.abs(pulls.T), count, axis=1)[:, :count]]
     common = np.argpartition(-np.abs(rows.whitener.mean), n_common)[:n_common]
@@ -112,8 +127,10 @@ def _solve_on(problem: Problem, greedy: Greedy, lane: int) -> Solution:
     kept = np.sort(greedy.tried[greedy.masks[:, lane] > 0])
     if len(kept) == 0:
         return Solution.constant(whitener, len(problem.rows))
-    inner = whitener.restricted(slots := greedy.pool[kept])
+    slots = greedy.pool[kept]
+    inner = whitener.restricted(slots)
     rows = Whitened.of(inner, greedy.rows.select(Columns.of(len(greedy.pool), kept)))
-    optimum = minimise(replace(problem, rows=rows).descent(greedy.dual(lane)), problem.stopping)
+    descent = replace(problem, rows=rows).descent(greedy.dual(lane))
+    optimum = minimise(descent, problem.stopping)
     scaled = Solution.of_parts(rows, optimum.parts).weights(inner) / inner.scale
     return Solution.sparse(whitener, len(rows), slots, scaled, optimum)

@@ -85,23 +85,38 @@ class Whitened:
         n_rows = len(chosen)
         width = len(whitener.scale)
         chosen = read_only(chosen)
-        starts = np.zeros(n_rows + 1, np.int64)
-        (rows.indptr[1:][chosen] - rows.indptr[chosen]).cumsum(out=starts[1:])
+        starts = rows.indptr_of(chosen)
         nnz = int(starts[-1])
+
+        # Copy the entries, and find the slots that they use.
         values = np.empty(nnz, dtype)
         columns = np.empty(nnz, np.uint32)
-        places = np.zeros(width, np.uint32)
+        column_of_slot = np.zeros(width, np.uint32)
         slots = np.empty(min(nnz, width) + 1, np.uint32)
         local = np.empty((len(slots), 2))
-        (centring, along_mean, squares) = np.zeros((3, n_rows))
+        centring, along_mean, squares = np.zeros((3, n_rows))
+        scale, mean, _, _ = whitener.arrays
+        n_slots = gather(
+            *rows.arrays,
+            chosen,
+            scale,
+            mean,
+            column_of_slot,
+            slots,
+            local,
+            values,
+            columns,
+            along_mean,
+            squares,
+        )
+
+        # Centre the squares: r'r = x'x + m'm - 2 m'x.
         centring[:n_centred] = 1.0
-        count = gather(
-            *rows.arrays, chosen, *whitener.arrays[:2], places, slots, local, values, columns,
-            along_mean, squares,
-        )  # fmt: skip
         squares[:n_centred] += whitener.mean_square
-        terms = squares.sum()
+        before_cancelling = squares.sum()
         squares[:n_centred] -= 2 * along_mean[:n_centred]
+
+        # Take off what the factors explain: r'S⁻¹r = r'r - ‖G'r‖².
         dense = np.zeros((n_rows, 0), dtype)
         if whitener.rank:
             dense = whitener.along_factors(rows, chosen)
@@ -112,10 +127,18 @@ class Whitened:
                 dense = dense.astype(dtype, copy=False)
         np.maximum(squares, 0.0, out=squares)
         return cls(
-            whitener, rows, chosen, slots[:count], local[:count],
-            CsrRows(values, columns, starts, count), dense, centring, along_mean, squares,
-            terms / (squares.sum() or 1e-300),
-        )  # fmt: skip
+            whitener=whitener,
+            source=rows,
+            chosen=chosen,
+            slots=slots[:n_slots],
+            local=local[:n_slots],
+            sparse=CsrRows(values, columns, starts, n_slots),
+            dense=dense,
+            centring=centring,
+            along_mean=along_mean,
+            squares=squares,
+            cancellation=before_cancelling / (squares.sum() or 1e-300),
+        )
 
     @classmethod
     def _of_dense(
@@ -135,18 +158,32 @@ class Whitened:
                 squares[span] = np.einsum("ij,ij->i", batch, batch)
         slots = np.zeros(0, np.uint32)
         zeros = np.zeros(n_rows)
-        nothing = CsrRows(np.zeros(0, dtype), slots, np.zeros(n_rows + 1, np.int64), 0)
         return cls(
-            whitener, rows, chosen, slots, np.zeros((0, 2)), nothing, dense, zeros, zeros, squares
+            whitener=whitener,
+            source=rows,
+            chosen=chosen,
+            slots=slots,
+            local=np.zeros((0, 2)),
+            sparse=CsrRows(np.zeros(0, dtype), slots, np.zeros(n_rows + 1, np.int64), 0),
+            dense=dense,
+            centring=zeros,
+            along_mean=zeros,
+            squares=squares,
         )
 
     def __len__(self) -> int:
         return len(self.squares)
 
     def take(self, chosen: np.ndarray) -> "Whitened":
-        names = ("chosen", "dense", "centring", "along_mean", "squares")
-        parts = {name: getattr(self, name)[chosen] for name in names}
-        return replace(self, sparse=self.sparse.take(chosen), **parts)
+        return replace(
+            self,
+            chosen=self.chosen[chosen],
+            sparse=self.sparse.take(chosen),
+            dense=self.dense[chosen],
+            centring=self.centring[chosen],
+            along_mean=self.along_mean[chosen],
+            squares=self.squares[chosen],
+        )
 
     @property
     def is_dense(self) -> bool:
@@ -155,6 +192,25 @@ class Whitened:
     @property
     def is_rounded(self) -> bool:
         return self.dense.dtype == np.float32
+
+    @property
+    def has_unit_rows(self) -> bool:
+        """Whether the last rows are those of an L1 penalty."""
+        return not self.is_dense and self.centring[-1] == 0
+
+    @property
+    def dense_lines(self) -> slice:
+        """Where the solver's `parts` has the sum of the dense parts, after a line for each slot."""
+        return slice(len(self.slots), self.centring_line)
+
+    @property
+    def centring_line(self) -> int:
+        """Where `parts` has the sum of the c_i. Only the sum of the b_i follows."""
+        return len(self.slots) + self.dense.shape[1]
+
+    @property
+    def n_parts(self) -> int:
+        return self.centring_line + 2
 
     @property
     def arrays(self) -> tuple:
