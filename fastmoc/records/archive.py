@@ -40,7 +40,7 @@ Path = str | os.PathLike[str]
 MANIFEST = "fastmoc.json"
 # The manifest comes first, so its name follows ZIP's first header even in a truncated file.
 _NAME_OFFSET = 30
-_KIND = re.compile(rb'"kind": "(\w+)"')
+_KIND = re.compile(rb'"kind": "(?P<kind>\w+)"')
 # An empty array takes no bytes, whatever its other axes declare. An axis longer than this must
 # not be longer than the file.
 _LONG_AXIS = 2**16
@@ -55,7 +55,8 @@ def _most_inflated(file_size: int) -> int:
 
 
 def _zipped(manifest: str, arrays: dict[str, np.ndarray], compression: int) -> memoryview:
-    with zipfile.ZipFile(content := io.BytesIO(), "w", compression, compresslevel=1) as archive:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", compression, compresslevel=1) as archive:
         # These members have a fixed date, so equal objects give equal files.
         archive.writestr(zipfile.ZipInfo(MANIFEST), manifest)
         for name, array in arrays.items():
@@ -69,8 +70,9 @@ def write_archive(file: IO[bytes], tree: dict[str, Any]) -> None:
 
     def set_arrays_aside(node: Any, path: str) -> Any:
         if isinstance(node, np.ndarray):
-            arrays[name := f"{path[1:]}.npy"] = node
-            return {"npy": name}
+            member = f"{path.removeprefix('/')}.npy"
+            arrays[member] = node
+            return {"npy": member}
         if isinstance(node, dict):
             return {name: set_arrays_aside(item, f"{path}/{name}") for name, item in node.items()}
         if isinstance(node, list) and not all(isinstance(item, str) for item in node):
@@ -121,10 +123,10 @@ class Archive:
             raise Damaged("it", "is cut short, or its table of contents is corrupt") from error
         members = self._zip.infolist()
         size = file.seek(0, os.SEEK_END)
-        if sum(member.compress_size for member in members) > size or not all(
-            member.compress_type in (ZIP_STORED, ZIP_DEFLATED) and 0 <= member.header_offset < size
-            for member in members
-        ):
+        claimed_size = sum(member.compress_size for member in members)
+        are_readable = all(member.compress_type in (ZIP_STORED, ZIP_DEFLATED) for member in members)
+        are_inside = all(0 <= member.header_offset < size for member in members)
+        if claimed_size > size or not are_readable or not are_inside:
             raise Damaged("its table of contents", "is corrupt")
         self._unread = {member.filename: member for member in members}
         self._n_inflated = 0
@@ -219,7 +221,8 @@ def opened(path: Path) -> Iterator[tuple[str, Record]]:
             archive = Archive(file)
             manifest = archive.manifest()
             require(isinstance(manifest, dict), "is not a record", "its manifest")
-            if (version := read_field(manifest, "version", Integer(1), Context("file"))) > VERSION:
+            version = read_field(manifest, "version", Integer(1), Context("file"))
+            if version > VERSION:
                 novelty = f"format version {version}, and this release reads up to {VERSION}"
                 raise too_new(path, novelty)
             require(isinstance(manifest.get("kind"), str), "is not a name", "kind")
@@ -233,5 +236,7 @@ def opened(path: Path) -> Iterator[tuple[str, Record]]:
 def kind_of(path: Path) -> str | None:
     """What a fastmoc file holds, by the start of its manifest. Any other file gives None."""
     with open(path, "rb") as file:
-        found = is_archive(file) and _KIND.search(file.read(256))
-    return found[1].decode() if found else None
+        if not is_archive(file):
+            return None
+        found = _KIND.search(file.read(256))
+    return found["kind"].decode() if found else None

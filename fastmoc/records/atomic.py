@@ -9,7 +9,7 @@ from typing import IO, Any, Literal
 
 from boltons.fileutils import atomic_save
 
-_DESCRIPTOR = re.compile(r"(?:/dev|/proc/(\d+)(?:/task/\d+)?)/fd/(\d+)")
+_DESCRIPTOR = re.compile(r"(?:/dev|/proc/(?P<process>\d+)(?:/task/\d+)?)/fd/(?P<descriptor>\d+)")
 _MOST_LINKS = 40
 
 
@@ -18,8 +18,8 @@ def _find_descriptor(path: str) -> int | None:
     for _ in range(_MOST_LINKS):
         folder, name = os.path.split(path)
         found = _DESCRIPTOR.fullmatch(os.path.join(os.path.realpath(folder), name))
-        if found and found[1] in (None, str(os.getpid())):
-            return int(found[2])
+        if found and found["process"] in (None, str(os.getpid())):
+            return int(found["descriptor"])
         if not os.path.islink(path):
             break
         path = os.path.join(folder, os.readlink(path))
@@ -59,6 +59,8 @@ def atomic_write(
         with open(path if descriptor is None else os.dup(descriptor), mode, **text) as file:
             yield file
         return
+
+    # Renaming would replace even a read-only file, so the right to write to it is tried first.
     if os.path.exists(path):
         os.close(os.open(path, os.O_WRONLY))
     part = f".{os.urandom(8).hex()}.part"
@@ -69,6 +71,7 @@ def atomic_write(
         ):
             yield file
     except OSError as error:
+        # An error about the temporary file should name the caller's path.
         if not str(error.filename).endswith(part):
             raise
         reason = error.strerror

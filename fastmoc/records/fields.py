@@ -141,7 +141,8 @@ class Table:
         record: Record = {}
         fields, context = self._in(context)
         for each in fields:
-            item = context.values[each.key] = each.value_in(value)
+            item = each.value_in(value)
+            context.values[each.key] = item
             if item is not None:
                 _put(record, each.key.split("/"), each.type.write(item, context))
         return record
@@ -240,7 +241,8 @@ class Floats(Array):
         or_single: bool = False,
     ) -> None:
         super().__init__(np.float64, *axes)
-        self.dtypes += [np.float32] * or_single
+        if or_single:
+            self.dtypes.append(np.float32)
         self.low = low
         self.high = high
 
@@ -313,7 +315,8 @@ class Rows:
 
     def read(self, node: Any, context: Context) -> Any:
         cells = Floats(self.rows, self.columns, or_single=True)
-        if (dense := read_field(node, "dense", cells, context, optional=True)) is not None:
+        dense = read_field(node, "dense", cells, context, optional=True)
+        if dense is not None:
             require(dense.size, "is empty")
             return DenseRows(np.ascontiguousarray(dense))
         indices = read_field(node, "columns", Indices(self.columns), context)
@@ -347,7 +350,9 @@ class Weighted:
 
     def write(self, value: WeightedRows, context: Context) -> Record:
         record = Rows(None, self.columns).write(value.rows, context) | {"weights": value.weights}
-        return record if value.own_weights is None else record | {"own_weights": value.own_weights}
+        if value.own_weights is not None:
+            record["own_weights"] = value.own_weights
+        return record
 
     def read(self, node: Any, context: Context) -> WeightedRows:
         rows: Matrix = Rows(None, self.columns).read(node, context)
@@ -401,7 +406,8 @@ def _encode(value: Any) -> Any:
         if value.dtype.kind in "biufSUMm":
             return value
         if value.dtype.kind in "OT" and value.ndim == 1:
-            return {"objects" if value.dtype.kind == "O" else "strings": _encode(value.tolist())}
+            tag = "objects" if value.dtype.kind == "O" else "strings"
+            return {tag: _encode(value.tolist())}
     elif isinstance(value, np.generic) and not isinstance(value, np.str_):
         return {"scalar": _encode(np.asarray(value))}
     elif value is None or type(value) in (bool, int, str, np.str_):

@@ -55,8 +55,9 @@ def _old_class(module: str, name: str) -> type:
 
 def install() -> None:
     for module in _OLD_MODULES:
-        stub = sys.modules[f"fastmoc.{module}"] = ModuleType(f"fastmoc.{module}")
+        stub = ModuleType(f"fastmoc.{module}")
         vars(stub)["__getattr__"] = partial(_old_class, module)
+        sys.modules[stub.__name__] = stub
 
 
 def _bare(value: Any) -> Any:
@@ -82,8 +83,13 @@ def upgrade(state: dict[str, Any]) -> Record | None:
         record = _svm(take)
     elif "_vectors" in state:
         columns = take("_columns")
-        record = {"n_features": int(columns.width), "columns": columns.index}
-        record |= {name.strip("_"): take(name) for name in ("singular_values", "_vectors", "_mean")}
+        record = {
+            "n_features": int(columns.width),
+            "columns": columns.index,
+            "singular_values": take("singular_values"),
+            "vectors": take("_vectors"),
+            "mean": take("_mean"),
+        }
     else:
         return None
     return record | {"version": 1}
@@ -97,7 +103,9 @@ def _matrix(rows: Any) -> Record:
 
 def _background(summary: Any, feature_names: Any, index_base: Any) -> Record:
     moments = summary.moments
-    sample = summary.sample
+    sample = None
+    if summary.sample is not None:
+        sample = _matrix(summary.sample.rows) | {"weights": summary.sample.weights}
     return {
         "n_features": int(moments.columns.width),
         "n_samples": float(moments.total),
@@ -110,7 +118,7 @@ def _background(summary: Any, feature_names: Any, index_base: Any) -> Record:
         "diag": summary.diag,
         "factor_slots": summary.factors.loaded.index,
         "factors": summary.factors.loadings,
-        "sample": sample and _matrix(sample.rows) | {"weights": sample.weights},
+        "sample": sample,
     }
 
 
@@ -122,9 +130,11 @@ def _classifier(take: Any) -> Record:
         "feature_names": take("feature_names_in_"),
         "labels": _labels(take),
     }
+    # The record has no place for these, so they are only removed from the state.
     for name in ("classes_", "gamma_", "_slopes", "_evens", "_knees"):
         take(name)
-    if (model := take("_model")) is None:
+    model = take("_model")
+    if model is None:
         return record | _linear(take, background)
     kernel = model.basis.kernel
     return record | {
@@ -195,8 +205,7 @@ def _linear(take: Any, background: Any) -> Record:
     import numpy as np
 
     linear = take("_linear")
-    _ = take("_starts")
-    l1_max = take("_l1_max")
+    take("_starts")  # The record has no place for it.
     record = {
         "weights": {
             "scaling": _scaling(linear.precision, background),
@@ -207,14 +216,21 @@ def _linear(take: Any, background: Any) -> Record:
         },
         "C": np.array(take("C_"), np.float64, ndmin=1),
     }
+
+    # Until it was asked for, l1_max was kept as the label and the form that it is found from.
+    l1_max = take("_l1_max")
     if isinstance(l1_max, list):
         label, form = l1_max
         if form.C is None:
             extra = {"weights": label.weights, "nu": float(form.nu)}
             record["positives"] = _matrix(label.rows) | extra
-        l1_max = None if form.C is None else _l1_max_at_cost(linear.precision, label, form.C)
+            l1_max = None
+        else:
+            l1_max = _l1_max_at_cost(linear.precision, label, form.C)
     record["l1_max"] = None if l1_max is None else np.array(l1_max, np.float64)
-    if (best := take("best_params_")) is not None:
+
+    best = take("best_params_")
+    if best is not None:
         score = np.array(take("best_score_"), np.float64)
         results = take("cv_results_")
         record |= {"best_params": best, "best_score": score, "cv_results": results}
@@ -239,7 +255,8 @@ def _svm(take: Any) -> Record:
 
     shift = take("shift_")
     scale = take("scale_")
-    scale = np.ones(len(shift)) if scale is None else scale
+    if scale is None:
+        scale = np.ones(len(shift))
     changed = np.flatnonzero((shift != 0) | (scale != 1)).astype(np.uint32)
     scaling = {"shift": shift[changed], "scale": scale[changed]}
     numbers = {name: take(f"{name}_") for name in ("C", "gamma", "sharpness", "nu", "offset")}

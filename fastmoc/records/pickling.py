@@ -27,7 +27,9 @@ class Picklable:
         return self._pickled(super().__getstate__())
 
     def _pickled(self, state: Any) -> dict[str, Any]:
-        if self._fields is None or not getattr(self, "__sklearn_is_fitted__", lambda: True)():
+        if self._fields is None:
+            return state
+        if hasattr(self, "__sklearn_is_fitted__") and not self.__sklearn_is_fitted__():
             return state
         record = self._fields.write(state, Context("pickle")) | {"version": VERSION}
         saved = {"_cache", *(field.attribute.partition(".")[0] for field in self._fields.fields)}
@@ -37,11 +39,17 @@ class Picklable:
         # A user's subclass extends one of our public classes.
         kind = next(base for base in type(self).__mro__ if base.__module__ == "fastmoc")
         state = dict(state)
-        record = state.pop(RECORD, None) or old_pickles.upgrade(state)
+        record = state.pop(RECORD, None)
+        if not record:
+            record = old_pickles.upgrade(state)
         if record is not None and self._fields is not None:
             if record["version"] > VERSION:
                 raise ValueError(f"A newer fastmoc pickled this {kind.__name__}. Upgrade fastmoc.")
             state |= self._fields.read(record, Context("pickle"))
         # A parameter that was added since takes its default.
-        state = (kind.__init__.__kwdefaults__ or {}) | state  # type: ignore[misc]
-        getattr(super(), "__setstate__", vars(self).update)(state)
+        defaults = kind.__init__.__kwdefaults__  # type: ignore[misc]
+        if defaults is not None:
+            state = defaults | state
+        # scikit-learn's estimators have a method of their own, which checks its version.
+        restore = getattr(super(), "__setstate__", vars(self).update)
+        restore(state)
