@@ -63,41 +63,19 @@ def _candidate_costs(gram: np.ndarray, weights: np.ndarray) -> np.ndarray:
     unit = 2 / squared_norm if squared_norm > 0 else 2.0
     lowest = -np.ceil(np.log2(max(weights.sum(), 16)))
     highest = 6
-    return unit * np.logspace(
-        lowest, highest, min(int(highest - lowest) + 1, _MAX_CANDIDATES), base=2
-    )
+    n_candidates = min(int(highest - lowest) + 1, _MAX_CANDIDATES)
+    return unit * np.logspace(lowest, highest, n_candidates, base=2)
 
 
 def choose_moment_cost(gram: np.ndarray, weights: np.ndarray, n_features: float) -> MomentCost:
     """Choose the cost of the moment classifier's C form from its positives alone.
 
-    Parameters
-    ----------
-    gram : ndarray of shape (n, n)
-        The whitened products z_i' S^-1 z_j of at most `MAX_POSITIVES` distinct positives.
-    weights : ndarray of shape (n,)
-        How many times each positive counts. All are above zero.
-    n_features : float
-        The dimension d of the prior. An effective dimension need not be whole.
-
-    Returns
-    -------
-    MomentCost
-        The best candidate, and the evidence of each.
+    `gram` holds their whitened products z_i' S^-1 z_j, and `n_features` is the prior's dimension d.
+    The caller sees to it that they are distinct, at most `MAX_POSITIVES`, and have weight.
     """
-    if len(weights) > MAX_POSITIVES:
-        raise ValueError(
-            f"Choosing C by evidence takes at most {MAX_POSITIVES:,} distinct positives; got "
-            f"{len(weights):,}. Give C a number, or choose it by cross-validation."
-        )
     gram = np.ascontiguousarray(gram, dtype=np.float64)
-    weights = np.asarray(weights, dtype=np.float64)
-    if not (len(weights) and np.isfinite(weights).all() and weights.min() > 0):
-        raise ValueError("The evidence needs positives, each with a finite weight above zero.")
-    if gram.shape != (len(weights), len(weights)) or not np.isfinite(gram).all():
+    if not np.isfinite(gram).all():  # The products of finite rows may have overflowed.
         raise ValueError(f"gram must be a finite {len(weights)} x {len(weights)} matrix.")
-    if not 0 < n_features < np.inf:
-        raise ValueError(f"n_features must be above zero; got {n_features}.")
 
     candidates = _candidate_costs(gram, weights)
     log_evidence = np.empty(len(candidates))

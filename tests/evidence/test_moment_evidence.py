@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from scipy.special import logsumexp
 
-from fastmoc.evidence.moment import MAX_POSITIVES, choose_moment_cost, log_moment_normalizer
+from fastmoc.evidence.moment import choose_moment_cost, log_moment_normalizer
 from fastmoc.evidence.posterior import log_acceptance
 
 
@@ -56,16 +56,6 @@ def test_positives_at_the_background_mean_give_a_finite_choice():
     assert np.isfinite(result.log_evidence).all()
 
 
-@pytest.mark.parametrize(
-    ("gram", "weights", "d", "message"),
-    [
-        (None, np.ones(MAX_POSITIVES + 1), 3, "at most 3,000 distinct positives"),
-        (np.eye(2), np.array([1.0, 0.0]), 3, "weight above zero"),
-        (np.eye(2), np.ones(3), 3, "3 x 3"),
-        (np.full((2, 2), np.nan), np.ones(2), 3, "finite"),
-        (np.eye(2), np.ones(2), 0, "n_features"),
-    ],
-)
-def test_bad_input_is_refused(gram, weights, d, message):
-    with pytest.raises(ValueError, match=message):
-        choose_moment_cost(gram, weights, d)
+def test_products_that_overflowed_are_refused():
+    with pytest.raises(ValueError, match="finite"):
+        choose_moment_cost(np.full((2, 2), np.inf), np.ones(2), 3)
