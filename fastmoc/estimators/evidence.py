@@ -29,7 +29,8 @@ from fastmoc.data.checks import (
 from fastmoc.data.errors import ParameterError
 from fastmoc.data.matrix import DenseRows
 from fastmoc.estimators.base import check_columns
-from fastmoc.evidence import one_class, rbf, two_class
+from fastmoc.evidence import rbf, two_class
+from fastmoc.evidence.detector import Detector, fit_detector, run_length
 from fastmoc.evidence.posterior import hinge, label_log_odds, log_labelled
 from fastmoc.evidence.rbf import Array, ColumnScaling
 from fastmoc.evidence.saved import ONE_CLASS_FIELDS, TWO_CLASS_FIELDS
@@ -89,7 +90,8 @@ def check_candidates(name: str, value: Any, below: float = np.inf) -> np.ndarray
     if isinstance(value, str) and value == "auto":
         return None
     values = np.ravel(np.asarray(check_few(name, value), dtype=object))
-    if not (len(values) and all(isinstance(v, Real) and 0 < float(v) < below for v in values)):
+    are_in_range = all(isinstance(each, Real) and 0 < float(each) < below for each in values)
+    if not (len(values) and are_in_range):
         raise ParameterError(
             f'{name} must be "auto", a number in (0, {below:g}) or a list of such; got {value!r}.',
             name,
@@ -205,10 +207,9 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
         gammas = check_candidates("gamma", self.gamma)
         check_flag("normalize", self.normalize)
         seed = as_seed(self.random_state)
-        given = X
-        X = as_matrix(X)
+        rows = as_matrix(X)
         y = column_or_1d(y if y is None else as_labels(y), warn=True)
-        check_consistent_length(X, y)
+        check_consistent_length(rows, y)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) > 2:
@@ -216,44 +217,36 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
                 f"Only binary classification is supported. y has {len(classes)} classes: wrap "
                 "EvidenceSVC in OneVsRestClassifier."
             )
-        index, weights = rbf.distinct_rows(X, as_counts(sample_weight, X.shape[0]), labels)
-        signs = 2.0 * labels[index] - 1
+        weights = as_counts(sample_weight, rows.shape[0])
+        distinct, weights = rbf.distinct_rows(rows, weights, labels)
+        signs = 2.0 * labels[distinct] - 1
         if signs.min() == signs.max():
             raise ValueError(
                 "EvidenceSVC needs rows of two classes, and got one class. For that, use "
                 "EvidenceOneClassSVM."
             )
-        self._check_size(len(index))
+        self._check_size(len(distinct))
 
-        X = X[index]
-        statistics = rbf.ColumnStatistics.of(X, weights)
-        scaling = rbf.ColumnScaling.of(statistics.evened(), standardize=gammas is None)
-        spread = statistics.spread / scaling.scale
-        kept, weights = rbf.merge_near_copies(scaling.apply(X), weights, signs)
-        index = index[kept]
-        X = X[kept]
-        signs = signs[kept]
-        choice = two_class.choose_two_class(
-            rbf.squared_distances(scaling.apply(X)),
+        fit = two_class.fit_two_class(
+            rows,
+            distinct,
             signs,
             weights,
-            rbf.count_observations(X, weights),
-            two_class.GAMMA_GRID * rbf.unit_gamma(spread) if gammas is None else gammas,
-            two_class.C_GRID if Cs is None else Cs,
-            seed if self.normalize else None,
+            gammas=gammas,
+            Cs=Cs,
+            normalizer_seed=seed if self.normalize else None,
         )
-        support = np.flatnonzero(choice.alpha)
-        self._keep_columns(X.shape[1], column_names(given))
+        self._keep_columns(rows.shape[1], column_names(X))
         self.classes_ = classes
-        self.scaling_ = scaling
-        self.C_ = choice.C
-        self.gamma_ = choice.gamma
-        self.sharpness_ = choice.sharpness
-        self.log_evidence_ = choice.log_evidence
-        self.evidence_grid_ = choice.grid
-        self.support_ = index[support]
-        self.support_vectors_ = X[support]
-        self.dual_coef_ = (signs * choice.alpha)[None, support]
+        self.scaling_ = fit.scaling
+        self.C_ = fit.choice.C
+        self.gamma_ = fit.choice.gamma
+        self.sharpness_ = fit.choice.sharpness
+        self.log_evidence_ = fit.choice.log_evidence
+        self.evidence_grid_ = fit.choice.grid
+        self.support_ = fit.support
+        self.support_vectors_ = fit.support_vectors
+        self.dual_coef_ = fit.dual_coef[None]
         self.intercept_ = self.dual_coef_.sum(axis=1)
         return self
 
@@ -283,12 +276,10 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
         ndarray of shape (n_samples,)
             Scores. Above zero means `classes_[1]`.
         """
-        X = self._rows_to_score(X)
-        X = self.scaling_.apply(X)
+        rows = self._rows_to_score(X)
+        scaled = self.scaling_.apply(rows)
         support = self.scaling_.apply(self.support_vectors_)
-        scores = np.empty(X.shape[0])
-        for batch, distances in rbf.distance_batches(X, support):
-            scores[batch] = rbf.rbf(distances, self.gamma_) @ self.dual_coef_[0]
+        scores = rbf.kernel_sum(scaled, support, self.dual_coef_[0], self.gamma_)
         return scores + self.intercept_
 
     def predict(self, X: Any) -> np.ndarray:
@@ -338,7 +329,8 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
         ndarray of shape (n_samples,)
             The probability that the model gives the row neither label.
         """
-        return np.maximum(-np.expm1(log_labelled(self.decision_function(X), self.sharpness_)), 0)
+        log_proba = log_labelled(self.decision_function(X), self.sharpness_)
+        return np.maximum(-np.expm1(log_proba), 0)
 
 
 class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
@@ -474,61 +466,41 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         nus = check_candidates("nu", self.nu, 1)
         self._check_parameters()
         rng = np.random.default_rng(as_seed(self.random_state))
-        given = X
-        X = as_matrix(X)
-        in_order = X
-        index, weights = rbf.distinct_rows(X, as_counts(sample_weight, X.shape[0]))
-        if min(len(index), self.max_samples) > _MAX_ONE_CLASS_ROWS:
+        rows = as_matrix(X)
+        distinct, weights = rbf.distinct_rows(rows, as_counts(sample_weight, rows.shape[0]))
+        if min(len(distinct), self.max_samples) > _MAX_ONE_CLASS_ROWS:
             raise ParameterError(
                 f"The SVM is fitted on at most {_MAX_ONE_CLASS_ROWS:,} distinct rows, since its "
                 "time grows with their square. Lower max_samples.",
                 "max_samples",
             )
-        sample, weights = rbf.thin(weights, self.max_samples, rng)
-        index, X = index[sample], X[index[sample]]
 
-        statistics = rbf.ColumnStatistics.of(X, weights)
-        scaling = rbf.ColumnScaling.of(statistics.alert_to_change(), self.standardize)
-        Z = rbf.select_columns(scaling.apply(X), statistics.columns)
-        center = (statistics.mean - scaling.shift) / scaling.scale
-        spread = statistics.spread / scaling.scale
-        unit = rbf.unit_gamma(spread)
-
-        sample, weights = rbf.merge_near_copies(Z, weights)
-        index = index[sample]
-        X = X[sample]
-        Z = Z[sample]
-        counts = rbf.count_observations(X, weights)
-        # The evidence grows with the total weight, so copies would make it choose narrow kernels.
-        weights = weights * (counts.sum() / weights.sum())
-        kept = one_class.untrimmed_rows(Z, weights, counts, self.trim, unit, rng)
-
-        sample, sample_weights = rbf.thin(weights[kept], one_class.SELECTION_ROWS, rng)
-        grid = one_class.one_class_grid(
-            rbf.squared_distances(Z[kept[sample]]),
-            one_class.base_distances(Z[kept[sample]], center, self.base_scale * spread, rng),
-            sample_weights,
-            one_class.GAMMA_GRID * unit if gammas is None else gammas,
-            one_class.NU_GRID if nus is None else nus,
+        fit = fit_detector(
+            rows,
+            distinct,
+            weights,
+            gammas=gammas,
+            nus=nus,
+            contamination=self.contamination,
+            trim=self.trim,
+            standardize=self.standardize,
+            base_scale=self.base_scale,
+            max_samples=self.max_samples,
+            rng=rng,
         )
-        best = {name: float(column[grid["log_evidence"].argmax()]) for name, column in grid.items()}
-        alpha, _ = one_class.solve_one_class(Z[kept], weights[kept], best["nu"], best["gamma"])
-
-        support = kept[alpha > 0]
-        self._keep_columns(X.shape[1], column_names(given))
-        self.scaling_ = scaling
-        self.gamma_ = best["gamma"]
-        self.nu_ = best["nu"]
-        self.C_ = best["C"]
-        self.log_evidence_ = best["log_evidence"]
-        self.evidence_grid_ = grid
-        self.support_ = index[support]
-        self.support_vectors_ = X[support]
-        self.support_counts_ = counts[support]
-        self.dual_coef_ = alpha[None, alpha > 0]
-        self.copy_radius_ = one_class.find_copy_radius(Z)
-        scores = self._score(X, index, one_class.run_length(in_order, scaling))
-        self.offset_ = one_class.alarm_threshold(scores, weights, self.contamination)
+        self._keep_columns(rows.shape[1], column_names(X))
+        self.scaling_ = fit.detector.scaling
+        self.gamma_ = fit.detector.gamma
+        self.nu_ = fit.nu
+        self.C_ = fit.C
+        self.log_evidence_ = fit.log_evidence
+        self.evidence_grid_ = fit.grid
+        self.support_ = fit.detector.support
+        self.support_vectors_ = fit.detector.support_vectors
+        self.support_counts_ = fit.detector.counts
+        self.dual_coef_ = fit.detector.alpha[None]
+        self.copy_radius_ = fit.detector.copy_radius
+        self.offset_ = fit.threshold
         return self
 
     def fit_predict(
@@ -553,29 +525,22 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         ndarray of shape (n_samples,)
             -1 for an outlier and 1 for an inlier.
         """
-        rows = self.fit(X, y, sample_weight)._rows_to_score(X)
-        run = one_class.run_length(rows, self.scaling_)
-        scores = self._score(rows, np.arange(rows.shape[0]), run)
+        self.fit(X, y, sample_weight)
+        rows = self._rows_to_score(X)
+        run = run_length(rows, self.scaling_)
+        scores = self._detector().score_training_rows(rows, np.arange(rows.shape[0]), run)
         return np.where(scores >= self.offset_, 1, -1)
 
-    def _score(self, X: rbf.Array, positions: np.ndarray | None = None, run: int = 0) -> np.ndarray:
-        """Training rows at `positions` do without the support vectors within `run` rows of them."""
-
-        def is_near_in_time(rows: slice) -> np.ndarray:
-            assert positions is not None
-            is_near = np.abs(positions[rows, None] - self.support_) < run
-            return is_near & (self.support_counts_ <= 1)
-
-        rows = self.scaling_.apply(X)
-        support = self.scaling_.apply(self.support_vectors_)
-        return one_class.log_kernel_sum(
-            rows,
-            support,
-            self.dual_coef_[0],
-            self.support_counts_,
-            self.gamma_,
-            self.copy_radius_,
-            is_near_in_time if run else None,
+    def _detector(self) -> Detector:
+        """Built on demand, since files and pickles hold the fitted attributes alone."""
+        return Detector(
+            scaling=self.scaling_,
+            gamma=self.gamma_,
+            support=self.support_,
+            support_vectors=self.support_vectors_,
+            alpha=self.dual_coef_[0],
+            counts=self.support_counts_,
+            copy_radius=self.copy_radius_,
         )
 
     def score_samples(self, X: Any) -> np.ndarray:
@@ -594,7 +559,8 @@ class EvidenceOneClassSVM(OutlierMixin, EvidenceEstimator):
         ndarray of shape (n_samples,)
             Scores. The SVM's own boundary is at zero.
         """
-        return self._score(self._rows_to_score(X))
+        rows = self._rows_to_score(X)
+        return self._detector().score(rows)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Score rows against the threshold.

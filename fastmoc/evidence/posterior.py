@@ -15,6 +15,7 @@ of ln Z start from this mode: a cheap one after Laplace, and expectation propaga
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -109,9 +110,10 @@ def find_mode(
         # Start from the best multiple of the old solution that the new bounds allow.
         room = (costs / start.costs).min()
         norm = start.alpha @ start.margins
-        stretch = room if room * norm <= start.alpha.sum() else start.alpha.sum() / norm
-        alpha = np.minimum(stretch * start.alpha, costs)
-        slope = 1 - stretch * start.margins
+        total = start.alpha.sum()
+        multiple = room if room * norm <= total else total / norm
+        alpha = np.minimum(multiple * start.alpha, costs)
+        slope = 1 - multiple * start.margins
     for _ in range(_MAX_ROUNDS):
         if ascend(gram, costs, alpha, slope, tol, _STEPS_PER_ROUND) <= tol:
             break
@@ -202,16 +204,21 @@ class _Cavities:
         return self.gram @ beta - self.variance * beta, beta
 
 
-def _tilted_moments(
-    mean: np.ndarray, variance: np.ndarray, costs: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+class _Tilted(NamedTuple):
     """ln g, its derivative in the mean, and the ratio by which the factor shrinks the variance."""
+
+    log_g: np.ndarray
+    slope: np.ndarray
+    shrink: np.ndarray
+
+
+def _tilted_moments(mean: np.ndarray, variance: np.ndarray, costs: np.ndarray) -> _Tilted:
     outside, inside = log_acceptance_parts(mean, variance, costs)
     log_g = np.logaddexp(outside, inside)
     slope = costs * np.exp(inside - log_g)
     at_kink = np.exp(-((mean - 1) ** 2) / (2 * variance) - log_g) / np.sqrt(2 * np.pi * variance)
     second = slope * (slope - costs) + costs * at_kink
-    return log_g, slope, np.clip(1 - variance * second, _MIN_PRECISION, 1)
+    return _Tilted(log_g, slope, np.clip(1 - variance * second, _MIN_PRECISION, 1))
 
 
 def propagated_log_z(
@@ -224,9 +231,8 @@ def propagated_log_z(
     margin's mean or spread would move by `tol` standard deviations. ln Z is stationary at the
     solution, so its error is of the order of `tol` squared.
     """
-    costs = mode.costs
-    (rows, r) = margin_rows(mode)
-    tau = np.full(len(costs), _MIN_PRECISION)
+    rows, r = margin_rows(mode)
+    tau = np.full(len(mode.costs), _MIN_PRECISION)
     tau[rows] += r**2
     eta = mode.alpha + tau * mode.margins
     damping = _DAMPING
@@ -234,14 +240,15 @@ def propagated_log_z(
     for _ in range(max_sweeps):
         cavities = _Cavities(gram, tau)
         variance = cavities.variance
-        gain = 1 + tau * cavities.variance
+        gain = 1 + tau * variance
+
         # The means settle slowest, and moving them needs no new factorisation.
         trial = eta
         shift = np.inf
         for _ in range(1 + _MEAN_STEPS):
             trial_mean, trial_beta = cavities.means(trial)
-            tilted = _tilted_moments(trial_mean, variance, costs)
-            trial_shift = np.abs((tilted[1] - trial_beta) * np.sqrt(variance * gain)).max()
+            tilted = _tilted_moments(trial_mean, variance, mode.costs)
+            trial_shift = np.abs((tilted.slope - trial_beta) * np.sqrt(variance * gain)).max()
             if trial_shift >= shift:
                 break
             eta = trial
@@ -250,11 +257,14 @@ def propagated_log_z(
             shift = trial_shift
             log_g, slope, shrink = tilted
             trial = eta + gain * (slope - beta)
+
+        # Stop once the sites agree with the true factors.
         log_z = float(np.sum(log_g + (np.log(gain) - mean * beta) / 2)) - cavities.half_log_det
-        del cavities
+        del cavities  # Otherwise two factors would be in memory at once.
         mismatch = max(shift, np.abs(np.sqrt(shrink * gain) - 1).max())
         if mismatch <= tol:
             return log_z
+
         # Parallel updates overshoot when the margins are strongly correlated.
         damping = max(damping / 2, 0.1) if mismatch > previous else min(damping * 1.2, _DAMPING)
         previous = mismatch

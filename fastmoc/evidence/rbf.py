@@ -3,6 +3,7 @@
 Nothing here takes time or memory for a column that no row uses.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
@@ -63,7 +64,8 @@ def distinct_rows(
     the rows' values alone, so shuffled, repeated and weighted input all give one model.
     """
     present = np.flatnonzero(weights)
-    keys = find_distinct(DenseRows(X) if isinstance(X, np.ndarray) else CsrRows.from_scipy(X))[1]
+    rows = DenseRows(X) if isinstance(X, np.ndarray) else CsrRows.from_scipy(X)
+    _, keys, _ = find_distinct(rows)
     if labels is not None:
         keys = 2 * keys + labels
     _, first, group = np.unique(keys[present], return_index=True, return_inverse=True)
@@ -86,23 +88,31 @@ def merge_near_copies(
     Where no more rows have a near-copy than chance would give, all are kept.
     """
     n_rows = len(weights)
-    first = np.arange(len(weights))
-    if n_rows > _NEIGHBOUR_RANK**2:
-        probes = X[:: -(-n_rows // _PROBE_ROWS)]
-        ranks = [1, _NEIGHBOUR_RANK]
-        nearest, further = np.vstack(
-            [np.partition(block, ranks)[:, ranks] for _, block in distance_batches(probes, X)]
-        ).T
-        radius = _NEAR_COPY_RATIO * np.median(further)
-        if np.mean(nearest < radius) > _NEAR_COPIES_BY_CHANCE:
-            for batch, distances in distance_batches(X, X):
-                is_copy = distances < radius
-                is_copy[np.arange(len(is_copy)), np.arange(n_rows)[batch]] = True
-                if labels is not None:
-                    is_copy &= labels[batch, None] == labels
-                first[batch] = is_copy.argmax(axis=1)
-    kept, group = np.unique(first, return_inverse=True)
+    first_copy = np.arange(n_rows)
+    radius = _near_copy_radius(X)
+    if radius is not None:
+        for batch, distances in distance_batches(X, X):
+            is_copy = distances < radius
+            # Rounding may put a row outside its own radius.
+            is_copy[np.arange(len(is_copy)), np.arange(n_rows)[batch]] = True
+            if labels is not None:
+                is_copy &= labels[batch, None] == labels
+            first_copy[batch] = is_copy.argmax(axis=1)
+    kept, group = np.unique(first_copy, return_inverse=True)
     return kept, np.bincount(group, weights)
+
+
+def _near_copy_radius(X: Array) -> float | None:
+    """The squared distance within which rows are copies, or None if too few rows have any."""
+    n_rows = X.shape[0]
+    if n_rows <= _NEIGHBOUR_RANK**2:
+        return None
+    probes = X[:: math.ceil(n_rows / _PROBE_ROWS)]
+    ranks = [1, _NEIGHBOUR_RANK]
+    blocks = [np.partition(block, ranks)[:, ranks] for _, block in distance_batches(probes, X)]
+    nearest, further = np.vstack(blocks).T
+    radius = _NEAR_COPY_RATIO * np.median(further)
+    return radius if np.mean(nearest < radius) > _NEAR_COPIES_BY_CHANCE else None
 
 
 def count_observations(X: Array, weights: np.ndarray) -> np.ndarray:
@@ -115,11 +125,15 @@ def count_observations(X: Array, weights: np.ndarray) -> np.ndarray:
     """
     if weights.max() <= 1:
         return np.ones(len(weights))
-    cells = sparse.coo_array(X)
     shares = weights / weights.sum()
+
+    # Number the columns in use, and each pair of a column and a value.
+    cells = sparse.coo_array(X)
     cells.eliminate_zeros()
-    column = np.unique(cells.col, return_inverse=True)[1]
-    value = np.unique(column + 1j * cells.data, return_inverse=True)[1]
+    _, column = np.unique(cells.col, return_inverse=True)
+    _, value = np.unique(column + 1j * cells.data, return_inverse=True)
+
+    # A row's chance is that of a row of zeros, times a ratio for each of its other cells.
     log_zero = np.log(np.maximum(1 - np.bincount(column, shares[cells.row]), 1e-12))
     log_ratios = np.log(np.bincount(value, shares[cells.row]))[value] - log_zero[column]
     by_chance = np.exp(log_zero.sum() + np.bincount(cells.row, log_ratios, len(weights)))
@@ -162,38 +176,48 @@ class ColumnStatistics:
         if max(X.max(), -X.min()) > _MAX_VALUE:
             raise ValueError(f"X has values beyond {_MAX_VALUE:.0e} in size. Scale its columns.")
         columns = _used_columns(X)
-        owners, values, shares = _sorted_cells(select_columns(X, columns), weights / weights.sum())
+        slots, values, shares = _sorted_cells(select_columns(X, columns), weights / weights.sum())
 
         def sums(terms: np.ndarray) -> np.ndarray:
-            return np.bincount(owners, terms, len(columns))
+            return np.bincount(slots, terms, len(columns))
 
         def quantile(shares: np.ndarray, level: float) -> np.ndarray:
+            # Each column's shares are scaled to add up to one, so one running sum serves them all.
             totals = sums(shares)
-            places = (shares / np.where(totals, totals, 1.0)[owners]).cumsum()
+            running = (shares / np.where(totals, totals, 1.0)[slots]).cumsum()
             before = np.r_[0.0, (totals > 0).cumsum()[:-1]]
-            return values[places.searchsorted(before + level - _TIE).clip(max=len(values) - 1)]
+            cells = running.searchsorted(before + level - _TIE)
+            return values[cells.clip(max=len(values) - 1)]
 
         # Most of a column may be one value, as in an indicator. Its others then show its scale.
         median = quantile(shares, 0.5)
-        steps = values - median[owners]
-        others = shares * (np.abs(steps) > _ROUNDING * np.abs(median)[owners])
-        ends = [quantile(others, level) - median for level in (_TAIL, 1 - _TAIL)]
-        reach = np.maximum(*np.abs(ends))
-        is_tame = (others == 0) | (np.abs(steps) <= _WILD * reach[owners])
-        steps *= others > 0
-        shares = shares * is_tame / sums(shares * is_tame)[owners]
-        offset = sums(shares * steps)
-        share_of_others = sums(shares * (others > 0))
-        spread = np.sqrt(sums(shares * (steps - offset[owners]) ** 2))
-        # This leaves an indicator as it is, and divides a column with few ties by its spread.
-        few_ties = np.interp(share_of_others, [0.5, 0.9], [0.25, 1.0])
-        ties = np.where(share_of_others < 0.5, share_of_others * (1 - share_of_others), few_ties)
-        scale = spread / np.sqrt(np.where(ties > 0, ties, 1.0))
-        scale = np.where(spread > 0, scale, np.where(median != 0, np.abs(median), 1.0))
+        deviations = values - median[slots]
+        others = shares * (np.abs(deviations) > _ROUNDING * np.abs(median)[slots])
+
+        # Take the moments without the wild values.
+        below = np.abs(quantile(others, _TAIL) - median)
+        above = np.abs(quantile(others, 1 - _TAIL) - median)
+        reach = np.maximum(below, above)
+        is_tame = (others == 0) | (np.abs(deviations) <= _WILD * reach[slots])
+        deviations *= others > 0
+        shares = shares * is_tame / sums(shares * is_tame)[slots]
+        offset = sums(shares * deviations)
+        mean = median + offset
+        spread = np.sqrt(sums(shares * (deviations - offset[slots]) ** 2))
         if _has_unit_rows(X):
-            return cls(columns, median + offset, spread, np.ones(len(scale)), True)
+            return cls(columns, mean, spread, np.ones(len(spread)), varies_new_columns=True)
+
+        # This leaves an indicator as it is, and divides a column with few ties by its spread.
+        share_of_others = sums(shares * (others > 0))
+        of_indicator = share_of_others * (1 - share_of_others)
+        of_few_ties = np.interp(share_of_others, [0.5, 0.9], [0.25, 1.0])
+        scaled_variance = np.where(share_of_others < 0.5, of_indicator, of_few_ties)
+        scale = spread / np.sqrt(np.where(scaled_variance > 0, scaled_variance, 1.0))
+        of_constants = np.where(median != 0, np.abs(median), 1.0)
+        scale = np.where(spread > 0, scale, of_constants)
+
         lone_share = share_of_others[share_of_others < 1.5 / len(weights)].sum()
-        return cls(columns, median + offset, spread, scale, bool(lone_share > _LONE_SHARE))
+        return cls(columns, mean, spread, scale, varies_new_columns=bool(lone_share > _LONE_SHARE))
 
     @property
     def _typical_scale(self) -> float:
@@ -212,7 +236,8 @@ class ColumnStatistics:
     def evened(self) -> Self:
         """With a scale only for the columns whose unit is far from the typical one's."""
         ratios = self.scale / self._typical_scale
-        return replace(self, scale=np.where(np.abs(np.log(ratios)) > np.log(_UNEVEN), ratios, 1.0))
+        is_uneven = np.abs(np.log(ratios)) > np.log(_UNEVEN)
+        return replace(self, scale=np.where(is_uneven, ratios, 1.0))
 
 
 def _sorted_cells(X: Array, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -220,17 +245,19 @@ def _sorted_cells(X: Array, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray,
     cells = sparse.coo_array(X)
     width = X.shape[1]
     of_zeros = np.maximum(1 - np.bincount(cells.col, shares[cells.row], width), 0.0)
-    of_zeros[np.bincount(cells.col, minlength=width) == X.shape[0]] = 0.0
-    owners = np.r_[cells.col, np.arange(width)]
+    is_full = np.bincount(cells.col, minlength=width) == X.shape[0]
+    of_zeros[is_full] = 0.0
+    slots = np.r_[cells.col, np.arange(width)]
     values = np.r_[cells.data, np.zeros(width)]
-    order = np.lexsort((values, owners))
-    return owners[order], values[order], np.r_[shares[cells.row], of_zeros][order]
+    order = np.lexsort((values, slots))
+    return slots[order], values[order], np.r_[shares[cells.row], of_zeros][order]
 
 
 def _has_unit_rows(X: Array) -> bool:
     """Rows that were scaled to unit length, as tf-idf is, have distances that mean something."""
     norms = squared_norms(X)
-    return X.shape[1] > 2 and bool(np.mean((np.abs(norms - 1) < 1e-3) | (norms == 0)) > 0.99)
+    is_unit_or_empty = (np.abs(norms - 1) < 1e-3) | (norms == 0)
+    return X.shape[1] > 2 and bool(is_unit_or_empty.mean() > 0.99)
 
 
 def unit_gamma(spread: np.ndarray) -> float:
@@ -252,7 +279,8 @@ class ColumnScaling:
     def of(cls, statistics: ColumnStatistics, standardize: bool) -> Self:
         """Only the large means of mostly full columns are subtracted, so sparse rows stay so."""
         shift = explicit_shift(statistics.mean, statistics.spread**2, limit=1.0)
-        shift = np.zeros(len(statistics.scale)) if shift is None else shift
+        if shift is None:
+            shift = np.zeros(len(statistics.scale))
         if not standardize:
             return cls(statistics.columns, shift, np.ones(len(shift)))
         return cls(statistics.columns, shift, statistics.scale, statistics.unused_scale)
@@ -271,21 +299,27 @@ class ColumnScaling:
     def apply(self, X: Array) -> Array:
         """A scaled copy of X. Values whose squares would overflow are clipped."""
         if sparse.issparse(X):
-            n_rows = X.shape[0]
-            shifted = self.shift != 0
-            repeated = (np.tile(part[shifted], n_rows) for part in (self.shift, self.columns.ids))
-            indptr = np.arange(n_rows + 1) * shifted.sum()
-            result = sparse.csr_array(X) - sparse.csr_array((*repeated, indptr), X.shape)
+            result = sparse.csr_array(X) - self._repeated_shift(X.shape)
             values = result.data
             slots = self.columns.find(result.indices.astype(np.uint32))
             scale = np.append(self.scale, self.unused_scale)[slots]
         else:
             shift, scale = self.to_dense()
-            values = result = X - shift
+            result = X - shift
+            values = result
         with np.errstate(over="ignore"):
             values /= scale
         np.clip(values, -_MAX_VALUE, _MAX_VALUE, out=values)
         return result
+
+    def _repeated_shift(self, shape: tuple[int, int]) -> sparse.csr_array:
+        """A sparse matrix with the shift in every row."""
+        n_rows, _ = shape
+        is_shifted = self.shift != 0
+        values = np.tile(self.shift[is_shifted], n_rows)
+        indices = np.tile(self.columns.ids[is_shifted], n_rows)
+        indptr = np.arange(n_rows + 1) * is_shifted.sum()
+        return sparse.csr_array((values, indices, indptr), shape)
 
 
 def distance_batches(X: Array, Y: Array) -> Iterator[tuple[slice, np.ndarray]]:
@@ -324,3 +358,11 @@ def rbf(distances: np.ndarray, gamma: float) -> np.ndarray:
     exponent = np.minimum(distances, _MAX_DECAY / gamma)
     exponent *= -gamma
     return np.exp(exponent, out=exponent)
+
+
+def kernel_sum(X: Array, support: Array, coef: np.ndarray, gamma: float) -> np.ndarray:
+    """sum coef_i k(x_i, x) over the rows x_i of `support`, for each row x of X."""
+    result = np.empty(X.shape[0])
+    for batch, distances in distance_batches(X, support):
+        result[batch] = rbf(distances, gamma) @ coef
+    return result

@@ -65,8 +65,15 @@ def _draw_accepted(
         angle = rng.uniform(0, 2 * np.pi)
         low = angle - 2 * np.pi
         high = angle
-        while log_survival(proposal := theta * np.cos(angle) + other * np.sin(angle)) < level:
-            low, high = (angle, high) if angle < 0 else (low, angle)
+        while True:
+            proposal = theta * np.cos(angle) + other * np.sin(angle)
+            if not log_survival(proposal) < level:
+                break
+            # Shrink the bracket towards the angle zero, which is theta itself.
+            if angle < 0:
+                low = angle
+            else:
+                high = angle
             angle = rng.uniform(low, high)
         theta = proposal
     rows = rng.choice(len(theta), n_samples, p=softmax(log_kept(theta)))

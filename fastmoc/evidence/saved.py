@@ -29,8 +29,8 @@ class _SupportVectors(Rows):
     """An array or a SciPy matrix."""
 
     def write(self, value: Any, context: Context) -> Any:
-        is_sparse = sparse.issparse(value)
-        return super().write(CsrRows.from_scipy(value) if is_sparse else DenseRows(value), context)
+        rows = CsrRows.from_scipy(value) if sparse.issparse(value) else DenseRows(value)
+        return super().write(rows, context)
 
     def read(self, node: Any, context: Context) -> Any:
         rows = super().read(node, context)
@@ -84,8 +84,9 @@ _ONE_CLASS = [
 
 def _svm(dual_coef_: np.ndarray, shift: Any = None, scale: Any = None, **state: Any) -> Parts:
     if parts := state.get("scaling_"):
-        require(parts.pop("width") == state["n_features_in_"], "has another width", "scaling")
-        scaling = ColumnScaling(**parts | {"unused_scale": parts["unused_scale"] or 1.0})
+        require(parts["width"] == state["n_features_in_"], "has another width", "scaling")
+        unused_scale = parts["unused_scale"] or 1.0
+        scaling = ColumnScaling(parts["columns"], parts["shift"], parts["scale"], unused_scale)
     else:
         require(shift is not None, "is missing", "shift")
         scaling = ColumnScaling.from_dense(shift, np.ones(len(shift)) if scale is None else scale)

@@ -22,7 +22,16 @@ from fastmoc.evidence.posterior import (
     prior_factor,
     propagated_log_z,
 )
-from fastmoc.evidence.rbf import rbf
+from fastmoc.evidence.rbf import (
+    Array,
+    ColumnScaling,
+    ColumnStatistics,
+    count_observations,
+    merge_near_copies,
+    rbf,
+    squared_distances,
+    unit_gamma,
+)
 
 MAX_ROWS = 5000
 MAX_NORMALIZED_ROWS = 1000
@@ -54,6 +63,64 @@ class TwoClassChoice:
     grid: dict[str, np.ndarray]
 
 
+@dataclass(frozen=True)
+class TwoClassFit:
+    """The chosen SVM. `support` numbers the `support_vectors` among the training rows."""
+
+    choice: TwoClassChoice
+    scaling: ColumnScaling
+    support: np.ndarray
+    support_vectors: Array
+    dual_coef: np.ndarray
+
+
+def fit_two_class(
+    X: Array,
+    data_rows: np.ndarray,
+    signs: np.ndarray,
+    weights: np.ndarray,
+    *,
+    gammas: np.ndarray | None,
+    Cs: np.ndarray | None,
+    normalizer_seed: int | None,
+) -> TwoClassFit:
+    """Fit on the distinct `data_rows` of X, which have these `signs` and `weights`.
+
+    Candidates that are None are those of the default grid.
+    """
+    rows = X[data_rows]
+
+    # A gamma that the caller gave applies to the columns as they are.
+    statistics = ColumnStatistics.of(rows, weights)
+    scaling = ColumnScaling.of(statistics.evened(), standardize=gammas is None)
+    if gammas is None:
+        gammas = GAMMA_GRID * unit_gamma(statistics.spread / scaling.scale)
+
+    # A near-copy in another fold would make a held-out row look easy.
+    distinct, weights = merge_near_copies(scaling.apply(rows), weights, signs)
+    data_rows = data_rows[distinct]
+    rows = rows[distinct]
+    signs = signs[distinct]
+
+    choice = choose_two_class(
+        squared_distances(scaling.apply(rows)),
+        signs,
+        weights,
+        count_observations(rows, weights),
+        gammas,
+        C_GRID if Cs is None else Cs,
+        normalizer_seed,
+    )
+    support = np.flatnonzero(choice.alpha)
+    return TwoClassFit(
+        choice=choice,
+        scaling=scaling,
+        support=data_rows[support],
+        support_vectors=rows[support],
+        dual_coef=(signs * choice.alpha)[support],
+    )
+
+
 def _signed_gram(distances: np.ndarray, signs: np.ndarray, gamma: float) -> np.ndarray:
     gram = rbf(distances, gamma)
     gram += 1
@@ -73,12 +140,15 @@ def _fit_sharpness(
     # Observations go to the folds in turn, class by class. A row that stands for several of them
     # is split among the folds, and any other is held out with all its copies.
     order = np.argsort(signs, kind="stable")
-    laps, position = np.divmod(np.insert(np.cumsum(counts[order]), 0, 0), _FOLDS)
-    held, margins = np.empty((2, _FOLDS, len(weights)))
+    n_before = np.insert(np.cumsum(counts[order]), 0, 0)
+    laps, position = np.divmod(n_before, _FOLDS)
+    held = np.empty((_FOLDS, len(weights)))
+    margins = np.empty((_FOLDS, len(weights)))
     for fold in range(_FOLDS):
         held[fold, order] = np.diff(laps + np.clip(position - fold, 0, 1))
         held[fold] *= weights / counts
         margins[fold] = find_mode(gram, C * np.maximum(weights - held[fold], 0)).margins
+
     # Laplace's rule of succession keeps c finite on separable data.
     smoothing = 1 / (counts.sum() + 2)
     odds = label_log_odds(margins[held > 0], 1.0)
@@ -104,7 +174,8 @@ def choose_two_class(
 
     `counts` are the rows' numbers of independent observations.
     """
-    log_z, log_n = np.zeros((2, len(gammas), len(Cs)))
+    log_z = np.zeros((len(gammas), len(Cs)))
+    log_n = np.zeros((len(gammas), len(Cs)))
     modes = []
     for row, gamma in enumerate(gammas):
         gram = _signed_gram(distances, signs, gamma)
@@ -112,11 +183,12 @@ def choose_two_class(
         log_z[row] = [laplace_log_z(gram, mode) for mode in modes[row]]
         if normalizer_seed is not None:
             log_n[row] = log_label_normalizers(np.abs(gram), weights, Cs, normalizer_seed)
-        del gram
+        del gram  # Otherwise two would be in memory at once.
     constants = weights.sum() * np.array([log_label_constant(C) for C in Cs]) - log_n
     scores = log_z + constants
     row, column = np.unravel_index(scores.argmax(), scores.shape)
 
+    # Only the best candidate gets the slower evidence, and a sharpness.
     gram = _signed_gram(distances, signs, gammas[row])
     mode = modes[row][column]
     grid = {
@@ -163,6 +235,8 @@ def _hamiltonian_move(
     position = particles.copy()
     momentum = rng.standard_normal(particles.shape) * np.sqrt(mass)
     before = energy(position, scores, momentum)
+
+    # Leapfrog integration, in which the momentum starts and ends with half a step.
     steps = step * rng.uniform(0.5, 1.5, (len(particles), 1))
     momentum += steps / 2 * ((slope * weights) @ factor - position)
     for leap in range(1, _LEAPFROG_STEPS + 1):
@@ -170,6 +244,8 @@ def _hamiltonian_move(
         scores = position @ factor.T
         force = (_labelled_slope(scores, C) * weights) @ factor - position
         momentum += steps * force / (2 if leap == _LEAPFROG_STEPS else 1)
+
+    # Metropolis's rule corrects the error of the integration.
     accepted = energy(position, scores, momentum) - before < rng.exponential(size=len(particles))
     particles[accepted] = position[accepted]
     return float(accepted.mean())
@@ -194,6 +270,7 @@ def log_label_normalizers(
     total = 0.0
     for index, target in enumerate(Cs):
         while target > C:
+            # Take the longest stride in C that leaves enough particles effective.
             scores = particles @ factor.T
             current = log_labelled(scores, C) @ weights
             stride = min(2 * stride, _MAX_GROWTH * max(C, 1))
@@ -206,11 +283,12 @@ def log_label_normalizers(
                 stride = 0.7 * (following - C)
             C = following
             total += logsumexp(gains) - np.log(_PARTICLES)
+
+            # Resample systematically, and then move the copies apart.
             positions = (np.arange(_PARTICLES) + rng.random()) / _PARTICLES
             particles = particles[np.searchsorted(np.cumsum(shares)[:-1], positions)]
             for _ in range(2):
-                step *= np.exp(
-                    _hamiltonian_move(particles, factor, weights, C, step, rng) - _TARGET_ACCEPTANCE
-                )
+                acceptance = _hamiltonian_move(particles, factor, weights, C, step, rng)
+                step *= np.exp(acceptance - _TARGET_ACCEPTANCE)
         results[index] = total
     return results
