@@ -36,21 +36,48 @@ def test_the_measures_are_their_definitions(seed, k):
     assert found == pytest.approx(np.divide(*by_loops(Y, labels, k, 1 / chances)))
 
 
-def test_they_equal_napkinxcs():
-    peer = pytest.importorskip("napkinxc.metrics", reason="napkinXC is not installed")
-    X, Y = corpus(n_labels=12, signal=0.1)
-    labels = RareSVC().fit(X[:300], Y[:300]).predict_top_k(X[300:], 5, min_proba=0.03)[0]
-    truth, lists = sparse.csr_matrix(Y[300:]), [row[row >= 0].tolist() for row in labels]
-    inverse = peer.Jain_et_al_inverse_propensity(sparse.csr_matrix(Y))
-    assert 1 / metrics.propensities(Y) == pytest.approx(inverse)
-    for measure in MEASURES:
-        plain = getattr(peer, measure.__name__)(truth, lists, k=5)
-        weighted = getattr(peer, f"ps{measure.__name__}")(truth, lists, inverse, k=5)
-        for k in range(1, 6):
-            assert measure(truth, labels, k) == pytest.approx(plain[k - 1])
-            assert measure(truth, labels, k, propensities=1 / inverse) == pytest.approx(
-                weighted[k - 1]
-            )
+# What napkinxc.metrics of napkinXC 0.7.2 gives for these rows, at k = 1 to 5. The scored figures
+# are from psprecision_at_k, psrecall_at_k and psndcg_at_k, with Jain_et_al_inverse_propensity.
+TRUE_AND_RANKED = [
+    ([0], [0, 1, 2, 3, 4]),
+    ([0, 1], [2, 1, 0, 5, 7]),
+    ([1, 3, 6], [6, 0, 3]),
+    ([], [0, 1]),
+    ([0, 2], []),
+    ([0, 1, 2, 3, 4, 5], [5, 7, 0, 2, 1]),
+    ([7], [0, 1, 2, 3, 7]),
+    ([0, 4], [4]),
+    ([1], [0, 2, 3, 4, 5]),
+    ([0, 1, 2], [1, 0, 6, 2]),
+]
+NAPKINXC_INVERSE_PROPENSITIES = np.array(
+    [1.71185151, 1.77014192, 1.94277102, 2.08251939, 2.08251939, 2.30258509, 2.30258509, 2.30258509]
+)
+NAPKINXC_PLAIN = {
+    metrics.precision_at_k: [0.5, 0.35, 0.33333333, 0.3, 0.28],
+    metrics.recall_at_k: [0.23333333, 0.31666667, 0.41666667, 0.46666667, 0.58333333],
+    metrics.ndcg_at_k: [0.5, 0.42262944, 0.44797704, 0.47316573, 0.51508262],
+}
+NAPKINXC_SCORED = {
+    metrics.precision_at_k: [0.56099459, 0.46754418, 0.5510971, 0.62778453, 0.70475331],
+    metrics.recall_at_k: [0.42881165, 0.4053156, 0.48094517, 0.53034363, 0.6755908],
+    metrics.ndcg_at_k: [0.56099459, 0.46750623, 0.49181247, 0.51995162, 0.5742937],
+}
+
+
+@pytest.mark.parametrize("measure", MEASURES)
+def test_they_equal_napkinxcs(measure):
+    Y = np.zeros((10, 8), int)
+    labels = np.full((10, 5), -1)
+    for row, (true, ranked) in enumerate(TRUE_AND_RANKED):
+        Y[row, true] = 1
+        labels[row, : len(ranked)] = ranked
+    chances = 1 / NAPKINXC_INVERSE_PROPENSITIES
+    assert metrics.propensities(Y) == pytest.approx(chances)
+    plain = [measure(Y, labels, k) for k in range(1, 6)]
+    assert plain == pytest.approx(NAPKINXC_PLAIN[measure])
+    scored = [measure(Y, labels, k, propensities=chances) for k in range(1, 6)]
+    assert scored == pytest.approx(NAPKINXC_SCORED[measure])
 
 
 def test_propensities_follow_jains_formula():
