@@ -1,22 +1,19 @@
 """Files, folders and open streams as chunks of whole lines, and errors that say where they are."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import os
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import numpy as np
+
+from fastmoc.readers import compression
 
 MAX_LINE_LENGTH = 2**27
 _TRIAL_SIZE = 2**20
@@ -24,15 +21,9 @@ _TRIAL_SIZE = 2**20
 File: TypeAlias = str | os.PathLike[str] | IO[Any]
 Files: TypeAlias = File | Sequence[File]
 
-DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-
 
 class SvmlightError(ValueError):
     """A file that cannot be read as asked. The message names the file, the line and the cause."""
-
-
-def quote(word: str) -> str:
-    return repr(word if len(word) <= 40 else word[:40] + "...")
 
 
 @dataclass(frozen=True)
@@ -97,7 +88,7 @@ class Span:
 
     @property
     def is_compressed(self) -> bool:
-        return self.stream is None and Path(self.name).suffix.lower() in DECOMPRESSORS
+        return self.stream is None and compression.is_compressed(self.name)
 
     @property
     def is_rereadable(self) -> bool:
@@ -114,27 +105,26 @@ class Span:
         """The bytes of text, judged from a compressed file's start. It stops at `enough`."""
         if not self.is_compressed:
             return self.size
-        with open(self.name, "rb") as file, self._decompressed(file) as text:
+        with open(self.name, "rb") as file, compression.decompressed(file, self.name) as text:
             n_bytes = 0
             while file.tell() < _TRIAL_SIZE or file.tell() == self.size:
-                n_bytes += len(data := self._read(text, _TRIAL_SIZE))
+                data = self._read(text, _TRIAL_SIZE)
+                n_bytes += len(data)
                 if not data or n_bytes > enough:
                     break
             return n_bytes * self.size / max(file.tell(), 1)
 
-    def _decompressed(self, file: IO[bytes]) -> Any:
-        return DECOMPRESSORS[Path(self.name).suffix.lower()](file)
-
     def split(self, size: int) -> list["Span"]:
         """Spans of about `size` bytes that other machines can read. A compressed file is one."""
         whole = replace(self, name=os.path.abspath(self.name))
-        cuts = [0]
         if self.is_compressed:
             return [whole]
+        cuts = [0]
         with open(self.name, "rb") as file:
             # Only the first span looks for a header, so it reaches past the leading comments.
             while _is_skipped(file.readline(MAX_LINE_LENGTH).decode("utf-8-sig", "replace")):
                 pass
+            # Jump ahead, and cut at the end of the line that the jump lands in.
             while file.seek(size, os.SEEK_CUR) < self.size:
                 if len(file.readline(MAX_LINE_LENGTH + 2)) > MAX_LINE_LENGTH + 1:
                     raise SvmlightError(
@@ -148,52 +138,55 @@ class Span:
         """Yield about `size` characters at a time, or what a pipe has. `bar` counts the bytes."""
         line = 1
         is_leading = self.stream is not None or not self.start
-        begun = ""
+        pending = ""
         for text in self._texts(size, bar):
-            if len(begun) + len(text.partition("\n")[0]) > MAX_LINE_LENGTH:
+            if len(pending) + len(text.partition("\n")[0]) > MAX_LINE_LENGTH:
                 raise SvmlightError(
                     f"{self.name}, line {line}: the line is over the limit of {MAX_LINE_LENGTH:,} "
                     "characters; put each row on its own line"
                 )
-            begun += text
+            pending += text
+
+            # Leading lines go one at a time, and the other whole lines together.
             start = 0
-            stop = begun.rfind("\n", len(begun) - len(text)) + 1
+            stop = pending.rfind("\n", len(pending) - len(text)) + 1
             while start < stop:
-                end = begun.find("\n", start) + 1 if is_leading else stop
-                lines = begun[start:end]
+                end = pending.find("\n", start) + 1 if is_leading else stop
+                lines = pending[start:end]
+                chunk = Chunk(self.name, line, lines.encode(), is_leading)
+                yield chunk
                 start = end
-                yield (chunk := Chunk(self.name, line, lines.encode(), is_leading))
-                line = line + chunk.n_lines
+                line += chunk.n_lines
                 is_leading = is_leading and _is_skipped(lines)
-            begun = begun[stop:]
-        if begun:
-            yield Chunk(self.name, line, f"{begun}\n".encode(), is_leading)
+            pending = pending[stop:]
+        if pending:
+            yield Chunk(self.name, line, f"{pending}\n".encode(), is_leading)
 
     def _texts(self, size: int, bar: Any) -> Iterator[str]:
         utf8 = codecs.getincrementaldecoder("utf-8-sig")("replace")
         decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
         with open(self.name, "rb") if self.stream is None else nullcontext(self.stream) as file:
-            raw = (
-                self._decompressed(file)
-                if self.is_compressed
-                else _Bytes(file, self.start, self.stop)
-            )
+            if self.is_compressed:
+                raw = compression.decompressed(file, self.name)
+            else:
+                raw = _Bytes(file, self.start, self.stop)
             n_counted = 0
             while data := self._read(raw, size):
                 yield decoder.decode(data)
                 if bar is not None:
+                    # The bar's total is the size on disk, and not that of the text.
                     is_measured = self.is_compressed and file.seekable()
-                    bar.update(n_new := file.tell() - n_counted if is_measured else len(data))
+                    n_new = file.tell() - n_counted if is_measured else len(data)
+                    bar.update(n_new)
                     n_counted += n_new
             yield decoder.decode(b"", final=True)
-            # bz2 and lzma stop silently at a later stream that starts badly.
-            if self.is_compressed and file.read(1).strip(b"\0"):
+            if self.is_compressed and compression.has_unread_data(file):
                 raise SvmlightError(f"{self.name}: the later data is corrupt; get the file again")
 
     def _read(self, raw: Any, size: int) -> bytes:
         try:
             return raw.read(size)
-        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        except compression.DECOMPRESSION_ERRORS as error:
             if getattr(error, "errno", None) or isinstance(error, io.UnsupportedOperation):
                 raise  # The system failed, not the file's contents.
             raise SvmlightError(
@@ -214,8 +207,10 @@ def list_spans(files: Files) -> list[Span]:
         raise SvmlightError("The list of files is empty. Name at least one.")
     spans: list[Span] = []
     for file in listed:
-        is_open = hasattr(file, "read")
-        spans += [_open_span(file)] if is_open else map(Span, list_files(os.fsdecode(file)))
+        if hasattr(file, "read"):
+            spans.append(_open_span(file))
+        else:
+            spans.extend(Span(path) for path in list_files(os.fsdecode(file)))
     return spans
 
 
@@ -228,13 +223,20 @@ def _open_span(stream: IO[Any]) -> Span:
     return Span(name if name and isinstance(name, str) else "<open file>", stream, start)
 
 
+def _natural_order(name: str) -> tuple[str, str]:
+    """A key by which part-2 sorts before part-10."""
+    padded = re.sub(r"\d+", lambda digits: digits.group().zfill(20), name)
+    return padded, name
+
+
 def list_files(path: str, is_top: bool = True) -> list[str]:
     if not os.path.isdir(path):
         return [path]
     # Spark and Hadoop keep their markers and checksums under names that start with _ or a dot.
     names = [name for name in os.listdir(path) if not name.startswith(("_", "."))]
-    names.sort(key=lambda name: (re.sub(r"\d+", lambda run: run[0].zfill(20), name), name))
-    found = [file for name in names for file in list_files(os.path.join(path, name), False)]
+    found = []
+    for name in sorted(names, key=_natural_order):
+        found += list_files(os.path.join(path, name), is_top=False)
     if is_top and not found:
         raise SvmlightError(f"{path}: the folder holds no files; check how it was written")
     return found

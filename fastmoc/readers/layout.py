@@ -1,11 +1,10 @@
 """What holds for all rows of svmlight files: the index base, the width and the kind of label."""
 
-import operator
-
 # ruff: noqa: RUF009  (_merged_by returns a dataclass field)
+import operator
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ _ENOUGH_ROWS = 10
 # With fewer, they are often all the same by chance.
 _ENOUGH_EQUAL_ROWS = 3
 _HEADER = re.compile(rb"[ \t]*(\d{1,18})[ \t]+(\d{1,18})(?:[ \t]+(\d{1,18}))?[ \t]*(?:#.*)?\n")
-_STATED_BASE = re.compile(rb"[ \t]*# *Column indices are (zero|one)-based")
+_STATED_BASE = re.compile(rb"[ \t]*# *Column indices are (?P<base>zero|one)-based")
 
 
 class BareRows(NamedTuple):
@@ -45,6 +44,9 @@ class BareRows(NamedTuple):
         is_later = np.repeat(is_bare, np.diff(parsed.indptr))
         is_later[firsts] = False
         n_descents = np.count_nonzero(parsed.descents[firsts + 1])
+        # Rows in no order say nothing, and a weight is never negative.
+        is_unordered = np.count_nonzero(parsed.descents) > n_descents
+        has_negative_first = not n_descents and parsed.values[firsts].min() < 0
         return cls(
             n_rows=len(firsts),
             place=parsed.place_of_value(firsts[0]),
@@ -53,16 +55,20 @@ class BareRows(NamedTuple):
             smallest_later=int(parsed.indices[is_later].astype(np.int64).min(initial=_ABSENT)),
             are_firsts_one=bool((parsed.values[firsts] == 1).all()),
             has_first_descent=bool(n_descents),
-            # Rows in no order say nothing, and a weight is never negative.
-            rules_out_weights=bool(
-                np.count_nonzero(parsed.descents) > n_descents
-                or (not n_descents and parsed.values[firsts].min() < 0)
-            ),
+            rules_out_weights=bool(is_unordered or has_negative_first),
         )
 
     def merge(self, later: "BareRows") -> "BareRows":
-        merges: Any = operator.add, lambda a, b: a or b, min, max, min, min, max, max
-        return BareRows(*map(operator.call, merges, self, later))
+        return BareRows(
+            n_rows=self.n_rows + later.n_rows,
+            place=self.place or later.place,
+            smallest_first=min(self.smallest_first, later.smallest_first),
+            largest_first=max(self.largest_first, later.largest_first),
+            smallest_later=min(self.smallest_later, later.smallest_later),
+            are_firsts_one=self.are_firsts_one and later.are_firsts_one,
+            has_first_descent=self.has_first_descent or later.has_first_descent,
+            rules_out_weights=self.rules_out_weights or later.rules_out_weights,
+        )
 
     def check(self, n_file_rows: int, remedy: str) -> None:
         """Refuse rows that may well hold weights. Those that pass for one-hot rows only warn."""
@@ -121,6 +127,15 @@ class ReadOptions:
     def is_base_chosen(self) -> bool:
         return self.zero_based is not None and self.base_owner is None
 
+    def like(self, other: "Layout", owner: str) -> "ReadOptions":
+        """With the index base and width of the file `owner`, where these leave them open."""
+        options = self
+        if self.zero_based is None:
+            options = replace(options, zero_based=other.zero_based, base_owner=owner)
+        if self.n_features is None:
+            options = replace(options, n_features=other.n_features)
+        return options
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -146,6 +161,13 @@ class Header(NamedTuple):
     place: str
 
 
+class Largest(NamedTuple):
+    """The largest index or label so far, and where it was first seen."""
+
+    value: int = -1
+    place: str = ""
+
+
 def _merged_by(merge: Callable[[Any, Any], Any], default: Any) -> Any:
     return field(default=default, metadata={"merge": merge})
 
@@ -154,15 +176,24 @@ def _first(one: Any, other: Any) -> Any:
     return one or other
 
 
-def _larger(one: tuple[int, str], other: tuple[int, str]) -> tuple[int, str]:
-    return other if other[0] > one[0] else one
+def _larger(one: Largest, other: Largest) -> Largest:
+    return other if other.value > one.value else one
 
 
 def _widest(one: Header | None, other: Header | None) -> Header | None:
     if one and other:
-        n_features, n_labels = map(max, one[1:3], other[1:3])
-        return Header(one.n_rows + other.n_rows, n_features, n_labels, one.place)
+        return Header(
+            n_rows=one.n_rows + other.n_rows,
+            n_features=max(one.n_features, other.n_features),
+            n_labels=max(one.n_labels, other.n_labels),
+            place=one.place,
+        )
     return one or other
+
+
+def _width_up_to(index: int, zero_based: bool | None) -> int:
+    """The number of columns that a feature of this index needs."""
+    return index + 1 if zero_based else index
 
 
 @dataclass(frozen=True)
@@ -175,10 +206,10 @@ class FileScan:
     says_zero_based: str = _merged_by(_first, "")
     says_one_based: str = _merged_by(_first, "")
     index_zero: str = _merged_by(_first, "")
-    smallest_index: int = _merged_by(min, MAX_INDEX + 1)
-    largest_index: tuple[int, str] = _merged_by(_larger, (-1, ""))
-    largest_label: tuple[int, str] = _merged_by(_larger, (-1, ""))
-    smallest_label: int = _merged_by(min, MAX_INDEX + 1)
+    smallest_index: int = _merged_by(min, _ABSENT)
+    largest_index: Largest = _merged_by(_larger, Largest())
+    largest_label: Largest = _merged_by(_larger, Largest())
+    smallest_label: int = _merged_by(min, _ABSENT)
     no_label: str = _merged_by(_first, "")
     several_labels: str = _merged_by(_first, "")
     non_integer_label: str = _merged_by(_first, "")
@@ -189,12 +220,15 @@ class FileScan:
     bare: BareRows = _merged_by(BareRows.merge, BareRows())
 
     def merge(self, later: "FileScan") -> "FileScan":
-        pairs = ((f, getattr(self, f.name), getattr(later, f.name)) for f in fields(self))
-        return FileScan(*(f.metadata["merge"](one, other) for f, one, other in pairs))
+        merged = {}
+        for fact in fields(self):
+            merge = fact.metadata["merge"]
+            merged[fact.name] = merge(getattr(self, fact.name), getattr(later, fact.name))
+        return FileScan(**merged)
 
     @property
     def has_features(self) -> bool:
-        return self.largest_index[0] >= 0
+        return self.largest_index.value >= 0
 
     @property
     def has_label_count(self) -> bool:
@@ -211,7 +245,7 @@ class FileScan:
         return bool(self.has_label_count or self.no_label or self.several_labels)
 
     def count_rows(self, multilabel: bool) -> int:
-        return self.n_rows + multilabel * self.n_lone_spaces
+        return self.n_rows + self.n_lone_spaces if multilabel else self.n_rows
 
     def known_base(self, options: ReadOptions) -> bool | None:
         """Whether indices start at 0, or None if nothing says."""
@@ -238,23 +272,23 @@ class FileScan:
             if self.bare.smallest_first == 0:
                 cause += f". {LABEL_WEIGHT_ADVICE} if it has them"
             raise SvmlightError(cause)
-        if (header := self.header) is None:
-            return
+        if self.header is not None:
+            self._check_header(self.header, options, is_complete)
+
+    def _check_header(self, header: Header, options: ReadOptions, is_complete: bool) -> None:
+        remedies = options.remedies
         index, place = self.largest_index
-        if index >= header.n_features + (not self.known_base(options)):
+        if _width_up_to(index, self.known_base(options)) > header.n_features:
             raise SvmlightError(
                 f"{place}: feature index {index} is beyond the header's {header.n_features} "
                 f"features; correct the header, or pass {remedies.one_based} if indices start at 1"
             )
         multilabel = self.is_multilabel(options)
-        (label, quoted) = self.largest_label
-        if (
-            multilabel
-            and self.has_label_count
-            and (self.non_column_label or label >= header.n_labels)
-        ):
+        has_bad_label = self.non_column_label or self.largest_label.value >= header.n_labels
+        if multilabel and self.has_label_count and has_bad_label:
+            label = self.non_column_label or self.largest_label.place
             raise SvmlightError(
-                f"{self.non_column_label or quoted} is not a whole number from 0 to "
+                f"{label} is not a whole number from 0 to "
                 f"{header.n_labels - 1:,}, as the header requires; correct one of them"
             )
         if is_complete and header.n_rows != self.count_rows(multilabel):
@@ -309,7 +343,9 @@ class FileScan:
 
     def layout(self, options: ReadOptions, names: list[str]) -> Layout:
         """Settle whatever the options leave open, for the files of these names."""
-        name = names[0] + f" and {len(names) - 1:,} more" * (len(names) > 1)
+        name = names[0]
+        if len(names) > 1:
+            name += f" and {len(names) - 1:,} more"
         header = self.header
         multilabel = self.is_multilabel(options)
         if self.count_rows(multilabel) == 0:
@@ -318,43 +354,54 @@ class FileScan:
         self.check_words()
         if not (options.multilabel or header or self.several_labels):
             self.bare.check(self.n_rows, options.remedies.multilabel)
+
         # A given width means that these columns must match those of another file.
-        zero_based = self._settle_base(options, name, options.n_features is None or len(names) > 1)
+        may_assume = options.n_features is None or len(names) > 1
+        zero_based = self._settle_base(options, name, may_assume)
         n_features = options.n_features
-        n_labels = options.n_labels
         if n_features is None:
-            n_features = max(self.largest_index[0] + zero_based, header.n_features if header else 0)
-        elif self.has_features and self.smallest_index + zero_based > n_features:
+            needed = _width_up_to(self.largest_index.value, zero_based)
+            n_features = max(needed, header.n_features if header else 0)
+        elif self.has_features and _width_up_to(self.smallest_index, zero_based) > n_features:
             message = (
                 f"{name}: every feature lies beyond the {n_features:,} that are read, so all rows "
                 "are empty; number the features as in the training data"
             )
             warn(UserWarning(message))
+
+        n_labels = options.n_labels
         if n_labels is None:
-            n_labels = max(self.largest_label[0] + 1, header.n_labels if header else 0)
-        dtype = np.int8 if multilabel else np.float64 if self.non_integer_label else np.int64
+            n_labels = max(self.largest_label.value + 1, header.n_labels if header else 0)
+        if multilabel:
+            label_dtype = "int8"
+        elif self.non_integer_label:
+            label_dtype = "float64"
+        else:
+            label_dtype = "int64"
         return Layout(
             zero_based=zero_based,
             n_features=n_features,
             multilabel=multilabel,
             n_labels=n_labels if multilabel else None,
-            label_dtype=np.dtype(dtype),
+            label_dtype=np.dtype(label_dtype),
             n_rows=self.count_rows(multilabel),
         )
 
     def _settle_base(self, options: ReadOptions, name: str, may_assume: bool) -> bool:
         zero_based = self.known_base(options)
         remedies = options.remedies
-        if zero_based is None and not may_assume and self.largest_index[0] > 0:
+        if zero_based is None and not may_assume and self.largest_index.value > 0:
             raise SvmlightError(
                 f"{name}: no feature has index 0, so the columns could start at 0 or at 1; pass "
                 f"{remedies.one_based} (as LIBLINEAR counts) or {remedies.zero_based}, or give "
                 f"the training file as {remedies.like}"
             )
-        if contrary := self.says_one_based if zero_based else self.says_zero_based:
+        contrary = self.says_one_based if zero_based else self.says_zero_based
+        if contrary:
+            stated, used = (1, 0) if zero_based else (0, 1)
             message = (
-                f"{contrary}: the comment says that indices start at {int(bool(zero_based))}, but "
-                f"they are read from {int(not zero_based)}; check that the columns are not shifted"
+                f"{contrary}: the comment says that indices start at {stated}, but "
+                f"they are read from {used}; check that the columns are not shifted"
             )
             warn(UserWarning(message))
         return bool(zero_based)
@@ -365,52 +412,90 @@ def scan_chunks(
 ) -> Iterator[tuple[ParsedChunk | None, FileScan]]:
     """Parse each chunk, and describe it. A header or a leading comment gives no rows."""
     for chunk in chunks:
-        if chunk.is_leading and (numbers := _HEADER.fullmatch(chunk.text)):
-            n_rows, n_features, n_labels = map(int, numbers.groups(-1))
-            if max(n_features, n_labels) > MAX_INDEX:
-                cause = f"the header's feature or label count is over the limit of {MAX_INDEX:,}"
-                raise chunk.error(0, f"{cause}; correct the header")
-            yield None, FileScan(header=Header(n_rows, n_features, n_labels, chunk.place(0)))
-        elif chunk.is_leading and (base := _STATED_BASE.match(chunk.text)):
-            facts: dict[str, Any] = {f"says_{base[1].decode()}_based": chunk.place(0)}
-            yield None, FileScan(**facts)
+        stated = _stated_by(chunk) if chunk.is_leading else None
+        if stated is not None:
+            yield None, stated
         elif not (chunk.is_leading and chunk.text.startswith((b"#", b"\n"))):
             parsed = parse_chunk(chunk, options.dtype, options.skip_labels)
             yield parsed, _describe(parsed)
 
 
+def _stated_by(line: Chunk) -> FileScan | None:
+    """What a leading line says of its file, if it is a header or a comment on the index base."""
+    if numbers := _HEADER.fullmatch(line.text):
+        n_rows, n_features, n_labels = map(int, numbers.groups(-1))
+        if max(n_features, n_labels) > MAX_INDEX:
+            cause = f"the header's feature or label count is over the limit of {MAX_INDEX:,}"
+            raise line.error(0, f"{cause}; correct the header")
+        return FileScan(header=Header(n_rows, n_features, n_labels, line.place(0)))
+    if comment := _STATED_BASE.match(line.text):
+        if comment["base"] == b"zero":
+            return FileScan(says_zero_based=line.place(0))
+        return FileScan(says_one_based=line.place(0))
+    return None
+
+
 def _describe(parsed: ParsedChunk) -> FileScan:
-    indices = parsed.indices
-    labels = parsed.labels
-    counts = parsed.label_counts
-    is_row = ~parsed.is_lone_space
-    facts: dict[str, Any] = {"n_rows": int(is_row.sum()), "n_lone_spaces": int((~is_row).sum())}
-    for name, marks in ("no_label", (counts == 0) & is_row), ("several_labels", counts > 1):
-        if marks.any():
-            facts[name] = parsed.chunk.place(parsed.row_starts[marks.argmax()])
-    if len(indices):
-        largest = indices.argmax()
-        smallest = indices.argmin()
-        facts["largest_index"] = int(indices[largest]), parsed.place_of_value(largest)
-        facts["smallest_index"] = int(indices[smallest])
-        if indices[smallest] == 0:
-            facts["index_zero"] = parsed.place_of_value(smallest)
-    if len(labels):
-        facts["largest_label"] = int(labels.max()), parsed.quote_label(labels.argmax())
-        facts["smallest_label"] = int(labels.min())
-        is_fraction = labels != np.floor(labels)
-        if parsed.integer_labels is None:
-            first = (is_fraction | (np.abs(labels) >= 2**63)).argmax()
-            facts["non_integer_label"] = parsed.quote_label(first)
-        if (marks := is_fraction | (labels < 0) | (labels > MAX_INDEX)).any():
-            facts["non_column_label"] = parsed.quote_label(marks.argmax())
-    elif counts.any():  # The labels were skipped.
-        rows = np.flatnonzero(counts)
-        starts = parsed.label_starts[counts.cumsum()[rows] - counts[rows]]
-        firsts = np.frombuffer(parsed.chunk.text, np.uint8)[starts]
-        is_word = ~is_digit(firsts) & ~np.isin(firsts, list(b"+-."))
-        is_empty = np.diff(parsed.indptr)[rows] == 0
-        facts["has_word_labels"] = bool((is_word & ~is_empty).any())
-        if len(lone := starts[is_word & is_empty]):
-            facts["lone_word"] = f"{parsed.chunk.place(lone[0])}: {parsed.quote_word(lone[0])}"
+    facts = _row_facts(parsed)
+    if len(parsed.indices):
+        facts |= _index_facts(parsed)
+    if len(parsed.labels):
+        facts |= _label_facts(parsed)
+    elif parsed.label_counts.any():
+        facts |= _skipped_label_facts(parsed)
     return FileScan(**facts, bare=BareRows.of(parsed))
+
+
+def _row_facts(parsed: ParsedChunk) -> dict[str, Any]:
+    def first_place(is_marked: np.ndarray) -> str:
+        return parsed.chunk.place(parsed.row_starts[is_marked.argmax()]) if is_marked.any() else ""
+
+    is_row = ~parsed.is_lone_space
+    return {
+        "n_rows": int(is_row.sum()),
+        "n_lone_spaces": int(parsed.is_lone_space.sum()),
+        "no_label": first_place((parsed.label_counts == 0) & is_row),
+        "several_labels": first_place(parsed.label_counts > 1),
+    }
+
+
+def _index_facts(parsed: ParsedChunk) -> dict[str, Any]:
+    indices = parsed.indices
+    largest = indices.argmax()
+    smallest = indices.argmin()
+    return {
+        "largest_index": Largest(int(indices[largest]), parsed.place_of_value(largest)),
+        "smallest_index": int(indices[smallest]),
+        "index_zero": parsed.place_of_value(smallest) if indices[smallest] == 0 else "",
+    }
+
+
+def _label_facts(parsed: ParsedChunk) -> dict[str, Any]:
+    labels = parsed.labels
+    facts: dict[str, Any] = {
+        "largest_label": Largest(int(labels.max()), parsed.quote_label(labels.argmax())),
+        "smallest_label": int(labels.min()),
+    }
+    is_fraction = labels != np.floor(labels)
+    if parsed.integer_labels is None:
+        is_no_integer = is_fraction | (np.abs(labels) >= 2**63)
+        facts["non_integer_label"] = parsed.quote_label(is_no_integer.argmax())
+    is_no_column = is_fraction | (labels < 0) | (labels > MAX_INDEX)
+    if is_no_column.any():
+        facts["non_column_label"] = parsed.quote_label(is_no_column.argmax())
+    return facts
+
+
+def _skipped_label_facts(parsed: ParsedChunk) -> dict[str, Any]:
+    """Skipped labels have no values, so each row's first character tells a word from a number."""
+    counts = parsed.label_counts
+    rows = np.flatnonzero(counts)
+    starts = parsed.label_starts[counts.cumsum()[rows] - counts[rows]]
+    firsts = np.frombuffer(parsed.chunk.text, np.uint8)[starts]
+    is_word = ~is_digit(firsts) & ~np.isin(firsts, list(b"+-."))
+    is_empty = np.diff(parsed.indptr)[rows] == 0
+    facts: dict[str, Any] = {"has_word_labels": bool((is_word & ~is_empty).any())}
+    lone = starts[is_word & is_empty]
+    if len(lone):
+        facts["lone_word"] = f"{parsed.chunk.place(lone[0])}: {parsed.quote_word(lone[0])}"
+    return facts

@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from fastmoc.compiled.svmlight import MAX_INDEX, parse_lines
-from fastmoc.readers.chunks import Chunk, quote
+from fastmoc.data.errors import shorten
+from fastmoc.readers.chunks import Chunk
 
 LABEL_WEIGHT_ADVICE = "XGBoost's label:weight is not supported, so remove the weights"
 
@@ -55,17 +56,20 @@ class ParsedChunk:
         return self.chunk.place(self.row_starts[row])
 
     def quote_word(self, offset: int) -> str:
-        return quote(_word_at(self.chunk, offset))
+        return _quote(_word_at(self.chunk, offset))
 
     def quote_label(self, position: int | np.integer) -> str:
         """The start of a message about a label: where it is, and how it is written."""
         start = self.label_starts[position]
-        return f"{self.chunk.place(start)}: label {quote(_number_at(self.chunk, start))}"
+        return f"{self.chunk.place(start)}: label {_quote(_number_at(self.chunk, start))}"
 
 
 def parse_chunk(chunk: Chunk, dtype: np.dtype, skip_labels: bool) -> ParsedChunk:
     """Parse a chunk, and refuse whatever is wrong under any index base and kind of label."""
-    row_starts, indptr, label_indptr = np.empty((3, chunk.n_lines + 1), np.int32)
+    # The counts of these characters bound the sizes, so the compiled loop needs no checks.
+    row_starts = np.empty(chunk.n_lines + 1, np.int32)
+    indptr = np.empty(chunk.n_lines + 1, np.int32)
+    label_indptr = np.empty(chunk.n_lines + 1, np.int32)
     values = np.empty(chunk.count(":"))
     labels = np.empty(chunk.n_lines + chunk.count(","))
     indices = np.empty(len(values), np.int32)
@@ -86,22 +90,28 @@ def parse_chunk(chunk: Chunk, dtype: np.dtype, skip_labels: bool) -> ParsedChunk
     if fault >= 0:
         raise chunk.error(fault, _diagnose(chunk, fault))
 
+    # Cut the arrays to what was filled.
     indptr = indptr[: n_rows + 1]
-    n_labels = 0 if skip_labels else label_indptr[n_rows]
     indices = indices[: indptr[-1]]
-    label_counts = np.diff(label_indptr[: n_rows + 1])
     values = _finish_numbers(chunk, values[: indptr[-1]], value_starts, dtype)
+    label_counts = np.diff(label_indptr[: n_rows + 1])
+    n_labels = 0 if skip_labels else label_indptr[n_rows]
     labels = _finish_numbers(chunk, labels[:n_labels], label_starts, labels.dtype)
-    if (descents := _find_descents(indptr, indices)).any():
+
+    # Sort the rows if any needs it. A descent that is left is then a repeated index.
+    descents = _find_descents(indptr, indices)
+    if descents.any():
         X = sparse.csr_matrix((values, indices, indptr), shape=(n_rows, MAX_INDEX + 1))
         X.sort_indices()
         indices = X.indices.astype(np.int32)
         values = X.data
-        if (repeats := _find_descents(indptr, indices)).any():
+        repeats = _find_descents(indptr, indices)
+        if repeats.any():
             row = np.searchsorted(indptr, repeats.argmax(), side="right") - 1
             cause = f"feature {indices[repeats.argmax()]} appears twice; keep one value for it"
-            hint = "" if label_counts[row] else f". {LABEL_WEIGHT_ADVICE} if it has them"
-            raise chunk.error(row_starts[row], cause + hint)
+            if not label_counts[row]:
+                cause += f". {LABEL_WEIGHT_ADVICE} if it has them"
+            raise chunk.error(row_starts[row], cause)
     return ParsedChunk(
         chunk=chunk,
         row_starts=row_starts[:n_rows],
@@ -120,14 +130,18 @@ def is_digit(characters: np.ndarray) -> np.ndarray:
     return (characters >= ord("0")) & (characters <= ord("9"))
 
 
+def _quote(word: str) -> str:
+    return repr(shorten(word, 40))
+
+
 def _word_at(chunk: Chunk, offset: int) -> str:
-    return next(_WORD.finditer(chunk.text, offset))[0].decode()
+    return next(_WORD.finditer(chunk.text, offset)).group().decode()
 
 
 def _number_at(chunk: Chunk, offset: int) -> str:
     number = _NUMBER.match(chunk.text, offset)
     assert number is not None
-    return number[0].decode()
+    return number.group().decode()
 
 
 def _finish_numbers(
@@ -138,9 +152,10 @@ def _finish_numbers(
     numbers[doubtful] = [float(_number_at(chunk, start)) for start in starts[doubtful].tolist()]
     with np.errstate(over="ignore", under="ignore"):
         numbers = numbers.astype(dtype, copy=False)
-    if (overflows := np.isinf(numbers)).any():
+    overflows = np.isinf(numbers)
+    if overflows.any():
         start = starts[overflows.argmax()]
-        cause = f"{quote(_number_at(chunk, start))} is too large for {dtype}; scale the data down"
+        cause = f"{_quote(_number_at(chunk, start))} is too large for {dtype}; scale the data down"
         raise chunk.error(start, cause)
     return numbers
 
@@ -155,7 +170,7 @@ def _as_integers(chunk: Chunk, labels: np.ndarray, starts: np.ndarray) -> np.nda
         if -(2**63) <= label < 2**63 and label == int(label):
             integers[position] = int(label)
         elif written.lstrip("+-").isdigit():  # As floats, distinct classes would merge.
-            cause = f"label {quote(written)} does not fit in 64 bits; renumber the labels"
+            cause = f"label {_quote(written)} does not fit in 64 bits; renumber the labels"
             raise chunk.error(starts[position], cause)
         else:
             are_integers = False
@@ -183,32 +198,32 @@ def _diagnose(chunk: Chunk, offset: int) -> str:
             "as UTF-8. A single compressed file is read if its name ends in .gz, .bz2 or .xz"
         )
     if not word.isascii() and len(word.split()) > 1:
-        return f"{quote(word)} holds an unusual space; separate the words with plain spaces"
+        return f"{_quote(word)} holds an unusual space; separate the words with plain spaces"
     if not colon and not is_first:
-        return f"expected index:value, found {quote(word)}; only the first word holds labels"
+        return f"expected index:value, found {_quote(word)}; only the first word holds labels"
     if not colon:
         return (
-            f"label {quote(word)} is not a number; a row reads '3 12:0.5 40:1', or starts with "
+            f"label {_quote(word)} is not a number; a row reads '3 12:0.5 40:1', or starts with "
             "'3,17' if it has several labels"
         )
-    if colon and re.search("[,;]", index):
-        return f"{quote(word)} joins several words; separate the label and the features by spaces"
+    if re.search("[,;]", index):
+        return f"{_quote(word)} joins several words; separate the label and the features by spaces"
     if index == "qid" and value and not re.search("[,:]", value):
         return f"the query id follows a label:weight. {LABEL_WEIGHT_ADVICE}"
     if index == "qid":
-        return f"the query id in {quote(word)} is malformed; write it as in qid:3"
+        return f"the query id in {_quote(word)} is malformed; write it as in qid:3"
     if not (index.isascii() and index.isdigit()):
-        cause = f"the index in {quote(word)} is not a whole number from 0 up; write as in 12:0.5"
+        cause = f"the index in {_quote(word)} is not a whole number from 0 up; write as in 12:0.5"
         is_label = is_first and _NUMBER.fullmatch(index.encode())
         return f"{cause}. {LABEL_WEIGHT_ADVICE} if it has them" if is_label else cause
     if Decimal(index) > MAX_INDEX:
         return (
-            f"feature index {quote(index)} is over the limit of {MAX_INDEX:,}; "
+            f"feature index {_quote(index)} is over the limit of {MAX_INDEX:,}; "
             "renumber the features, or hash them into fewer columns"
         )
     if _NOT_FINITE.fullmatch(value):
-        return f"the value in {quote(word)} is not finite; replace it, or leave the feature out"
-    return f"the value in {quote(word)} is not a number; write as in 12:0.5, with spaces between"
+        return f"the value in {_quote(word)} is not finite; replace it, or leave the feature out"
+    return f"the value in {_quote(word)} is not a number; write as in 12:0.5, with spaces between"
 
 
 class CsrBuilder:

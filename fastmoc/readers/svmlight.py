@@ -160,13 +160,9 @@ def _check_options(
         raise ParameterError(f"dtype must be float32 or float64, not {options.dtype}", "dtype")
     if like is not None:
         other = SvmlightReader(like, replace(options, n_features=None, n_labels=None)).layout
-        options = replace(
-            options,
-            zero_based=other.zero_based,
-            base_owner="the file given as like" if options.zero_based is None else None,
-            n_features=other.n_features if n_features is None else options.n_features,
-            n_labels=other.n_labels if n_labels is None else options.n_labels,
-        )
+        options = options.like(other, "the file given as like")
+        if n_labels is None:
+            options = replace(options, n_labels=other.n_labels)
     if options.n_labels is None:
         return options
     if options.multilabel is False:
@@ -246,21 +242,27 @@ class SvmlightReader:
     def blocks(self, with_labels: bool = True) -> Iterator[tuple[sparse.csr_matrix, Any]]:
         """Yield `X, y` for each `block_size` characters or so. The first call scans the files."""
         self.check_rereadable()
-        if with_labels := with_labels and not self.options.skip_labels:
+        if self.options.skip_labels:
+            with_labels = False
+        if with_labels:
             self.scan.check_labels(self.options)
         layout = self.layout
         for builder, seen in self._gather(self._block_size):
-            if (
-                (seen.index_zero and not layout.zero_based)
-                or seen.is_multilabel(self.options) > layout.multilabel
-                or (seen.non_integer_label and not self.scan.non_integer_label)
-            ):
+            if self._contradicts_scan(seen):
                 raise self._changed()
             if with_labels:
                 seen.check_labels(self.options)
             X, y = _build(builder, layout, with_labels)
             if X.shape[0]:
                 yield X, y
+
+    def _contradicts_scan(self, seen: FileScan) -> bool:
+        """Whether a later pass has met rows that the layout cannot hold."""
+        if seen.index_zero and not self.layout.zero_based:
+            return True
+        if seen.is_multilabel(self.options) and not self.layout.multilabel:
+            return True
+        return bool(seen.non_integer_label) and not self.scan.non_integer_label
 
     def feature_blocks(self) -> Iterator[sparse.csr_matrix]:
         """Yield the blocks of `X` alone, with no scan first if the options leave nothing open."""
@@ -273,16 +275,23 @@ class SvmlightReader:
         """Yield blocks of a known width in a single pass, and a pipe's rows as they arrive."""
         options = self.options
         if options.zero_based is None:  # Any row may settle the base.
-            yield from self.feature_blocks() if self.is_rereadable else self.read()[:1]
+            if self.is_rereadable:
+                yield from self.feature_blocks()
+            else:
+                X, _ = self.read()
+                yield X
             return
-        is_checked = not self.is_rereadable
+        # A pipe's first block may be a single row, which is too little to judge a file by.
+        checks_next = self.is_rereadable
         n_dropped = 0
         for builder, seen in self._gather(self._block_size if self.is_rereadable else 1):
-            # A pipe's first block may be a single row, which is too little to judge a file by.
-            if seen is self._scan or not is_checked:
-                is_checked = bool(seen.layout(options, self.names))
+            is_last = seen is self._scan
+            if checks_next or is_last:
+                seen.layout(options, self.names)  # Only for what it refuses, or warns of.
+                checks_next = False
             seen.check_words()
-            if not (multilabel := seen.is_multilabel(options)):
+            multilabel = seen.is_multilabel(options)
+            if not multilabel:
                 n_dropped = seen.n_lone_spaces
             elif n_dropped:
                 raise SvmlightError(
@@ -307,7 +316,8 @@ class SvmlightReader:
         """Yield each chunk, with what the files have held up to its end."""
         earlier = FileScan()
         total = sum(span.size for span in self.spans)
-        with self._progress(total=total) if self._progress else nullcontext() as bar:
+        progress = self._progress(total=total) if self._progress else nullcontext()
+        with progress as bar:
             for span in self.spans:
                 file = FileScan()
                 chunks = span.chunks(min(self._block_size, _CHUNK_SIZE), bar)
@@ -324,9 +334,10 @@ class SvmlightReader:
 
     def _check_file(self, name: str, file: FileScan, is_complete: bool) -> None:
         file.check_file(self.options, is_complete)
-        if is_complete and self.spans[1:]:
+        if is_complete and len(self.spans) > 1:
             file.check_is_no_table(name)
-        if file.has_features and (zero_based := file.known_base(self.options)) is not None:
+        zero_based = file.known_base(self.options)
+        if file.has_features and zero_based is not None:
             self._names_by_base.setdefault(zero_based, name)
         if len(self._names_by_base) > 1:
             raise SvmlightError(
@@ -338,7 +349,9 @@ class SvmlightReader:
         builder = CsrBuilder(self.options.dtype)
         for parsed, seen in self._parse():
             builder.add(parsed)
-            if builder.n_characters >= size and (self._scan or not seen.may_be_table):
+            # Until a row has a feature, a first pass cannot tell the file from a table.
+            is_in_doubt = self._scan is None and seen.may_be_table
+            if builder.n_characters >= size and not is_in_doubt:
                 yield builder, seen
                 builder = CsrBuilder(self.options.dtype)
         yield builder, self.scan
@@ -349,7 +362,8 @@ class SvmlightReader:
 
 def _build(builder: CsrBuilder, layout: Layout, with_labels: bool) -> tuple[sparse.csr_matrix, Any]:
     X = builder.features(layout.zero_based, layout.n_features, layout.multilabel)
-    return X, builder.labels(layout.label_dtype, layout.n_labels) if with_labels else None
+    y = builder.labels(layout.label_dtype, layout.n_labels) if with_labels else None
+    return X, y
 
 
 def scan_span(span: Span, options: ReadOptions) -> FileScan:

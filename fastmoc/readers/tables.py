@@ -6,11 +6,9 @@ codecs and refuses mixed line ends. Every cell is read as it was written, never 
 
 import glob
 import io
-import lzma
 import os
 import re
 import sys
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,10 +16,10 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 
 from fastmoc.data.errors import name_some, shorten, warn
-from fastmoc.readers.chunks import DECOMPRESSORS
+from fastmoc.readers import compression
 
 MAX_ROW_BYTES = 2**23
 MAX_COLUMNS = 2**14
@@ -66,7 +64,7 @@ class Dialect:
 def suffix_of(path: str) -> str:
     """Without that of any compression."""
     name = Path(path.lower())
-    return Path(name.stem).suffix if name.suffix in DECOMPRESSORS else name.suffix
+    return Path(name.stem).suffix if compression.is_compressed(path) else name.suffix
 
 
 @contextmanager
@@ -75,33 +73,35 @@ def _opened(path: str) -> Iterator[IO[bytes]]:
         yield sys.stdin.buffer
         return
     with open(path, "rb") as file:
-        if (decompress := DECOMPRESSORS.get(Path(path).suffix.lower())) is None:
+        if not compression.is_compressed(path):
             yield file
             return
         try:
-            yield decompress(file)
-            if file.read(1).strip(b"\0"):  # bz2 and lzma stop silently at a damaged later stream.
+            yield compression.decompressed(file, path)
+            if compression.has_unread_data(file):
                 raise EOFError("its later data is corrupt")
-        except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+        except compression.DECOMPRESSION_ERRORS as error:
             raise ValueError(f"{path} cannot be decompressed: {error}. Copy it again.") from None
 
 
 def _lines(path: str, dialect: Dialect) -> Iterator[bytes]:
     """Each line as UTF-8 with a line feed. One that has only spaces is emptied."""
-    number = n_bytes = 0
     if os.path.isfile(path):
         dialect.check_size(path, os.path.getsize(path))
+    number = 0
+    n_bytes = 0
     with _opened(path) as file:
         # A bad byte becomes a surrogate, which fails to encode, and so shows its line.
         text = io.TextIOWrapper(file, dialect.encoding, "surrogateescape")
         try:
             for line in iter(partial(text.readline, MAX_ROW_BYTES + 1), ""):
-                line = line if number else line.removeprefix("\ufeff")
+                if number == 0:
+                    line = line.removeprefix("\ufeff")
                 encoded = b"\n" if line.isspace() else line.encode()
-                if not number and b"\0" in encoded:
+                if number == 0 and b"\0" in encoded:  # As in UTF-16 that is read as UTF-8.
                     raise UnicodeError
-                number = number + 1
-                n_bytes = n_bytes + len(line)
+                number += 1
+                n_bytes += len(line)
                 if max(len(line), len(encoded)) > MAX_ROW_BYTES:
                     raise ValueError(f"{path}, line {number} {_FAULTS['LINE SIZE OVER MAXIMUM']}.")
                 if n_bytes > dialect.max_bytes:
@@ -142,7 +142,8 @@ class TableReader:
         return self._database.execute(f"SELECT {what} FROM {self._source}", self._parameters)
 
     def _copy(self, name: str, lines: Any) -> str:
-        with open(path := os.path.join(self._folder, name), "wb") as file:
+        path = os.path.join(self._folder, name)
+        with open(path, "wb") as file:
             file.writelines(lines)
         return path
 
@@ -169,6 +170,7 @@ class TableReader:
         n_bytes = 0
         result = self._query(", ".join(sql for each in forms for sql in each))
         while rows := result.fetchmany(_ROWS_PER_BATCH):
+            # Each column comes as its texts, and then perhaps as its lists.
             found = zip(*rows, strict=True)
             batch = []
             for each in forms:
@@ -179,10 +181,29 @@ class TableReader:
                         f"{self.path} has a cell of over {MAX_ROW_BYTES:,} characters, which is "
                         "the limit. Shorten it."
                     )
-                self._dialect.check_size(self.path, n_bytes := n_bytes + sum(sizes))
-                pairs = zip(texts, *lists or [texts], strict=True)
-                batch.append([text if items is None else items for text, items in pairs])
+                n_bytes += sum(sizes)
+                self._dialect.check_size(self.path, n_bytes)
+                if lists:
+                    pairs = zip(texts, *lists, strict=True)
+                    batch.append([text if items is None else items for text, items in pairs])
+                else:
+                    batch.append(list(texts))
             yield batch
+
+
+class _Fault(NamedTuple):
+    """A row that DuckDB rejected: the byte at which it starts, and DuckDB's name for the cause."""
+
+    position: int
+    kind: str
+
+
+class _Reading(NamedTuple):
+    """What one way of reading a file gave. `fault` is the first, if it has any."""
+
+    n_rows: int
+    n_blank: int
+    fault: _Fault | None
 
 
 class _Delimited(TableReader):
@@ -196,9 +217,10 @@ class _Delimited(TableReader):
         self._n_lines_above = sum(1 for _ in islice(lines, self._dialect.skip_lines))
         for line in lines:
             self._n_lines_above += 1
-            header += line if header or line.strip(b' ,;|\t"\n') else b""
-            is_open = header.count(b'"') % 2 and _OPEN_CELL.search(header)
-            if header and not (is_open and self._dialect.quoting is not False):
+            if not header and not line.strip(b' ,;|\t"\n'):
+                continue  # A spreadsheet writes an empty row as its separators.
+            header += line
+            if not self._ends_inside_quotes(header):
                 break
             if header.count(b"\n") > _MAX_HEADER_LINES or len(header) > MAX_ROW_BYTES:
                 raise ValueError(f"{self.path}: its header {_FAULTS['UNQUOTED VALUE']}.")
@@ -209,16 +231,23 @@ class _Delimited(TableReader):
         self._read_header(header.rstrip(b"\n") + b"\n")
         self._rest = lines
 
+    def _ends_inside_quotes(self, header: bytes) -> bool:
+        if self._dialect.quoting is False or header.count(b'"') % 2 == 0:
+            return False
+        return _OPEN_CELL.search(header) is not None
+
     def _read_header(self, header: bytes) -> None:
         path = self._copy("header", [header])
         is_tsv = suffix_of(self.path) in (".tsv", ".tab")
-        given = self._dialect.separator or ("\t" if is_tsv and b"\t" in header else None)
+        given = self._dialect.separator
+        if not given and is_tsv and b"\t" in header:
+            given = "\t"
         quote = "" if self._dialect.quoting is False else '"'
         options = f"{_DIALECT}, all_varchar=true, quote=$quote, escape=$quote, strict_mode=true"
-        options += ", delim=$separator" * bool(given)
-        values = {"path": glob.escape(path), "quote": quote} | (
-            {"separator": given} if given else {}
-        )
+        values = {"path": glob.escape(path), "quote": quote}
+        if given:
+            options += ", delim=$separator"
+            values["separator"] = given
         if max(map(header.count, b",;|\t")) > MAX_COLUMNS:
             raise ValueError(f"{self.path} has over {MAX_COLUMNS:,} columns, which is the limit.")
         ask = partial(self._database.execute, parameters=values)
@@ -231,8 +260,8 @@ class _Delimited(TableReader):
     def _cell(self, column: int) -> list[str]:
         return [f"c{column}"]
 
-    def _try(self, path: str, quote: str) -> tuple[int, int, tuple[int, str] | None]:
-        """Read with that quote. Returns the rows, the blank ones, and the first fault's place."""
+    def _try(self, path: str, quote: str) -> _Reading:
+        """Read with that quote, and leave `_source` reading so."""
         names = [f"c{place}" for place in range(len(self.columns))]
         read = (
             f"read_csv($path, {_DIALECT}, auto_detect=false, delim=$separator, columns=$columns, "
@@ -240,42 +269,56 @@ class _Delimited(TableReader):
             f"max_line_size={MAX_ROW_BYTES}, buffer_size={2 * MAX_ROW_BYTES}"
         )
         # In a single column, a pair of quotes is an empty text, and a blank line is no row.
-        is_row = f"trim(concat({', '.join(names)})) <> ''" if names[1:] else "c0 IS NOT NULL"
-        self._parameters = {"path": glob.escape(path), "separator": self._separator, "quote": quote}
-        self._parameters["columns"] = dict.fromkeys(names, "VARCHAR")
+        is_row = f"trim(concat({', '.join(names)})) <> ''" if len(names) > 1 else "c0 IS NOT NULL"
+        self._parameters = {
+            "path": glob.escape(path),
+            "separator": self._separator,
+            "quote": quote,
+            "columns": dict.fromkeys(names, "VARCHAR"),
+        }
+
+        # Count the rows once with their faults stored, as an error would not say where it is.
         self._source = f"{read}, store_rejects=true, rejects_limit=1)"
         [(n_rows, n_all)] = self._query(f"count(*) FILTER ({is_row}), count(*)").fetchall()
         ask = self._database.execute
-        fault = ask("SELECT line_byte_position, error_type FROM reject_errors").fetchone()
+        rejected = ask("SELECT line_byte_position, error_type FROM reject_errors").fetchone()
         ask("DROP TABLE reject_errors; DROP TABLE reject_scans")
         self._source = f"{read}) WHERE {is_row}"
-        return n_rows, n_all - n_rows, fault
+        fault = None if rejected is None else _Fault(*rejected)
+        return _Reading(n_rows, n_all - n_rows, fault)
 
     def count(self) -> int:
         path = self._copy("rows", self._rest)
         quoting = self._dialect.quoting
-        # Many programs write tab-separated text without quoting it.
-        plain = self._try(path, "") if quoting is None and self._separator == "\t" else None
-        n_rows, n_blank, fault = self._try(path, "" if quoting is False else '"')
-        if plain is not None and plain[2] is None:
-            if fault is not None:
-                n_rows, n_blank, fault = self._try(path, "")
-            elif plain[0] != n_rows:
-                raise ValueError(
-                    f"{self.path} has {n_rows:,} rows if quotes enclose its cells, and "
-                    f"{plain[0]:,} if they are plain text. Say which, with --quoting or "
-                    "--no-quoting."
-                )
-        if fault is not None:
-            if plain is not None and plain[2] is not None:
-                fault = max(fault, plain[2])  # The right way of reading gets further.
-            cause = _FAULTS.get(fault[1], "cannot be read. Correct it").format(self._separator)
-            line = self._n_lines_above + _line_at(path, fault[0])
-            raise ValueError(f"{self.path}, line {line} {cause}.")
-        if n_blank and len(self.columns) == 1:
-            message = f"{self.path}: blank lines are no rows, and it has {n_blank:,}."
+        if quoting is None and self._separator == "\t":
+            reading = self._try_both_ways(path)
+        else:
+            reading = self._try(path, "" if quoting is False else '"')
+        if reading.fault is not None:
+            cause = _FAULTS.get(reading.fault.kind, "cannot be read. Correct it")
+            line = self._n_lines_above + _line_at(path, reading.fault.position)
+            raise ValueError(f"{self.path}, line {line} {cause.format(self._separator)}.")
+        if reading.n_blank and len(self.columns) == 1:
+            message = f"{self.path}: blank lines are no rows, and it has {reading.n_blank:,}."
             warn(UserWarning(f'{message} Write an empty text as "".'))
-        return n_rows
+        return reading.n_rows
+
+    def _try_both_ways(self, path: str) -> _Reading:
+        """Many programs write tab-separated text without quoting it."""
+        plain = self._try(path, "")
+        quoted = self._try(path, '"')
+        if quoted.fault is not None:
+            if plain.fault is None:
+                return self._try(path, "")
+            # The right way of reading gets further.
+            return quoted._replace(fault=max(quoted.fault, plain.fault))
+        if plain.fault is None and plain.n_rows != quoted.n_rows:
+            raise ValueError(
+                f"{self.path} has {quoted.n_rows:,} rows if quotes enclose its cells, and "
+                f"{plain.n_rows:,} if they are plain text. Say which, with --quoting or "
+                "--no-quoting."
+            )
+        return quoted
 
 
 def _line_at(path: str, position: int) -> int:
@@ -283,8 +326,8 @@ def _line_at(path: str, position: int) -> int:
     number = 0
     with open(path, "rb") as file:
         for line in file:
-            number = number + 1
-            position = position - len(line)
+            number += 1
+            position -= len(line)
             if position < 0 and line != b"\n":
                 break
     return number
@@ -292,13 +335,13 @@ def _line_at(path: str, position: int) -> int:
 
 class _JsonLines(TableReader):
     def _open(self) -> None:
-        path = self._copy(
-            "rows", islice(_lines(self.path, self._dialect), self._dialect.skip_lines, None)
-        )
-        self._parameters = {"path": glob.escape(path)}
-        # A broken line then reads as null. DuckDB's own error would name the wrong one.
-        form = "format='newline_delimited', ignore_errors=true"
-        form = "format='auto'" if suffix_of(self.path) == ".json" else form
+        lines = islice(_lines(self.path, self._dialect), self._dialect.skip_lines, None)
+        self._parameters = {"path": glob.escape(self._copy("rows", lines))}
+        if suffix_of(self.path) == ".json":
+            form = "format='auto'"
+        else:
+            # A broken line then reads as null. DuckDB's own error would name the wrong one.
+            form = "format='newline_delimited', ignore_errors=true"
         self._source = (
             f"read_json_objects($path, {form}, hive_partitioning=false, "
             f"maximum_object_size={2 * MAX_ROW_BYTES}) WITH ORDINALITY"
@@ -323,9 +366,9 @@ class _Parquet(TableReader):
         self._parameters = {"path": glob.escape(os.path.abspath(self.path))}
         self._source = "read_parquet($path, hive_partitioning=false)"
         described = self._database.execute(f"DESCRIBE FROM {self._source}", self._parameters)
-        self.columns, self._types = map(
-            list, zip(*(row[:2] for row in described.fetchall()), strict=True)
-        )
+        schema = described.fetchall()
+        self.columns = [name for name, *_ in schema]
+        self._types = [sql_type for _, sql_type, *_ in schema]
 
     def _cell(self, column: int) -> list[str]:
         kinds = ["VARCHAR", "VARCHAR[]"] if self._types[column].endswith("]") else ["VARCHAR"]
@@ -333,9 +376,12 @@ class _Parquet(TableReader):
 
 
 _KINDS: dict[str, type[TableReader]] = {
-    ".parquet": _Parquet, ".pq": _Parquet,
-    ".jsonl": _JsonLines, ".ndjson": _JsonLines, ".json": _JsonLines,
-}  # fmt: skip
+    ".parquet": _Parquet,
+    ".pq": _Parquet,
+    ".jsonl": _JsonLines,
+    ".ndjson": _JsonLines,
+    ".json": _JsonLines,
+}
 
 
 @contextmanager
@@ -353,8 +399,9 @@ def open_table(path: str, dialect: Dialect) -> Iterator[TableReader]:
         config: dict[str, Any] = offline | {"threads": 1, "temp_directory": folder}
         with duckdb.connect(config=config) as database:
             database.execute("SET enable_progress_bar = false")
+            reader = _KINDS.get(suffix_of(path), _Delimited)
             try:
-                yield _KINDS.get(suffix_of(path), _Delimited)(path, dialect, database, folder)
+                yield reader(path, dialect, database, folder)
             except duckdb.Error as error:
                 cause = str(error).splitlines()[0].replace(os.path.join(folder, "rows"), path)
                 raise ValueError(f"{path} cannot be read: {shorten(cause, 300)}") from None
