@@ -5,7 +5,7 @@ weights on columns far from zero cancel to more digits than float32 has.
 """
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.ensemble import AdaBoostClassifier, StackingClassifier, VotingClassifier
@@ -89,8 +89,9 @@ def _classes(operator: Any) -> np.ndarray:
 
 def _margins(node: _Graph, model: LinearModel, X: str) -> str:
     scorer = model.scorer
-    columns = model.scorer.whitener.columns
-    if (size := 8 * len(columns) * (len(scorer) + 1)) > _MAX_BYTES:
+    columns = scorer.whitener.columns
+    size = 8 * len(columns) * (len(scorer) + 1)
+    if size > _MAX_BYTES:
         raise ValueError(
             f"This model is too large for ONNX, which holds 2 GiB: its {len(scorer):,} labels by "
             f"{len(columns):,} features take {size / 2**30:,.1f} GiB as dense weights. Fit fewer "
@@ -99,25 +100,25 @@ def _margins(node: _Graph, model: LinearModel, X: str) -> str:
     if columns.index is not None:
         X = node("Gather", X, columns.index.astype(np.int64), axis=1)
     weights = np.column_stack([scorer.weights(label) for label in range(len(scorer))])
-    return node(
-        "Sub", node("MatMul", node("Cast", X, to=TensorProto.DOUBLE), weights), scorer.offsets
-    )
+    doubles = node("Cast", X, to=TensorProto.DOUBLE)
+    return node("Sub", node("MatMul", doubles, weights), scorer.offsets)
 
 
 def _log_odds(node: _Graph, model: LinearModel, margins: str) -> str:
     """As in `FittedModel`. ONNX Runtime has no asinh in float64."""
-    slopes, midpoints, knees = np.array(
-        [[c.slope, c.midpoint, c.knee] for c in model.calibrations]
-    ).T
-    if (is_bent := np.isfinite(knees)).any():
+    slopes = np.array([each.slope for each in model.calibrations], np.float64)
+    midpoints = np.array([each.midpoint for each in model.calibrations], np.float64)
+    knees = np.array([each.knee for each in model.calibrations], np.float64)
+    is_bent = np.isfinite(knees)
+    if is_bent.any():
         knees = np.where(is_bent, knees, 1.0)
         ratio = node("Div", margins, knees)
         root = node("Sqrt", node("Add", node("Mul", ratio, ratio), 1.0))
         size = node("Log", node("Add", node("Abs", ratio), root))
         bent = node("Mul", node("Mul", size, node("Sign", ratio)), knees)
-        margins = node(
-            "Add", node("Mul", bent, is_bent * 1.0), node("Mul", margins, ~is_bent * 1.0)
-        )
+        # Each label takes the bent margin or the straight one, by a mask of ones and zeros.
+        mask = is_bent.astype(np.float64)
+        margins = node("Add", node("Mul", bent, mask), node("Mul", margins, 1 - mask))
         midpoints = np.where(is_bent, knees * np.arcsinh(midpoints / knees), midpoints)
     return node("Mul", node("Sub", margins, midpoints), slopes)
 
@@ -132,9 +133,11 @@ def _probabilities(node: _Graph, model: LinearModel, margins: str) -> str:
     logs = node("Sub", node("Min", odds, 0.0), tail)
     if labels.kind != "multiclass":
         return node("Exp", logs)
+
+    # Classes compete, as in model/softmax.py.
     saturation = model.softmax.saturation
-    least = model.softmax.least_dispersion
     logits = node("Add", node("Mul", odds, 1 - saturation), node("Mul", logs, saturation))
+    least = model.softmax.least_dispersion
     if least:
         mean = np.full((len(labels), 1), 1 / len(labels))
         deviations = node("Div", node("Sub", odds, node("MatMul", odds, mean)), least)
@@ -173,20 +176,30 @@ def _how_step_differs(step: Any, container: Any) -> str:
     return ""
 
 
+class _Change(NamedTuple):
+    """What skl2onnx gives an option, and what it should be."""
+
+    old: str
+    new: str
+
+
 def _mend_vectoriser(step: CountVectorizer, container: Any) -> None:
     """Left alone, skl2onnx cuts words at accents, and puts single letters into n-grams."""
     options = container.get_options(step) or {}
     changes = {}
     if not (_has_own_pattern(step) or options.get("tokenexp") or options.get("separators")):
-        changes["tokenexp"] = _ASCII_WORD, _WORD
+        changes["tokenexp"] = _Change(_ASCII_WORD, _WORD)
     if options.get("locale") == "C" and not all(map(str.isascii, step.vocabulary_)):
-        changes["locale"] = "C", "C.UTF-8"  # The plain one puts only ASCII in lower case.
+        changes["locale"] = _Change("C", "C.UTF-8")  # "C" puts only ASCII in lower case.
+
     # It may convert the vectoriser after the classifier, or may have done so already.
-    options = options | {name: new for name, (_, new) in changes.items()}
+    options = options | {name: change.new for name, change in changes.items()}
     container.options = (container.options or {}) | {id(step): options}
-    for attribute in (attribute for node in container.nodes for attribute in node.attribute):
-        if attribute.name in changes and attribute.s.decode() == changes[attribute.name][0]:
-            attribute.s = changes[attribute.name][1].encode()
+    for node in container.nodes:
+        for attribute in node.attribute:
+            change = changes.get(attribute.name)
+            if change is not None and attribute.s.decode() == change.old:
+                attribute.s = change.new.encode()
 
 
 def _match_other_steps(scope: Any, container: Any) -> None:
@@ -208,8 +221,10 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
     node = _Graph(scope, container)
     model = operator.raw_operator.model_
     labels = model.labels
-    (predicted, *outputs) = operator.outputs
     margins = _margins(node, model, operator.inputs[0].full_name)
+
+    # The first output is the prediction, which the thresholds decide.
+    predicted, *outputs = operator.outputs
     scores = node("Mul", node("Sub", margins, model.cuts), model.gains)
     if labels.kind == "binary":  # A tie goes to the first class, as in `predict`.
         scores = node("Mul", scores, np.array([-1.0, 1.0]))
@@ -219,6 +234,7 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
     else:
         best = node("ArgMax", scores, axis=1, keepdims=0)
         node("Gather", _classes(operator), best, output=predicted.full_name)
+
     if not _option(operator, "raw_scores"):
         scores = _probabilities(node, model, margins)
     _write_scores(node, scores, _classes(operator), outputs)
@@ -228,9 +244,8 @@ def _write_scores(node: _Graph, scores: str, classes: np.ndarray, outputs: list[
     """As a dict for each row, a vector for each class, or a matrix: whichever the outputs are."""
     first = outputs[0]
     if isinstance(first.type, types.SequenceType):
-        keys = {
-            f"classlabels_{'strings' if classes.dtype == object else 'int64s'}": classes.tolist()
-        }
+        attribute = "classlabels_strings" if classes.dtype == object else "classlabels_int64s"
+        keys = {attribute: classes.tolist()}
         singles = node("Cast", scores, to=TensorProto.FLOAT)  # ZipMap takes no other type.
         node("ZipMap", singles, output=first.full_name, op_domain="ai.onnx.ml", **keys)
         return
@@ -252,13 +267,14 @@ def _set_shapes(operator: Any) -> None:
             f"The model takes one input of shape [None, {model.n_features}]. Declare that in "
             "initial_types, or join the columns with a ColumnTransformer."
         )
-    labels = model.labels
-    (predicted, second, *_) = operator.outputs
-    both = [shape[0], len(labels.classes)]
+    predicted, second, *_ = operator.outputs
+    rows_by_classes = [shape[0], len(model.labels.classes)]
     if not isinstance(second.type, types.SequenceType) and second.type.shape != [None]:
-        second.type.shape = both
-    is_many = labels.kind == "multilabel"
-    predicted.set_type(types.Int64TensorType(both) if is_many else _class_type(operator)(shape[:1]))
+        second.type.shape = rows_by_classes
+    if model.labels.kind == "multilabel":
+        predicted.set_type(types.Int64TensorType(rows_by_classes))
+    else:
+        predicted.set_type(_class_type(operator)(shape[:1]))
 
 
 def _class_type(operator: Any) -> type:
@@ -273,21 +289,22 @@ def _parse(scope: Any, estimator: Any, inputs: Any, custom_parsers: Any = None) 
     options = scope.get_options(estimator, {"zipmap": True, "output_class_labels": False})
     if options["zipmap"] and options["output_class_labels"]:
         raise ValueError('The option "output_class_labels" needs "zipmap": False.')
+
     classes = _classes(operator)
-    key = _class_type(operator)
+    class_type = _class_type(operator)
     is_double = isinstance(inputs[0].type, types.DoubleTensorType)
-    number = types.DoubleTensorType if is_double else types.FloatTensorType
-    outputs = {"output_label" if options["zipmap"] else "label": key()}
+    score_type = types.DoubleTensorType if is_double else types.FloatTensorType
+    outputs = {"output_label" if options["zipmap"] else "label": class_type()}
     if options["zipmap"] == "columns":
         prefix = "s" if classes.dtype == object else "i"
-        outputs |= {f"{prefix}{name}": number([None]) for name in classes.tolist()}
+        outputs |= {f"{prefix}{name}": score_type([None]) for name in classes.tolist()}
     elif options["zipmap"]:
-        entry = types.DictionaryType(key([None]), types.FloatTensorType())
+        entry = types.DictionaryType(class_type([None]), types.FloatTensorType())
         outputs["output_probability"] = types.SequenceType(entry)
     else:
-        outputs["probabilities"] = number()
+        outputs["probabilities"] = score_type()
     if options["output_class_labels"]:
-        outputs["class_labels"] = key(classes.shape)
+        outputs["class_labels"] = class_type(classes.shape)
     for name, kind in outputs.items():
         operator.outputs.append(scope.declare_local_variable(name, kind))
     return operator.outputs

@@ -52,7 +52,8 @@ def _write_weights(file: IO[str], weights: np.ndarray, ids: np.ndarray, width: i
     zeros = " ".join("0" * weights.shape[1])
     for start in range(0, width, step):
         lines = [zeros] * min(step, width - start)
-        used = slice(*ids.searchsorted([start, start + step]))
+        first, stop = ids.searchsorted([start, start + step])
+        used = slice(first, stop)
         for j, row in zip(ids[used].tolist(), weights[order[used]].tolist(), strict=True):
             lines[j - start] = " ".join(map(repr, row))
         file.write("\n".join(lines) + "\n")
@@ -61,16 +62,22 @@ def _write_weights(file: IO[str], weights: np.ndarray, ids: np.ndarray, width: i
 def write_liblinear(model: LinearModel, path: str | os.PathLike[str]) -> None:
     _check_exportable(model)
     encoding = model.labels
-    columns = model.scorer.whitener.columns
     labels = _integer_labels(encoding.classes)
 
-    weights = np.column_stack(list(map(model.weights, range(len(encoding)))))
+    # The intercepts are the weights of one more feature.
+    weights = np.column_stack([model.weights(label) for label in range(len(encoding))])
     weights = np.vstack([weights, model.intercepts()])
+
     # Of two classes, LIBLINEAR has one score, which is above zero for its first label.
     if len(labels) == 2:
         if encoding.kind == "multiclass":  # The other classes were removed.
             weights = np.diff(weights)
-        labels, weights = (labels[::-1], weights) if encoding.rare else (labels, -weights)
+        if encoding.rare:
+            labels.reverse()
+        else:
+            weights = -weights
+
+    columns = model.scorer.whitener.columns
     ids = np.append(columns.ids.astype(np.int64), columns.width)
     width = columns.width
     if model.background.index_base == 0:  # LIBLINEAR's first line is for index 1.
@@ -82,7 +89,8 @@ def write_liblinear(model: LinearModel, path: str | os.PathLike[str]) -> None:
             warn(UserWarning(message))
         weights = weights[ids > 0]
         ids = ids[ids > 0] - 1
-        width = width - 1
+        width -= 1
+
     with atomic_write(path, "w") as file:
         file.write(
             "solver_type L2R_L2LOSS_SVC\n"

@@ -6,7 +6,7 @@ docs/model-files.md defines the format.
 import os
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fastmoc.background.background import BACKGROUND_FIELDS, Background
 from fastmoc.data.checks import check_flag
@@ -46,13 +46,9 @@ _LINEAR_FIELDS = {
     "MomentClassifierCV": SEARCH_FIELDS,
     "RareSVC": SVC_FIELDS,
 }
-KINDS = (
-    "Background",
-    *_LINEAR_FIELDS,
-    "KernelMomentClassifier",
-    "EvidenceSVC",
-    "EvidenceOneClassSVM",
-)
+_PIPELINE_KINDS = ("Background", *_LINEAR_FIELDS, "KernelMomentClassifier")
+_EVIDENCE_KINDS = ("EvidenceSVC", "EvidenceOneClassSVM")
+KINDS = _PIPELINE_KINDS + _EVIDENCE_KINDS
 
 
 def _fields_of(kind: str) -> Table:
@@ -96,6 +92,13 @@ class SavedModel:
         return estimator
 
 
+class FileContents(NamedTuple):
+    """What a file holds, and the steps before it if it was the end of a pipeline."""
+
+    saved: SavedModel | Background
+    text: SavedText | None
+
+
 def save(obj: Any, path: Path, *, sample: bool | None = None) -> None:
     """Write a background or a fitted estimator to a file that every later release can open.
 
@@ -125,20 +128,22 @@ def save(obj: Any, path: Path, *, sample: bool | None = None) -> None:
     if sample is not None:
         check_flag("sample", sample)
     is_pipeline = type(obj).__name__ == "Pipeline" and type(obj).__module__ == "sklearn.pipeline"
-    last = obj.steps[-1][1] if is_pipeline and len(obj.steps) > 1 else obj
+    has_text = is_pipeline and len(obj.steps) > 1
+    last = obj[-1] if has_text else obj
     kind = type(last).__name__
-    kinds = KINDS if last is obj else KINDS[:-2]
+    kinds = _PIPELINE_KINDS if has_text else KINDS
     if kind not in kinds or type(last) is not resolve_name(f"fastmoc:{kind}"):
+        where = " as the last step" if has_text else ""
         raise TypeError(
-            f"save(obj, path) takes a {', '.join(kinds[:-1])} or {kinds[-1]}"
-            f"{'' if last is obj else ' as the last step'}, not a {kind}. For a subclass or "
-            "another pipeline, use pickle, joblib or skops."
+            f"save(obj, path) takes a {', '.join(kinds[:-1])} or {kinds[-1]}{where}, not a {kind}. "
+            "For a subclass or another pipeline, use pickle, joblib or skops."
         )
     if kind == "Background":
-        text = None if last is obj else SavedText.of_pipeline(obj, last.n_features)
-        write_background(last if sample is None or sample else last.without_sample(), path, text)
+        text = SavedText.of_pipeline(obj, last.n_features) if has_text else None
+        keeps_sample = sample is None or sample
+        write_background(last if keeps_sample else last.without_sample(), path, text)
     elif last.__sklearn_is_fitted__():
-        text = None if last is obj else SavedText.of_pipeline(obj, last.n_features_in_)
+        text = SavedText.of_pipeline(obj, last.n_features_in_) if has_text else None
         saved = SavedModel(kind, last.get_params(deep=False), vars(last), text)
         write_model(saved, path, sample=sample)
     else:
@@ -176,7 +181,7 @@ def load(path: Path) -> Any:
     >>> load("background.fastmoc")
     <Background of 2,000 rows x 500 features, rank 4>
     """
-    (saved, text) = read_file(path)
+    saved, text = read_file(path)
     name = os.fspath(path)
     last = saved if isinstance(saved, Background) else saved.to_estimator(name)
     return last if text is None else text.pipeline(last, name)
@@ -186,7 +191,8 @@ def _text_record(text: SavedText | None) -> Record:
     if text is None:
         return {}
     try:
-        TEXT_FIELDS.read(record := TEXT_FIELDS.write(text, Context("file")), Context("file"))
+        record = TEXT_FIELDS.write(text, Context("file"))
+        TEXT_FIELDS.read(record, Context("file"))  # Refuse now what could not be loaded later.
     except Damaged as error:
         raise ValueError(f"This pipeline cannot be saved: its {error}. Fit it again.") from None
     return {"text": record}
@@ -203,13 +209,12 @@ def write_model(saved: SavedModel, path: Path, *, sample: bool | None = None) ->
     record: Record = {"background": None, "parameters": {}}
     for name in saved.parameters:
         value = state[name]
-        if isinstance(value, Background):
-            is_shared = value is state["model_"].background
-            record["given_background"] = (
-                SHARED if is_shared else BACKGROUND_FIELDS.write(vars(value), context)
-            )
-        else:
+        if not isinstance(value, Background):
             record["parameters"] |= _parameter(name, value, context)
+        elif value is state["model_"].background:
+            record["given_background"] = SHARED
+        else:
+            record["given_background"] = BACKGROUND_FIELDS.write(vars(value), context)
     table = _fields_of(saved.kind)
     record |= table.write(state, context) | _text_record(saved.text)
     write_record(record, path, saved.kind, table)
@@ -228,32 +233,39 @@ def _parameter(name: str, value: Any, context: Context) -> Record:
 
 
 def read_model(path: Path) -> SavedModel | Background:
-    return read_file(path)[0]
+    return read_file(path).saved
 
 
-def read_file(path: Path) -> tuple[SavedModel | Background, SavedText | None]:
+def read_file(path: Path) -> FileContents:
     context = Context("file")
     with opened(path) as (kind, record):
-        if (text := read_field(record, "text", TEXT_FIELDS, context, optional=True)) is not None:
-            is_its_own = text.width == record.get("n_features") and kind not in KINDS[-2:]
+        text = read_field(record, "text", TEXT_FIELDS, context, optional=True)
+        if text is not None:
+            is_its_own = text.width == record.get("n_features") and kind not in _EVIDENCE_KINDS
             require(is_its_own, "is another model's", "text")
         if kind == "Background":
-            return BACKGROUND_FIELDS.read(record, context), text
+            return FileContents(BACKGROUND_FIELDS.read(record, context), text)
         if kind == "Review":
             raise ValueError(f"{path} is a review. Open it with Review.load(path, X).")
         if kind not in KINDS:
             raise too_new(path, f"a {kind!r}, which this release lacks")
+
         attributes = _fields_of(kind).read(record, context)
         parameters = read_field(record, "parameters", Values(), context)
-        if isinstance(given := record.get("given_background"), str):
+
+        # The background that was given as a parameter is stored once if it is the model's own.
+        given = record.get("given_background")
+        if isinstance(given, str):
             require(given == SHARED and "model_" in attributes, "is unknown", "given_background")
             parameters["background"] = attributes["model_"].background
         elif given is not None:
             parameters["background"] = read_field(
                 record, "given_background", BACKGROUND_FIELDS, context
             )
+
+        # Earlier releases had no keep_rows.
         if "model_" in attributes and "keep_rows" not in parameters:
             upgraded = from_before_keep_rows(attributes | parameters)
             parameters["keep_rows"] = upgraded["keep_rows"]
             attributes["model_"] = upgraded["model_"]
-        return SavedModel(kind, parameters, attributes, text), text
+        return FileContents(SavedModel(kind, parameters, attributes, text), text)

@@ -61,7 +61,8 @@ class TextStep:
         terms = step.get_feature_names_out().tolist() if "vocabulary" in parameters else None
         if kind == _TRANSFORMER:
             check_is_fitted(step)
-        return cls(name, kind, parameters, terms, step.idf_ if parameters.get("use_idf") else None)
+        idf = step.idf_ if parameters.get("use_idf") else None
+        return cls(name, kind, parameters, terms, idf)
 
     def build(self, width: int) -> Any:
         """Fitting on one empty text sets up the object, and the stored arrays then replace that."""
@@ -111,12 +112,14 @@ class SavedText:
 
     @classmethod
     def of_pipeline(cls, pipeline: Any, width: int) -> "SavedText":
-        *steps, (last_name, _) = pipeline.steps
-        kinds = [_VECTORIZERS, (_TRANSFORMER,), *[()] * len(steps)]
-        first, *rest = (
-            TextStep.of(n, step, own) for (n, step), own in zip(steps, kinds, strict=False)
-        )
-        text = cls(first, rest[0] if rest else None, last_name, width)
+        (first_name, first), *middle, (last_name, _) = pipeline.steps
+        vectorizer = TextStep.of(first_name, first, _VECTORIZERS)
+        transformer = None
+        for name, step in middle:
+            # After one transformer, no kind of step is allowed.
+            kinds = (_TRANSFORMER,) if transformer is None else ()
+            transformer = TextStep.of(name, step, kinds)
+        text = cls(vectorizer, transformer, last_name, width)
         columns = getattr(pipeline, "columns_", None)
         return replace(text, columns=TextColumns(**columns)) if columns else text
 
@@ -173,15 +176,16 @@ def _step_fields(*kinds: str) -> Table:
 def _checked_text(**parts: Any) -> SavedText:
     text = SavedText(**parts)
     first = text.vectorizer
-    parameters = text.vectorizer.parameters
+    parameters = first.parameters
     width = parameters.get("n_features") if first.terms is None else len(first.terms)
     require(width == text.width, "does not make the model's columns", "vectorizer")
     require((first.terms is None) == (first.kind == "HashingVectorizer"), "is missing", "terms")
     require(parameters.get("input") == "content", "is not 'content'", "vectorizer/input")
     require(parameters.get("dtype") in _DTYPES, "is not a type of number", "vectorizer/dtype")
     for step in filter(None, (first, text.transformer)):
-        size = text.width if step.parameters.get("use_idf") else None
-        if size != (None if step.idf is None else len(step.idf)):
+        expected = text.width if step.parameters.get("use_idf") else None
+        found = None if step.idf is None else len(step.idf)
+        if found != expected:
             raise Damaged("idf", "does not have a number for each column")
     return text
 
