@@ -15,8 +15,8 @@ WINDOW = 20
 _NONE = np.zeros(0, np.int64)
 
 
-def _without(rows: np.ndarray, *others: np.ndarray) -> np.ndarray:
-    return rows[~np.isin(rows, np.concatenate(others))]
+def _without(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return rows[~np.isin(rows, others)]
 
 
 def _followed_by(rows: np.ndarray, more: np.ndarray) -> np.ndarray:
@@ -38,6 +38,7 @@ class Answers:
     offered: np.ndarray = field(default_factory=_NONE.view)
 
     def _settled(self) -> "Answers":
+        """With the head of the offer, as far as it is answered or skipped, among the draws."""
         is_done = np.isin(self.offered, np.concatenate([self.rows, self.skipped]))
         n_done = int(np.append(is_done, False).argmin())
         draws = _followed_by(self.draws, self.offered[:n_done])
@@ -48,11 +49,15 @@ class Answers:
         offered = _without(self.offered, rows) if are_known else self.offered
         rows = np.concatenate([self.rows, rows])
         labels = np.concatenate([self.labels, labels])
-        first = np.unique(rows, return_index=True)[1]
-        last = len(rows) - 1 - np.unique(rows[::-1], return_index=True)[1]
+
+        # A row takes the place of its first answer, and the label of its last.
+        _, first = np.unique(rows, return_index=True)
+        _, from_end = np.unique(rows[::-1], return_index=True)
+        last = len(rows) - 1 - from_end
         rows = rows[np.sort(first)]
         labels = labels[last[first.argsort()]]
-        return Answers(rows, labels, self.draws, _without(self.skipped, rows), offered)._settled()
+        skipped = _without(self.skipped, rows)
+        return Answers(rows, labels, self.draws, skipped, offered)._settled()
 
     def skipping(self, rows: np.ndarray) -> "Answers":
         return replace(self, skipped=_followed_by(self.skipped, np.unique(rows)))._settled()
@@ -71,7 +76,8 @@ class Answers:
         """Another reader's answers, and then these. Both went on from `common`."""
         changed = self.changed_since(common)
         both = np.intersect1d(changed, theirs.changed_since(common))
-        if len(disputed := both[self.labels_of(both) != theirs.labels_of(both)]):
+        disputed = both[self.labels_of(both) != theirs.labels_of(both)]
+        if len(disputed):
             raise ValueError(
                 f"Another reader has saved the opposite answer for row {name_some(disputed)}, so "
                 "nothing was saved. Record their answer and save, and correct it afterwards if you "

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,7 +41,8 @@ def _as_row_numbers(rows: ArrayLike, n_rows: int) -> np.ndarray:
             f"rows must be a list of row numbers, not {numbers.dtype} values of shape "
             f"{numbers.shape}. For a boolean mask, pass np.flatnonzero(mask)."
         )
-    if len(outside := numbers[(numbers < 0) | (numbers >= n_rows)]):
+    outside = numbers[(numbers < 0) | (numbers >= n_rows)]
+    if len(outside):
         raise ValueError(
             f"Row {name_some(outside)} is out of range: the pool's rows are numbered from 0 to "
             f"{n_rows - 1}. Nothing was recorded."
@@ -58,7 +59,8 @@ def _as_answers(labels: ArrayLike, n_answers: int) -> np.ndarray:
             "each row, or one for all of them."
         )
     kinds = int | float | np.bool_ | np.number
-    if unknown := [a for a in answers.flat if not (isinstance(a, kinds) and a in (0, 1))]:
+    unknown = [each for each in answers.flat if not (isinstance(each, kinds) and each in (0, 1))]
+    if unknown:
         raise ValueError(
             f"Unknown label {name_some(unknown)}. Use True or 1 for a relevant row and False or 0 "
             "for any other, and leave out the rows that you have not judged. Nothing was recorded."
@@ -80,6 +82,12 @@ def _as_plain(rows: Matrix | None) -> Any:
     if rows is None:
         return None
     return rows.data if isinstance(rows, DenseRows) else rows.to_scipy()
+
+
+class _TrainingRows(NamedTuple):
+    positives: Matrix
+    negatives: Matrix
+    negative_weight: float
 
 
 class Review:
@@ -138,7 +146,8 @@ class Review:
         if self._query is not None:
             self._whitener = self._whitener.including(self._query.used_columns)
         self._pool_by_slot = pool.select(self._whitener.columns)
-        hashes = pool.fingerprints()[0]
+
+        hashes, _ = pool.fingerprints()
         self._is_empty = hashes == 0
         self._is_unranked = self._is_empty | _is_placeholder(hashes)
         # A pool is often sorted, so its own order must not break ties.
@@ -213,10 +222,12 @@ class Review:
         labels = _as_answers(labels, len(numbers))
         answers = self._answers
         new = np.setdiff1d(numbers, answers.rows)
-        if len(new) and not (known or np.isin(new, answers.offered).any()) and self._can_rank:
+        are_unoffered = len(new) > 0 and not np.isin(new, answers.offered).any()
+        if are_unoffered and not known and self._can_rank:
             # They may have been offered by a process that did not save afterwards.
             best = self._best_rows(len(new))
-            answers = replace(answers, offered=best) if np.isin(new, best).all() else answers
+            if np.isin(new, best).all():
+                answers = replace(answers, offered=best)
         self._set_answers(answers.recording(numbers, labels, known))
 
     def skip(self, rows: ArrayLike) -> None:
@@ -231,7 +242,8 @@ class Review:
             Row numbers in the pool, from zero.
         """
         numbers = _as_row_numbers(rows, self.n_rows)
-        if len(answered := np.intersect1d(numbers, self.rows)):
+        answered = np.intersect1d(numbers, self.rows)
+        if len(answered):
             raise ValueError(
                 f"Row {name_some(answered)} has an answer already, so nothing was skipped. To "
                 "correct an answer, record the row again."
@@ -249,7 +261,7 @@ class Review:
                 "for. Record one with record(row, True), or start from Review(X, query=...)."
             )
 
-    def _training_rows(self) -> tuple[Matrix, Matrix, float]:
+    def _training_rows(self) -> _TrainingRows:
         """The positives, the negatives, and the weight of a negative.
 
         Together the negatives weigh a small share of what the positives do. They were read because
@@ -261,11 +273,8 @@ class Review:
         negatives = self._pool.take(self.rows[is_useful & ~self.labels])
         if self._query is not None:
             positives = stack([self._query, positives])
-        return (
-            positives,
-            negatives,
-            min(_NEGATIVES_SHARE * len(positives) / max(len(negatives), 1), 1.0),
-        )
+        weight = _NEGATIVES_SHARE * len(positives) / max(len(negatives), 1)
+        return _TrainingRows(positives, negatives, min(weight, 1.0))
 
     @property
     def model(self) -> RareSVC:
@@ -289,9 +298,9 @@ class Review:
         """Solve the model's problem directly, as a ranking needs no thresholds or probabilities."""
         positives, negatives, weight = self._training_rows()
         whitener = self._whitener
-        stopping = SvcParams(tol=_TOL).stopping
         rows = Whitened.of(whitener, stack([positives, negatives]).select(whitener.columns))
         weights = np.repeat([1.0, weight], [len(positives), len(negatives)])
+        stopping = SvcParams(tol=_TOL).stopping
         problem = svc_problem(
             rows, weights, len(positives), self.n_rows, _C, _LEVEL, stopping=stopping
         )
@@ -300,7 +309,8 @@ class Review:
     def _best_rows(self, n: int) -> np.ndarray:
         """Up to `n` rows that are neither read nor skipped, best first."""
         is_open = np.ones(self.n_rows, bool)
-        is_open[self.rows] = is_open[self.skipped] = False
+        is_open[self.rows] = False
+        is_open[self.skipped] = False
         if not is_open.any():
             return np.zeros(0, np.int64)
         if self._scores is None:
@@ -309,10 +319,14 @@ class Review:
         # Unranked rows must all be read. Their turn comes once the ranking does no better.
         if self._answers.has_run_dry(self._is_unranked):
             scores = scores + self._is_unranked * (np.ptp(scores) + 1)
+
+        # Only the rows that reach the nth best score need sorting.
         rows = np.flatnonzero(is_open)
         n = min(n, len(rows))
-        rows = rows[scores[rows] >= np.partition(scores[rows], -n)[-n]]
-        return rows[np.lexsort([self._tie_breaks[rows], -scores[rows]])[:n]]
+        nth_best = np.partition(scores[rows], -n)[-n]
+        rows = rows[scores[rows] >= nth_best]
+        order = np.lexsort([self._tie_breaks[rows], -scores[rows]])
+        return rows[order[:n]]
 
     def next(self, n: int = 1) -> np.ndarray:
         """Choose the unread rows that are most likely to be relevant.
@@ -420,10 +434,13 @@ class Review:
         """
         saved = SavedReview.of(self._pool, self._answers, self._query)
         key = os.path.realpath(path)
-        answers = self._last_stored[key] = write_review(saved, path, self._last_stored.get(key))
+        answers = write_review(saved, path, self._last_stored.get(key))
+        self._last_stored[key] = answers
+        # The model and its scores hold unless another reader's answers have joined.
         if len(answers.changed_since(self._answers)):
             self._set_answers(answers)
-        self._answers = answers
+        else:
+            self._answers = answers
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], X: Any) -> Self:
@@ -442,14 +459,16 @@ class Review:
             The review as it was saved.
         """
         saved = read_review(path)
-        if fault := saved.how_pool_differs(SavedReview.of(as_rows(X), Answers(), None)):
+        given = SavedReview.of(as_rows(X), Answers(), None)
+        if fault := saved.how_pool_differs(given):
             raise ValueError(
                 f"{path} is a review of another pool: {fault}. Pass the same rows in the same "
                 "order. To carry the answers to a new pool, load them with the old one and "
                 "record them in a new Review with known=True."
             )
         review = cls(X, query=_as_plain(saved.query))
-        review._answers = review._last_stored[os.path.realpath(path)] = saved.answers
+        review._answers = saved.answers
+        review._last_stored[os.path.realpath(path)] = saved.answers
         return review
 
     def __getstate__(self) -> dict[str, Any]:
@@ -462,5 +481,8 @@ class Review:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         saved = dict(state)
-        self._begin(as_rows(saved.pop("X")), saved.pop("feature_names"), saved.pop("query"))
+        pool = as_rows(saved.pop("X"))
+        names = saved.pop("feature_names")
+        query = saved.pop("query")
+        self._begin(pool, names, query)
         self._answers = restore_answers(**saved)

@@ -30,11 +30,13 @@ class SavedReview:
     def of(cls, pool: Matrix, answers: Answers, query: Matrix | None) -> "SavedReview":
         # Unlike a hash, this sum survives rounding and a change of format.
         columns, rows = pool.compact()
-        return cls(pool.width, rows.times(1 + columns * np.sqrt(2) % 1), answers, query)
+        column_weights = 1 + columns * np.sqrt(2) % 1
+        return cls(pool.width, rows.times(column_weights), answers, query)
 
     def how_pool_differs(self, other: "SavedReview") -> str:
         """How the other's pool differs from this one, or nothing if it does not."""
-        shape, expected = ((len(each.checksums), each.width) for each in (other, self))
+        shape = (len(other.checksums), other.width)
+        expected = (len(self.checksums), self.width)
         if shape != expected:
             return f"X has shape {shape}, not {expected}"
         gaps = np.abs(other.checksums - self.checksums)
@@ -89,10 +91,12 @@ def _with_answers_in(path: str, review: SavedReview, common: Answers | None) -> 
     """The review's answers and those of the file, which held `common` when it was last seen."""
     stored = read_review(path)
     own = review.answers
-    is_continued = common is not None and np.isin(common.rows, stored.answers.rows).all()
-    if common is not None and is_continued and not stored.how_pool_differs(review):
-        return own.merged_into(stored.answers, common)
-    if len(lost := stored.answers.changed_since(own)):
+    if common is not None:
+        is_continued = np.isin(common.rows, stored.answers.rows).all()
+        if is_continued and not stored.how_pool_differs(review):
+            return own.merged_into(stored.answers, common)
+    lost = stored.answers.changed_since(own)
+    if len(lost):
         raise ValueError(
             f"{path} holds another review, and saving would erase {len(lost):,} of its answers. "
             "Resume that one with Review.load, save to another file, or delete this one first."

@@ -2,11 +2,21 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import hypergeom
 
 from fastmoc.review.answers import WINDOW, Answers
+
+
+class _Tails(NamedTuple):
+    """The hypergeometric's arguments, in SciPy's order, with an entry for each tail."""
+
+    found: np.ndarray
+    n_total: np.ndarray
+    n_positives: np.ndarray
+    drawn: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -36,19 +46,20 @@ class RecallTest:
         """The fewest further unread positives with which recall is too low."""
         n_found = int(self.labels.sum())
         n_presumed = 0 if self.n_presumed is None else int(self.n_presumed[len(self.labels)])
-        return max(int(n_found / self.recall + 1e-9) + 1 - n_found - n_presumed, 0)
+        fewest_in_pool = int(n_found / self.recall + 1e-9) + 1
+        return max(fewest_in_pool - n_found - n_presumed, 0)
 
-    def _tails(self) -> np.ndarray:
-        """The hypergeometric's arguments, with a column for each tail of the review.
+    def _tails(self) -> _Tails:
+        """The tails of the review: its latest draws, however many of them.
 
         A tail counts as a random draw from itself and the unread rows. Of the tails with the same
         number of positives, only the longest is listed, since it is the least likely.
         """
         latest_first = self.labels[~self.is_known][::-1]
         drawn = np.append(np.flatnonzero(latest_first), len(latest_first))
-        found = np.arange(len(drawn))
-        tails = np.array([found, self._n_unread + drawn, self._n_missed + found, drawn])
-        return tails[:, drawn > 0]
+        found = np.flatnonzero(drawn > 0)  # The tail at index i holds i positives.
+        drawn = drawn[found]
+        return _Tails(found, self._n_unread + drawn, self._n_missed + found, drawn)
 
     def p_value(self) -> float:
         """The least probability, over the tails, of drawing so few positives."""
@@ -60,11 +71,12 @@ class RecallTest:
         """Whether `p_value` is at most that. Two bounds spare most tails the slow exact sum."""
         if self._n_missed > self._n_unread:
             return True
-        tails = found, n_total, n_positives, drawn = self._tails()
+        tails = self._tails()
         may_reject = hypergeom.logpmf(*tails) <= np.log(significance) + 1e-6
         if significance < 0.5:  # The median is less than one above the mean.
-            may_reject &= found < drawn * n_positives / n_total + 1
-        return any(hypergeom.cdf(*tail) <= significance for tail in tails[:, may_reject].T)
+            may_reject &= tails.found < tails.drawn * tails.n_positives / tails.n_total + 1
+        candidates = np.column_stack(tails)[may_reject]
+        return any(hypergeom.cdf(*tail) <= significance for tail in candidates)
 
     def first_rejection(self, significance: float) -> int | None:
         """The fewest of the answers with which the test `rejects`, if it ever does."""
@@ -88,8 +100,8 @@ def recall_test(answers: Answers, is_unranked: np.ndarray, recall: float) -> Rec
     n_rows = len(is_unranked)
     is_drawn = np.isin(answers.rows, draws)
     drawn_labels = answers.labels_of(draws)
-    labels = answers.labels.copy()
     is_skipped = drawn_labels < 0
+    labels = answers.labels.copy()
     labels[is_drawn] = drawn_labels[~is_skipped]  # In the order of the offers.
 
     # An unranked row is presumed relevant until it is read or skipped.
@@ -101,4 +113,5 @@ def recall_test(answers: Answers, is_unranked: np.ndarray, recall: float) -> Rec
     changes[is_drawn] += labels[is_drawn] * n_just_skipped / WINDOW
     # Any other skipped row is as likely as a row of the whole pool.
     changes += labels * (len(answers.skipped) - is_skipped.sum()) / n_rows
-    return RecallTest(labels, ~is_drawn, n_rows, recall, np.r_[n_unranked, changes].cumsum())
+    n_presumed = np.r_[n_unranked, changes].cumsum()
+    return RecallTest(labels, ~is_drawn, n_rows, recall, n_presumed)
