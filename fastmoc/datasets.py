@@ -46,14 +46,14 @@ class _Language:
         vocabulary = rng.permutation(n_features).astype(np.int32)
         theme_words = vocabulary[_zipf(rng, n_features, (_N_THEMES, _THEME_WORDS), 300)]
         label_words = vocabulary[_zipf(rng, n_features, (n_labels, _LABEL_WORDS), 300)]
-        return cls(vocabulary, theme_words, label_words, _zipf(rng, _N_THEMES, n_labels, 10))
+        theme_of_label = _zipf(rng, _N_THEMES, n_labels, 10)
+        return cls(vocabulary, theme_words, label_words, theme_of_label)
 
     def write(
         self, rng: np.random.Generator, labels: sparse.csr_array, mean_length: float
     ) -> sparse.csr_array:
         """Word counts for one row for each row of `labels`."""
         n_rows = labels.shape[0]
-        width = len(self.vocabulary)
         lengths = mean_length * rng.lognormal(-0.18, 0.6, n_rows)
         positive_rows, positive_labels = labels.tocoo().coords
 
@@ -69,27 +69,28 @@ class _Language:
         rest = lengths * (1 - np.minimum(taken, _MAX_LABEL_SHARE))
         theme_shares = _THEME_SHARE * rng.dirichlet([3, 1], n_rows)
 
-        label_tokens = np.repeat(
-            np.arange(labels.nnz), rng.poisson(lengths[positive_rows] * shares)
-        )
-        theme_tokens = np.repeat(
-            np.arange(themes.size), rng.poisson(rest[:, None] * theme_shares).ravel()
-        )
-        general_tokens = np.repeat(
-            np.arange(n_rows), np.maximum(rng.poisson(rest * (1 - _THEME_SHARE)), 1)
-        )
+        # Each token is listed by where it comes from: a row's label, a row's theme, or a row.
+        n_of_label = rng.poisson(lengths[positive_rows] * shares)
+        n_of_theme = rng.poisson(rest[:, None] * theme_shares).ravel()
+        n_general = np.maximum(rng.poisson(rest * (1 - _THEME_SHARE)), 1)
+        label_tokens = np.repeat(np.arange(labels.nnz), n_of_label)
+        theme_tokens = np.repeat(np.arange(themes.size), n_of_theme)
+        general_tokens = np.repeat(np.arange(n_rows), n_general)
         rows = np.concatenate([positive_rows[label_tokens], theme_tokens // 2, general_tokens])
+
+        # It then draws a word from that source's list.
+        width = len(self.vocabulary)
+        label_ranks = _zipf(rng, _LABEL_WORDS, len(label_tokens), 3)
+        theme_ranks = _zipf(rng, _THEME_WORDS, len(theme_tokens), 3)
+        general_ranks = _zipf(rng, width, len(general_tokens), 10)
         words = np.concatenate(
             [
-                self.label_words[
-                    positive_labels[label_tokens], _zipf(rng, _LABEL_WORDS, len(label_tokens), 3)
-                ],
-                self.theme_words[
-                    themes.ravel()[theme_tokens], _zipf(rng, _THEME_WORDS, len(theme_tokens), 3)
-                ],
-                self.vocabulary[_zipf(rng, width, len(general_tokens), 10)],
+                self.label_words[positive_labels[label_tokens], label_ranks],
+                self.theme_words[themes.ravel()[theme_tokens], theme_ranks],
+                self.vocabulary[general_ranks],
             ]
         )
+
         cells, counts = np.unique(rows * width + words, return_counts=True)
         # A word that has been used once tends to be used again.
         counts = counts + rng.standard_exponential(len(counts), np.float32).astype(np.int32)
@@ -135,6 +136,7 @@ def _tf_idf(blocks: list[sparse.csr_array]) -> sparse.csr_matrix:
         np.add.at(frequency, block.indices, 1)
     idf = 1 + np.log((1 + n_rows) / (1 + frequency))
 
+    # Fill from the end, so that each block is freed as soon as it is copied.
     stop = indptr[-1]
     data = np.empty(stop)
     indices = np.empty(stop, np.int32)
@@ -142,9 +144,10 @@ def _tf_idf(blocks: list[sparse.csr_array]) -> sparse.csr_matrix:
         block = blocks.pop()
         values = (1 + np.log(block.data)) * idf[block.indices]
         norms = np.sqrt(np.add.reduceat(values**2, block.indptr[:-1]))
-        data[stop - block.nnz : stop] = values / np.repeat(norms, np.diff(block.indptr))
-        indices[stop - block.nnz : stop] = block.indices
-        stop -= block.nnz
+        start = stop - block.nnz
+        data[start:stop] = values / np.repeat(norms, np.diff(block.indptr))
+        indices[start:stop] = block.indices
+        stop = start
     indptr = indptr.astype(sparse.get_index_dtype(maxval=len(data)))
     return sparse.csr_matrix((data, indices, indptr), (n_rows, width))
 
@@ -211,12 +214,14 @@ def make_corpus(
             f"words_per_row={words_per_row} is more than 80% of n_features={n_features}. "
             "Ask for fewer words or more features."
         )
+
     rng = np.random.default_rng(as_seed(random_state))
     language = _Language.draw(rng, n_features, n_labels)
     labels = _draw_labels(rng, n_rows, n_labels, prior)
     length = _mean_length(rng, language, labels, words_per_row)
     step = max(int(_BLOCK_TOKENS / (length + n_labels * prior)), 1)
-    X = _tf_idf([language.write(rng, labels[i : i + step], length) for i in range(0, n_rows, step)])
+    blocks = [language.write(rng, labels[i : i + step], length) for i in range(0, n_rows, step)]
+    X = _tf_idf(blocks)
     if n_labels == 1:
         return X, labels.toarray().ravel().astype(np.int64)
     return X, sparse.csr_matrix(labels)
@@ -249,9 +254,11 @@ def load_docstrings() -> tuple[np.ndarray, np.ndarray]:
             folders = path.relative_to(root).parts[:-1]
             if "tests" in folders:
                 continue
+            topic = ".".join([package, *folders[:1]])
             for text in re.findall(r'"""(.*?)"""', path.read_text("utf-8"), re.DOTALL):
                 # Examples and dotted names would give the subpackage away.
-                text = re.sub(r"\b(numpy|scipy|sklearn)\.[\w.]+", "", text.split(">>>")[0])
-                if len(words := text.split()) >= 20:
-                    topics.setdefault(" ".join(words), ".".join([package, *folders[:1]]))
+                prose, _, _ = text.partition(">>>")
+                words = re.sub(r"\b(numpy|scipy|sklearn)\.[\w.]+", "", prose).split()
+                if len(words) >= 20:
+                    topics.setdefault(" ".join(words), topic)
     return np.array(list(topics), dtype=object), np.array(list(topics.values()))

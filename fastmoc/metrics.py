@@ -31,12 +31,13 @@ def _as_indicators(y: Any, name: str) -> sparse.csr_array:
     return Y
 
 
-def _positions(labels: np.ndarray, y_true: Any, width: int) -> np.ndarray:
+def _label_columns(labels: np.ndarray, y_true: Any, width: int) -> np.ndarray:
     """The column of each label, and -1 for an empty place."""
     if labels.dtype.kind not in "iu":
         names = getattr(y_true, "column_names", getattr(y_true, "columns", range(width)))
-        columns = {None: -1} | {name: place for place, name in enumerate(names)}
-        if unknown := set(labels.ravel().tolist()) - columns.keys():
+        columns = {None: -1} | {name: column for column, name in enumerate(names)}
+        unknown = set(labels.ravel().tolist()) - columns.keys()
+        if unknown:
             raise ValueError(
                 f"labels has {name_some(unknown)}, which is no column of y_true. Give the labels "
                 "as column numbers, or y_true as a data frame with those names."
@@ -49,7 +50,19 @@ def _positions(labels: np.ndarray, y_true: Any, width: int) -> np.ndarray:
     return labels.astype(np.int64)
 
 
-def _top_labels(y_true: Any, labels: ArrayLike, k: int | None, weights: Any) -> TopLabels:
+def _inverse_propensities(given: ArrayLike, n_labels: int) -> np.ndarray:
+    chances = np.asarray(given, np.float64)
+    if chances.shape != (n_labels,) or not (np.isfinite(chances) & (chances > 0)).all():
+        raise ValueError(
+            f"propensities must be {n_labels} numbers above zero, one for each label. Use "
+            "propensities(y) of the training labels."
+        )
+    return 1 / chances
+
+
+def _top_labels(
+    y_true: Any, labels: ArrayLike, k: int | None, chances: ArrayLike | None
+) -> TopLabels:
     Y = _as_indicators(y_true, "y_true")
     labels = np.asarray(labels)
     if labels.ndim != 2 or len(labels) != Y.shape[0] or not labels.size:
@@ -59,20 +72,16 @@ def _top_labels(y_true: Any, labels: ArrayLike, k: int | None, weights: Any) -> 
         )
     if k is not None:
         check_number("k", k, 1, whole=True)
-        if labels.shape[1] < min(k, len(set(labels.ravel().tolist()) - {None, -1})):
+        # Fewer than k places will do if they can hold every label that occurs.
+        n_distinct = len(set(labels.ravel().tolist()) - {None, -1})
+        if labels.shape[1] < min(k, n_distinct):
             raise ValueError(f"labels has {labels.shape[1]} a row. Call predict_top_k with k={k}.")
-    top = _positions(labels[:, :k], y_true, Y.shape[1])
+    top = _label_columns(labels[:, :k], y_true, Y.shape[1])
     rising = np.sort(top, axis=1)
-    if ((rising[:, 1:] == rising[:, :-1]) & (rising[:, 1:] >= 0)).any():
+    is_repeat = (rising[:, 1:] == rising[:, :-1]) & (rising[:, 1:] >= 0)
+    if is_repeat.any():
         raise ValueError("A row of labels has the same label twice. List each once.")
-    if weights is not None:
-        weights = np.asarray(weights, np.float64)
-        if weights.shape != Y.shape[1:] or not (np.isfinite(weights) & (weights > 0)).all():
-            raise ValueError(
-                f"propensities must be {Y.shape[1]} numbers above zero, one for each label. Use "
-                "propensities(y) of the training labels."
-            )
-        weights = 1 / weights
+    weights = None if chances is None else _inverse_propensities(chances, Y.shape[1])
     return TopLabels.of(Y, top, k or top.shape[1], weights)
 
 
@@ -179,4 +188,5 @@ def propensities(y: Any, *, a: float = 0.55, b: float = 1.5) -> np.ndarray:
     check_number("b", b, 0, ends="()")
     Y = _as_indicators(y, "y")
     counts = np.bincount(Y.indices, minlength=Y.shape[1])
-    return 1 / (1 + max(np.log(Y.shape[0]) - 1, 0.0) * ((b + 1) / (counts + b)) ** a)
+    size_term = max(np.log(Y.shape[0]) - 1, 0.0)
+    return 1 / (1 + size_term * ((b + 1) / (counts + b)) ** a)

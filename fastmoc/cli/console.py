@@ -36,7 +36,8 @@ def is_quiet() -> bool:
 
 def spell(name: str, separators: str = "") -> str:
     """A name as it is, or as a JSON string if it could break its line or its column."""
-    if name and name.isprintable() and name[0] != '"' and not set(name) & set(separators):
+    has_separator = any(separator in name for separator in separators)
+    if name and name.isprintable() and not name.startswith('"') and not has_separator:
         return name
     return json.dumps(name, ensure_ascii=not name.isprintable())
 
@@ -99,10 +100,18 @@ def _describe(error: Exception, command: click.Command) -> str:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, MemoryError):
         return "Out of memory. Try train --stream, fewer labels at a time or a lower --rank."
-    is_expected = isinstance(error, ValueError | OSError | click.ClickException)
+    message = with_flags(error, command)
     if type(error).__name__ == "SvmlightError" and _TABLE_SUFFIX.search(str(error)):
-        return f"{with_flags(error, command)}. If it is a table, train with --text and --label."
-    return ("" if is_expected else f"{type(error).__name__}: ") + with_flags(error, command)
+        return f"{message}. If it is a table, train with --text and --label."
+    if isinstance(error, ValueError | OSError | click.ClickException):
+        return message
+    return f"{type(error).__name__}: {message}"
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return error
 
 
 class Command(click.Command):
@@ -112,7 +121,7 @@ class Command(click.Command):
         def show(message: Any, *_: Any, **__: Any) -> None:
             _say("warning", with_flags(message, self))
 
-        shown = warnings.showwarning
+        original = warnings.showwarning
         warnings.showwarning = show
         try:
             super().invoke(ctx)
@@ -124,15 +133,13 @@ class Command(click.Command):
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
         except Exception as error:
-            cause: BaseException = error
-            while cause.__cause__ is not None:  # Numba and imports wrap an interrupt in errors.
-                cause = cause.__cause__
-            if isinstance(cause, KeyboardInterrupt):
+            # Numba and imports wrap an interrupt in errors.
+            if isinstance(_root_cause(error), KeyboardInterrupt):
                 ctx.exit(_INTERRUPTED)
             _say("error", _describe(error, self))
             ctx.exit(getattr(error, "exit_code", 1))
         finally:
-            warnings.showwarning = shown
+            warnings.showwarning = original
             status()
 
 

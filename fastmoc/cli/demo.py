@@ -23,7 +23,6 @@ Say = Callable[[str], Any]
 
 _COSTS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 _FIRST_COST = 0.1
-_METRICS = (average_precision_score, roc_auc_score)
 _PRIOR = 0.005
 _FEWEST_POSITIVES = 80
 # The L1 penalty is this share of the one that zeroes every weight.
@@ -81,9 +80,9 @@ def _tuned_peer(X: Any, y: np.ndarray, is_weighted: bool, progress: Say) -> _Res
     """LIBLINEAR with its best C and its faster solver, as tried on one half of the rows."""
     metric = roc_auc_score if is_weighted else average_precision_score
     weight = "balanced" if is_weighted else None
-    n = len(y) // 2
-    X_fit = X[:n]
-    X_held = X[n:]
+    half = len(y) // 2
+    X_fit, y_fit = X[:half], y[:half]
+    X_held, y_held = X[half:], y[half:]
 
     def name(C: float) -> str:
         return f"LinearSVC(C={C:g}" + (', class_weight="balanced")' if is_weighted else ")")
@@ -97,10 +96,13 @@ def _tuned_peer(X: Any, y: np.ndarray, is_weighted: bool, progress: Say) -> _Res
     def trial(C: float, dual: bool) -> _Result:
         progress(f"Tuning {name(C)}, {'dual' if dual else 'primal'} solver")
         model = liblinear(C, dual)
-        return _Result(name(C), _seconds(model.fit, X_fit, y[:n]), model)
+        return _Result(name(C), _seconds(model.fit, X_fit, y_fit), model)
 
-    C = _best_cost(lambda C: metric(y[n:], trial(C, True).model.decision_function(X_held)))
-    dual = trial(C, True).seconds < trial(C, False).seconds
+    def quality(C: float) -> float:
+        return metric(y_held, trial(C, dual=True).model.decision_function(X_held))
+
+    C = _best_cost(quality)
+    dual = trial(C, dual=True).seconds < trial(C, dual=False).seconds
     progress(f"Timing {name(C)}")
     return _timed_fit(name(C), liblinear(C, dual), X, y)
 
@@ -109,8 +111,9 @@ def _row(result: _Result, baseline: float, X: Any, y: np.ndarray) -> str:
     scores = result.model.decision_function(X)
     time = f"{1000 * result.seconds:,.1f} ms"
     speed_up = f"{baseline / result.seconds:,.1f}x"
-    quality = (f"{metric(y, scores):.3f}" for metric in _METRICS)
-    return _COLUMNS.format(f"  {result.name}", time, speed_up, *quality)
+    precision = f"{average_precision_score(y, scores):.3f}"
+    auc = f"{roc_auc_score(y, scores):.3f}"
+    return _COLUMNS.format(f"  {result.name}", time, speed_up, precision, auc)
 
 
 def run_demo(
@@ -139,12 +142,14 @@ def run_demo(
     prior = max(_PRIOR, _FEWEST_POSITIVES / n_rows)
     X, labels = make_corpus(n_rows + n_rows // 4, n_features, n_labels=2, prior=prior)
     y = sparse.csr_array(labels).toarray()[:, 0]
-    X, X_test, y, y_test = X[:n_rows], X[n_rows:], y[:n_rows], y[n_rows:]
+    X_test, y_test = X[n_rows:], y[n_rows:]
+    X, y = X[:n_rows], y[:n_rows]
     positives = X[y == 1]
     progress("")
     echo(f"{y.sum():,} of those rows are positive, and {len(y_test):,} more rows are for testing.")
 
     with threadpool_limits(1):
+        # Fit each model once before it is timed, so that no time includes compiling.
         progress("Loading fastmoc's compiled loops. The first run on a machine compiles them")
         start = perf_counter()
         svc = RareSVC().fit(X, y)

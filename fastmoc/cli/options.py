@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import click
@@ -64,7 +64,8 @@ def with_numbered_classes(settings: dict[str, Any]) -> None:
     try:
         if "pos_label" in settings:
             settings["pos_label"] = int(settings["pos_label"])
-        if isinstance(weights := settings.get("class_weight"), dict):
+        weights = settings.get("class_weight")
+        if isinstance(weights, dict):
             settings["class_weight"] = {int(name): weight for name, weight in weights.items()}
     except ValueError:
         raise click.UsageError(
@@ -90,20 +91,18 @@ def _liblinear_flags(counterparts: dict[str, str], switches: str = "") -> Decora
             flag = parameter.opts[0]
             raise click.UsageError(f"{flag} is a flag of LIBLINEAR. {counterparts[flag[1:]]}")
 
-    settings: dict[str, Any] = {
-        "hidden": True,
-        "expose_value": False,
-        "is_eager": True,
-        "callback": refuse,
-    }
-    return _together(
-        *(
-            option(
-                f"-{letter}", f"liblinear_{letter}", is_flag=letter in switches or None, **settings
-            )
-            for letter in counterparts
+    def hidden_option(letter: str) -> Decorator:
+        return option(
+            f"-{letter}",
+            f"liblinear_{letter}",
+            is_flag=True if letter in switches else None,
+            hidden=True,
+            expose_value=False,
+            is_eager=True,
+            callback=refuse,
         )
-    )
+
+    return _together(*map(hidden_option, counterparts))
 
 
 liblinear_train = _liblinear_flags(
@@ -322,7 +321,8 @@ class TableOptions:
         from fastmoc.readers.tables import Dialect  # It imports NumPy.
 
         names = ("encoding", "separator", "skip_lines", "quoting")
-        return Dialect(**{name: vars(self)[name] for name in names if vars(self)[name] is not None})
+        values = {name: getattr(self, name) for name in names}
+        return Dialect(**{name: value for name, value in values.items() if value is not None})
 
     def is_for(self, saved_text: object, path: str | None, settings: dict[str, Any]) -> bool:
         """Whether DATA is a table, where `path` is any saved file that it must suit."""
@@ -339,15 +339,25 @@ _ONLY_FOR = {
     "moment": ("nu", "l1", "hard_negatives"),
     "svc": ("level", "prune"),
 }
+_COSTS_ONLY_FOR = {
+    "moment": ("evidence",),
+    "svc": ("auto", "cv"),
+}
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """The options that were set, with those of a table as one. `quiet` is read from the context."""
-    found = {name: x for name, x in options.items() if x not in (None, ()) and name != "quiet"}
-    table = {name: found.pop(name) for name in TableOptions.__dataclass_fields__ if name in found}
-    if len(set(table.get("label", ()))) < len(table.get("label", ())):
+    found = {name: value for name, value in options.items() if value not in (None, ())}
+    found.pop("quiet", None)
+    table = {}
+    for field in fields(TableOptions):
+        if field.name in found:
+            table[field.name] = found.pop(field.name)
+
+    label_columns = table.get("label", ())
+    if len(set(label_columns)) < len(label_columns):
         raise click.UsageError("--label names a column twice. Name each once.")
-    if table.get("label", ())[1:] and "label_separator" in table:
+    if len(label_columns) > 1 and "label_separator" in table:
         raise click.UsageError(
             "--label-separator splits one column. Drop it, or the other --label."
         )
@@ -367,18 +377,24 @@ def choose_estimator(settings: dict[str, Any]) -> str:
     """The class that `model` and `search` stand for. They are taken out of the settings."""
     search = settings.pop("search")
     cost = settings.get("C")
-    is_moment = cost in ("evidence", math.inf) or settings.keys() & _ONLY_FOR["moment"]
+    has_moment_option = any(name in settings for name in _ONLY_FOR["moment"])
+    is_moment = has_moment_option or cost in ("evidence", math.inf)
     model = settings.pop("model", "moment" if is_moment else "svc")
+
+    # Refuse what belongs to the other model.
     other = "svc" if model == "moment" else "moment"
     remedy = f"Drop it, or pass --model {other}."
     refuse(settings, _ONLY_FOR[other], f"is not an option of --model {model}. {remedy}")
-    if cost in (("auto", "cv") if model == "moment" else ("evidence",)):
+    if cost in _COSTS_ONLY_FOR[other]:
         raise click.UsageError(f"-C {cost} is for --model {other}. {remedy}")
+
+    # -C cv is a search already, with or without --search.
     if search and cost != "cv":
         fixed = ("C", "l1", "n_nonzero") if model == "moment" else ("C",)
         refuse(settings, fixed, "cannot be set with --search. Drop one of them.")
     if not search and cost != "cv":
         refuse(settings, ("scoring", "cv"), "is for --search. For figures alone, use -v FOLDS.")
+
     if model == "moment":
         return "MomentClassifierCV" if search else "MomentClassifier"
     if search:
