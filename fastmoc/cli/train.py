@@ -25,9 +25,9 @@ from fastmoc.io.model_file import SavedModel, read_file, write_background, write
 from fastmoc.io.vectorizer import SavedText
 from fastmoc.model.fitted import LinearModel
 from fastmoc.model.saved import as_stored
+from fastmoc.prepare.inputs import prepare
 from fastmoc.prepare.params import FitParams, MomentParams, SvcParams
 from fastmoc.prepare.targets import read_targets
-from fastmoc.prepare.training_set import prepare
 from fastmoc.records.atomic import is_replaced
 from fastmoc.training.loop import fit_linear
 

@@ -22,8 +22,8 @@ from fastmoc.io.model_file import SavedModel, write_model
 from fastmoc.model.fitted import FittedModel
 from fastmoc.model.history import KeptRows
 from fastmoc.model.thresholds import Rule
+from fastmoc.prepare.inputs import prepare
 from fastmoc.prepare.params import SvcParams
-from fastmoc.prepare.training_set import prepare
 from fastmoc.records.atomic import is_replaced, locked
 from fastmoc.training.label_errors import find_errors
 from fastmoc.updates import recalibrate as recalibration

@@ -35,7 +35,7 @@ from fastmoc.model import quality
 from fastmoc.model.fitted import FittedModel, S
 from fastmoc.model.saved import as_stored, from_before_keep_rows
 from fastmoc.model.thresholds import Rule, false_positive_bound
-from fastmoc.prepare.params import FitParams
+from fastmoc.prepare.params import FitParams, is_word
 from fastmoc.records.pickling import Picklable
 from fastmoc.updates.recalibrate import recalibrate
 
@@ -64,6 +64,7 @@ def check_columns(estimator: BaseEstimator, X: Any, width: int) -> None:
 class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
     """A subclass's `fit` sets `model_`, from which every other fitted attribute is read."""
 
+    background: Background | None
     threshold: str | float | None
     max_fpr: float | None
     min_recall: float | None
@@ -236,14 +237,15 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
         """Set new probabilities and thresholds from checked rows, and keep the weights.
 
         Use it when the data has drifted, or the training rows were resampled. Each label keeps its
-        threshold rule, and `report` then describes these rows.
+        threshold rule, and `report` then describes these rows. Where they are few, the earlier
+        calibration makes up for them, unless they contradict it.
 
         Parameters
         ----------
         X : sparse matrix, array or data frame of shape (n_samples, n_features)
             Rows like those to be scored, which the model was not trained on.
         y : array of classes, or indicator matrix of shape (n_samples, n_labels)
-            Their labels. Named columns are matched by name.
+            Their labels. Named columns are matched by name, and a label without one is left alone.
         sample_weight : array of shape (n_samples,), default=None
             Counts: a weight of 3 is the row three times.
 
@@ -256,7 +258,8 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
         rule = Rule(self.threshold, self.max_fpr, self.min_recall, self.min_precision)
         weights = as_counts(sample_weight, len(rows))
         with self._lock():
-            self.model_ = recalibrate(self.model_, rows, y, weights, rule, self.prior)
+            is_own = self.background is None
+            self.model_ = recalibrate(self.model_, rows, y, weights, rule, self.prior, is_own)
         return self
 
     def report(self) -> dict[str, np.ndarray]:
@@ -398,15 +401,16 @@ class RareClassifier(Picklable, ClassifierMixin, BaseEstimator, Generic[S]):
             The probability of each.
         """
         check_number("k", k, 1, whole=True)
-        if not (min_proba is None or (isinstance(min_proba, str) and min_proba == "threshold")):
+        if not (min_proba is None or is_word(min_proba, "threshold")):
             check_number("min_proba (unless 'threshold')", min_proba, 0, 1, "[]")
         both = self._score(X, partial(self.model_.top_k, k=k, floor=min_proba))
-        columns = self.model_.labels.columns if names else None
-        known = self.classes_ if columns is None else columns
+        known = self.model_.labels.class_names if names else self.classes_
+        if min_proba is not None:
+            known = _padded(known)
         top = both[:, 0].astype(int)
-        name = (known if min_proba is None else _padded(known)).take
-        labels = top.map_blocks(name, meta=name([[0]])) if is_dask(top) else name(top)
-        return labels, both[:, 1]
+        if is_dask(top):
+            return top.map_blocks(known.take, meta=known.take([[0]])), both[:, 1]
+        return known.take(top), both[:, 1]
 
 
 def _padded(names: np.ndarray) -> np.ndarray:

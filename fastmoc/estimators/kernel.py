@@ -10,7 +10,7 @@ from fastmoc.data.checks import refuse_dask
 from fastmoc.estimators.base import RareClassifier
 from fastmoc.kernels.fit import KernelParams, fit_kernel
 from fastmoc.kernels.scorer import KERNEL_FIELDS, KernelScorer
-from fastmoc.prepare.training_set import prepare
+from fastmoc.prepare.inputs import prepare
 
 
 class KernelMomentClassifier(RareClassifier[KernelScorer]):

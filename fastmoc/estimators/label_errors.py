@@ -56,7 +56,8 @@ def find_label_errors(
     steps = list[Pipeline]()
     last = clone(estimator)
     while isinstance(last, Pipeline):
-        steps += [last[:-1]] if len(last) > 1 else []
+        if len(last) > 1:
+            steps.append(last[:-1])
         last = last[-1]
     if not isinstance(last, LinearRareClassifier):
         raise TypeError(
@@ -65,5 +66,5 @@ def find_label_errors(
         )
     for step in steps:
         X = step.fit_transform(X, y)
-    data, params, search = last.set_params(keep_rows=False)._prepare(X, y, None, None, groups)
-    return find_errors(data, params, search.factors if search else None, n)
+    plan = last.set_params(keep_rows=False)._plan(X, y, None, None, groups)
+    return find_errors(plan.data, plan.params, plan.c_multiples, n)

@@ -2,21 +2,39 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmoc.compiled import read_only
-from fastmoc.data.checks import check_names, check_number, column_names, in_form_of, is_frame
+from fastmoc.data.checks import check_number, in_form_of, is_frame
 from fastmoc.estimators.base import RareClassifier
 from fastmoc.model.linear import LinearScorer
+from fastmoc.prepare.false_alarms import as_false_alarms
+from fastmoc.prepare.inputs import prepare
 from fastmoc.prepare.params import MomentParams, SvcParams
-from fastmoc.prepare.training_set import TrainingSet, checked_alarms, prepare
+from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.training.search import CostSearch
-from fastmoc.updates.add_label import Examples, add_label
+from fastmoc.updates.add_label import Examples, add_label, remove_label
 
 _MAX_COEF_SIZE = 2**30
+
+
+class Plan(NamedTuple):
+    """The data of a fit, and its parameters after any search.
+
+    `found` has the attributes that the search leaves, once the fit has succeeded.
+    """
+
+    data: TrainingSet
+    params: MomentParams | SvcParams
+    search: CostSearch | None = None
+    found: dict[str, Any] | None = None
+
+    @property
+    def c_multiples(self) -> np.ndarray | None:
+        return None if self.search is None else self.search.c_multiples
 
 
 class LinearRareClassifier(RareClassifier[LinearScorer]):
@@ -26,12 +44,9 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
         """The checked parameters with which this estimator fits a label."""
         raise NotImplementedError
 
-    def _prepare(
-        self, X: Any, y: Any, sample_weight: Any, false_alarms: Any, groups: Any
-    ) -> tuple[TrainingSet, MomentParams | SvcParams, CostSearch | None]:
-        """The data of a fit, and its parameters after any search."""
+    def _plan(self, X: Any, y: Any, sample_weight: Any, false_alarms: Any, groups: Any) -> Plan:
         params = self._label_params()
-        return prepare(X, y, sample_weight, params, false_alarms, groups), params, None
+        return Plan(prepare(X, y, sample_weight, params, false_alarms, groups), params)
 
     @property
     def penalty(self) -> str:
@@ -121,8 +136,8 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
             )
         if replace and label is None:
             raise ValueError("replace=True needs the label that it replaces. Pass label.")
-        alarms = checked_alarms(false_alarms, rows, self.model_.background)
-        check_names("false_alarms", column_names(false_alarms), "X", self.model_.feature_names)
+        model = self.model_
+        alarms = as_false_alarms(false_alarms, rows, model.background, model.feature_names)
         params = dataclasses.replace(self._label_params(), prior=prior, class_weight=None)
         examples = Examples(rows, sample_weight, groups, alarms)
         with self._lock():
@@ -143,13 +158,7 @@ class LinearRareClassifier(RareClassifier[LinearScorer]):
             This estimator, whose later columns have each moved one to the left.
         """
         with self._lock():
-            labels, kept = self.model_.labels.without_label(label)
-            model = self.model_.select(kept, labels)
-            history = self.model_.history
-            history = history and history.of_labels(kept, labels.kind)
-            # The dispersion of the logits was measured with this class among them.
-            softmax = dataclasses.replace(model.softmax, least_dispersion=0.0)
-            self.model_ = dataclasses.replace(model, softmax=softmax, history=history)
+            self.model_ = remove_label(self.model_, label)
         return self
 
     def top_features(

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 
 from fastmoc.background.background import Background
 from fastmoc.data.checks import check_few, refuse_dask
-from fastmoc.estimators.linear import LinearRareClassifier
+from fastmoc.estimators.linear import LinearRareClassifier, Plan
 from fastmoc.estimators.scoring import as_model_scorer
 from fastmoc.model.saved import MOMENT_FIELDS, SEARCH_FIELDS
+from fastmoc.prepare.inputs import prepare
 from fastmoc.prepare.params import MomentParams
-from fastmoc.prepare.training_set import TrainingSet, prepare
 from fastmoc.solver.l1_limit import MAX_FEATURES, L1Limit
 from fastmoc.training.loop import fit_linear
 from fastmoc.training.search import Grid, make_folds, search_moment
@@ -204,8 +204,9 @@ class MomentClassifier(LinearRareClassifier):
             This estimator, fitted.
         """
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
-        data, params, _ = self._prepare(X, y, sample_weight, false_alarms, groups)
-        self.model_ = fit_linear(data, params, starts=self.model_.warm_starts if is_warm else None)
+        starts = self.model_.warm_starts if is_warm else None
+        plan = self._plan(X, y, sample_weight, false_alarms, groups)
+        self.model_ = fit_linear(plan.data, plan.params, starts=starts)
         return self
 
     @property
@@ -307,6 +308,7 @@ class MomentClassifierCV(MomentClassifier):
     ['hard_negatives', 'nu', 'ridge']
     """
 
+    best_params_: dict[str, Any]
     _fields = SEARCH_FIELDS
     C = None
     l1 = 0.0
@@ -393,30 +395,38 @@ class MomentClassifierCV(MomentClassifier):
         MomentClassifierCV
             This estimator, fitted.
         """
-        data, params, _ = self._prepare(X, y, sample_weight, false_alarms, groups)
-        self.model_ = fit_linear(data, params)
+        plan = self._plan(X, y, sample_weight, false_alarms, groups)
+        self.model_ = fit_linear(plan.data, plan.params)
+        vars(self).update(plan.found or {})
         return self
 
-    def _prepare(
-        self, X: Any, y: Any, sample_weight: Any, false_alarms: Any, groups: Any
-    ) -> tuple[TrainingSet, MomentParams, None]:
-        lists = {name: getattr(self, name) for name in ("nu", "ridge", "hard_negatives")}
-        grid = Grid(*(np.ravel(check_few(*each)).tolist() for each in lists.items()))
-        check_few("The grid", range(math.prod(map(len, vars(grid).values()))))
-        if not grid.candidates:
-            raise ValueError("nu, ridge and hard_negatives each need at least one candidate.")
+    def _plan(self, X: Any, y: Any, sample_weight: Any, false_alarms: Any, groups: Any) -> Plan:
+        grid = self._grid()
+        candidates = grid.candidates
         scoring = as_model_scorer(self.scoring, MomentClassifier)
-        params = [self._params(MomentParams, **candidate) for candidate in grid.candidates]
+        params = [self._params(MomentParams, **candidate) for candidate in candidates]
         refuse_dask(X)
         data = prepare(X, y, sample_weight, params[0], false_alarms, groups)
         scores = search_moment(make_folds(data, params[0], self.cv), params[0], grid, scoring)
+
         means = scores.mean(axis=0)
         best = int(np.nanargmax(means.round(12)))
-        self.best_params_ = grid.candidates[best]
-        self.best_score_ = float(means[best])
-        self.cv_results_ = {
-            **{name: np.array([each[name] for each in grid.candidates]) for name in vars(grid)},
-            "mean_test_score": means,
-            "std_test_score": scores.std(axis=0),
+        results = {name: np.array([each[name] for each in candidates]) for name in vars(grid)}
+        results |= {"mean_test_score": means, "std_test_score": scores.std(axis=0)}
+        found = {
+            "best_params_": candidates[best],
+            "best_score_": float(means[best]),
+            "cv_results_": results,
         }
-        return data, params[best], None
+        return Plan(data, params[best], found=found)
+
+    def _grid(self) -> Grid:
+        lists = {
+            name: np.ravel(check_few(name, getattr(self, name))).tolist()
+            for name in ("nu", "ridge", "hard_negatives")
+        }
+        n_candidates = math.prod(map(len, lists.values()))
+        check_few("The grid", range(n_candidates))
+        if not n_candidates:
+            raise ValueError("nu, ridge and hard_negatives each need at least one candidate.")
+        return Grid(**lists)

@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fastmoc.data.checks import MAX_CANDIDATES, check_few, check_number
+from fastmoc.prepare.inputs import prepare
 from fastmoc.prepare.params import MomentParams
-from fastmoc.prepare.training_set import prepare
 from fastmoc.records.pickling import Picklable
 from fastmoc.training.path import PathTrainer
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MomentPath(Picklable):
     """One model a step, from the largest penalty down.
 
@@ -48,6 +48,17 @@ class MomentPath(Picklable):
     @property
     def n_nonzero(self) -> np.ndarray:
         return np.diff(self.coef.indptr)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, MomentPath):
+            return NotImplemented
+        return (
+            np.array_equal(self.l1, other.l1)
+            and np.array_equal(self.intercept, other.intercept)
+            and np.array_equal(self.dual_gap, other.dual_gap)
+            and self.coef.shape == other.coef.shape
+            and (self.coef != other.coef).nnz == 0
+        )
 
 
 def moment_path(
@@ -100,24 +111,26 @@ def moment_path(
     trainer = PathTrainer.of(data, checked, n_steps if l1 is None else np.size(l1))
     limit = np.inf
     if l1 is None:
-        if not 0 < (limit := trainer.zeroing_penalty()) < np.inf:
+        limit = trainer.zeroing_penalty()
+        if not 0 < limit < np.inf:
             raise ValueError(f"l1_max_ is {limit} here. Set a finite C, or pass l1 yourself.")
         l1 = limit * np.geomspace(1, ratio, n_steps)
     penalties = np.sort(np.asarray(l1, float).ravel())[::-1]
     if len(penalties) == 0:
         raise ValueError("l1 is empty. Pass at least one penalty, or None.")
-    steps = []
+
     # That every weight is zero at the limit is slow to prove, and far above it is quick.
-    for model in trainer.models(np.where(penalties < limit, penalties, 1e12 * limit).tolist()):
+    solved = np.where(penalties < limit, penalties, 1e12 * limit)
+    coefs = []
+    intercepts = []
+    gaps = []
+    for model in trainer.models(solved.tolist()):
         weights = model.weights(0)
-        ids = model.scorer.whitener.columns.ids
         kept = np.flatnonzero(weights)
-        row = sparse.csr_array((weights[kept], ids[kept], [0, len(kept)]), (1, model.n_features))
-        steps.append((row, model.intercepts()[0], model.reports.dual_gap[0]))
-    coefs, intercepts, gaps = zip(*steps, strict=True)
-    return MomentPath(
-        penalties,
-        sparse.vstack(coefs, "csr").sorted_indices(),
-        np.array(intercepts),
-        np.array(gaps),
-    )
+        columns = model.scorer.whitener.columns.ids[kept]
+        parts = weights[kept], columns, [0, len(kept)]
+        coefs.append(sparse.csr_array(parts, (1, model.n_features)))
+        intercepts.append(model.intercepts()[0])
+        gaps.append(model.reports.dual_gap[0])
+    coef = sparse.vstack(coefs, "csr").sorted_indices()
+    return MomentPath(penalties, coef, np.array(intercepts), np.array(gaps))

@@ -55,7 +55,7 @@ def as_model_scorer(scoring: Any, kind: type[LinearRareClassifier]) -> str | Mod
         y = y.toarray() if sparse.issparse(y) else y
         if labels.kind == "binary" and judges_one:
             # Left to itself it would judge class 1, so the rare class is given that name.
-            y = (y == labels.names[0]) * 1
+            y = (y == labels.rare_class).astype(int)
             labels = replace(labels, classes=np.arange(2), rare=1)
         elif labels.kind == "multilabel" and len(labels) == 2:
             # Two numbers would pass for two classes, and lose a column of the probabilities.

@@ -10,15 +10,15 @@ from sklearn.utils.metaestimators import available_if
 from fastmoc.background.background import Background
 from fastmoc.data.checks import as_rows, as_weights, column_names, refuse_dask
 from fastmoc.estimators.base import check_columns
-from fastmoc.estimators.linear import LinearRareClassifier
+from fastmoc.estimators.linear import LinearRareClassifier, Plan
 from fastmoc.estimators.scoring import as_model_scorer
 from fastmoc.model.fitted import LinearModel
 from fastmoc.model.history import KeptRows, hash_groups
 from fastmoc.model.saved import SVC_FIELDS
+from fastmoc.prepare.inputs import prepare
 from fastmoc.prepare.params import SvcParams
-from fastmoc.prepare.training_set import TrainingSet, prepare
 from fastmoc.training.loop import fit_linear
-from fastmoc.training.search import C_FACTORS, CostSearch, make_folds, search_svc
+from fastmoc.training.search import C_MULTIPLES, CostSearch, make_folds, search_svc
 from fastmoc.updates.partial_fit import Update
 
 
@@ -214,27 +214,25 @@ class RareSVC(LinearRareClassifier):
         RareSVC
             This estimator, fitted.
         """
-        data, params, search = self._prepare(X, y, sample_weight, false_alarms, groups)
-        self._set_fitted(
-            fit_linear(data, params, factors=search.factors if search else None), search
-        )
+        plan = self._plan(X, y, sample_weight, false_alarms, groups)
+        model = fit_linear(plan.data, plan.params, c_multiples=plan.c_multiples)
+        self._set_fitted(model, plan.search)
         return self
 
-    def _prepare(
-        self, X: Any, y: Any, sample_weight: Any, false_alarms: Any, groups: Any
-    ) -> tuple[TrainingSet, SvcParams, CostSearch | None]:
+    def _plan(self, X: Any, y: Any, sample_weight: Any, false_alarms: Any, groups: Any) -> Plan:
         params = self._label_params()
         scoring = as_model_scorer(self.scoring, RareSVC)
         data = prepare(X, y, sample_weight, params, false_alarms, groups)
         if params.C != "cv":
-            return data, params, None
-        return data, params, search_svc(data, make_folds(data, params, self.cv), params, scoring)
+            return Plan(data, params)
+        search = search_svc(data, make_folds(data, params, self.cv), params, scoring)
+        return Plan(data, params, search)
 
     def _set_fitted(self, model: LinearModel, search: CostSearch | None) -> None:
         self.model_ = model
         self.__dict__.pop("cv_results_", None)
         if search is not None:
-            costs = np.outer(model.reports.C / search.factors, C_FACTORS)
+            costs = np.outer(model.reports.C / search.c_multiples, C_MULTIPLES)
             labels = 0 if model.labels.kind == "binary" else slice(None)
             self.cv_results_ = {"C": costs[labels], "mean_test_score": search.scores[labels]}
 
@@ -267,7 +265,8 @@ class RareSVC(LinearRareClassifier):
             The new rows alone.
         y : array of classes, or indicator matrix of shape (n_samples, n_labels)
             Named columns are matched by name, and no row has a label whose column is absent.
-            Columns without names are the model's labels in order, and then any new ones.
+            Columns without names are the model's labels in order, and then any new ones. After
+            `remove_label`, as many as it had before need names.
         classes : array, default=None
             All the classes, if the model is to list some before they have rows. For an indicator
             matrix without names, the label of each column.
@@ -289,18 +288,23 @@ class RareSVC(LinearRareClassifier):
             names = column_names(X)
             if old is not None:
                 check_columns(self, X, rows.width)
-            if (background := old.background if old else params.background) is not None:
+            background = params.background if old is None else old.background
+            if background is not None:
                 background.check_matches("X", rows.width, names)
             weights = as_weights(sample_weight, len(rows), allow_zero=True)
             batch = KeptRows.of(rows, weights, groups=hash_groups(groups, len(rows)))
-            if (update := Update.of(old, batch, y, classes, params, names)) is None:
-                return self
-            search = None
-            if old is None and params.C == "cv" and (data := update.training_set()).targets.n_used:
-                scoring = as_model_scorer(self.scoring, RareSVC)
-                search = search_svc(data, make_folds(data, params, self.cv), params, scoring)
-            self._set_fitted(update.run(search.factors if search else None), search)
+            update = Update.of(old, batch, y, classes, params, names)
+            if update is not None:
+                search = self._search_update(update) if update.needs_search else None
+                self._set_fitted(update.run(search.c_multiples if search else None), search)
         return self
+
+    def _search_update(self, update: Update) -> CostSearch | None:
+        data = update.training_set()
+        if not data.targets.n_used:
+            return None
+        folds = make_folds(data, update.params, self.cv)
+        return search_svc(data, folds, update.params, as_model_scorer(self.scoring, RareSVC))
 
     @property
     def level_(self) -> Any:

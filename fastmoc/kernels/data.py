@@ -20,10 +20,10 @@ from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.solver.dual import NEVER_HELD_OUT
 from fastmoc.training.folds import (
     count_repeats,
-    grouped_resolution,
+    grouped_weight,
     join_groups,
+    kish_weight,
     number_as_they_occur,
-    resolution_of,
     unit_weight,
 )
 from fastmoc.training.look_alikes import find_copies
@@ -238,8 +238,8 @@ class KernelData:
         if self.groups is not None:
             groups = self.groups[rows.members]
             counts = rows.weights > 0
-            together = resolution_of(np.bincount(groups, rows.weights))
-            resolution = grouped_resolution(resolution, together, margins[counts], groups[counts])
+            together = kish_weight(np.bincount(groups, rows.weights))
+            resolution = grouped_weight(resolution, together, margins[counts], groups[counts])
         return Scored(margins, rows.weights, resolution)
 
     def negatives(
@@ -271,7 +271,7 @@ class KernelData:
         observed = self.observed[label]
         # A sample of the positives resolves no more than its own rows do.
         is_whole = len(margins) == len(observed.numbers)
-        resolution = (observed.resolution if is_whole else resolution_of)(positives.weights)
+        resolution = (observed.observation_weight if is_whole else kish_weight)(positives.weights)
         scored = self._scored(positives, margins, resolution)
         sample = None
         rows = self.background

@@ -203,7 +203,7 @@ def fit_kernel(data: TrainingSet, params: KernelParams) -> FittedModel[KernelSco
     calibrations = fit.calibrations
     softmax = Softmax()
     if labels.kind == "multiclass":
-        calibrations = [each.straightened() for each in calibrations]
+        calibrations = [each.without_knee() for each in calibrations]
         rivals = distinct.rivals(fit.scored, fit.margins, calibrations)
         calibrations, softmax = compete(calibrations, rivals)
     model = FittedModel(

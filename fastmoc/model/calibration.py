@@ -42,11 +42,9 @@ def bend(margins: Any, knee: float | np.ndarray) -> Any:
 
 
 def unbend(bent: float, knee: float) -> float:
-    return (
-        bent
-        if knee == math.inf
-        else knee * math.sinh(min(max(bent / knee, -2 * _MAX_BEND), 2 * _MAX_BEND))
-    )
+    if knee == math.inf:
+        return bent
+    return knee * math.sinh(min(max(bent / knee, -2 * _MAX_BEND), 2 * _MAX_BEND))
 
 
 def _fit_log_odds(
@@ -69,15 +67,17 @@ def _fit_log_odds(
     return slope / spread, unbend(midpoint, knee), knee
 
 
-def _with_margins(bins: np.ndarray, margins: np.ndarray, lines: np.ndarray) -> np.ndarray:
-    """Add each margin's line of two weights to its bin. One that is in none gets its own."""
-    places = (bins[:, LOWEST].searchsorted(margins, "right") - 1).clip(min=0)
-    is_outside = (margins < bins[places, LOWEST]) | (margins > bins[places, HIGHEST])
+def _with_margins(
+    bins: np.ndarray, margins: np.ndarray, as_negatives: np.ndarray, as_positives: np.ndarray
+) -> np.ndarray:
+    """Add each margin's two weights to its bin. One that is in none gets its own."""
+    own_bins = (bins[:, LOWEST].searchsorted(margins, "right") - 1).clip(min=0)
+    is_outside = (margins < bins[own_bins, LOWEST]) | (margins > bins[own_bins, HIGHEST])
     values, inverse = np.unique(margins[is_outside], return_inverse=True)
-    places[is_outside] = len(bins) + inverse
+    own_bins[is_outside] = len(bins) + inverse
     bins = np.vstack([bins, np.outer(values, [1, 1, 0, 0])])
-    for column, weights in zip((NEGATIVES, POSITIVES), lines.T, strict=True):
-        bins[:, column] += np.bincount(places, weights, len(bins))
+    bins[:, NEGATIVES] += np.bincount(own_bins, as_negatives, len(bins))
+    bins[:, POSITIVES] += np.bincount(own_bins, as_positives, len(bins))
     return bins[bins[:, LOWEST].argsort()]
 
 
@@ -87,7 +87,7 @@ class Calibration:
 
     `bins` is their histogram in rising order, without its empty bins. `mean` and `variance` are
     the negatives'; unless `is_measured`, they are the background's model and the histogram's
-    negatives are an assumed shape. A resolution is the weight of one effective observation.
+    negatives are an assumed shape. An observation weight is that of one effective row.
     `slope`, `midpoint` and `knee` give the log-odds of a margin.
 
     Unless `is_labelled`, the negatives are a background's sample, less the positives that it surely
@@ -100,8 +100,8 @@ class Calibration:
     mean: float
     variance: float
     is_measured: bool
-    negative_resolution: float
-    positive_resolution: float
+    negative_observation_weight: float
+    positive_observation_weight: float
     prior: float
     slope: float
     midpoint: float
@@ -116,7 +116,7 @@ class Calibration:
     @property
     def n_positives(self) -> float:
         """Their effective number."""
-        return float(self.bins[:, POSITIVES].sum()) / self.positive_resolution
+        return float(self.bins[:, POSITIVES].sum()) / self.positive_observation_weight
 
     def log_odds(self, margins: Any) -> Any:
         return self.slope * (bend(margins, self.knee) - bend(self.midpoint, self.knee))
@@ -124,27 +124,29 @@ class Calibration:
     def probabilities(self, margins: Any) -> Any:
         return np.exp(-np.logaddexp(0.0, -self.log_odds(margins)))
 
-    def with_rows(self, margins: np.ndarray, weights: np.ndarray, has: np.ndarray) -> "Calibration":
-        """With more labelled rows, which the solution has not seen. `has` marks the positives."""
-        lines = np.column_stack(
-            [weights * ~has * self.negative_weight, weights * has * self.positive_weight]
-        )
-        before = self.bins[:, NEGATIVES].sum()
-        bins = _with_margins(self.bins, margins, lines)
+    def with_rows(
+        self, margins: np.ndarray, weights: np.ndarray, has_label: np.ndarray
+    ) -> "Calibration":
+        """With more labelled rows, which the solution has not seen."""
+        as_negatives = np.where(has_label, 0.0, weights * self.negative_weight)
+        as_positives = np.where(has_label, weights * self.positive_weight, 0.0)
+        bins = _with_margins(self.bins, margins, as_negatives, as_positives)
         total, positives = bins[:, [NEGATIVES, POSITIVES]].sum(axis=0).tolist()
-        mean = (before * self.mean + lines[:, 0] @ margins) / total
+
+        before = self.bins[:, NEGATIVES].sum()
+        mean = (before * self.mean + as_negatives @ margins) / total
         squares = before * (self.variance + (self.mean - mean) ** 2)
-        variance = (squares + lines[:, 0] @ (margins - mean) ** 2) / total
+        variance = (squares + as_negatives @ (margins - mean) ** 2) / total
+
         counted = positives / (positives + total * self.positive_weight / self.negative_weight)
         prior = self.prior if self.is_prior_given else counted
         spread = self.knee / KNEE if self.knee < np.inf else math.sqrt(variance) or 1.0
-        slope, midpoint, knee = _fit_log_odds(
-            bins, positives / self.positive_resolution, prior, spread, self.knee
-        )
-        odds: dict[str, Any] = {"prior": prior, "slope": slope, "midpoint": midpoint, "knee": knee}
-        return replace(self, bins=bins, mean=mean, variance=variance, **odds)
+        n_positives = positives / self.positive_observation_weight
+        slope, midpoint, knee = _fit_log_odds(bins, n_positives, prior, spread, self.knee)
+        moved = replace(self, bins=bins, mean=mean, variance=variance, prior=prior)
+        return replace(moved, slope=slope, midpoint=midpoint, knee=knee)
 
-    def straightened(self) -> "Calibration":
+    def without_knee(self) -> "Calibration":
         """With log-odds linear in the margin, as competing classes need theirs to be."""
         if self.knee == np.inf:
             return self
@@ -164,16 +166,33 @@ class Calibration:
 class Scored:
     """Margins with their weights.
 
-    `resolution` is the weight of one effective observation. Zero marks margins that are assumed
-    and not measured.
+    `observation_weight` is the weight of one effective observation. Zero marks margins that are
+    assumed and not measured.
     """
 
     margins: np.ndarray
     weights: np.ndarray
-    resolution: float = 1.0
+    observation_weight: float = 1.0
 
-    def mirrored(self) -> "Scored":
+    @property
+    def is_measured(self) -> bool:
+        return self.observation_weight > 0
+
+    @property
+    def n_observed(self) -> float:
+        """Their effective number."""
+        return float(self.weights.sum()) / self.observation_weight if self.is_measured else 0.0
+
+    def negated(self) -> "Scored":
         return replace(self, margins=-self.margins)
+
+    def times(self, multiple: float) -> "Scored":
+        """The same observations under weights that are so many times as large."""
+        return Scored(self.margins, self.weights * multiple, self.observation_weight * multiple)
+
+    def joined(self, other: "Scored") -> "Scored":
+        margins = np.concatenate([self.margins, other.margins])
+        return replace(self, margins=margins, weights=np.concatenate([self.weights, other.weights]))
 
     def quantile(self, share: float) -> float:
         order = self.margins.argsort()
@@ -195,16 +214,30 @@ def assumed_negatives(variance: float, total: float) -> Scored:
     return Scored(distances * np.sqrt(variance), weights * (total / weights.sum()), 0.0)
 
 
-def row_resolutions(weights: np.ndarray) -> tuple[float, float]:
-    """The weight of one effective row, in data that is not discrete and in data that is.
+def kish_weight(weights: np.ndarray) -> float:
+    """The weight of one effective observation, which is their total over Kish's sample size."""
+    total = weights.sum()
+    return float(weights @ (weights / total)) if total else 1.0
 
-    It is the total weight over Kish's effective sample size, or the least of weights that count.
-    """
-    kish = float(weights @ weights / (weights.sum() or 1.0))
-    if kish > 1 and (weights == weights.round()).all():
-        least = float(weights[weights > 0].min())
-        return least if kish <= _MAX_COUNT else kish, least
-    return kish, kish
+
+@dataclass(frozen=True)
+class RowWeight:
+    """Kish's weight of some rows, and their `least` weight if whole numbers count repeats."""
+
+    kish: float
+    least: float | None
+
+    @classmethod
+    def of(cls, weights: np.ndarray) -> "RowWeight":
+        kish = float(weights @ weights / (weights.sum() or 1.0))
+        are_counts = kish > 1 and (weights == weights.round()).all()
+        return cls(kish, float(weights[weights > 0].min()) if are_counts else None)
+
+    def observation_weight(self, *, discrete: bool) -> float:
+        """In discrete data even a large count is of separate observations."""
+        if self.least is not None and (discrete or self.kish <= _MAX_COUNT):
+            return self.least
+        return self.kish
 
 
 def is_hand_picked(negatives: Scored, positives: Scored, sample: Scored, ratio: float) -> bool:
@@ -213,12 +246,9 @@ def is_hand_picked(negatives: Scored, positives: Scored, sample: Scored, ratio: 
     They are compared with its sample above the median positive, and in its own top tenth. `ratio`
     is as in `make_calibration`.
     """
-    rows = Scored(
-        np.r_[negatives.margins, positives.margins],
-        np.r_[negatives.weights, positives.weights / ratio],
-    )
-    n_rows, n_sampled = (x.weights.sum() / (x.resolution or 1.0) for x in (negatives, sample))
-    n_rows += positives.weights.sum() / positives.resolution
+    rows = negatives.joined(positives.times(1 / ratio))
+    n_rows = negatives.n_observed + positives.n_observed
+    n_sampled = sample.n_observed
     for cut in positives.quantile(0.5), sample.quantile(0.9):
         found = rows.share_above(cut)
         # The sample lacks its copies of the positives.
@@ -229,6 +259,21 @@ def is_hand_picked(negatives: Scored, positives: Scored, sample: Scored, ratio: 
         if found > max(_PICKED_RATIO * usual, usual + _PICKED_ERRORS * error):
             return True
     return False
+
+
+def _bin_scale(
+    negatives: Scored, positives: Scored, mean: float, variance: float
+) -> tuple[float, float]:
+    """Return the centre and the spread by which the bins are laid out."""
+    sizes = np.abs(positives.margins)
+    position = len(sizes) * 9 // 10
+    sizes.partition(position)
+    typical = float(sizes[position])
+    # One wild margin must not crowd all the others into a single bin.
+    if math.sqrt(variance) > 10 * typical > 0:
+        tamed = replace(negatives, margins=negatives.margins.clip(-10 * typical, 10 * typical))
+        _, mean, variance = loops.describe(*tamed.arrays)
+    return mean, max(math.sqrt(variance), 1e-3 * typical) or 1.0
 
 
 def make_calibration(
@@ -249,55 +294,48 @@ def make_calibration(
     total, mean, variance = loops.describe(*negatives.arrays)
     if total == 0.0:
         return Calibration.unlearnt(always=True)
-    negative_resolution = negatives.resolution
-    positive_resolution = positives.resolution
-    positive_total = float(positives.weights.sum())
-    n_positives = positive_total / positive_resolution
 
-    # One wild margin must not crowd all the others into a single bin.
-    sizes = np.abs(positives.margins)
-    place = len(sizes) * 9 // 10
-    sizes.partition(place)
-    typical = float(sizes[place])
-    centre = mean
-    spread = math.sqrt(variance)
-    if spread > 10 * typical > 0:
-        tamed = replace(negatives, margins=negatives.margins.clip(-10 * typical, 10 * typical))
-        _, centre, square = loops.describe(*tamed.arrays)
-        spread = math.sqrt(square)
-    spread = max(spread, 1e-3 * typical) or 1.0
+    centre, spread = _bin_scale(negatives, positives, mean, variance)
     bins = _EMPTY.copy()
     lines = np.empty(512, np.int64)
     loops.add_to_histogram(*negatives.arrays, centre, spread, NEGATIVES, bins, lines)
     loops.add_to_histogram(*positives.arrays, centre, spread, POSITIVES, bins, lines)
     bins = bins.compress(bins[:-1, LOWEST] <= bins[:-1, HIGHEST], axis=0)
 
-    for_odds = bins
-    is_prior_given = prior is not None
-    hidden = 0.0
+    # The share of positives is given, or else estimated in a sample, or else counted.
+    positive_total = float(positives.weights.sum())
     counted = earlier_prior or positive_total / (positive_total + total * ratio)
-    if hides_positives and negative_resolution:
+    is_prior_given = prior is not None
+    for_odds = bins
+    hidden = 0.0
+    if hides_positives and negatives.is_measured:
         scores = bend(bins[:, [LOWEST, HIGHEST]].mean(axis=1) - centre, KNEE * spread) / spread
-        counts = bins[:, NEGATIVES] / negative_resolution, bins[:, POSITIVES] / positive_resolution
-        hidden, cautious = estimate_share(scores, *counts, counted)
+        in_sample = bins[:, NEGATIVES] / negatives.observation_weight
+        in_positives = bins[:, POSITIVES] / positives.observation_weight
+        hidden, cautious = estimate_share(scores, in_sample, in_positives, counted)
         if share := prior or hidden:
             for_odds = without_hidden_positives(bins, share)
         # An estimate also counts the negatives that resemble the examples, so no rate rests on one.
-        if prior is not None and (surely_hidden := min(cautious, prior - counted)) > 0:
+        surely_hidden = 0.0 if prior is None else min(cautious, prior - counted)
+        if surely_hidden > 0:
             bins = without_hidden_positives(bins, surely_hidden, MOST_HIDDEN)
     prior = prior or hidden or counted
+
+    # Class weights are the costs of mistakes, so they move the default cut and no probability.
+    n_positives = positive_total / positives.observation_weight
     fit = partial(_fit_log_odds, for_odds, n_positives, spread=spread, knee=KNEE * spread)
     slope, midpoint, knee = fit(prior)
     cost_shift = 0.0
     if ratio != 1 and not is_prior_given:
-        cost_shift = fit(prior * ratio / (prior * ratio + 1 - prior))[1] - midpoint
+        _, weighted_midpoint, _ = fit(prior * ratio / (prior * ratio + 1 - prior))
+        cost_shift = weighted_midpoint - midpoint
     return Calibration(
         bins=bins,
         mean=mean,
         variance=variance,
-        is_measured=negative_resolution > 0,
-        negative_resolution=negative_resolution,
-        positive_resolution=positive_resolution,
+        is_measured=negatives.is_measured,
+        negative_observation_weight=negatives.observation_weight,
+        positive_observation_weight=positives.observation_weight,
         prior=prior,
         slope=slope,
         midpoint=midpoint,

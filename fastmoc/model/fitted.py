@@ -18,7 +18,6 @@ from fastmoc.model.calibration import Calibration, bend
 from fastmoc.model.history import History
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
-from fastmoc.model.negatives import KeptNegatives, join_negatives
 from fastmoc.model.softmax import Softmax
 from fastmoc.model.thresholds import Rule, find_cuts
 from fastmoc.solver.l1_limit import L1Limit
@@ -28,6 +27,11 @@ _SCORES_PER_BATCH = 2**21
 _LEAST_LABELS_PER_BATCH = 16
 # Past these log-odds a probability would round to exactly one.
 _MAX_LOG_ODDS = 36.0
+
+
+def rows_per_batch(n_labels: int) -> int:
+    """How many rows can have a score for every label at once."""
+    return max(_SCORES_PER_BATCH // n_labels, 1)
 
 
 class Scorer(Protocol):
@@ -70,7 +74,7 @@ class FittedModel(Generic[S]):
     `own_rules` has the rule of each label that was cut apart from the others. `softmax` serves only
     competing classes.
 
-    Only `RareSVC` has `negatives` and a `history`. Two fields serve only the moment model.
+    Only `RareSVC` has a `history`. Two fields serve only the moment model.
     `warm_starts` has a solution for each label. `l1_max` is that value where there is one label, or
     what it can be found from.
     """
@@ -84,7 +88,6 @@ class FittedModel(Generic[S]):
     feature_names: np.ndarray | None = None
     own_rules: dict[int, Rule] = field(default_factory=dict)
     softmax: Softmax = field(default_factory=Softmax)
-    negatives: KeptNegatives | None = None
     history: History | None = None
     warm_starts: list[Solution] | None = None
     l1_max: float | L1Limit | None = None
@@ -238,7 +241,9 @@ class FittedModel(Generic[S]):
         labels = self.labels
         if labels.kind != "binary":
             return self.weights(labels.find(name))
-        return self.weights(0) * (1 if (labels.rare if name is None else labels.find(name)) else -1)
+        # The one score of two classes speaks for the second.
+        position = labels.rare if name is None else labels.find(name)
+        return self.weights(0) if position == 1 else -self.weights(0)
 
     def _named(
         self: "LinearModel", slots: np.ndarray, values: np.ndarray, names: Any
@@ -286,9 +291,6 @@ class FittedModel(Generic[S]):
             cuts=np.concatenate([self.cuts, other.cuts]),
             reports=self.reports.joined(other.reports),
             own_rules=self.own_rules | {len(self.cuts) + i: r for i, r in other.own_rules.items()},
-            negatives=join_negatives(
-                self.negatives, len(self.cuts), other.negatives, len(other.cuts)
-            ),
         )
 
     def select(self: "LinearModel", chosen: np.ndarray, labels: LabelEncoding) -> "LinearModel":
@@ -306,7 +308,6 @@ class FittedModel(Generic[S]):
                 if label in self.own_rules
             },
             softmax=replace(self.softmax, rates=None),  # The rivals have changed.
-            negatives=self.negatives and self.negatives.take(chosen),
             warm_starts=None,
             l1_max=None,
         )

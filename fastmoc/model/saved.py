@@ -17,10 +17,9 @@ from fastmoc.data.columns import Columns
 from fastmoc.data.matrix import WeightedRows
 from fastmoc.model.calibration import Calibration
 from fastmoc.model.fitted import FittedModel, Reports
-from fastmoc.model.history import History, KeptRows
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.model.linear import LinearScorer
-from fastmoc.model.negatives import KeptNegatives
+from fastmoc.model.saved_history import HISTORY_FIELDS, ListedNegatives, with_listed_negatives
 from fastmoc.model.softmax import Softmax
 from fastmoc.model.thresholds import Rule
 from fastmoc.records.fields import (
@@ -151,8 +150,8 @@ _CALIBRATION = (
     Field("negative_mean", "mean", Floats("labels")),
     Field("negative_variance", "variance", Floats("labels", low=0.0)),
     Field("is_measured", "is_measured", Array(np.bool_, "labels")),
-    Field("negative_grain", "negative_resolution", Floats("labels", low=0.0)),
-    Field("positive_grain", "positive_resolution", Floats("labels", low=0.0)),
+    Field("negative_grain", "negative_observation_weight", Floats("labels", low=0.0)),
+    Field("positive_grain", "positive_observation_weight", Floats("labels", low=0.0)),
     Field("is_prior_given", "is_prior_given", Array(np.bool_, "labels"), optional=True),
     Field("is_labelled", "is_labelled", Array(np.bool_, "labels"), optional=True),
     Field("positive_weight", "positive_weight", Floats("labels", low=POSITIVE), optional=True),
@@ -213,6 +212,7 @@ MODEL_FIELDS = (
     # The cuts are kept, since a later release may place the same rule's cut a little differently.
     Field("labels/cut", "cuts", Floats("labels")),
     Field("labels/names", "labels.columns", Names("labels"), optional=True),
+    Field("labels/earlier_width", "labels.earlier_width", Integer(2), optional=True),
     Field("labels/own_rules", "own_rules", _OwnRules(), optional=True),
     Field("labels/saturation", "softmax.saturation", Number(0.0, 1.0), optional=True),
     Field("labels/least_dispersion", "softmax.least_dispersion", Number(0.0), optional=True),
@@ -231,8 +231,8 @@ def build_model(
     is_binary = encoding.kind == "binary"
     fits = len(encoding) == n_labels and (not is_binary or len(encoding.classes) == 2)
     require(fits, "does not match the other fields", "labels/classes")
-    is_named_rightly = encoding.columns is None or encoding.kind == "multilabel"
-    require(is_named_rightly, "is only for many labels", "labels/names")
+    is_named_rightly = encoding.columns is None or encoding.kind != "multiclass"
+    require(is_named_rightly, "is not for competing classes", "labels/names")
     require(is_binary or encoding.rare, "is not 1", "labels/rare_class")
     is_straight = np.isinf(calibrations["knee"]).all()
     require(is_straight or encoding.kind != "multiclass", "is not infinite", "labels/knee")
@@ -240,7 +240,7 @@ def build_model(
     history = rest.get("history")
     require(rates is None or rates.shape[1] == 2, "does not have two columns", "labels/rates")
     if history is not None:
-        fits = (len(history.members), len(history.factors)) == (len(encoding.classes), n_labels)
+        fits = (len(history.members), len(history.c_multiples)) == (len(encoding.classes), n_labels)
         require(fits and history.rows.matrix.width == n_features, "is another model's", "history")
     return FittedModel(
         labels=encoding,
@@ -303,52 +303,9 @@ _MOMENT = _LINEAR + under(
 )
 
 
-class _Negatives:
-    def write(self, value: KeptNegatives, context: Context) -> Any:
-        positions = np.concatenate(value.of_label).astype(np.uint32)
-        lists = {"positions": positions, "label_starts": starts_of(value.of_label)}
-        return Weighted("features").write(value.rows, context) | lists
-
-    def read(self, node: Any, context: Context) -> KeptNegatives:
-        rows = Weighted("features").read(node, context)
-        context.match("negatives", len(rows))
-        positions = read_field(node, "positions", Indices("negatives"), context).astype(np.int64)
-        starts = read_field(node, "label_starts", Array(np.int64, None), context)
-        context.match("labels", len(starts) - 1)
-        return KeptNegatives(rows, split(positions, starts, "label_starts"))
-
-
-def _history(
-    width: int, rows: Parts, positions: np.ndarray, starts: np.ndarray, **rest: Any
-) -> History:
-    members = split(positions.astype(np.int64), starts, "class_starts")
-    require(all((np.diff(each) > 0).all() for each in members), "does not rise", "positions")
-    return History(rows=KeptRows(**rows), members=members, **rest)
-
-
-_HISTORY = Table(
-    _history,
-    [
-        Field("n_features", "width", Width(), get=lambda x: x.rows.matrix.width),
-        Field("rows", "rows.matrix", Rows("rows", "features")),
-        Field("weights", "rows.weights", Floats("rows", low=POSITIVE)),
-        Field("multiplicity", "rows.multiplicity", Floats("rows", low=0.0)),
-        Field("is_alarm", "rows.is_alarm", Array(np.bool_, "rows")),
-        Field("is_summarised", "rows.is_summarised", Array(np.bool_, "rows")),
-        Field("stretches", "rows.stretches", Floats("rows", low=POSITIVE)),
-        Field("groups", "rows.groups", Array(np.int64, "rows")),
-        Field("positions", "positions", Indices("rows"), get=lambda x: np.concatenate(x.members)),
-        Field("class_starts", "starts", Array(np.int64, None), get=lambda x: starts_of(x.members)),
-        Field("objectives", "objectives", Floats("labels", low=0.0)),
-        Field("factors", "factors", Floats("labels", low=POSITIVE)),
-        Field("n_pending", "n_pending", Integer(0)),
-        Field("n_uncounted", "n_uncounted", Number()),
-        Field("is_recalibrated", "is_recalibrated", Choice(False, True)),
-    ],
-)
 _RARE_SVC = [
-    Field("history", "model_.history", _HISTORY, optional=True),
-    Field("negatives", "model_.negatives", _Negatives(), optional=True),
+    Field("history", "model_.history", HISTORY_FIELDS, optional=True),
+    Field("negatives", "model_.negatives", ListedNegatives(), optional=True, get=lambda _: None),
     Field("level", "model_.reports.level", Floats("labels", low=0.0, high=1.0)),
     Field("cv_results", "cv_results_", Value(), optional=True),
 ]
@@ -365,8 +322,11 @@ def _linear(model_: Parts, **rest: Any) -> Parts:
     scorer["sparse_part"] = scorer["sparse_part"].to_csr()
     if positives := model_.pop("positives", None):
         model_["l1_max"] = L1Limit(whitener=whitener, **positives)
-    present = {name: value for name, value in rest.items() if value is not None}
-    return {"model_": build_model(scorer=LinearScorer(**scorer), **model_), **present}
+    negatives = model_.pop("negatives", None)
+    model = build_model(scorer=LinearScorer(**scorer), **model_)
+    if negatives is not None:
+        model = replace(model, history=with_listed_negatives(model, negatives))
+    return {"model_": model, **_present(rest)}
 
 
 def _search(**parts: Any) -> Parts:
@@ -394,7 +354,6 @@ def as_stored(state: Parts, sample: bool | None = None) -> Parts:
         state["model_"] = replace(
             model,
             background=strip(model.background),
-            negatives=None,
             history=None,
             l1_max=_known_l1_max(state),
         )
@@ -412,11 +371,13 @@ def from_before_keep_rows(state: Parts) -> Parts:
     """
     if (model := state.get("model_")) is None:
         return {"keep_rows": False}
-    finest = min((x.negative_resolution for x in model.calibrations if len(x.bins)), default=0.0)
+    finest = min(
+        (x.negative_observation_weight for x in model.calibrations if len(x.bins)), default=0.0
+    )
     is_given = state.get("background") is not None
     calibrations = [
         replace(each, is_labelled=False)
-        if len(each.bins) and (is_given or each.negative_resolution > 1.01 * finest)
+        if len(each.bins) and (is_given or each.negative_observation_weight > 1.01 * finest)
         else each
         for each in model.calibrations
     ]

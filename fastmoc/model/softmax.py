@@ -155,7 +155,9 @@ def _with_logit(calibration: Calibration, slope: float, bias: float) -> Calibrat
     return replace(calibration, slope=calibration.slope * slope, midpoint=midpoint)
 
 
-def compete(calibrations: list[Calibration], rivals: Rivals) -> tuple[list[Calibration], Softmax]:
+def compete(
+    calibrations: list[Calibration], rivals: Rivals, most_observed: float = np.inf
+) -> tuple[list[Calibration], Softmax]:
     """The classes' calibrations, with their logits as their log-odds, and what they share."""
     from scipy.optimize import minimize  # Slow to import.
 
@@ -163,7 +165,8 @@ def compete(calibrations: list[Calibration], rivals: Rivals) -> tuple[list[Calib
     weights = rivals.weights
     n_classes = len(calibrations) + 1
     # The weights must claim no more observations than there are.
-    n_observed = min(sum(each.n_positives for each in calibrations), _ROWS_STOOD_FOR * len(weights))
+    n_positives = sum(each.n_positives for each in calibrations)
+    n_observed = min(n_positives, _ROWS_STOOD_FOR * len(weights), most_observed)
     weights = weights * (n_observed / (weights.sum() or 1.0))
     counts = np.bincount(classes[:, 0], weights, n_classes)
 

@@ -92,14 +92,14 @@ def cuts_below_bins(calibration: Calibration) -> np.ndarray:
     return np.array([_cut_below(calibration, index) for index in range(len(calibration.bins))])
 
 
-def _passable(weights: np.ndarray, rate: float, resolution: float) -> tuple[int, bool]:
+def _passable(weights: np.ndarray, rate: float, observation_weight: float) -> tuple[int, bool]:
     """How many leading bins can be passed so that a new row falls in them at `rate` or less.
 
     The new row counts as one more observation, as in a conformal quantile. Also returns
     whether there are enough rows for that rate.
     """
     passed = weights.cumsum()
-    allowed = rate * (passed[-1] + resolution) - resolution + 1e-12 * passed[-1]
+    allowed = rate * (passed[-1] + observation_weight) - observation_weight + 1e-12 * passed[-1]
     return int(passed.searchsorted(max(allowed, 0.0), "right")), bool(allowed >= 0)
 
 
@@ -120,12 +120,12 @@ def _cut_at_fpr(calibration: Calibration, rate: float) -> tuple[float, bool]:
     if not calibration.is_measured:
         return calibration.mean + math.sqrt(calibration.variance * (1 / rate - 1)), True
     bins = calibration.bins[::-1]
-    resolution = calibration.negative_resolution
-    n_passed, is_resolved = _passable(bins[:, NEGATIVES], rate, resolution)
+    observation_weight = calibration.negative_observation_weight
+    n_passed, is_resolved = _passable(bins[:, NEGATIVES], rate, observation_weight)
     cut = _cut_past(calibration, n_passed)
     if is_resolved:
         return cut, True
-    counts = bins[:, NEGATIVES] / resolution
+    counts = bins[:, NEGATIVES] / observation_weight
     distances = bins[:, HIGHEST] - calibration.mean
     size = min(_TAIL_SIZE, counts.sum() / 10)
     end = max(int(counts.cumsum().searchsorted(size)) + 1, n_passed + 1)
@@ -144,8 +144,8 @@ def _cut_at_fpr(calibration: Calibration, rate: float) -> tuple[float, bool]:
 def _cut_at_recall(calibration: Calibration, recall: float) -> tuple[float, bool]:
     """Below the lowest positive, their margins are taken to be normal."""
     bins = calibration.bins
-    resolution = calibration.positive_resolution
-    n_lost, is_resolved = _passable(bins[:, POSITIVES], 1 - recall, resolution)
+    observation_weight = calibration.positive_observation_weight
+    n_lost, is_resolved = _passable(bins[:, POSITIVES], 1 - recall, observation_weight)
     cut = _cut_below(calibration, n_lost, lean=1.0)
     if is_resolved or (n := calibration.n_positives) < 2:
         return cut, is_resolved
@@ -164,7 +164,7 @@ def _cut_at_recall(calibration: Calibration, recall: float) -> tuple[float, bool
 def _cut_at_precision(calibration: Calibration, precision: float) -> tuple[float, bool]:
     """The lowest cut with that precision, or else one that no negative passes, and which it is."""
     false_alarms, hits = _shares_above(calibration)
-    one = calibration.negative_resolution / calibration.bins[:, NEGATIVES].sum()
+    one = calibration.negative_observation_weight / calibration.bins[:, NEGATIVES].sum()
     one = one * (1 - calibration.prior) + 1e-300
     # A new false alarm is counted in, as for the other rates. A precision that would not survive a
     # second one rests on a few lucky rows, and is not taken as reached. Such rows passed for 0.8,

@@ -11,7 +11,8 @@ from fastmoc.background.near_copies import sketch
 from fastmoc.background.whitener import Whitener
 from fastmoc.compiled.copies import find_ends
 from fastmoc.data.matrix import Matrix
-from fastmoc.prepare.targets import Targets, is_clearly_fewer
+from fastmoc.prepare.labels import Labelling
+from fastmoc.prepare.rare_class import is_clearly_fewer
 
 _FEWEST_ROWS = 30
 _N_PROBES = 6
@@ -47,12 +48,12 @@ def _interpolated(rows: Matrix, whitener: Whitener) -> np.ndarray:
     is_end = np.zeros(len(rows), bool)
     for row in range(len(rows)):
         # The parents are few, so those found so far are tried first.
-        for candidates in is_end, True:
-            ends = find_ends(sketches, row, np.flatnonzero(candidates & ~is_between))
-            if ends[0] >= 0:
-                is_between[row] = True
-                is_end[list(ends)] = True
-                break
+        first, second = find_ends(sketches, row, np.flatnonzero(is_end & ~is_between))
+        if first < 0:
+            first, second = find_ends(sketches, row, np.flatnonzero(~is_between))
+        if first >= 0:
+            is_between[row] = True
+            is_end[[first, second]] = True
     return is_between & ~_fills_gap(sketches, is_between)
 
 
@@ -67,18 +68,12 @@ def _fills_gap(sketches: np.ndarray, is_between: np.ndarray) -> np.ndarray:
     return fills_gap
 
 
-def find_interpolated(
-    rows: Matrix, weights: np.ndarray, targets: Targets, whitener: Whitener
-) -> np.ndarray:
-    """The numbers of such rows, in two classes or more."""
-    classes = list(targets.members)
+def find_interpolated(rows: Matrix, labelling: Labelling, whitener: Whitener) -> np.ndarray:
+    """The positions of such rows, in two classes or more."""
     found = [np.zeros(0, np.int64)]
-    if targets.labels.kind == "multilabel":
+    if labelling.encoding.kind == "multilabel":
         return found[0]
-    n_others = int(np.count_nonzero(weights > 0)) - len(classes[0])
-    if targets.labels.kind == "binary" and not is_clearly_fewer(len(classes[0]), n_others):
-        classes.append(np.setdiff1d(np.flatnonzero(weights), classes[0], assume_unique=True))
-    classes.sort(key=len)
+    classes = sorted(filter(len, labelling.members), key=len)
     # Nobody oversamples a class until it is by far the largest.
     if len(classes) > 1 and is_clearly_fewer(len(classes[-2]), len(classes[-1])):
         classes.pop()

@@ -14,12 +14,16 @@ from fastmoc.data.threads import count_threads
 from fastmoc.model.thresholds import Rule
 from fastmoc.solver.dual import Stopping
 
+_SETTINGS = ("C", "level", "ridge", "rank", "prune", "n_nonzero", "prior", "class_weight", "tol")
+
 
 @dataclass(kw_only=True)
 class FitParams:
     """What every model has. `random_state` becomes one integer, so that all stages agree."""
 
     solves_complements: ClassVar[bool] = True
+    # Whether a solve is repeated until it holds for every negative, wherever the rows are.
+    mines_all_rows: ClassVar[bool] = False
 
     ridge: float
     rank: Any = 16
@@ -42,8 +46,7 @@ class FitParams:
 
     def __post_init__(self) -> None:
         check_number("ridge", self.ridge, 0)
-        if not (isinstance(self, SvcParams) and isinstance(self.rank, str) and self.rank == "auto"):
-            check_number("rank", self.rank, 0, whole=True)
+        self._check_rank()
         if self.n_nonzero is not None:
             check_number("n_nonzero", self.n_nonzero, 1, whole=True)
         check_number("sample_size", self.sample_size, 0, whole=True)
@@ -56,20 +59,24 @@ class FitParams:
             check_number("prior", self.prior, 0, 1, "()")
         if not (self.background is None or isinstance(self.background, Background)):
             raise ValueError("background must be a Background. Use Background.from_data(X).")
-        self.background = self.background and self.background.counting_rows()
+        if self.background is not None:
+            self.background = self.background.counting_rows()
         self.random_state = as_seed(self.random_state)
         self.rule = Rule(self.threshold, self.max_fpr, self.min_recall, self.min_precision)
         self.n_threads = count_threads(self.n_jobs)
 
+    def _check_rank(self) -> None:
+        check_number("rank", self.rank, 0, whole=True)
+
     @property
     def keeps_history(self) -> bool:
         """Whether the model is to keep what `partial_fit` needs."""
-        return isinstance(self, SvcParams) and self.keep_rows
+        return False
 
     @property
     def may_round(self) -> bool:
         """Whether the solver may work in single precision."""
-        return isinstance(self, SvcParams) and self.is_loose
+        return False
 
     @property
     def is_loose(self) -> bool:
@@ -93,7 +100,7 @@ class MomentParams(FitParams):
 
     def __post_init__(self) -> None:
         check_number("nu", self.nu, 0, 1, "(]")
-        if not (self.C is None or (isinstance(self.C, str) and self.C == "evidence")):
+        if not (self.C is None or is_word(self.C, "evidence")):
             check_number("C (unless None or 'evidence')", self.C, 0, ends="(]")
         check_number("l1", self.l1, 0)
         check_number("hard_negatives", self.hard_negatives, 0)
@@ -108,6 +115,8 @@ class MomentParams(FitParams):
 class SvcParams(FitParams):
     """Those of `RareSVC`."""
 
+    mines_all_rows: ClassVar[bool] = True
+
     C: float | str = "auto"
     level: float | str = "auto"
     ridge: float = 200.0
@@ -116,10 +125,33 @@ class SvcParams(FitParams):
     tol: float = 0.05
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.C, str) and self.C in ("auto", "cv")):
+        if not is_word(self.C, "auto", "cv"):
             check_number("C (unless 'auto' or 'cv')", self.C, 0, ends="()")
-        for name in ("level", "prune"):
-            if not (isinstance(value := getattr(self, name), str) and value == "auto"):
-                check_number(f"{name} (unless 'auto')", value, 0, 1)
+        if not is_word(self.level, "auto"):
+            check_number("level (unless 'auto')", self.level, 0, 1)
+        if not is_word(self.prune, "auto"):
+            check_number("prune (unless 'auto')", self.prune, 0, 1)
         check_number("ridge", self.ridge, 0, ends="()")
         super().__post_init__()
+
+    def _check_rank(self) -> None:
+        if not is_word(self.rank, "auto"):
+            super()._check_rank()
+
+    @property
+    def keeps_history(self) -> bool:
+        return self.keep_rows
+
+    @property
+    def may_round(self) -> bool:
+        return self.is_loose
+
+    @property
+    def settings(self) -> str:
+        """The parameters that shape a solution or its calibration, as text to compare."""
+        return ", ".join(f"{name}={getattr(self, name)}" for name in _SETTINGS)
+
+
+def is_word(value: Any, *words: str) -> bool:
+    """A parameter may be an array, which `in` cannot compare."""
+    return isinstance(value, str) and value in words

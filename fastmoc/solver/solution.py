@@ -60,7 +60,7 @@ class Solution:
         """Without anything that grows with the problem's rows."""
         return replace(self, dual=_NOTHING, margins=_NOTHING, held_out=_NOTHING)
 
-    def turned(self) -> "Solution":
+    def negated(self) -> "Solution":
         """-w, for scoring alone."""
         return replace(
             self.bare(),

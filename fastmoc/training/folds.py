@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.data.matrix import Matrix, find_distinct
+from fastmoc.model.calibration import kish_weight
 from fastmoc.solver.dual import N_FOLDS, NEVER_HELD_OUT
 
 
@@ -15,51 +16,49 @@ def sort_distinct(
     The list rises with the whitened `squares`. So it ignores the order and the scale of the data,
     and dealing it out in turn gives folds that resemble one another. Only ties can be copies.
     """
-    keys = np.minimum(squares, 1e38).astype(np.float32).view(np.uint32).astype(np.int64) << 32
-    keys = np.sort(keys + np.arange(len(keys)))
+    # Each key has a square's bits above the row's position, so one sort orders both.
+    bits = np.minimum(squares, 1e38).astype(np.float32).view(np.uint32).astype(np.int64)
+    keys = np.sort((bits << 32) + np.arange(len(bits)))
     order = keys & 0xFFFFFFFF
-    is_repeat = np.zeros(len(keys) + 1, bool)
-    np.equal(keys[1:] >> 32, keys[:-1] >> 32, out=is_repeat[1:-1])
-    tied = (is_repeat[:-1] | is_repeat[1:]).nonzero()[0]
-    is_repeat = is_repeat[:-1]
+    bits = keys >> 32
+    ties_earlier = np.zeros(len(keys) + 1, bool)
+    np.equal(bits[1:], bits[:-1], out=ties_earlier[1:-1])
+    tied = np.flatnonzero(ties_earlier[:-1] | ties_earlier[1:])
+
+    # Among the ties, copies are brought together by their hashes.
+    is_repeat = ties_earlier[:-1]
     if len(tied):
-        kinds = find_distinct(matrix.take(positions[order[tied]]))[1]
-        within = np.lexsort((kinds, keys[tied] >> 32))
+        _, kinds, _ = find_distinct(matrix.take(positions[order[tied]]))
+        within = np.lexsort((kinds, bits[tied]))
         order[tied] = order[tied[within]]
         is_repeat[tied[1:]] &= np.diff(kinds[within]) == 0
-    places = np.empty_like(order)
-    places[order] = (~is_repeat).cumsum() - 1
-    return order[~is_repeat], places
+    distinct_rows = np.empty_like(order)
+    distinct_rows[order] = (~is_repeat).cumsum() - 1
+    return order[~is_repeat], distinct_rows
 
 
 def count_repeats(
-    places: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None
+    distinct_rows: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None
 ) -> np.ndarray:
-    """How often each distinct row was given, from its copies' `places` among the distinct rows.
+    """How often each distinct row was given, from the distinct row that each copy is.
 
     A weight counts as so many rows, but a group gives each row only once.
     """
-    repeats = np.floor(np.bincount(places, weights) + 1e-9)
+    repeats = np.floor(np.bincount(distinct_rows, weights) + 1e-9)
     if groups is not None:
-        pairs = np.unique(np.column_stack([places, groups]), axis=0)
+        pairs = np.unique(np.column_stack([distinct_rows, groups]), axis=0)
         repeats = np.minimum(repeats, np.bincount(pairs[:, 0]))
     return np.maximum(repeats, 1.0)
 
 
-def resolution_of(weights: np.ndarray) -> float:
-    """The weight of one effective observation, which is their total over Kish's sample size."""
-    total = weights.sum()
-    return float(weights @ (weights / total)) if total else 1.0
-
-
 def unit_weight(weights: np.ndarray) -> float:
     """The weight of a row that is given once: one, unless the weights are too small for counts."""
-    return min(resolution_of(weights), 1.0)
+    return min(kish_weight(weights), 1.0)
 
 
-def number_as_they_occur(values: np.ndarray) -> np.ndarray:
-    _, firsts, places = np.unique(values, return_index=True, return_inverse=True)
-    return firsts.argsort().argsort()[places]
+def _number_as_they_occur(values: np.ndarray) -> np.ndarray:
+    _, firsts, distinct_rows = np.unique(values, return_index=True, return_inverse=True)
+    return firsts.argsort().argsort()[distinct_rows]
 
 
 def join_groups(numbers: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -75,13 +74,11 @@ def join_groups(numbers: np.ndarray, groups: np.ndarray) -> np.ndarray:
     # Near-copies that chain a fold's worth of groups together are a kind that new groups repeat.
     joined = np.where(np.bincount(joined)[joined] * N_FOLDS > len(own), size + own, joined)
     renumbered = numbers.copy()
-    renumbered[is_held] = number_as_they_occur(joined)
+    renumbered[is_held] = _number_as_they_occur(joined)
     return renumbered
 
 
-def grouped_resolution(
-    alone: float, together: float, margins: np.ndarray, groups: np.ndarray
-) -> float:
+def grouped_weight(alone: float, together: float, margins: np.ndarray, groups: np.ndarray) -> float:
     """The weight of one effective observation, between that of a row and that of a whole group.
 
     How far it lies towards the group's is the correlation of margins within groups.

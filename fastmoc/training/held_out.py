@@ -1,138 +1,111 @@
-"""A fitted label's margins as they would be on new rows, and their calibration.
+"""A fitted label's margins as they would be on new rows.
 
 A row flatters its own margin in two ways. If it shaped the solution, it takes its margin from the
-solution without its fold. If it is part of the background's mean, its share there is given back.
+solution without its fold. If it is part of the background's mean, its leverage there is given back.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from fastmoc.background.near_copies import MAX_COPIES
-from fastmoc.model.calibration import (
-    Calibration,
-    Scored,
-    assumed_negatives,
+from fastmoc.data.lookup import find_copies
+from fastmoc.model.calibration import Scored, assumed_negatives
+from fastmoc.training.calibrating import (
+    HeldOut,
+    Margins,
+    calibrate,
+    scored_negatives,
+    scored_positives,
 )
-from fastmoc.prepare.training_set import TrainingSet
-from fastmoc.solver.dual import NEVER_HELD_OUT
-from fastmoc.training.folds import grouped_resolution, resolution_of
-from fastmoc.training.negatives import Negatives, Shares
-from fastmoc.training.observations import Copies
-from fastmoc.training.scan import Query, Scan
-from fastmoc.training.short_texts import find_stretches
-from fastmoc.training.trainer import Label, LabelFit, Steps, Trainer
+from fastmoc.training.leverage import MeanLeverage
+from fastmoc.training.pool import Pool
+from fastmoc.training.scan import NO_ROWS, Query, Scan
+from fastmoc.training.trainer import Steps, Trainer
+from fastmoc.training.working_set import LabelFit
 
 # Single precision errs by less than this share of a margin's terms. Negatives are moved up by as
 # much and positives down, so that a cut beside a tie leaves all of the tie on the intended side.
 _ROUNDING = 1e-5
 
 
-@dataclass(frozen=True)
-class HeldOut:
-    """The margins of a label's distinct positives and of the negatives, and their calibration.
-
-    `rows` are the negatives' positions. Those at the top are all there, and a weighted sample
-    stands for the others.
-    """
-
-    positives: Scored
-    negatives: Scored
-    rows: np.ndarray
-    calibration: Calibration
-
-
 def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
-    targets = trainer.data.targets
-    number = fit.label.number
+    margins = yield from _find_margins(trainer, fit)
     sample = None
-    positives, negatives, rows = yield from _find_margins(trainer, fit)
     if trainer.data.may_be_batch(trainer.params.background):
-        _, sample, _ = yield from _find_margins(*trainer.against_sample(fit))
-        sample = sample if sample.resolution else None
-
-    def calibrate(negatives: Scored, positives: Scored) -> Calibration:
-        if targets.is_turned(number):
-            negatives, positives = positives.mirrored(), negatives.mirrored()
-        return targets.calibrate(number, negatives, positives, trainer.params.prior, sample)
-
-    calibration = calibrate(negatives, positives)
-    are_classes = targets.labels.kind == "multiclass" and targets.has_negatives
-    if are_classes and targets.class_weights is not None:
-        # The report reads the histogram, in which the other classes must mix as they occur.
-        unweighted = calibrate(
-            _without_class_weights(negatives, trainer.data, rows),
-            _without_class_weights(positives, trainer.data, fit.label.positives.numbers),
-        )
-        calibration = replace(calibration.straightened(), bins=unweighted.bins)
-    if negatives.resolution == 0:
+        sample = (yield from _find_margins(*_against_sample(trainer, fit))).negatives
+    calibration = calibrate(trainer, fit.positives, margins, sample)
+    if not margins.negatives.is_measured:
         calibration = replace(calibration, mean=0.0, variance=fit.solution.variance)
-    return HeldOut(positives, negatives, rows, calibration)
+    return HeldOut(margins, calibration)
 
 
-def _without_class_weights(scored: Scored, data: TrainingSet, rows: np.ndarray) -> Scored:
-    """The total weight stays as it is."""
-    weighted = data.weights[rows]
-    weights = scored.weights * data.plain_weights[rows] / np.where(weighted > 0, weighted, 1.0)
-    return replace(scored, weights=weights * (scored.weights.sum() / (weights.sum() or 1.0)))
+def _against_sample(trainer: Trainer, fit: LabelFit) -> tuple[Trainer, LabelFit]:
+    """The same fit, with the background's sample in place of the labelled negatives."""
+    alone, copies = trainer.against_sample
+    is_positive = np.isin(copies.originals, fit.positives.pool_rows)
+    positives = replace(fit.positives, pool_rows=copies.found[is_positive])
+
+    problem_rows = np.full(len(trainer.rows), -1)
+    problem_rows[fit.working.pool_rows] = fit.working.problem_rows
+    problem_rows = problem_rows[copies.originals]
+    is_in_problem = problem_rows >= 0
+    working = replace(
+        fit.working,
+        pool_rows=copies.found[is_in_problem],
+        problem_rows=problem_rows[is_in_problem],
+    )
+    known = np.concatenate([positives.pool_rows, working.pool_rows])
+    [scan] = alone.scan([Query(fit.solution, known, 0)])
+    return alone, replace(fit, positives=positives, working=working, scan=scan)
 
 
-def _find_margins(trainer: Trainer, fit: LabelFit) -> Steps[tuple[Scored, Scored, np.ndarray]]:
-    """Those of the positives and of the negatives, and the negatives' positions."""
-    label = fit.label
-    solution = fit.solution
-    pool = trainer.negatives
-    # New rows will repeat rows that recur by chance, and be as much a part of the mean.
-    shares = None if pool is None or label.observed.copies is Copies.NONE else pool.shares
-    if pool is not None and shares is not None and solution.is_sparse:
-        shares = pool.shares_on(
-            solution.slots, trainer.whitener, trainer.params.n_nonzero is not None
-        )
-    margins = _of_problem(fit)
-    positives = _of_positives(trainer, fit, margins[: len(label.positives)], shares)
-    if pool is None or (pool.is_unlabelled and len(label.members) == len(pool.weights)):
-        negatives = assumed_negatives(solution.variance, trainer.data.background.n_samples)
-        return positives, negatives, label.members[:0]
+def _find_margins(trainer: Trainer, fit: LabelFit) -> Steps[Margins]:
+    pool = trainer.pool
+    own_rows = fit.positives.pool_rows
+    leverage = _leverage(trainer, fit)
+    of_problem = _of_problem(fit)
+    positives = _of_positives(trainer, fit, of_problem[: len(fit.positives)], leverage)
+    if pool is None or (pool.is_unlabelled and len(own_rows) == len(pool.weights)):
+        negatives = assumed_negatives(fit.solution.variance, trainer.data.background.n_samples)
+        return Margins(positives, negatives, NO_ROWS)
 
-    if fit.scan is None and trainer.alarm_copies.size:  # A mined row may be a false alarm as well.
-        kept, firsts = np.unique(fit.kept, return_index=True)
-        fit = replace(fit, kept=kept, places=fit.places[firsts])
-    known = np.concatenate([label.members, fit.kept])
-    scan = fit.scan or (yield Query(solution, known, pool.top_size))
-    rows, negatives = _of_negatives(pool, fit, margins, scan, shares)
-    if pool.is_unlabelled and len(label.members):
-        copies = _chance_copies(pool, fit)
-        rows = np.concatenate([rows, label.members[: len(copies.weights)]])
-        margins, weights = map(np.concatenate, zip(negatives.arrays, copies.arrays, strict=True))
-        negatives = Scored(margins, weights, negatives.resolution)
+    # Score the pool, unless training has just done so.
+    scan = fit.scan
+    if scan is None:
+        known = np.concatenate([own_rows, fit.working.pool_rows])
+        scan = yield Query(fit.solution, known, pool.top_size)
+    pool_rows, negatives = _of_negatives(pool, fit, of_problem, scan, leverage)
+    if pool.is_unlabelled and len(own_rows) and _has_chance_copies(pool, fit):
+        pool_rows = np.concatenate([pool_rows, own_rows])
+        negatives = negatives.joined(_chance_copies(pool, fit))
     negatives = replace(negatives, margins=negatives.margins + _rounding(fit, negatives.margins))
-    if pool.stretches is not None:
-        negatives = _stretched(negatives, pool.stretches[rows], solution.offset)
-        if (own := _stretches_of_positives(trainer, pool)) is not None:
-            positives = _stretched(positives, own[label.positives.numbers], solution.offset)
-    return positives, negatives, rows
+
+    # A new short text is scaled up, where it loses words that the vocabulary lacks.
+    if pool.norm_ratios is not None:
+        offset = fit.solution.offset
+        negatives = _as_new_texts(negatives, pool.norm_ratios[pool_rows], offset)
+        if (ratios := trainer.data.norm_ratios) is not None:
+            own_ratios = ratios[fit.positives.distinct.source_rows]
+            positives = _as_new_texts(positives, own_ratios, offset)
+    return Margins(positives, negatives, pool_rows)
 
 
-def _stretches_of_positives(trainer: Trainer, pool: Negatives) -> np.ndarray | None:
-    """For the rows of X, which are not those of a background's sample."""
-    data = trainer.data
-    return find_stretches(data.rows, data.background) if pool.is_unlabelled else pool.stretches
+def _leverage(trainer: Trainer, fit: LabelFit) -> MeanLeverage | None:
+    pool = trainer.pool
+    # New rows will repeat rows that recur by chance, and be as much a part of the mean.
+    if pool is None or pool.leverage is None or fit.positives.observed.is_discrete:
+        return None
+    if not fit.solution.is_sparse:
+        return pool.leverage
+    restricted = trainer.whitener.restricted(fit.solution.slots)
+    is_subset = trainer.params.n_nonzero is not None
+    return pool.leverage.on_slots(pool.rows, pool.sample, restricted, is_subset)
 
 
-def _stretched(scored: Scored, stretches: np.ndarray, offset: float) -> Scored:
-    return replace(scored, margins=(scored.margins + offset) * stretches - offset)
-
-
-def margins_of_sample(pool: Negatives, label: Label, held_out: HeldOut) -> np.ndarray:
-    """The held-out margin of each row in the pool's sample, whatever its class."""
-    rows = np.concatenate([held_out.rows, label.members])
-    margins = np.concatenate([held_out.negatives.margins, held_out.positives.margins[label.places]])
-    places = pool.sample[:-1].searchsorted(rows)
-    is_drawn = pool.sample[places] == rows
-    found = np.zeros(len(pool.sample))
-    found[places[is_drawn]] = margins[is_drawn]
-    return -found if held_out.calibration.is_complement else found
+def _as_new_texts(scored: Scored, norm_ratios: np.ndarray, offset: float) -> Scored:
+    return replace(scored, margins=(scored.margins + offset) * norm_ratios - offset)
 
 
 def _rounding(fit: LabelFit, margins: np.ndarray) -> np.ndarray:
@@ -141,117 +114,110 @@ def _rounding(fit: LabelFit, margins: np.ndarray) -> np.ndarray:
 
 
 def _mean_pull(fit: LabelFit) -> float:
-    """What a share is multiplied by. Where the mean flatters no negative, none is corrected."""
+    """What a leverage is multiplied by. Where the mean flatters no negative, none is corrected."""
     return max(float(fit.solution.dual.sum()), 0.0)
 
 
 def _of_problem(fit: LabelFit) -> np.ndarray:
-    """The margins of the problem's rows, each without its fold."""
+    """The margins of the working set's rows, each without its fold."""
     solution = fit.solution
-    split = fit.split
-    n_positives = len(fit.label.positives)
+    observations = fit.working.observations
+    own = slice(len(fit.positives))
     # Leaving out an observation that does not push would change nothing.
-    pushes = np.zeros(split.observations.max() + 2, bool)
-    pushes[split.observations[solution.dual != 0]] = pushes[split.observations[:n_positives]] = True
-    held_out = split.without_one(solution.margins, solution.held_out)
-    margins = np.where(pushes[split.observations], held_out, solution.margins)
-    if fit.label.observed.copies is Copies.NONE:
+    pushes = np.zeros(observations.max() + 2, bool)
+    pushes[observations[solution.dual != 0]] = True
+    pushes[observations[own]] = True
+    held_out = fit.working.without_one(solution.margins, solution.held_out)
+    margins = np.where(pushes[observations], held_out, solution.margins)
+    if fit.positives.observed.is_discrete:
         # A fold's noise must not lift a positive above the negatives that equal it.
-        own = slice(n_positives)
         margins[own] = np.minimum(margins[own], solution.margins[own])
-    if not split.observations[:n_positives].any():
+    if not observations[own].any():
         # Nothing would be left without them. Halfway to the negatives is the neutral guess.
-        margins[:n_positives] /= 2
+        margins[own] /= 2
     return margins
 
 
 def _of_positives(
-    trainer: Trainer, fit: LabelFit, margins: np.ndarray, shares: Shares | None
+    trainer: Trainer, fit: LabelFit, margins: np.ndarray, leverage: MeanLeverage | None
 ) -> Scored:
-    positives = fit.label.positives
-    observed = fit.label.observed
-    split = fit.split
-    targets = trainer.data.targets
-    observations = split.observations[: len(positives)]
+    positives = fit.positives
     # Rows without any of a sparse solution's features tie, and must stay together.
-    if shares is not None and not fit.solution.is_sparse:
-        if shares.has_positives:
-            margins = margins + _mean_pull(fit) * shares.of(positives.numbers)
-        elif not targets.has_negatives and len(fit.label.members):
+    if leverage is not None and not fit.solution.is_sparse:
+        if leverage.has_positives:
+            margins = margins + _mean_pull(fit) * leverage.of(positives.distinct.source_rows)
+        elif not trainer.data.targets.has_negatives and len(positives.pool_rows):
             # The sample shows that the background has these rows.
-            given = replace(shares, weights=positives.weights, squares=fit.label.whitened.squares)
-            margins = margins + _mean_pull(fit) * given.of(np.arange(len(margins)))
-    resolution = observed.resolution(positives.weights)
-    if split.groups is not None and NEVER_HELD_OUT not in observations:
-        together = resolution_of(np.bincount(observations, positives.weights))
-        resolution = grouped_resolution(resolution, together, margins, observations)
-    return Scored(margins - _rounding(fit, margins), positives.weights, resolution)
+            own = replace(leverage, weights=positives.weights, squares=positives.whitened.squares)
+            margins = margins + _mean_pull(fit) * own.of(np.arange(len(margins)))
+    scored = scored_positives(trainer, positives, fit.working, margins)
+    return replace(scored, margins=margins - _rounding(fit, margins))
 
 
 def _of_negatives(
-    pool: Negatives,
-    fit: LabelFit,
-    of_problem: np.ndarray,
-    scan: Scan,
-    shares: Shares | None,
+    pool: Pool, fit: LabelFit, of_problem: np.ndarray, scan: Scan, leverage: MeanLeverage | None
 ) -> tuple[np.ndarray, Scored]:
-    """The rows in the problem, the others at the top, and a sample that stands for the rest."""
-    top = scan.top
-    label = fit.label
-    split = fit.split
-    n_kept = len(fit.kept)
+    """The rows in the working set, the others at the top, and a sample that stands for the rest."""
+    working = fit.working
+    own_rows = fit.positives.pool_rows
+
     # The least margin of the top may be part of a tie, so the sample stands for it.
-    floor = top.margins.min(initial=np.inf)
-    top = top.take(top.margins > floor)
+    floor = scan.top.margins.min(initial=np.inf)
+    top = scan.top.take(scan.top.margins > floor)
     is_rest = (scan.sample <= floor) & (scan.sample > -np.inf)
-    rows = np.concatenate([fit.kept, top.numbers, pool.sample[is_rest]])
+    rows = np.concatenate([working.pool_rows, top.source_rows, pool.sample[is_rest]])
+
     # The problem's own margins are from before pruning, so only their difference is taken.
-    kept = scan.known[len(label.members) :] + (of_problem - fit.solution.margins)[fit.places]
-    margins = np.concatenate([kept, top.margins, scan.sample[is_rest]])
-    listed = np.concatenate([pool.weights[fit.kept], top.weights])
+    flattery = (of_problem - fit.solution.margins)[working.problem_rows]
+    in_problem = scan.known[len(own_rows) :] + flattery
+    margins = np.concatenate([in_problem, top.margins, scan.sample[is_rest]])
+
+    # The sample gets the weight that is not listed.
+    listed = np.concatenate([pool.weights[working.pool_rows], top.weights])
     sampled = pool.sample_weights[is_rest]
     if pool.top_size and len(sampled):
-        rest = pool.total - pool.weights[label.members].sum() - listed.sum()
+        rest = pool.total - pool.weights[own_rows].sum() - listed.sum()
         sampled *= max(rest, 0.0) / sampled.sum()
-    repeat_by_chance = label.observed.copies is Copies.NONE
-    resolution = pool.resolutions[1 if repeat_by_chance else 0]
-    if pool.groups is not None:
-        is_drawn = np.isin(rows, pool.sample)
-        groups = pool.groups[rows[is_drawn]]
-        resolution = grouped_resolution(resolution, pool.resolutions[2], margins[is_drawn], groups)
-    if shares is not None:
-        copies = np.zeros(len(rows))
-        if n_kept and pool.groups is None:
-            observations = split.observations[fit.places]
-            totals = np.bincount(observations, pool.weights[fit.kept])
-            # A row with many copies is a kind that new rows repeat.
-            copies[:n_kept] = (totals * (np.bincount(observations) <= MAX_COPIES))[observations]
-        margins += _mean_pull(fit) * shares.of(rows, copies)
-    return rows, Scored(margins, np.concatenate([listed, sampled]), resolution)
+    scored = scored_negatives(pool, fit.positives, rows, margins, np.concatenate([listed, sampled]))
+    if leverage is None:
+        return rows, scored
+
+    # Near-copies leave the mean together. A row with many is a kind that new rows repeat.
+    copies = np.zeros(len(rows))
+    if len(working.pool_rows) and pool.groups is None:
+        observations = working.observations[working.problem_rows]
+        totals = np.bincount(observations, pool.weights[working.pool_rows])
+        totals[np.bincount(observations) > MAX_COPIES] = 0.0
+        copies[: len(observations)] = totals[observations]
+    return rows, replace(scored, margins=margins + _mean_pull(fit) * leverage.of(rows, copies))
 
 
-def _chance_copies(sample: Negatives, fit: LabelFit) -> Scored:
-    """The sample's copies of positives, where most are other rows that merely look alike."""
-    label = fit.label
-    copied = sample.weights[fit.label.members]
-    weights = fit.label.positives.weights
-    total = weights.sum()
+def _has_chance_copies(sample: Pool, fit: LabelFit) -> bool:
+    """Whether the sample has more copies of the positives than those rows themselves explain."""
+    if fit.positives.observed.is_discrete:
+        return True
+    copied = sample.weights[fit.positives.pool_rows]
+    total = fit.positives.weights.sum()
     typical = copied.mean()
-    is_few = copied.sum() < total + 3 * math.sqrt(total * typical) + typical
-    if is_few and label.observed.copies is not Copies.NONE:
-        return Scored(np.zeros(0), np.zeros(0))
-    hashes = label.rows.fingerprints()[0]
-    order = hashes.argsort()
-    wanted = sample.rows.take(label.members).fingerprints()[0]
-    original = order[hashes[order[:-1]].searchsorted(wanted)]
+    return bool(copied.sum() >= total + 3 * math.sqrt(total * typical) + typical)
+
+
+def _chance_copies(sample: Pool, fit: LabelFit) -> Scored:
+    """The sample's copies of positives, with the weight of those that merely look alike."""
+    positives = fit.positives
+    copied = sample.weights[positives.pool_rows]
+    matches = find_copies(sample.rows.take(positives.pool_rows), positives.rows)
+    originals = matches.originals
+    found = np.bincount(originals, copied, len(positives))
+
     # The background holds no larger a share of the positives than the clearest have copies for.
-    found = np.bincount(original, copied, len(hashes))
-    clearest = np.argsort(-fit.solution.margins[: len(hashes)])
+    clearest = np.argsort(-fit.solution.margins[: len(positives)])
     seen = found[clearest].cumsum()
-    due = weights[clearest].cumsum()
-    quarter = due.searchsorted(total / 4)
+    due = positives.weights[clearest].cumsum()
+    quarter = due.searchsorted(positives.weights.sum() / 4)
     spare = seen - due * min(seen[quarter] / due[quarter], 1.0)
+
     # Where the sample drew fewer copies than are due, the next clearest rows make up for them.
     others = np.empty(len(found))
     others[clearest] = np.diff(np.maximum.accumulate(np.append(0.0, spare)))
-    return Scored(fit.solution.margins[original], copied * others[original] / found[original])
+    return Scored(fit.solution.margins[originals], copied * others[originals] / found[originals])

@@ -17,7 +17,7 @@ from fastmoc.data.matrix import Matrix
 from fastmoc.solver.problem import NuHinge, Problem
 from fastmoc.training.observations import Copies, Observations
 from fastmoc.training.scan import NO_ROWS, Query, Selection
-from fastmoc.training.trainer import Label, Steps, Trainer
+from fastmoc.training.trainer import Positives, Steps, Trainer
 
 # Alike rows are not copies if chance explains over this share of them. On validation rows it
 # explains under 0.2 in news, whose copies are reposts, and over 0.3 in logs and molecules.
@@ -37,49 +37,51 @@ _NEGATIVES_RANGE = (400, 2**14)
 
 
 def part_look_alikes(
-    trainer: Trainer, label: Label, mined: Selection | None = None
-) -> Steps[Label]:
-    """The label, with no rows joined that only look alike."""
-    if not _has_many_repeats(label, mined):
-        return label
-    negatives = mined or (yield from _resembling_negatives(trainer, label))
-    rows = label.positives.joined(negatives).rows()
-    repeats = np.concatenate([label.repeats, negatives.weights / label.negative_unit])
-    copies = find_copies(rows, repeats, len(label.positives), trainer.whitener)
+    trainer: Trainer, positives: Positives, mined: Selection | None = None
+) -> Steps[Positives]:
+    """The positives, with no rows joined that only look alike."""
+    if not _has_many_repeats(positives, mined):
+        return positives
+    negatives = mined
+    if not negatives:
+        negatives = yield from _resembling_negatives(trainer, positives)
+    rows = positives.distinct.joined(negatives).rows()
+    repeats = np.concatenate([positives.repeats, negatives.weights / positives.negative_unit])
+    copies = _test_copies(rows, repeats, len(positives), trainer.whitener)
     if copies is Copies.NEAR:
-        return label
-    return replace(label, observed=Observations.apart(label.repeats, copies))
+        return positives
+    return replace(positives, observed=Observations.apart(positives.repeats, copies))
 
 
-def _has_many_repeats(label: Label, mined: Selection | None) -> bool:
-    n_positives = label.repeats.sum()
-    n_repeats = n_positives - (label.observed.numbers.max() + 1)
+def _has_many_repeats(positives: Positives, mined: Selection | None) -> bool:
+    n_positives = positives.repeats.sum()
+    n_repeats = n_positives - (positives.observed.numbers.max() + 1)
     if n_repeats > max(_MANY_POSITIVES * n_positives, _FEW_ROWS):
         return True
     if not mined:
         return False
     # Identical rows have equal margins.
     n_distinct = np.count_nonzero(np.diff(np.sort(mined.margins))) + 1
-    return n_distinct < (1 - _MANY_NEGATIVES) * mined.weights.sum() / label.negative_unit
+    return n_distinct < (1 - _MANY_NEGATIVES) * mined.weights.sum() / positives.negative_unit
 
 
-def _resembling_negatives(trainer: Trainer, label: Label) -> Steps[Selection]:
+def _resembling_negatives(trainer: Trainer, positives: Positives) -> Steps[Selection]:
     """Those that lie farthest in the direction of the positives' mean."""
-    n_positives = len(label.positives)
-    if trainer.negatives is None:
-        return label.positives.take(NO_ROWS)
+    n_positives = len(positives)
+    if trainer.pool is None:
+        return positives.distinct.take(NO_ROWS)
     mean_direction = Problem(
-        rows=label.whitened,
+        rows=positives.whitened,
         weights=np.ones(n_positives),
         loss=NuHinge(1.0),
         stopping=trainer.params.stopping,
     ).solve()
     size = int(np.clip(_NEGATIVES_PER_POSITIVE * n_positives, *_NEGATIVES_RANGE))
-    scan = yield Query(mean_direction, label.members, size)
+    scan = yield Query(mean_direction, positives.pool_rows, size)
     return scan.top
 
 
-def find_copies(rows: Matrix, repeats: np.ndarray, n_positives: int, whitener: Whitener) -> Copies:
+def _test_copies(rows: Matrix, repeats: np.ndarray, n_positives: int, whitener: Whitener) -> Copies:
     """Test whether the rows that are like a positive are so by chance.
 
     `rows` are the distinct positives, and then the negatives that resemble them. Each was given

@@ -7,13 +7,15 @@ The hard negatives are the top `hard_negatives` x n₊ rows. They are asked to f
 the next one, so one number sets both how many there are and how hard they push.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fastmoc.data.errors import ParameterError
-from fastmoc.data.matrix import Matrix, stack
+from fastmoc.data.matrix import Matrix
+from fastmoc.model.fitted import LinearModel
 from fastmoc.prepare.params import MomentParams
 from fastmoc.solver.l1_limit import L1Limit
 from fastmoc.solver.lasso import Lasso
@@ -21,17 +23,71 @@ from fastmoc.solver.problem import Hinge, Loss, NuHinge, Problem, SquaredHinge
 from fastmoc.solver.solution import Outcome, Solution
 from fastmoc.solver.subset import BestSubset
 from fastmoc.solver.whitened import Whitened
-from fastmoc.training.folds import count_repeats, sort_distinct
-from fastmoc.training.scan import NO_ROWS, Query, Selection
-from fastmoc.training.trainer import Label, LabelFit, Steps, Trainer
+from fastmoc.training.calibrating import HeldOut
+from fastmoc.training.look_alikes import part_look_alikes
+from fastmoc.training.objective import Objective
+from fastmoc.training.scan import NO_ROWS, Selection
+from fastmoc.training.trainer import Positives, Steps, Trainer
+from fastmoc.training.working_set import LabelFit, WorkingSet
 
 # The range of the hard negatives' level. The negatives' mean is at 0, the positives' margin at 1.
 _LEVELS = (0.03, 0.7)
 
 
-def positives_loss(nu: float, C: float | None) -> Loss:
-    """The solver takes half of the C form."""
-    return NuHinge(nu) if C is None else NuHinge(0) if np.inf == C else Hinge(C / 2)
+class MomentObjective(Objective[MomentParams]):
+    """`starts` are an earlier model's, and are ignored unless it had as many labels."""
+
+    def __init__(self, trainer: Trainer[MomentParams], starts: list[Solution] | None) -> None:
+        self.trainer = trainer
+        n_labels = len(trainer.data.targets.labels)
+        self._starts = starts if starts and len(starts) == n_labels else None
+        self._next_starts = [Solution.constant(trainer.whitener, 0)] * n_labels
+        self._l1_limit: L1Limit | None = None
+
+    def train(self, positives: Positives) -> Steps[LabelFit]:
+        positives = yield from part_look_alikes(self.trainer, positives)
+        start = None if self._starts is None else self._starts[positives.label]
+        return (yield from train_moment(self.trainer, positives, start))
+
+    def add(self, fit: LabelFit, held_out: HeldOut) -> None:
+        assert fit.start is not None
+        self._next_starts[fit.label] = fit.start.as_start()
+        if len(self._next_starts) == 1:
+            self._l1_limit = l1_limit(self.trainer, fit.positives, fit.C)
+
+    def complete(self, model: LinearModel) -> LinearModel:
+        return replace(model, warm_starts=self._next_starts, l1_max=self._l1_limit)
+
+    def explain_constant(self) -> str | None:
+        l1 = self.trainer.params.l1
+        if not l1:
+            return None
+        limit = "l1_max_"
+        if self._l1_limit is not None:
+            value, is_least = self._l1_limit.find()
+            limit = f"l1_max_={value:.6g}" if is_least else limit
+        return (
+            f"l1={l1:g} zeroes every weight of label {{}}, so its score is constant. Use an l1 "
+            f"below {limit}."
+        )
+
+
+def train_moment(
+    trainer: Trainer[MomentParams], positives: Positives, start: Solution | None
+) -> Steps[LabelFit]:
+    """Solve on the positives, and once more if there are negatives to push down."""
+    stage = FirstStage.of(trainer, trainer.params, positives)
+    multiple = trainer.params.hard_negatives
+    if not (multiple or len(trainer.alarms)):
+        return stage.fit(start, holds_out=True)
+    first = stage.fit(start, holds_out=False)
+    return (yield from stage.against_negatives(first, multiple, holds_out=True))
+
+
+def l1_limit(trainer: Trainer[MomentParams], positives: Positives, C: Any) -> L1Limit:
+    """`C` is the label's cost, which the ν form ignores."""
+    loss = _positives_loss(trainer.params.nu, None if trainer.params.C is None else C)
+    return L1Limit(trainer.whitener, positives.rows, positives.weights, loss)
 
 
 @dataclass(frozen=True)
@@ -40,141 +96,99 @@ class FirstStage:
 
     trainer: Trainer
     params: MomentParams
-    label: Label
+    positives: Positives
     problem: Problem
     C: float | None
 
     @classmethod
-    def of(cls, trainer: Trainer, params: MomentParams, label: Label) -> "FirstStage":
-        rows = label.whitened
-        weights = label.positives.weights
+    def of(cls, trainer: Trainer, params: MomentParams, positives: Positives) -> "FirstStage":
+        rows = positives.whitened
+        weights = positives.weights
         if rows.is_dense and params.l1:
-            rows = Whitened.of(trainer.whitener, label.rows.to_csr())
+            rows = Whitened.of(trainer.whitener, positives.rows.to_csr())
         C = _cost_by_evidence(trainer, rows, weights) if isinstance(params.C, str) else params.C
-        loss = positives_loss(params.nu, C)
+        loss = _positives_loss(params.nu, C)
         problem = Problem(rows=rows, weights=weights, loss=loss, stopping=params.stopping)
-        return cls(trainer, params, label, problem, C)
-
-    def _solver(self, problem: Problem, rows: Matrix, rho: float) -> Problem | Lasso | BestSubset:
-        """`rho` is what the ν form's costs were divided by."""
-        if l1 := self.params.l1:
-            return Lasso(problem, rows.to_csr(), l1 / (rho if self.C is None else 2))
-        size = self.params.n_nonzero
-        return problem if size is None else BestSubset(problem, rows, size)
+        return cls(trainer, params, positives, problem, C)
 
     def fit(self, start: Solution | None, holds_out: bool) -> LabelFit:
         """A start that was for other rows is ignored."""
-        trainer = self.trainer
-        whitener = self.trainer.whitener
-        C = self.C
-        if start is not None and (
-            (len(start.dual), len(start.factor_coef)) != (len(self.label.rows), whitener.rank)
-            or start.slots.max(initial=0) >= len(whitener.columns)
-        ):
-            start = None
-        split = trainer.split(self.label, self.label.observed.for_each(NO_ROWS), NO_ROWS)
-        folds = split.folds if holds_out else None
-        solver = self._solver(self.problem, self.label.rows, 1.0)
-        solution = solver.solve(start, folds)
-        if C is None:
-            is_solved = solution.outcome is Outcome.SOLVED
-            C = 2 * self.problem.hinge(solution.rho).cost / solution.rho if is_solved else np.nan
+        working = WorkingSet.of_positives(self.trainer, self.positives)
+        solver = self._solver(self.problem, self.positives.rows, 1.0)
+        start = start if start is not None and self._can_start_from(start) else None
+        solution = solver.solve(start, working.folds if holds_out else None)
+        if self.C is not None:
+            C = self.C
+        elif solution.outcome is Outcome.SOLVED:
+            C = 2 * self.problem.hinge(solution.rho).cost / solution.rho
+        else:
+            C = np.nan
         return LabelFit(
-            label=self.label,
-            solution=solution,
-            split=split,
-            kept=NO_ROWS,
-            places=NO_ROWS,
-            C=float(C),
-            start=solution,
+            positives=self.positives, working=working, solution=solution, C=float(C), start=solution
         )
 
     def against_negatives(self, fit: LabelFit, multiple: float, holds_out: bool) -> Steps[LabelFit]:
         """The second stage: the C form, with ½ C s_j max(0, z_j'w - level)² for each negative."""
         trainer = self.trainer
-        label = self.label
+        positives = self.positives
         first = fit.solution
-        whitener = self.trainer.whitener
         if len(first.slots) == 0:
             return fit
+
+        # Gather the negatives. False alarms are pushed down to the mean.
         hinge = self.problem.hinge(first.rho)
-        own = label.positives.weights
-        cost = hinge.paid_cost(own, first.dual) / 2
-        rows = [label.rows]
-        weights = [own]
-        others = list[tuple[Loss, int]]()
-        kept = NO_ROWS
-        places = NO_ROWS
-        numbers = NO_ROWS
-        margins = np.zeros(0)
-        repeats = np.zeros(0)
+        cost = hinge.paid_cost(positives.weights, first.dual) / 2
+        others: list[tuple[Loss, int]] = []
+        if len(trainer.alarms):
+            others.append((SquaredHinge(cost, 0.0, is_positive=False), len(trainer.alarms)))
+        mined = positives.distinct.take(NO_ROWS)
         if multiple:
-            mined, level = yield from _mine(trainer, label, first, multiple * own.sum())
-            squares = Whitened.of(whitener, mined.matrix, mined.positions).squares
-            firsts, places = sort_distinct(mined.matrix, mined.positions, squares)
-            rows.append(mined.take(firsts).rows())
-            weights.append(np.bincount(places, mined.weights, len(firsts)))
-            others.append((SquaredHinge(cost, level, is_positive=False), len(firsts)))
-            kept = mined.numbers
-            places = len(own) + places
-            margins = mined.margins[firsts]
-            is_labelled = trainer.data.targets.has_negatives
-            numbers = trainer.data.whole_numbers(kept) if is_labelled else np.full(len(kept), -1)
-            # A row of a background's sample stands for others, which need not repeat it.
-            given = mined.weights / label.negative_unit if is_labelled else np.ones(len(kept))
-            repeats = count_repeats(places - len(own), given, trainer.groups_of(numbers))
-            numbers = numbers[firsts]
-        if len(alarms := trainer.alarms):
-            copies = trainer.copies_of_alarms(label)
-            kept = np.r_[kept, copies[0]]
-            places = np.r_[places, sum(map(len, rows)) + copies[1]]
-            numbers = np.r_[numbers, np.full(len(alarms), -1)]
-            margins = np.r_[margins, alarms.margins]
-            repeats = np.append(repeats, np.ones(len(alarms)))
-            rows.append(alarms.matrix)
-            weights.append(alarms.weights)
-            others.append((SquaredHinge(cost, 0.0, is_positive=False), len(alarms)))
-        both = stack(rows)
-        all_weights = np.concatenate(weights)
-        both = both.to_csr() if self.params.l1 else both
-        observations = label.observed.of_negatives(
-            both, np.arange(len(own), len(both)), repeats, margins, whitener
-        )
-        split = trainer.split(label, observations, numbers)
+            mined, level = yield from _mine(trainer, positives, first, multiple)
+            others.append((SquaredHinge(cost, level, is_positive=False), len(mined)))
+        working, whitened = WorkingSet.gather(trainer, positives, mined)
+
+        # Solve again, from the first stage's solution.
+        rows = working.rows.rows()
+        if whitened.is_dense and self.params.l1:
+            whitened = Whitened.of(trainer.whitener, rows.to_csr())
         problem = replace(
             self.problem,
-            rows=Whitened.of(whitener, both),
-            weights=all_weights,
+            rows=whitened,
+            weights=working.weights,
             loss=hinge,
             others=tuple(others),
+            order=working.order,
         )
-        solver = self._solver(problem, both, first.rho)
-        start = replace(first, dual=np.pad(first.dual, (0, len(both) - len(own))), rho=1.0)
-        folds = split.folds if holds_out else None
-        solution = solver.solve(start, folds)
-        solution = replace(
-            solution,
-            n_iter=first.n_iter + solution.n_iter,
-            outcome=first.outcome if solution.outcome is Outcome.SOLVED else solution.outcome,
+        dual = np.pad(first.dual, (0, len(rows) - len(positives)))
+        solver = self._solver(problem, rows, first.rho)
+        start = replace(first, dual=dual, rho=1.0)
+        solution = solver.solve(start, working.folds if holds_out else None)
+        outcome = first.outcome if solution.outcome is Outcome.SOLVED else solution.outcome
+        solution = replace(solution, n_iter=first.n_iter + solution.n_iter, outcome=outcome)
+        return replace(fit, solution=solution, working=working)
+
+    def _solver(self, problem: Problem, rows: Matrix, rho: float) -> Problem | Lasso | BestSubset:
+        """`rho` is what the ν form's costs were divided by."""
+        if self.params.l1:
+            divisor = rho if self.C is None else 2
+            return Lasso(problem, rows.to_csr(), self.params.l1 / divisor)
+        size = self.params.n_nonzero
+        return problem if size is None else BestSubset(problem, rows, size)
+
+    def _can_start_from(self, start: Solution) -> bool:
+        whitener = self.trainer.whitener
+        return bool(
+            len(start.dual) == len(self.positives)
+            and len(start.factor_coef) == whitener.rank
+            and start.slots.max(initial=0) < len(whitener.columns)
         )
-        return replace(fit, solution=solution, split=split, kept=kept, places=places)
 
 
-def train_moment(
-    trainer: Trainer[MomentParams], label: Label, start: Solution | None
-) -> Steps[LabelFit]:
-    """Solve on the positives, and once more if there are negatives to push down."""
-    stage = FirstStage.of(trainer, trainer.params, label)
-    multiple = trainer.params.hard_negatives
-    if not (multiple or len(trainer.alarms)):
-        return stage.fit(start, holds_out=True)
-    return (yield from stage.against_negatives(stage.fit(start, False), multiple, holds_out=True))
-
-
-def l1_limit(trainer: Trainer[MomentParams], label: Label, C: Any) -> L1Limit:
-    """`C` is the label's cost, which the ν form ignores."""
-    loss = positives_loss(trainer.params.nu, None if trainer.params.C is None else C)
-    return L1Limit(trainer.whitener, label.rows, label.positives.weights, loss)
+def _positives_loss(nu: float, C: float | None) -> Loss:
+    """The solver takes half of the C form."""
+    if C is None:
+        return NuHinge(nu)
+    return NuHinge(0) if math.isinf(C) else Hinge(C / 2)
 
 
 def _cost_by_evidence(trainer: Trainer, rows: Whitened, weights: np.ndarray) -> float:
@@ -190,19 +204,21 @@ def _cost_by_evidence(trainer: Trainer, rows: Whitened, weights: np.ndarray) -> 
 
 
 def _mine(
-    trainer: Trainer, label: Label, solution: Solution, wanted: float
+    trainer: Trainer, positives: Positives, solution: Solution, multiple: float
 ) -> Steps[tuple[Selection, float]]:
-    """Return the top negatives, of total weight `wanted`, and the next one's margin."""
-    if (negatives := trainer.negatives) is None:
+    """Return the top negatives, of that multiple of the positives' weight, and the next margin."""
+    if trainer.pool is None:
         raise ParameterError(
             "hard_negatives needs rows to search, and this background kept none. Pass negatives "
             "in X and y, or build the background with a sample.",
             "hard_negatives",
         )
-    lightest = negatives.weights.min(initial=np.inf, where=negatives.weights > 0)
-    enough = int(min(wanted / lightest + 2, len(negatives.weights)))
-    top = (yield Query(solution, label.members, enough)).top
-    top = top.take(np.argsort(-top.margins))
+    wanted = multiple * positives.weights.sum()
+    weights = trainer.pool.weights
+    lightest = weights.min(initial=np.inf, where=weights > 0)
+    enough = int(min(wanted / lightest + 2, len(weights)))
+    scan = yield trainer.query(positives, solution, enough)
+    top = scan.top.take(np.argsort(-scan.top.margins))
     count = int(top.weights.cumsum().searchsorted(wanted * (1 + 1e-12), "right"))
     level = float(np.clip(top.margins[count] if count < len(top) else 0.0, *_LEVELS))
     return top.take(top.margins > level), level

@@ -8,8 +8,9 @@ import numpy as np
 from fastmoc.background.near_copies import MAX_COPIES, number_near_copies
 from fastmoc.background.whitener import Whitener
 from fastmoc.data.matrix import Matrix
+from fastmoc.model.calibration import kish_weight
 from fastmoc.solver.dual import NEVER_HELD_OUT
-from fastmoc.training.folds import resolution_of
+from fastmoc.training.scan import Selection
 
 # Near-copies are sought among this many top negatives, and among all if that share are copies.
 _TOP_ROWS = 64
@@ -49,32 +50,32 @@ class Observations:
         is_held = counts <= MAX_COPIES
         return cls(np.where(is_held, is_held.cumsum() - 1, NEVER_HELD_OUT), counts, copies)
 
-    def resolution(self, weights: np.ndarray) -> float:
-        """The weight of one effective observation, for these weights of the distinct rows."""
-        if self.copies is Copies.NONE:
-            return float(np.average(weights / self.counts, weights=weights))
-        return resolution_of(np.bincount(self.numbers, weights))
+    @property
+    def is_discrete(self) -> bool:
+        """Whether even identical rows are separate observations, which recur by chance."""
+        return self.copies is Copies.NONE
 
-    def for_each(self, places: np.ndarray) -> "Observations":
+    def observation_weight(self, weights: np.ndarray) -> float:
+        """The weight of one effective observation, for these weights of the distinct rows."""
+        if self.is_discrete:
+            return float(np.average(weights / self.counts, weights=weights))
+        return kish_weight(np.bincount(self.numbers, weights))
+
+    def for_each(self, distinct_rows: np.ndarray) -> "Observations":
         """For rows that are each one of these distinct rows."""
-        return replace(self, numbers=self.numbers[places], counts=self.counts[places])
+        return replace(self, numbers=self.numbers[distinct_rows], counts=self.counts[distinct_rows])
 
     def of_negatives(
-        self,
-        matrix: Matrix,
-        positions: np.ndarray,
-        repeats: np.ndarray,
-        margins: np.ndarray,
-        whitener: Whitener,
+        self, distinct: Selection, repeats: np.ndarray, whitener: Whitener
     ) -> "Observations":
         """Those of distinct negatives of the same data. Near-copies have nearly equal margins."""
         apart = Observations.apart(repeats, self.copies)
-        if self.copies is not Copies.NEAR or not len(positions):
+        if self.copies is not Copies.NEAR or not len(distinct):
             return apart
-        if len(positions) > _TOP_ROWS:
-            top = np.sort(margins.argpartition(-_TOP_ROWS)[-_TOP_ROWS:])
-            found = number_near_copies(matrix.take(positions[top]), whitener)
+        if len(distinct) > _TOP_ROWS:
+            top = np.sort(distinct.margins.argpartition(-_TOP_ROWS)[-_TOP_ROWS:])
+            found = number_near_copies(distinct.matrix.take(distinct.positions[top]), whitener)
             if found.max() + 1 > (1 - _MANY_COPIES) * _TOP_ROWS:
                 apart.numbers[top] = top[found]
                 return apart
-        return Observations.of(matrix.take(positions), whitener)
+        return Observations.of(distinct.rows(), whitener)

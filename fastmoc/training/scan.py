@@ -35,12 +35,13 @@ Item = TypeVar("Item")
 class Selection:
     """Rows of `matrix`, which is over slots, by their `positions` there.
 
-    `numbers` are their positions in the whole data. They are copied only when they must be.
+    `source_rows` are their positions in the pool or the stream that was scanned. The rows are
+    copied only when they must be.
     """
 
     matrix: Matrix
     positions: np.ndarray
-    numbers: np.ndarray
+    source_rows: np.ndarray
     weights: np.ndarray
     margins: np.ndarray
 
@@ -49,25 +50,40 @@ class Selection:
         return cls(matrix, positions, positions, weights, np.full(len(weights), np.inf))
 
     def __len__(self) -> int:
-        return len(self.numbers)
+        return len(self.source_rows)
 
     def rows(self) -> Matrix:
         return self.matrix.take(self.positions)
 
     def take(self, chosen: np.ndarray | slice) -> "Selection":
-        parts = (self.positions, self.numbers, self.weights, self.margins)
-        return Selection(self.matrix, *(part[chosen] for part in parts))
+        return Selection(
+            self.matrix,
+            self.positions[chosen],
+            self.source_rows[chosen],
+            self.weights[chosen],
+            self.margins[chosen],
+        )
 
     def joined(self, other: "Selection") -> "Selection":
         if not (len(self) and len(other)):
             return other if len(other) else self
-        matrix = self.matrix
-        positions = np.concatenate([self.positions, other.positions])
-        if other.matrix is not matrix:
+        if other.matrix is self.matrix:
+            matrix = self.matrix
+            positions = np.concatenate([self.positions, other.positions])
+        else:
             matrix = stack([self.rows(), other.rows()])
-            positions = np.arange(len(positions))
-        pairs = zip(*((x.numbers, x.weights, x.margins) for x in (self, other)), strict=True)
-        return Selection(matrix, positions, *map(np.concatenate, pairs))
+            positions = np.arange(len(matrix))
+        return Selection(
+            matrix,
+            positions,
+            np.concatenate([self.source_rows, other.source_rows]),
+            np.concatenate([self.weights, other.weights]),
+            np.concatenate([self.margins, other.margins]),
+        )
+
+    def copied(self) -> "Selection":
+        """The same rows, which no longer hold on to the rest of their matrix."""
+        return replace(self, matrix=self.rows(), positions=np.arange(len(self)))
 
 
 @dataclass(frozen=True)
@@ -102,19 +118,22 @@ def highest(margins: np.ndarray, size: int) -> np.ndarray:
     """The rising positions of the `size` highest margins above zero. Ties go to the first."""
     if size == 0:
         return NO_ROWS
-    guess = margins[::_STRIDE]
-    place = 4 * size // (3 * _STRIDE) + 8
-    floor = max(np.partition(guess, -place)[-place], 0) if len(guess) > place else 0
-    above = (margins > floor).nonzero()[0]
+    # A few margins give a floor that a little more than enough of them pass.
+    some = margins[::_STRIDE]
+    n_passing = 4 * size // (3 * _STRIDE) + 8
+    floor = max(np.partition(some, -n_passing)[-n_passing], 0) if len(some) > n_passing else 0
+    above = np.flatnonzero(margins > floor)
     if len(above) < size and floor > 0:
-        above = (margins > 0).nonzero()[0]
+        above = np.flatnonzero(margins > 0)
     if len(above) <= size:
         return above
+
     values = margins[above]
     least = np.partition(values, -size)[-size]
     is_kept = values >= least
-    if spare := np.count_nonzero(is_kept) - size:
-        is_kept[(values == least).nonzero()[0][-spare:]] = False
+    n_spare = np.count_nonzero(is_kept) - size
+    if n_spare:
+        is_kept[np.flatnonzero(values == least)[-n_spare:]] = False
     return above[is_kept]
 
 
@@ -129,23 +148,27 @@ class SplitRows:
     """
 
     def __init__(self, rows: CsrRows, whitener: Whitener, dtype: Any, n_common: int) -> None:
+        self.scale = whitener.scale
+        self.n_common = min(n_common, rows.width)
+        self.dtype = dtype
+
+        # The commonest columns get the panel's lines from 1 on, and the others line 0.
+        data, indices, indptr = rows.arrays
         counts = np.zeros(rows.width, np.int64)
-        loops.count_columns(rows.arrays[1], counts)
-        n_common = min(n_common, rows.width)
-        common = np.argpartition(-counts, n_common - 1)[:n_common]
+        loops.count_columns(indices, counts)
+        common = np.argpartition(-counts, self.n_common - 1)[: self.n_common]
         self.lines = np.zeros(rows.width, np.uint16)
-        self.lines[common] = np.arange(1, n_common + 1)
+        self.lines[common] = np.arange(1, self.n_common + 1)
+
         counts[common] = 0
         starts = np.concatenate([[0, 0], counts.cumsum()])
         n_rare = starts[-1]
-        n_rest = rows.nnz - starts[-1]
+        n_rest = rows.nnz - n_rare
         self.rare = np.empty(n_rare, dtype), np.empty(n_rare, np.uint32), starts
-        self.common = np.empty(n_rest, dtype), np.empty(n_rest, np.uint16), rows.indptr * 0
-        loops.split(*rows.arrays, whitener.arrays[0], self.lines, self.common, self.rare)
-        self.low_rank = whitener.low_rank(rows).astype(dtype, order="C" if n_common else "F")
-        self.scale = whitener.scale
-        self.n_common = n_common
-        self.dtype = dtype
+        self.common = np.empty(n_rest, dtype), np.empty(n_rest, np.uint16), np.zeros_like(indptr)
+        scale = read_only(whitener.scale)
+        loops.split(data, indices, indptr, scale, self.lines, self.common, self.rare)
+        self.low_rank = whitener.low_rank(rows).astype(dtype, order="C" if self.n_common else "F")
 
     def margins(self, solutions: Sequence[Solution]) -> Iterator[np.ndarray]:
         """At most a panel of solutions. No margin depends on the others that share it."""
@@ -153,8 +176,8 @@ class SplitRows:
         coefs = -np.array([[s.offset, s.mean_coef, *s.factor_coef] for s in solutions], self.dtype)
         if self.n_common:
             panel = aligned((self.n_common + coefs.shape[1], LABELS_PER_PANEL), self.dtype)
-            for lane, (slots, weights) in enumerate(parts):
-                panel[self.lines.take(slots), lane] = weights
+            for column, (slots, weights) in enumerate(parts):
+                panel[self.lines.take(slots), column] = weights
             # The rare columns' weights fell on line 0, which is the constant's.
             panel[[0, *range(self.n_common + 1, len(panel))], : len(parts)] = coefs.T
             scores = np.empty((len(parts), len(self.low_rank)), self.dtype)
@@ -218,17 +241,21 @@ class _ScoredBlock:
         return list(map(self._answer, queries, self.scored.margins([q.solution for q in queries])))
 
     def _answer(self, query: Query, margins: np.ndarray) -> Scan:
+        # Note the known rows' margins, and take them out of the running.
         positions = query.known - self.start
-        known = np.zeros(len(query.known))
         is_here = (positions >= 0) & (positions < len(margins))
-        known[is_here] = margins[positions := positions[is_here]]
-        margins[positions] = margins[self.unweighted] = -np.inf
-        top = above = highest(margins, query.size)
+        positions = positions[is_here]
+        known = np.zeros(len(query.known))
+        known[is_here] = margins[positions]
+        margins[positions] = -np.inf
+        margins[self.unweighted] = -np.inf
+
+        top = highest(margins, query.size)
         found = margins[top].astype(np.float64, copy=False)
         loss = 0.0
         if query.level < np.inf:
-            if len(top) == query.size and found.min(initial=np.inf) > query.level:
-                above = (margins > query.level).nonzero()[0]
+            has_more = len(top) == query.size and found.min(initial=np.inf) > query.level
+            above = np.flatnonzero(margins > query.level) if has_more else top
             excess = np.maximum(margins[above].astype(np.float64) - query.level, 0.0)
             loss = float(self.weights[above] @ excess**2)
         rows = Selection(self.matrix, top + self.first, top + self.start, self.weights[top], found)
@@ -261,7 +288,7 @@ class MemoryScanner:
             own = weights[first : first + _ROWS_PER_BLOCK]
             chosen = sample[slice(*sample.searchsorted([first, stop]))] - first
             scored = prepare(rows.slice(first, stop))
-            return _ScoredBlock(scored, rows, first, first, own, (own == 0).nonzero()[0], chosen)
+            return _ScoredBlock(scored, rows, first, first, own, np.flatnonzero(own == 0), chosen)
 
         self.blocks = list(map_in_order(block, range(0, len(rows), _ROWS_PER_BLOCK), n_threads))
         self.n_threads = n_threads
@@ -298,12 +325,7 @@ def _visit(
     rows = block.rows.select(whitener.columns)
     weights = block.weights
     scored = for_scoring(rows, whitener, n_labels, dtype)
-    unweighted = (weights == 0).nonzero()[0]
+    unweighted = np.flatnonzero(weights == 0)
     prepared = _ScoredBlock(scored, rows, 0, block.start, weights, unweighted, NO_ROWS)
-    return [
-        replace(
-            scan, top=replace(scan.top, matrix=scan.top.rows(), positions=np.arange(len(scan.top)))
-        )
-        for panel in in_panels(queries)
-        for scan in prepared.scan(panel)
-    ]
+    scans = (scan for panel in in_panels(queries) for scan in prepared.scan(panel))
+    return [replace(scan, top=scan.top.copied()) for scan in scans]

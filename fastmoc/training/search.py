@@ -20,6 +20,7 @@ from fastmoc.data.matrix import Matrix, WeightedRows
 from fastmoc.data.progress import show_progress
 from fastmoc.model.fitted import LinearModel
 from fastmoc.model.ranking import Ranking
+from fastmoc.prepare.labels import Labelling
 from fastmoc.prepare.params import FitParams, MomentParams, SvcParams
 from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.solver.solution import Solution
@@ -27,16 +28,11 @@ from fastmoc.training.loop import fit_linear, run_together
 from fastmoc.training.moment import FirstStage
 from fastmoc.training.scan import for_scoring, in_panels
 from fastmoc.training.svc import solve_costs
-from fastmoc.training.trainer import Label, LabelFit, Steps, Trainer
+from fastmoc.training.trainer import Positives, Steps, Trainer
+from fastmoc.training.working_set import LabelFit
 
-# Candidates need only be ranked, which a rough solve does as well as a precise one.
-_SEARCH_TOL_FACTOR = 10
-_SVC_SEARCH_TOL = 0.15
 # The multiples of `RareSVC`'s automatic C that are tried.
-C_FACTORS = np.array([0.5, 1.0, 2.0, 4.0])
-# A few positives give noisy scores. So each doubling or halving of C must gain this much, divided
-# by the root of their number.
-_LEAST_GAIN = 0.1
+C_MULTIPLES = np.array([0.5, 1.0, 2.0, 4.0])
 
 Metric = Callable[[Ranking], float]
 # Judges a whole model on rows, their y and their weights.
@@ -67,7 +63,7 @@ METRICS: dict[str, Metric] = {
 
 @dataclass(frozen=True)
 class Fold:
-    """The training side as a set of its own, and the test side's row numbers and weights.
+    """The training side as a set of its own, and the test side's rows, weights and labels.
 
     `answers` has each label's positives, as positions among the test rows.
     """
@@ -75,6 +71,7 @@ class Fold:
     train: TrainingSet
     tested: np.ndarray
     weights: np.ndarray
+    y: Any
     answers: list[np.ndarray]
 
     @property
@@ -88,21 +85,20 @@ class Fold:
         return self.train.rows.take(self.tested)
 
     def score(self, model: LinearModel, scorer: ModelScorer) -> float:
-        return scorer(model, self._rows, self.train.targets.y[self.tested], self.weights)
+        return scorer(model, self._rows, self.y, self.weights)
 
     def rank(
-        self, trainer: Trainer, solve: Callable[[Label], Steps[list[Solution]]], metric: Metric
+        self, trainer: Trainer, solve: Callable[[Positives], Steps[list[Solution]]], metric: Metric
     ) -> np.ndarray:
         """The metric, with a row for each label that is judged and a column for each candidate."""
         judged = self.judged
         whitener = trainer.whitener
         rows = for_scoring(self._rows.select(whitener.columns), whitener, len(judged))
 
-        def steps(number: int) -> Steps[list[float]]:
-            solutions = yield from solve(trainer.label(number))
-            answers = self.answers[number]
+        def steps(label: int) -> Steps[list[float]]:
+            solutions = yield from solve(trainer.positives(label))
             margins = chain.from_iterable(map(rows.margins, in_panels(solutions)))
-            return [metric(Ranking.of(each, self.weights, answers)) for each in margins]
+            return [metric(Ranking.of(each, self.weights, self.answers[label])) for each in margins]
 
         scores = dict(run_together(trainer, map(steps, judged)))
         return np.array([scores[place] for place in range(len(judged))])
@@ -117,8 +113,11 @@ def _against_sample(data: TrainingSet) -> TrainingSet:
     copies = sample.copies_of(data.rows.fingerprints()[0])
     sample = sample.take(np.setdiff1d(np.arange(len(sample)), copies))
     both = WeightedRows(data.rows, data.weights).joined(sample)
-    y = labels.classes[np.repeat([labels.rare, 1 - labels.rare], [len(data.rows), len(sample)])]
-    targets = replace(data.targets, y=y, has_negatives=True)
+    members = [np.arange(len(data.rows), len(both))] * 2
+    members[labels.rare] = np.arange(len(data.rows))
+    targets = replace(
+        data.targets, labelling=Labelling.of_members(labels, members), has_negatives=True
+    )
     plain = np.append(data.plain_weights, sample.weights)
     groups = data.groups
     groups = None if groups is None else np.r_[groups, np.arange(len(groups), len(both))]
@@ -129,6 +128,8 @@ def _against_sample(data: TrainingSet) -> TrainingSet:
         plain_weights=plain,
         targets=targets,
         groups=groups,
+        multiplicity=None,
+        is_picked=None,
     )
 
 
@@ -152,24 +153,26 @@ def _splits(cv: Any, y: Any, groups: Any, seed: int) -> Iterator[tuple[np.ndarra
 
 def make_folds(data: TrainingSet, params: FitParams, cv: Any) -> Iterator[Fold]:
     """The folds that can be trained. `cv` is anything that scikit-learn's searches take."""
-    if data.source is not None and not (cv is None or isinstance(cv, Integral)):
+    if data.stream is not None and not (cv is None or isinstance(cv, Integral)):
         raise ParameterError(
             "Rows that are not in memory are cross-validated on a sample, to which a splitter "
             "cannot refer. Give cv as a number, or the rows in memory.",
             "cv",
         )
     data = data if data.targets.has_negatives else _against_sample(data)
-    data, targets = replace(data, false_alarms=None), data.targets
-    splits = _splits(cv, targets.y, data.row_groups, params.random_state)
+    data = replace(data, false_alarms=None)
+    targets = data.targets
+    y = targets.labelling.as_y(len(data.rows))
+    splits = _splits(cv, y, data.row_groups, params.random_state)
     n_folds = int(cv) if isinstance(cv, Integral) else None
-    for train, test in show_progress(splits, n_folds, "fold", params.verbose):
-        train = train * data.weights
-        test = test * data.plain_weights
+    for train_counts, test_counts in show_progress(splits, n_folds, "fold", params.verbose):
+        train = train_counts * data.weights
+        test = test_counts * data.plain_weights
         has_positives = any(train[members].any() for members in targets.members)
         if has_positives and targets.background_weights(train).any():
             tested = np.flatnonzero(test)
             answers = [tested.searchsorted(each[test[each] > 0]) for each in targets.members]
-            yield Fold(data.reweighted(train, params), tested, test[tested], answers)
+            yield Fold(data.reweighted(train, params), tested, test[tested], y[tested], answers)
 
 
 def search_moment(
@@ -177,8 +180,7 @@ def search_moment(
 ) -> np.ndarray:
     """Return the scores, with a row for each fold that has any and a column for each candidate."""
     if isinstance(scoring, str):
-        rough = replace(params, tol=min(params.tol * _SEARCH_TOL_FACTOR, 0.999))
-        scores = [_rank_grid(fold, rough, grid, METRICS[scoring]) for fold in folds if fold.judged]
+        scores = [_rank_grid(fold, params, grid, METRICS[scoring]) for fold in folds if fold.judged]
     else:
         scores = [_score_grid(fold, params, grid, scoring) for fold in folds]
     if not (scores and np.isfinite(scores).all(axis=0).any()):
@@ -214,9 +216,11 @@ def _rank_grid(fold: Fold, params: MomentParams, grid: Grid, metric: Metric) -> 
     return np.concatenate(means)
 
 
-def _solve_grid(trainer: Trainer[MomentParams], grid: Grid, label: Label) -> Steps[list[Solution]]:
+def _solve_grid(
+    trainer: Trainer[MomentParams], grid: Grid, positives: Positives
+) -> Steps[list[Solution]]:
     """One for each hard_negatives and ν, the last varying fastest."""
-    stages = [FirstStage.of(trainer, replace(trainer.params, nu=nu), label) for nu in grid.nu]
+    stages = [FirstStage.of(trainer, replace(trainer.params, nu=nu), positives) for nu in grid.nu]
     firsts: list[LabelFit] = []
     for stage in stages:
         firsts.append(stage.fit(firsts[-1].solution if firsts else None, holds_out=False))
@@ -230,9 +234,9 @@ def _solve_grid(trainer: Trainer[MomentParams], grid: Grid, label: Label) -> Ste
 
 @dataclass(frozen=True)
 class CostSearch:
-    """Each label's multiple of its automatic C, and its score at each of `C_FACTORS`."""
+    """Each label's multiple of its automatic C, and its score at each of `C_MULTIPLES`."""
 
-    factors: np.ndarray
+    c_multiples: np.ndarray
     scores: np.ndarray
 
 
@@ -241,7 +245,7 @@ def search_svc(
 ) -> CostSearch:
     members = data.targets.members
     has_negatives = data.targets.has_negatives
-    totals = np.zeros((len(members), len(C_FACTORS)))
+    totals = np.zeros((len(members), len(C_MULTIPLES)))
     counts = np.zeros((len(members), 1))
     for fold in folds:
         judged = fold.judged
@@ -249,15 +253,16 @@ def search_svc(
         # The rows of a background's sample judge the candidates, and must not train them.
         train = replace(train, targets=replace(train.targets, has_negatives=has_negatives))
         if not isinstance(scoring, str):
-            for place, factor in enumerate(C_FACTORS):
-                factors = np.full(len(members), factor)
-                model = fit_linear(train, replace(params, verbose=0), factors=factors, warn=ignore)
+            for place, multiple in enumerate(C_MULTIPLES):
+                c_multiples = np.full(len(members), multiple)
+                model = fit_linear(
+                    train, replace(params, verbose=0), c_multiples=c_multiples, warn=ignore
+                )
                 totals[:, place] += fold.score(model, scoring)
             counts += 1
         elif judged:
-            rough = replace(params, tol=max(params.tol, _SVC_SEARCH_TOL))
-            trainer = Trainer.of(train, train.background.whitener(params.ridge), rough)
-            solve = partial(solve_costs, trainer, factors=C_FACTORS.tolist())
+            trainer = Trainer.of(train, train.background.whitener(params.ridge), params)
+            solve = partial(solve_costs, trainer, c_multiples=C_MULTIPLES.tolist())
             totals[judged] += fold.rank(trainer, solve, METRICS[scoring])
             counts[judged] += 1
     if not (counts.any() and np.isfinite(totals).all(axis=0).any()):
@@ -267,10 +272,7 @@ def search_svc(
         )
         warn(ParameterWarning(message, "C", "cv"))
     means = totals / np.where(counts, counts, np.nan)
-    n_positives = np.array([data.positive_weights(label).sum() for label in range(len(members))])
-    # A ranking's metric has a known scale, against which its noise can be judged.
-    caution = _LEAST_GAIN / np.sqrt(np.maximum(n_positives, 1.0)) if isinstance(scoring, str) else 0
-    gains = np.nan_to_num(means, nan=-1e3).round(12) - np.outer(
-        caution + 1e-12, abs(np.log2(C_FACTORS))
-    )
-    return CostSearch(C_FACTORS[gains.argmax(axis=1)], means)
+    # A tie goes to the multiple that is nearest to the automatic C.
+    gains = np.where(np.isnan(means), -np.inf, means.round(12))
+    order = np.abs(np.log2(C_MULTIPLES)).argsort(kind="stable")
+    return CostSearch(C_MULTIPLES[order[gains[:, order].argmax(axis=1)]], means)

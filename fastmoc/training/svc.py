@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmoc.data.matrix import CsrRows
+from fastmoc.model.fitted import LinearModel
 from fastmoc.prepare.params import SvcParams
 from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.solver.dual import Stopping
@@ -21,11 +22,14 @@ from fastmoc.solver.problem import Problem, SquaredHinge
 from fastmoc.solver.solution import Solution
 from fastmoc.solver.subset import BestSubset
 from fastmoc.solver.whitened import Whitened
-from fastmoc.training.folds import count_repeats, sort_distinct
+from fastmoc.training.calibrating import HeldOut
+from fastmoc.training.keeping import NEAR_LEVEL, Keeper
 from fastmoc.training.look_alikes import part_look_alikes
-from fastmoc.training.scan import NO_ROWS, Query, Selection, highest
-from fastmoc.training.trainer import Label, LabelFit, Split, Steps, Trainer
+from fastmoc.training.objective import Objective
+from fastmoc.training.scan import Scan, Selection, highest
+from fastmoc.training.trainer import Positives, Steps, Trainer
 from fastmoc.training.tuning import TRIAL_C, TRIAL_LEVEL, Trial
+from fastmoc.training.working_set import LabelFit, WorkingSet
 
 # A scan mines this many negatives for each positive, and no fewer than the second number.
 # With fewer, more labels need a third pass over the rows.
@@ -37,8 +41,6 @@ _MOST_UNRIVALLED = 0.1
 _MINING_GROWTH = 4
 # Past about this many entries, they would cost more than another scan.
 _MAX_MINED_ENTRIES = 2**21
-# After the first round, a row is mined only above this share of the level.
-_NEAR_LEVEL = 0.6
 # The mined rows double while they must, so only a solve that `max_iter` cuts short gets this far.
 _MAX_ROUNDS = 50
 # The share of `tol` for the mined rows. The rest is for the others, since a round costs far more.
@@ -66,6 +68,104 @@ class _FirstRows(NamedTuple):
     is_unrivalled: np.ndarray
 
 
+class SvcObjective(Objective[SvcParams]):
+    """`c_multiples` multiply each label's C. With `keeps_rows`, the model gets a history."""
+
+    def __init__(
+        self, trainer: Trainer[SvcParams], c_multiples: np.ndarray | None, keeps_rows: bool
+    ) -> None:
+        self.trainer = trainer
+        n_labels = len(trainer.data.targets.labels)
+        self._c_multiples = np.ones(n_labels) if c_multiples is None else c_multiples
+        self._levels = np.zeros(n_labels)
+        self._keeper = Keeper(trainer) if keeps_rows else None
+
+    def train(self, positives: Positives) -> Steps[LabelFit]:
+        return _train(self.trainer, positives, self._c_multiples[positives.label])
+
+    def add(self, fit: LabelFit, held_out: HeldOut) -> None:
+        self._levels[fit.label] = fit.level
+        if self._keeper is not None:
+            self._keeper.add(fit, held_out)
+
+    def complete(self, model: LinearModel) -> LinearModel:
+        history = None if self._keeper is None else self._keeper.history(self._c_multiples)
+        return replace(model, reports=replace(model.reports, level=self._levels), history=history)
+
+
+def _train(trainer: Trainer[SvcParams], positives: Positives, c_multiple: float) -> Steps[LabelFit]:
+    """Mine, solve and scan until the duality gap over all rows is small."""
+    params = trainer.params
+    mined, is_unrivalled = yield from _mine_first(trainer, positives)
+    positives = yield from part_look_alikes(trainer, positives, mined)
+    n_fixed = len(positives) + len(trainer.alarms)
+    n_iter = 0
+    dual = None
+    for _ in range(_MAX_ROUNDS):
+        # Solve on the working set. The first round also chooses C and the level.
+        round_ = _Round.of(trainer, positives, mined)
+        working = round_.working
+        if dual is None:
+            settings, dual = round_.tune(is_unrivalled, c_multiple)
+        else:
+            dual = np.bincount(working.originals, dual, len(dual))
+        solution = round_.solve(settings, dual)
+        n_iter += solution.n_iter
+        del round_  # Many labels wait at the scan at once.
+        scan = None
+        outside_gap = 0.0
+        if not trainer.data.targets.has_negatives or trainer.pool is None:
+            break
+
+        # Scan the other rows for their loss, and for the top that calibration lists.
+        n_support = int(np.count_nonzero(solution.dual[n_fixed:]))
+        n_wanted = max(_n_wanted(trainer, positives), 2 * n_support)
+        n_listed = 0 if trainer.stream else trainer.pool.top_size - len(mined)
+        size = max(n_wanted, n_listed)
+        scan = yield trainer.query(positives, solution, size, settings.level, mined.source_rows)
+        cost = settings.C * trainer.whitener.ridge / trainer.data.background.n_samples
+        if scan.loss:
+            outside_gap = cost * scan.loss / solution.gap_scale
+        # More rows cannot help a solve that `max_iter` has left with a larger gap than theirs.
+        if outside_gap <= max(params.tol - solution.gap, solution.gap):
+            break
+        mined, dual = _mine_again(params, mined, solution, scan, settings.level, n_wanted)
+
+    return LabelFit(
+        positives=positives,
+        working=working,
+        solution=replace(solution, gap=solution.gap + outside_gap, n_iter=n_iter),
+        scan=None if trainer.stream else scan,
+        C=settings.C,
+        level=settings.level,
+    )
+
+
+def solve_costs(
+    trainer: Trainer[SvcParams], positives: Positives, c_multiples: list[float]
+) -> Steps[list[Solution]]:
+    """The solutions at those multiples of the automatic C, from one round of mining."""
+    mined, is_unrivalled = yield from _mine_first(trainer, positives)
+    positives = yield from part_look_alikes(trainer, positives, mined)
+    round_ = _Round.of(trainer, positives, mined)
+    settings, start = round_.tune(is_unrivalled)
+
+    def problem_at(multiple: float) -> Problem:
+        return round_.problem(settings._replace(C=settings.C * multiple))
+
+    if (size := trainer.params.n_nonzero) is not None:
+        rows = round_.working.rows.rows()
+        return [BestSubset(problem_at(each), rows, size).solve() for each in c_multiples]
+
+    # Each solve starts from the nearest that is done.
+    problem = problem_at(1.0)
+    path = {1.0: problem.finish(problem.descent(start))}
+    for multiple in sorted(set(c_multiples) - {1.0}, key=lambda each: abs(math.log(each))):
+        nearest = min(path, key=lambda other: abs(math.log(other / multiple)))
+        path[multiple] = problem_at(multiple).solve(path[nearest])
+    return [path[multiple] for multiple in c_multiples]
+
+
 def svc_problem(
     rows: Whitened,
     weights: np.ndarray,
@@ -77,179 +177,11 @@ def svc_problem(
 ) -> Problem:
     """`rows` are the positives and then the negatives. `n_samples` is the background's."""
     cost = C * rows.whitener.ridge / n_samples
-    n_negatives = len(rows) - n_positives
-    negatives = SquaredHinge(cost, level, is_positive=False), n_negatives
     loss = SquaredHinge(cost, 1.0, is_positive=True)
-    others = (negatives,) if n_negatives else ()
-    return Problem(rows=rows, weights=weights, loss=loss, others=others, **options)
-
-
-@dataclass(frozen=True)
-class _Round:
-    """The rows of one solve: the positives, the false alarms and then the mined negatives.
-
-    Of identical negatives, one has the weight of all. `originals` names it for each row.
-    """
-
-    trainer: Trainer[SvcParams]
-    label: Label
-    both: Selection
-    rows: Whitened
-    weights: np.ndarray
-    order: np.ndarray
-    originals: np.ndarray
-    split: Split
-
-    @classmethod
-    def of(cls, trainer: Trainer[SvcParams], label: Label, mined: Selection) -> "_Round":
-        alarms = trainer.alarms
-        copies = trainer.copies_of_alarms(label)
-        n = len(label.positives)
-        if copies.size and trainer.data.targets.has_negatives and trainer.stream is None:
-            # Rows of X that are false alarms too are never mined, and weigh on the alarm instead.
-            more = np.bincount(copies[1], trainer.data.weights[copies[0]], len(alarms))
-            alarms = replace(alarms, weights=alarms.weights + more)
-        negatives = alarms.joined(mined)
-        both = label.positives.joined(negatives)
-        may_round = trainer.params.may_round
-        rows = Whitened.of(trainer.whitener, both.matrix, both.positions, may_round=may_round)
-        firsts, places = sort_distinct(negatives.matrix, negatives.positions, rows.squares[n:])
-        distinct = negatives.take(firsts)
-        merged = np.bincount(places, negatives.weights)
-        numbers = np.concatenate([np.full(len(alarms), -1), mined.numbers])
-        given = negatives.weights / label.negative_unit
-        repeats = count_repeats(places, given, trainer.groups_of(numbers))
-        observed = label.observed.of_negatives(
-            distinct.matrix, distinct.positions, repeats, distinct.margins, trainer.whitener
-        )
-        split = trainer.split(label, observed.for_each(places), numbers)
-        order = np.concatenate([np.arange(n), n + firsts])
-        weights = np.zeros(len(rows))
-        weights[order] = np.concatenate([label.positives.weights, merged])
-        originals = np.concatenate([order[:n], n + firsts[places]])
-        return cls(trainer, label, both, rows, weights, order, originals, split)
-
-    def problem(self, C: float, level: float) -> Problem:
-        params = self.trainer.params
-        n_samples = self.trainer.data.background.n_samples
-        stopping = Stopping(_INNER_SHARE * params.tol, params.max_iter, params.random_state)
-        n_positives = len(self.label.positives)
-        prune = prune_share(self.trainer.data, params)
-        return svc_problem(
-            self.rows,
-            self.weights,
-            n_positives,
-            n_samples,
-            C,
-            level,
-            stopping=stopping,
-            order=self.order,
-            prune=prune,
-        )
-
-    def tune(
-        self, is_unrivalled: np.ndarray, factor: float = 1.0
-    ) -> tuple[_Settings, np.ndarray | None]:
-        """Choose what is automatic, and return a start for the solve. `factor` multiplies C."""
-        trainer = self.trainer
-        params = self.trainer.params
-        C, level = _first_settings(trainer)
-        has_negatives = len(self.rows) > len(self.label.positives)
-        if not (has_negatives and (isinstance(params.C, str) or isinstance(params.level, str))):
-            return _Settings(C * factor, level), None
-        own = self.label.positives.weights
-        negatives = self.weights[len(own) :].sum()
-        if trainer.negatives is not None and trainer.data.targets.has_negatives:
-            labelled = trainer.negatives.total - trainer.data.weights[self.label.members].sum()
-            negatives = max(negatives, labelled)
-        n_observed = own.sum() / self.label.observed.resolution(own)
-        problem = self.problem(TRIAL_C, TRIAL_LEVEL)
-        trial = Trial.run(problem, self.split, is_unrivalled, n_observed, negatives / own.sum())
-        if isinstance(params.C, str) and trainer.data.targets.has_negatives:
-            C = trial.cost()
-        if isinstance(params.level, str):
-            level = trial.level(C)
-        return _Settings(C * factor, level), trial.start(C * factor)
-
-    def best_subset(self, problem: Problem, size: int, holds_out: bool = True) -> Solution:
-        folds = self.split.folds if holds_out else None
-        return BestSubset(problem, self.both.rows(), size).solve(None, folds)
-
-
-def _first_settings(trainer: Trainer[SvcParams]) -> _Settings:
-    C = trainer.params.C
-    level = trainer.params.level
-    if isinstance(C, str):
-        C = _PROPOSAL_C if trainer.data.targets.has_negatives else _C_OF_POSITIVES_ALONE
-    return _Settings(float(C), TRIAL_LEVEL if isinstance(level, str) else float(level))
-
-
-def _query(
-    trainer: Trainer, label: Label, solution: Solution, mined: np.ndarray, size: int, level: float
-) -> Query:
-    """For negatives that are not among the numbers `mined`."""
-    if trainer.stream is not None:
-        known = np.concatenate([trainer.data.whole_numbers(label.members), mined])
-        return Query(solution, known, size, level, of_stream=True)
-    known = np.concatenate([label.members, mined, trainer.copies_of_alarms(label)[0]])
-    return Query(solution, known, size, level)
-
-
-def _n_wanted(trainer: Trainer, label: Label, multiple: int = 1) -> int:
-    """How many rows a scan mines at first, or that multiple of them as far as they are cheap."""
-    rows = trainer.rows
-    positives = label.positives
-    # A mined row costs about 32 entries' worth besides its own.
-    affordable = _MAX_MINED_ENTRIES / (rows.nnz / len(rows) + 32)
-    wanted = multiple * _wanted_weight(max(len(positives), positives.weights.sum()))
-    return max(int(min(wanted, max(affordable, 3 * len(positives)))), _MIN_MINED)
-
-
-def _wanted_weight(of_positives: float) -> float:
-    return max(_MINED_PER_POSITIVE * of_positives, _MIN_MINED)
-
-
-def _mine_first(trainer: Trainer[SvcParams], label: Label) -> Steps[_FirstRows]:
-    """The negatives that rank highest after a rough solve on the positives alone."""
-    positives = label.positives
-    params = trainer.params
-    if not trainer.data.targets.has_negatives:
-        return _FirstRows(positives.take(slice(0)), np.zeros(len(positives), bool))
-    rows = label.whitened
-    problem = svc_problem(
-        rows, positives.weights, len(rows), trainer.data.background.n_samples,
-        *_first_settings(trainer), stopping=params.stopping,
-    )  # fmt: skip
-    descent = problem.descent()
-    descent.run(_PROPOSAL_EPOCHS, params.random_state)
-    proposal = Solution.of_parts(rows, descent.parts[:, 0].astype(np.float64))
-    del problem, descent  # Many labels wait here at once.
-    return (yield from _mine_rivals(trainer, label, proposal))
-
-
-def _mine_rivals(trainer: Trainer, label: Label, proposal: Solution) -> Steps[_FirstRows]:
-    """The proposal's top negatives, down to those that score as most positives do."""
-    weights = label.positives.weights
-    multiple = 1
-    while True:
-        size = _n_wanted(trainer, label, multiple)
-        scan = yield _query(trainer, label, proposal, NO_ROWS, size, np.inf)
-        mined = scan.top
-        wanted = multiple * _wanted_weight(weights.sum())
-        if mined.weights.max(initial=0.0) > 1:
-            # Counting by weight mines the same rows as if a weight were so many copies.
-            order = np.argsort(-mined.margins)
-            mined = mined.take(order[: mined.weights[order].cumsum().searchsorted(wanted) + 1])
-        is_unrivalled = np.zeros(len(weights), bool)
-        floor = mined.margins.min(initial=np.inf)
-        is_unrivalled[label.places] = scan.known[: len(label.places)] < floor
-
-        multiple *= _MINING_GROWTH
-        has_enough = weights @ is_unrivalled <= _MOST_UNRIVALLED * weights.sum()
-        has_all = len(mined) == len(scan.top) < size
-        can_afford_no_more = len(mined) == size == _n_wanted(trainer, label, multiple)
-        if has_enough or has_all or can_afford_no_more:
-            return _FirstRows(mined, is_unrivalled)
+    n_negatives = len(rows) - n_positives
+    if n_negatives:
+        options["others"] = ((SquaredHinge(cost, level, is_positive=False), n_negatives),)
+    return Problem(rows=rows, weights=weights, loss=loss, **options)
 
 
 def prune_share(data: TrainingSet, params: SvcParams) -> float:
@@ -261,81 +193,147 @@ def prune_share(data: TrainingSet, params: SvcParams) -> float:
     return _PRUNE if is_many else 0.0
 
 
-def train_svc(trainer: Trainer[SvcParams], label: Label, factor: float) -> Steps[LabelFit]:
-    """Mine, solve and scan until the duality gap over all rows is small. `factor` multiplies C."""
-    params = trainer.params
-    negatives = trainer.negatives
-    mines = trainer.data.targets.has_negatives
-    mined, is_unrivalled = yield from _mine_first(trainer, label)
-    label = yield from part_look_alikes(trainer, label, mined)
-    n_fixed = len(label.positives) + len(trainer.alarms)
-    n_iter = 0
-    dual = None
-    for _ in range(_MAX_ROUNDS):
-        rows = _Round.of(trainer, label, mined)
-        if dual is None:
-            (C, level), dual = rows.tune(is_unrivalled, factor)
-        else:
-            dual = np.bincount(rows.originals, dual, len(dual))
-        problem = rows.problem(C, level)
-        if params.n_nonzero is None:
-            descent = problem.descent(dual, rows.split.folds)
-            solution = problem.finish(descent)
-            del descent
-        else:
-            solution = rows.best_subset(problem, params.n_nonzero)
-        split = rows.split
-        n_iter = n_iter + solution.n_iter
-        del rows, problem  # Many labels wait at the scan at once.
-        solved = mined
-        scan = None
-        outside = 0.0
-        if not mines or negatives is None:
-            break
-        size = max(_n_wanted(trainer, label), 2 * int(np.count_nonzero(solution.dual[n_fixed:])))
-        listed = 0 if trainer.stream else negatives.top_size - len(mined)
-        scan = yield _query(trainer, label, solution, mined.numbers, max(size, listed), level)
-        loss = C * trainer.whitener.ridge / trainer.data.background.n_samples * scan.loss
-        outside = loss and loss / solution.gap_scale
-        # More rows cannot help a solve that `max_iter` has left with a larger gap than theirs.
-        if outside <= max(params.tol - solution.gap, solution.gap):
-            break
-        mined = replace(mined, margins=solution.margins[n_fixed:])
-        is_kept = (mined.margins > _NEAR_LEVEL * level) | (solution.dual[n_fixed:] != 0)
-        # Each round chooses its features afresh, and would go back to those that a row ruled out.
-        is_kept |= params.n_nonzero is not None
-        found = scan.top.take(highest(scan.top.margins - _NEAR_LEVEL * level, size))
-        mined = mined.take(is_kept).joined(found)
-        dual = np.r_[
-            solution.dual[:n_fixed], solution.dual[n_fixed:][is_kept], np.zeros(len(found))
-        ]
-    kept, which = trainer.data.find(solved.numbers)
-    copies = trainer.copies_of_alarms(label)
-    return LabelFit(
-        label=label,
-        solution=replace(solution, gap=solution.gap + outside, n_iter=n_iter),
-        split=split,
-        kept=np.concatenate([kept, copies[0]]),
-        places=np.concatenate([n_fixed + which, len(label.positives) + copies[1]]),
-        scan=None if trainer.stream else scan,
-        C=C,
-        level=level,
+@dataclass(frozen=True)
+class _Round:
+    """The problems on one working set."""
+
+    trainer: Trainer[SvcParams]
+    positives: Positives
+    working: WorkingSet
+    whitened: Whitened
+
+    @classmethod
+    def of(cls, trainer: Trainer[SvcParams], positives: Positives, mined: Selection) -> "_Round":
+        return cls(trainer, positives, *WorkingSet.gather(trainer, positives, mined))
+
+    def problem(self, settings: _Settings) -> Problem:
+        params = self.trainer.params
+        return svc_problem(
+            self.whitened,
+            self.working.weights,
+            len(self.positives),
+            self.trainer.data.background.n_samples,
+            settings.C,
+            settings.level,
+            stopping=Stopping(_INNER_SHARE * params.tol, params.max_iter, params.random_state),
+            order=self.working.order,
+            prune=prune_share(self.trainer.data, params),
+        )
+
+    def solve(self, settings: _Settings, start: np.ndarray | None) -> Solution:
+        problem = self.problem(settings)
+        folds = self.working.folds
+        if (size := self.trainer.params.n_nonzero) is not None:
+            return BestSubset(problem, self.working.rows.rows(), size).solve(None, folds)
+        return problem.finish(problem.descent(start, folds))
+
+    def tune(
+        self, is_unrivalled: np.ndarray, c_multiple: float = 1.0
+    ) -> tuple[_Settings, np.ndarray | None]:
+        """Choose what is automatic, and return a start for the solve."""
+        params = self.trainer.params
+        C, level = _first_settings(self.trainer)
+        has_negatives = len(self.whitened) > len(self.positives)
+        is_automatic = isinstance(params.C, str) or isinstance(params.level, str)
+        if not (has_negatives and is_automatic):
+            return _Settings(C * c_multiple, level), None
+
+        weights = self.positives.weights
+        n_observed = weights.sum() / self.positives.observed.observation_weight(weights)
+        odds = self._weight_of_negatives() / weights.sum()
+        problem = self.problem(_Settings(TRIAL_C, TRIAL_LEVEL))
+        trial = Trial.run(problem, self.working, is_unrivalled, n_observed, odds)
+        if isinstance(params.C, str) and self.trainer.data.targets.has_negatives:
+            C = trial.cost()
+        if isinstance(params.level, str):
+            level = trial.level(C)
+        return _Settings(C * c_multiple, level), trial.start(C * c_multiple)
+
+    def _weight_of_negatives(self) -> float:
+        """Whether they are mined or not."""
+        data = self.trainer.data
+        pool = self.trainer.pool
+        in_problem = self.working.weights[len(self.positives) :].sum()
+        if pool is None or not data.targets.has_negatives:
+            return in_problem
+        return max(in_problem, pool.total - data.weights[self.positives.pool_rows].sum())
+
+
+def _first_settings(trainer: Trainer[SvcParams]) -> _Settings:
+    C = trainer.params.C
+    level = trainer.params.level
+    if isinstance(C, str):
+        C = _PROPOSAL_C if trainer.data.targets.has_negatives else _C_OF_POSITIVES_ALONE
+    return _Settings(float(C), TRIAL_LEVEL if isinstance(level, str) else float(level))
+
+
+def _n_wanted(trainer: Trainer, positives: Positives, multiple: int = 1) -> int:
+    """How many rows a scan mines at first, or that multiple of them as far as they are cheap."""
+    # A mined row costs about 32 entries' worth besides its own.
+    affordable = _MAX_MINED_ENTRIES / (trainer.rows.nnz / len(trainer.rows) + 32)
+    wanted = multiple * _wanted_weight(max(len(positives), positives.weights.sum()))
+    return max(int(min(wanted, max(affordable, 3 * len(positives)))), _MIN_MINED)
+
+
+def _wanted_weight(of_positives: float) -> float:
+    return max(_MINED_PER_POSITIVE * of_positives, _MIN_MINED)
+
+
+def _mine_first(trainer: Trainer[SvcParams], positives: Positives) -> Steps[_FirstRows]:
+    """The negatives that rank highest after a rough solve, down to where most positives score."""
+    weights = positives.weights
+    if not trainer.data.targets.has_negatives:
+        return _FirstRows(positives.distinct.take(slice(0)), np.zeros(len(positives), bool))
+    proposal = _propose(trainer, positives)
+    multiple = 1
+    while True:
+        size = _n_wanted(trainer, positives, multiple)
+        scan = yield trainer.query(positives, proposal, size)
+        mined = scan.top
+        if mined.weights.max(initial=0.0) > 1:
+            # Counting by weight mines the same rows as if a weight were so many copies.
+            order = np.argsort(-mined.margins)
+            wanted = multiple * _wanted_weight(weights.sum())
+            mined = mined.take(order[: mined.weights[order].cumsum().searchsorted(wanted) + 1])
+        is_unrivalled = np.zeros(len(positives), bool)
+        own_margins = scan.known[: len(positives.distinct_rows)]
+        is_unrivalled[positives.distinct_rows] = own_margins < mined.margins.min(initial=np.inf)
+
+        multiple *= _MINING_GROWTH
+        has_enough = weights @ is_unrivalled <= _MOST_UNRIVALLED * weights.sum()
+        has_all = len(mined) == len(scan.top) < size
+        can_afford_no_more = len(mined) == size == _n_wanted(trainer, positives, multiple)
+        if has_enough or has_all or can_afford_no_more:
+            return _FirstRows(mined, is_unrivalled)
+
+
+def _propose(trainer: Trainer[SvcParams], positives: Positives) -> Solution:
+    """A rough solution on the positives alone."""
+    C, level = _first_settings(trainer)
+    rows = positives.whitened
+    n_samples = trainer.data.background.n_samples
+    stopping = trainer.params.stopping
+    problem = svc_problem(
+        rows, positives.weights, len(rows), n_samples, C, level, stopping=stopping
     )
+    descent = problem.descent()
+    descent.run(_PROPOSAL_EPOCHS, trainer.params.random_state)
+    return Solution.of_parts(rows, descent.parts[:, 0].astype(np.float64))
 
 
-def solve_costs(
-    trainer: Trainer[SvcParams], label: Label, factors: list[float]
-) -> Steps[list[Solution]]:
-    """The solutions at those multiples of the automatic C, from one round of mining."""
-    mined, is_unrivalled = yield from _mine_first(trainer, label)
-    label = yield from part_look_alikes(trainer, label, mined)
-    rows = _Round.of(trainer, label, mined)
-    (C, level), start = rows.tune(is_unrivalled)
-    if (size := trainer.params.n_nonzero) is not None:
-        return [rows.best_subset(rows.problem(C * each, level), size, False) for each in factors]
-    problem = rows.problem(C, level)
-    path = {1.0: problem.finish(problem.descent(start))}
-    for factor in sorted(set(factors) - {1.0}, key=lambda each: abs(math.log(each))):
-        nearest = min(path, key=lambda other: abs(math.log(other / factor)))
-        path[factor] = rows.problem(C * factor, level).solve(path[nearest])
-    return [path[factor] for factor in factors]
+def _mine_again(
+    params: SvcParams, mined: Selection, solution: Solution, scan: Scan, level: float, size: int
+) -> tuple[Selection, np.ndarray]:
+    """Return the mined rows that still matter with up to `size` more, and a start for them all."""
+    n_fixed = len(solution.dual) - len(mined)
+    floor = NEAR_LEVEL * level
+    mined = replace(mined, margins=solution.margins[n_fixed:])
+    mined_dual = solution.dual[n_fixed:]
+    # Each round chooses its features afresh, and would go back to those that a row ruled out.
+    if params.n_nonzero is None:
+        is_kept = (mined.margins > floor) | (mined_dual != 0)
+        mined = mined.take(is_kept)
+        mined_dual = mined_dual[is_kept]
+    found = scan.top.take(highest(scan.top.margins - floor, size))
+    dual = np.concatenate([solution.dual[:n_fixed], mined_dual, np.zeros(len(found))])
+    return mined.joined(found), dual

@@ -14,7 +14,7 @@ from fastmoc.compiled.solve import UNBOUNDED
 from fastmoc.compiled.trial import measure_costs
 from fastmoc.solver.dual import NEVER_HELD_OUT, Descent, Lanes
 from fastmoc.solver.problem import Problem
-from fastmoc.training.trainer import Split
+from fastmoc.training.working_set import WorkingSet
 
 _COSTS = 0.02 * 5.0 ** np.arange(4)
 _LOG_COSTS = np.log(_COSTS)
@@ -60,7 +60,7 @@ class Trial:
     def run(
         cls,
         problem: Problem,
-        split: Split,
+        working: WorkingSet,
         is_unrivalled: np.ndarray,
         n_observed: float,
         odds: float,
@@ -70,7 +70,7 @@ class Trial:
         Its positives count as `n_observed` rows, and all the negatives weigh `odds` times as much.
         An unrivalled positive ranked below every negative that was mined.
         """
-        halves = np.where(split.folds == NEVER_HELD_OUT, 2, split.observations % 2)
+        halves = np.where(working.folds == NEVER_HELD_OUT, 2, working.observations % 2)
         lanes = Lanes(own=halves, kinds=halves, gains=_GAINS)
         descent = Descent(problem.rows, problem.terms(), lanes=lanes, order=problem.order)
         tols = np.repeat([_TOL, _TOL, _TOL, UNBOUNDED], 2)
@@ -84,9 +84,17 @@ class Trial:
         unmined = max(odds * weights[:n_positives].sum() - weights[n_positives:].sum(), 0.0)
         losses, balances = np.empty((2, len(_COSTS)))
         measure_costs(
-            descent.dual, descent.margins, halves, split.counts, weights, is_unrivalled, unmined,
-            n_observed, losses, balances,
-        )  # fmt: skip
+            descent.dual,
+            descent.margins,
+            halves,
+            working.counts,
+            weights,
+            is_unrivalled,
+            unmined,
+            n_observed,
+            losses,
+            balances,
+        )
         null_loss = n_observed * (math.log1p(odds) + odds * math.log1p(1 / odds))
         return cls(losses, null_loss, balances, descent.dual)
 

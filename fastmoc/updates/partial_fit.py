@@ -9,66 +9,50 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from fastmoc.background.background import Background
-from fastmoc.data import errors
 from fastmoc.data.checks import floored
+from fastmoc.data.errors import ParameterError, ParameterWarning, name_some, warn
 from fastmoc.data.sources import MemorySource
 from fastmoc.model.fitted import LinearModel
-from fastmoc.model.history import NO_POSITIONS, History, KeptRows
-from fastmoc.model.labels import LabelEncoding
+from fastmoc.model.history import NO_POSITIONS, History, KeptRows, mark
+from fastmoc.model.labels import NEW, LabelEncoding
 from fastmoc.model.thresholds import Rule
-from fastmoc.prepare.batch import Named, encode_classes, encode_columns, read_batch
+from fastmoc.prepare.labels import Labelling, read_labels
 from fastmoc.prepare.params import FitParams, SvcParams
-from fastmoc.prepare.targets import (
-    Targets,
-    check_takes_pos_label,
-    choose_rare,
-    is_positive_class,
-    positives_only,
-    read_targets,
+from fastmoc.prepare.rare_class import is_clearly_fewer, with_rare_class
+from fastmoc.prepare.targets import Targets, positives_alone
+from fastmoc.prepare.training_set import (
+    Summary,
+    TrainingSet,
+    make_training_set,
+    summarise_for_fit,
 )
-from fastmoc.prepare.training_set import TrainingSet, in_memory, summarise_for_fit, with_alarms
-from fastmoc.records.fields import starts_of
-from fastmoc.training.held_out import HeldOut
+from fastmoc.solver.solution import Outcome
+from fastmoc.training.assembly import OUTCOME_WARNINGS
+from fastmoc.training.calibrating import HeldOut, HeldOutMargins
+from fastmoc.training.keeping import gap_scale_of
 from fastmoc.training.loop import fit_linear
 from fastmoc.training.svc import prune_share
-from fastmoc.training.thinning import objective_of
-from fastmoc.training.trainer import LabelFit, Trainer
-from fastmoc.updates.add_label import Examples, fit_label
+from fastmoc.training.trainer import Trainer
+from fastmoc.training.working_set import LabelFit
+from fastmoc.updates.add_label import Examples, alone, fit_label, listed_negatives
+from fastmoc.updates.picks import is_picked
+from fastmoc.updates.recalibrate import replay_checks
 
 # Rows that wait for the next solve of all labels are kept whole, up to this share of the history.
 _MOST_PENDING = 0.25
-
-
-def _names(labels: LabelEncoding) -> list[Any]:
-    """What each of a history's `members` is called."""
-    return (labels.names if labels.kind == "multilabel" else labels.classes).tolist()
-
-
-def _indicators(members: list[np.ndarray], n_rows: int) -> sparse.csr_array:
-    rows = np.concatenate(members)
-    starts = starts_of(members)
-    return sparse.csc_array((np.ones(len(rows), int), rows, starts), (n_rows, len(members))).tocsr()
-
-
-def _encode(
-    labels: LabelEncoding | None, earlier: Named, batch: Named, pos_label: Any
-) -> LabelEncoding:
-    """Until a second class has rows, it has a stand-in, which gives way to any real one."""
-    real = [name for name in earlier if len(earlier[name])]
-    names = [*dict.fromkeys([*(real if len(earlier) == 2 else earlier), *batch])]
-    if len(names) == 1:
-        stand_ins = positives_only(np.zeros(0), names[0]).labels.classes.tolist()
-        others = [*earlier, *([] if pos_label is None else [pos_label]), *stand_ins]
-        names.append(next(name for name in others if name != names[0]))
-    return encode_classes(labels, names)
+# A later batch may bring the positives or the negatives that a label lacks.
+_WARNINGS = {
+    outcome: message
+    for outcome, message in OUTCOME_WARNINGS.items()
+    if outcome not in (Outcome.NO_POSITIVES, Outcome.NO_NEGATIVES)
+}
 
 
 @dataclass(frozen=True)
 class Update:
-    """`history` is the model's with the batch at its end, under the `labels` of both.
+    """`history` is the model's with the `batch` at its end, under the `labels` of both.
 
     Without a model, the batch is the first.
     """
@@ -91,243 +75,328 @@ class Update:
         feature_names: np.ndarray | None = None,
     ) -> "Update | None":
         """None if the batch has no row with weight."""
-        old = None
-        known = None
-        earlier = {}
-        if model is not None:
-            old = history_of(model)
-            known = model.labels
-            feature_names = model.feature_names
-            earlier = dict(zip(_names(model.labels), old.members, strict=True))
-        if not rows.weights.any():
+        earlier = None if model is None else history_of(model)
+        is_counted = rows.weights > 0
+        if not is_counted.any():
             return None
-        if y is None:
-            alone = read_targets(None, rows.weights, params.pos_label, params.background).labels
-            y = (alone if known is None else known).names[:1].repeat(len(rows))
-        batch, has_columns = read_batch(known, y, rows.weights, classes)
-        if has_columns:
-            labels = encode_columns(known, list(batch), y)
-        else:
-            labels = _encode(known, earlier, batch, params.pos_label)
-        check_takes_pos_label(labels, params.pos_label)
-        positions = (rows.weights > 0).cumsum() - 1 + len(old.rows if old else ())
-        members = [
-            np.append(earlier.get(name, NO_POSITIONS), positions[batch.get(name, NO_POSITIONS)])
-            for name in _names(labels)
-        ]
-        rows = rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
-        objectives = np.zeros(len(labels))
-        factors = np.ones(len(labels))
-        if old and (has_columns or labels is known):
-            objectives[: len(old.factors)] = old.objectives
-            factors[: len(old.factors)] = old.factors
-        history = History(
-            rows=old.rows.joined(rows) if old else rows,
-            members=members,
-            objectives=objectives,
-            factors=factors,
-            n_pending=len(rows) + (old.n_pending if old else 0),
-            n_uncounted=old.n_uncounted if old else 0.0,
+        labelling = _read_batch(model, y, rows.weights, classes, params)
+        positions = is_counted.cumsum() - 1
+        members = [positions[each] for each in labelling.members]
+        batch = rows if is_counted.all() else rows.take(np.flatnonzero(is_counted))
+
+        if model is None or earlier is None:
+            labels = _choose_rare(None, labelling.encoding, batch, members, params)
+            history = replace(History.of(batch, members, len(labels)), n_pending=len(batch))
+            return cls(None, labels, history, batch, params, feature_names)
+
+        # The batch goes after the earlier rows, which lack any class that is new.
+        class_origins = labelling.encoding.class_origins(model.labels)
+        if _was_picked(model, batch, members, class_origins):
+            batch = replace(batch, is_picked=np.ones(len(batch), bool))
+        all_members = [len(earlier.rows) + each for each in members]
+        for position in np.flatnonzero(class_origins != NEW):
+            known = earlier.members[class_origins[position]]
+            all_members[position] = np.append(known, all_members[position])
+        all_rows = earlier.rows.joined(batch)
+        labels = _choose_rare(model, labelling.encoding, all_rows, all_members, params)
+
+        history = earlier.renumbered(class_origins, labels.label_origins(model.labels), labels.kind)
+        multiplicity = np.append(history.rows.multiplicity, batch.multiplicity)
+        history = replace(
+            history,
+            rows=replace(all_rows, multiplicity=multiplicity),
+            members=all_members,
+            n_pending=earlier.n_pending + len(batch),
         )
-        return cls(model, labels, history, rows, params, feature_names)
+        return cls(model, labels, history, batch, params, model.feature_names)
+
+    @property
+    def needs_search(self) -> bool:
+        """Whether C is to be chosen by cross-validation, and has not been yet."""
+        if self.params.C != "cv":
+            return False
+        settings = self.history.settings
+        return self.model is None or (settings is not None and not settings.startswith("C=cv"))
+
+    def training_set(self, summary: Summary | None = None) -> TrainingSet:
+        """By default, with a background of all the rows so far."""
+        history = self.history
+        rows = history.rows
+        weights = rows.weights * rows.multiplicity
+        weights = floored(weights, weights.sum()) * history.scale
+        members = list(history.members)
+        for label in self._from_examples():
+            members[label] = NO_POSITIONS
+        targets = Targets.of(Labelling.of_members(self.labels, members))
+
+        params = self.params
+        if self.labels.kind == "binary" and not targets.n_used:
+            params = replace(params, class_weight=None)
+        data = make_training_set(
+            MemorySource(rows.matrix, weights, params.n_threads, self.feature_names),
+            targets,
+            params,
+            groups=rows.group_numbers,
+            summary=summary or self._merged_background,
+            n_rows=history.n_rows,
+        )
+        data = replace(
+            data,
+            history=history,
+            multiplicity=None if self.model is None else rows.multiplicity,
+            is_picked=rows.is_picked if rows.is_picked.any() else None,
+        )
+        alarms = np.flatnonzero(rows.is_alarm)
+        return data.with_alarms(rows.matrix.take(alarms) if len(alarms) else None, params)
+
+    def run(self, c_multiples: np.ndarray | None = None) -> LinearModel:
+        """`c_multiples` are those that a search has just chosen."""
+        if self.history.is_recalibrated and not self.history.checks:
+            message = (
+                "This model was stored without the rows that recalibrated it, so partial_fit has "
+                "calibrated it on its training rows again. Call recalibrate once more."
+            )
+            warn(UserWarning(message))
+        if c_multiples is None and self.params.C == "cv":
+            c_multiples = self.history.c_multiples
+
+        # The cuts are placed at the end, when each label has its own rule again.
+        params = replace(self.params, **vars(Rule()))
+        model = self._solve_some(params, c_multiples) or self._solve_all(params, c_multiples)
+        own_rules = {}
+        if self.model is not None and self.labels.kind != "multiclass":
+            earlier_rules = self.model.own_rules
+            origins = enumerate(self.labels.label_origins(self.model.labels).tolist())
+            own_rules = {label: earlier_rules[i] for label, i in origins if i in earlier_rules}
+        return model.with_rules(self.params.rule, own_rules, warn)
 
     def _from_examples(self) -> list[int]:
-        labels = range(len(self.labels)) if self.labels.kind == "multilabel" else ()
-        return list(filter(self.history.is_from_examples, labels))
-
-    def _targets(self, weights: np.ndarray) -> Targets:
-        labels = self.labels
-        members = list(self.history.members)
-        rows = self.history.rows
-        if labels.kind == "multilabel":
-            for label in self._from_examples():
-                members[label] = NO_POSITIONS
-            return Targets(
-                labels, members, y=None if self.model else _indicators(members, len(rows))
-            )
-        y = labels.classes[:1].repeat(len(rows))
-        rare = self.params.pos_label
-        for name, own in zip(labels.classes, members, strict=True):
-            y[own] = name
-        if labels.kind == "multiclass":
-            return Targets(labels, members, y=y)
-        counts = np.array([rows.multiplicity[x].sum() for x in members])
-        given = self.params.background
-        if not counts.all():
-            only = int(counts.argmax())
-            is_topic = given is not None and is_positive_class(labels.classes[only], rare)
-            place = only if is_topic else 1 - only
-            return Targets(replace(labels, rare=place), [members[place]], not is_topic, y)
-        if rare is None and given is None:
-            rare = labels.classes.tolist()[choose_rare(labels.classes, counts, None)]
-        return read_targets(y, weights, rare, given, rows.matrix)
+        if self.labels.kind != "multilabel":
+            return []
+        return list(filter(self.history.is_from_examples, range(len(self.labels))))
 
     def _merged_background(self, source: MemorySource, params: FitParams) -> Background:
         """The model's background, with the rows of the source that it lacks."""
         rows = self.history.rows
-        model = self.model
         weights = source.weights
         is_old = rows.is_summarised
-        # Competing classes' weights shift against each other, and a class may have become rare.
-        is_outdated = self.labels.kind == "multiclass" and params.class_weight is not None
-        is_outdated = is_outdated or not (is_old.any() and weights[is_old].all())
-        if model is None or is_outdated or rows.multiplicity.max() <= 1:
+        if self.model is None or rows.multiplicity.max() <= 1:
             return summarise_for_fit(source, params)
-        old = model.background.with_total(float(weights[is_old].sum()))
-        if not len(new := np.flatnonzero(~is_old & (weights > 0))):
-            return old
+
+        # A class may have become rare, and competing classes' weights shift against each other.
+        background = self.model.background
+        has_other_rows = not (is_old.any() and weights[is_old].all())
+        has_other_weights = self.labels.kind == "multiclass" and params.class_weight is not None
+        rank = background.rank if params.rank == "auto" else min(params.rank, rows.matrix.width)
+        if has_other_rows or has_other_weights or rank != background.rank:
+            return summarise_for_fit(source, params)
+
+        background = background.with_total(float(weights[is_old].sum()))
+        new = np.flatnonzero(~is_old & (weights > 0))
+        if not len(new):
+            return background
         added = MemorySource(rows.matrix.take(new), weights[new], params.n_threads)
-        return old.merge(summarise_for_fit(added, replace(params, rank=old.rank)))
+        return background.merge(summarise_for_fit(added, replace(params, rank=rank)))
 
-    def training_set(self, background: Background | None = None) -> TrainingSet:
-        """With that background, or else with one of all the rows so far."""
-        rows = self.history.rows
-        params = self.params
-        weights = rows.weights * rows.multiplicity
-        weights = floored(weights, weights.sum()) * self.history.scale
-        targets = self._targets(weights)
-        if targets.labels.kind == "binary" and not targets.n_used:
-            params = replace(params, class_weight=None)
-        source = MemorySource(rows.matrix, weights, params.n_threads, self.feature_names)
-        summary = self._merged_background if background is None else lambda *_: background
-        data = in_memory(source, targets, params, rows.group_numbers, summary, self.history.n_rows)
-        data = replace(data, history=self.history, is_continued=self.model is not None)
-        alarms = np.flatnonzero(rows.is_alarm)
-        return with_alarms(data, rows.matrix.take(alarms) if len(alarms) else None, params)
-
-    def run(self, factors: np.ndarray | None = None) -> LinearModel:
-        """`factors` are those that a search of the first batch chose for each label's C."""
-        # The cuts are placed at the end, when each label has its own rule again.
-        params = replace(self.params, **vars(Rule()))
-        old = self.model
-        if old is not None and history_of(old).is_recalibrated:
-            message = (
-                "partial_fit has calibrated this model on its training rows again. Call "
-                "recalibrate once more, if the reason for it still holds."
-            )
-            errors.warn(UserWarning(message))
-        model = self._solve_some(params) or self._solve_all(params, factors)
-        rules = {}
-        if old is not None and model.labels.kind != "multiclass":
-            places = {name: place for place, name in enumerate(model.labels.names.tolist())}
-            names = old.labels.names.tolist()
-            rules = {places[names[i]]: r for i, r in old.own_rules.items() if names[i] in places}
-        return model.with_rules(self.params.rule, rules, errors.warn)
-
-    def _solve_all(self, params: SvcParams, factors: np.ndarray | None) -> LinearModel:
+    def _solve_all(self, params: SvcParams, c_multiples: np.ndarray | None) -> LinearModel:
+        history = self.history
+        held_out = HeldOutMargins()
+        watch = held_out.add if history.checks else None
         data = self.training_set()
-        old = self.model
-        factors = self.history.factors if factors is None else factors
-        model = fit_linear(data, params, factors=factors, awaits_rows=True)
-        if old is None:
+        model = fit_linear(data, params, c_multiples=c_multiples, watch=watch, messages=_WARNINGS)
+        if self.model is None:
             return model
-        if model.background.index_base is None and old.background.index_base is not None:
-            based = model.background.replace(index_base=old.background.index_base)
-            model = replace(model, background=based)
+        index_base = self.model.background.index_base
+        if model.background.index_base is None and index_base is not None:
+            model = replace(model, background=model.background.replace(index_base=index_base))
         for label in self._from_examples():
-            rows = self.history.rows.take(self.history.members[label])
-            examples = Examples(rows.matrix, rows.weights, rows.group_numbers)
-            beside = replace(old, background=model.background, scorer=model.scorer)
-            alone = LabelEncoding("multilabel", self.labels.names[[label]])
-            own = replace(params, prior=None, class_weight=None, verbose=0)
-            order = np.arange(len(self.labels))
-            order[label] = len(order)
-            model = model.joined(fit_label(beside, label, alone, examples, own))
-            model = model.select(order, self.labels)
-        return model
+            model = self._with_examples_solved(model, label, params, held_out)
+
+        assert model.history is not None
+        model = replace(model, history=replace(model.history, is_recalibrated=bool(history.checks)))
+        return replay_checks(model, history.rows.matrix, held_out, params.prior)
+
+    def _with_examples_solved(
+        self, model: LinearModel, label: int, params: SvcParams, held_out: HeldOutMargins
+    ) -> LinearModel:
+        """The earlier rows were never checked for this label, so it learns from its positives."""
+        assert self.model is not None
+        members = self.history.members[label]
+        rows = self.history.rows.take(members)
+        examples = Examples(rows.matrix, rows.weights, rows.group_numbers, is_picked=rows.is_picked)
+        earlier = replace(
+            self.model,
+            labels=self.labels,
+            background=model.background,
+            scorer=model.scorer,
+            history=self.history,
+        )
+        new = fit_label(
+            earlier,
+            label,
+            alone(self.labels, label),
+            examples,
+            listed_negatives(earlier, label, examples),
+            replace(params, prior=None, class_weight=None, verbose=0),
+            watch=partial(held_out.add_positives, label, members),
+        )
+        origins = np.arange(len(self.labels))
+        origins[label] = len(origins)
+        return model.joined(new).select(origins, self.labels)
 
     def _is_small(self, model: LinearModel) -> bool:
-        rows = self.history.rows
-        n_pending = self.history.n_pending
-        tol = self.params.tol
-        is_alike = self.labels.kind == "multilabel" or (
-            self.labels.kind == "binary" and self.labels is model.labels
-        )
-        if not is_alike or self.params.background or history_of(model).is_recalibrated:
+        """Whether the batch leaves the problem as it was, but for a little more loss."""
+        history = self.history
+        params = self.params
+        if self.labels.kind == "multiclass" or self.labels.kind != model.labels.kind:
             return False
+        if self.labels.kind == "binary" and self.labels.label_origins(model.labels)[0] == NEW:
+            return False
+        if params.background or history.is_recalibrated or history.settings != params.settings:
+            return False
+        rows = history.rows
         first = len(rows) - len(self.batch)
+        pending_weight = rows.weights[-history.n_pending :].sum()
         return (
-            n_pending <= _MOST_PENDING * len(rows)
-            and rows.weights[-n_pending:].sum() <= tol * (rows.weights @ rows.multiplicity)
-            and all(self.history.members[label][-1] < first for label in self._from_examples())
+            history.n_pending <= _MOST_PENDING * len(rows)
+            and pending_weight <= params.tol * (rows.weights @ rows.multiplicity)
+            and all(history.members[label][-1] < first for label in self._from_examples())
         )
 
     def _with_batch_scored(self, model: LinearModel) -> tuple[LinearModel, np.ndarray]:
-        """The model with the batch in its gaps and histograms, and its labels' objectives."""
+        """The model with the batch in its gaps and histograms, and the scales of those gaps."""
         history = self.history
         batch = self.batch
         levels = model.reports.level
         assert levels is not None
-        members = (
-            [history.members[self.labels.rare]] if self.labels.kind == "binary" else history.members
-        )
         weights = batch.weights * history.scale
         first = len(history.rows) - len(batch)
+        classes = self.labels.label_classes
         calibrations = list(model.calibrations)
         gaps = model.reports.dual_gap.copy()
-        objectives = history.objectives.copy()
+        scales = history.gap_scales.copy()
         for label, margins in enumerate(model.margins_by_label(batch.matrix)):
-            if not (objective := objectives[label]) or not len(calibrations[label].bins):
-                objectives[label] = 0.0
+            calibration = calibrations[label]
+            if not (scales[label] and len(calibration.bins)):
+                scales[label] = 0.0
                 continue
-            own = calibrations[label]
-            has = np.zeros(len(batch), bool)
-            has[members[label][members[label].searchsorted(first) :] - first] = True
-            costs = weights * np.where(has, own.positive_weight, own.negative_weight)
-            solved = -margins if own.is_complement else margins
-            shortfalls = np.where(has != own.is_complement, 1 - solved, solved - levels[label])
-            loss = costs @ shortfalls.clip(min=0.0) ** 2
-            objectives[label] += loss
-            gaps[label] = (gaps[label] * objective + loss) / objectives[label]
-            if gaps[label] <= self.params.tol:
-                calibrations[label] = own.with_rows(margins, weights, has)
-        reports = replace(model.reports, dual_gap=gaps)
-        return replace(model, calibrations=calibrations, reports=reports), objectives
+            members = history.members[classes[label]]
+            has_label = mark([members[members.searchsorted(first) :] - first], len(batch))
 
-    def _solve_some(self, params: SvcParams) -> LinearModel | None:
+            # A new row has a dual variable of zero, so its loss adds to the gap.
+            sides = np.where(has_label, calibration.positive_weight, calibration.negative_weight)
+            solved = -margins if calibration.is_complement else margins
+            is_pushed_up = has_label != calibration.is_complement
+            shortfalls = np.where(is_pushed_up, 1 - solved, solved - levels[label])
+            loss = (weights * sides) @ shortfalls.clip(min=0.0) ** 2
+            gaps[label] = (gaps[label] * scales[label] + loss) / (scales[label] + loss)
+            scales[label] += loss
+            if gaps[label] <= self.params.tol and not batch.is_picked[0]:
+                calibrations[label] = calibration.with_rows(margins, weights, has_label)
+        reports = replace(model.reports, dual_gap=gaps)
+        return replace(model, calibrations=calibrations, reports=reports), scales
+
+    def _solve_some(self, params: SvcParams, c_multiples: np.ndarray | None) -> LinearModel | None:
         """None where all the labels must be solved."""
         if self.model is None or not self._is_small(self.model):
             return None
-        model, objectives = self._with_batch_scored(self.model)
-        n_old = len(model.labels)
-        history = self.history
-        is_stale = (objectives == 0) & [
-            len(rows) > 0 for rows in history.members[: len(objectives)]
-        ]
-        is_stale[:n_old] |= model.reports.dual_gap > params.tol
+        model, scales = self._with_batch_scored(self.model)
+        n_earlier = len(model.labels)
+        has_positives = [len(self.history.members[each]) > 0 for each in self.labels.label_classes]
+        is_stale = (scales == 0) & has_positives
+        is_stale[:n_earlier] |= model.reports.dual_gap > params.tol
         is_stale[self._from_examples()] = False
-        is_stale[n_old:] = True
-        if self.labels.kind == "binary" and (is_stale[0] or not objectives[0]):
+        is_stale[n_earlier:] = True
+        if self.labels.kind == "binary" and (is_stale[0] or not scales[0]):
             return None
+
+        def note_scale(trainer: Trainer, fit: LabelFit, held_out: HeldOut) -> None:
+            scales[fit.label] = gap_scale_of(trainer, fit)
+
         if is_stale.any():
-            data = self.training_set(model.background)
-            pruned = replace(params, prune=prune_share(data, params))
-            members = [
-                rows if stale else NO_POSITIONS
-                for rows, stale in zip(data.targets.members, is_stale, strict=True)
-            ]
+            background = model.background
+            data = self.training_set(lambda *_: background)
+            pairs = zip(data.targets.members, is_stale, strict=True)
+            members = [rows if stale else NO_POSITIONS for rows, stale in pairs]
             solved = fit_linear(
                 replace(data, targets=replace(data.targets, members=members)),
-                pruned,
-                factors=history.factors,
-                beside=model,
-                watch=partial(_note_objective, objectives),
-                awaits_rows=True,
+                replace(params, prune=prune_share(data, params)),
+                c_multiples=c_multiples,
+                joined_to=model,
+                watch=note_scale,
+                messages=_WARNINGS,
             )
-            order = np.arange(len(is_stale)) + n_old * is_stale
-            model = model.joined(solved).select(order, self.labels)
-        return replace(model, history=replace(history, objectives=objectives))
-
-
-def _note_objective(objectives: np.ndarray, trainer: Trainer, fit: LabelFit, _: HeldOut) -> None:
-    objectives[fit.label.number] = objective_of(trainer, fit)
+            origins = np.arange(len(is_stale))
+            origins[is_stale] += n_earlier
+            model = model.joined(solved).select(origins, self.labels)
+        return replace(model, labels=self.labels, history=replace(self.history, gap_scales=scales))
 
 
 def history_of(model: LinearModel) -> History:
-    if model.history is None:
-        raise errors.ParameterError(
+    if model.history is None or not model.history.is_whole:
+        raise ParameterError(
             "This model lacks the rows that an update needs. It has them only if it was fitted "
             "with keep_rows=True, and stored with them. Fit it again in that way.",
             "keep_rows",
         )
     return model.history
+
+
+def _read_batch(
+    model: LinearModel | None, y: Any, weights: np.ndarray, classes: Any, params: SvcParams
+) -> Labelling:
+    if y is None:
+        name = None if model is None else model.labels.names.tolist()[0]
+        y = positives_alone(weights, params, name).as_y(len(weights))
+    if model is None:
+        return read_labels(y, weights, classes=classes, stand_in=params.pos_label)
+
+    # Until a second class has rows it is only a stand-in, which gives way to any real one.
+    known = model.labels
+    stand_in = None
+    has_rows = np.array([len(rows) > 0 for rows in history_of(model).members])
+    if known.kind == "binary" and has_rows.sum() == 1:
+        [stand_in] = known.classes[~has_rows].tolist()
+        known = replace(known, classes=known.classes[has_rows], rare=0)
+    return read_labels(y, weights, known, classes=classes, stand_in=stand_in)
+
+
+def _was_picked(
+    model: LinearModel, batch: KeptRows, members: list[np.ndarray], class_origins: np.ndarray
+) -> bool:
+    """`members` has the batch's rows in the classes that had those positions in the model."""
+    of_origin = dict(zip(class_origins.tolist(), members, strict=True))
+    if model.labels.kind == "binary" and len(members) > 2:
+        return False  # The rows of a third class are like neither side.
+    classes = model.labels.label_classes.tolist()
+    return is_picked(model, batch.matrix, [of_origin.get(each, NO_POSITIONS) for each in classes])
+
+
+def _choose_rare(
+    model: LinearModel | None,
+    labels: LabelEncoding,
+    rows: KeptRows,
+    members: list[np.ndarray],
+    params: SvcParams,
+) -> LabelEncoding:
+    """The rare class is chosen once, since each promise of the model refers to it."""
+    counts = np.array([rows.multiplicity[each].sum() for each in members])
+    is_chosen = (
+        model is not None
+        and model.labels.kind == labels.kind == "binary"
+        and len(history_of(model).members[model.labels.rare]) > 0
+    )
+    if model is None or not is_chosen or params.pos_label is not None:
+        labelling = Labelling.of_members(labels, members)
+        return with_rare_class(labelling, params, rows.matrix, counts).encoding
+
+    name = model.labels.rare_class
+    rare = labels.classes.tolist().index(name)
+    was_counted = params.background is None and labels.columns is None
+    if was_counted and is_clearly_fewer(counts[1 - rare], counts[rare]):
+        message = (
+            f"The rare class stays {name_some([name])}, though it now has "
+            f"{counts[rare] / counts.sum():.0%} of the rows. Set pos_label to confirm or change it."
+        )
+        warn(ParameterWarning(message, "pos_label"))
+    return replace(labels, rare=rare)

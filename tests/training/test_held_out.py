@@ -9,8 +9,8 @@ from scipy import sparse
 from fastmoc import Background, KernelMomentClassifier, MomentClassifier, RareSVC
 from fastmoc.background.near_copies import number_near_copies
 from fastmoc.data.checks import as_rows
+from fastmoc.prepare.inputs import prepare
 from fastmoc.prepare.params import SvcParams
-from fastmoc.prepare.training_set import prepare
 from fastmoc.solver.dual import Stopping
 from fastmoc.solver.problem import Hinge, NuHinge, Problem
 from fastmoc.solver.whitened import Whitened
@@ -122,4 +122,4 @@ def test_reposts_join_their_originals_and_strangers_stay_apart(n_rows):
 @pytest.mark.parametrize("width", [2, 8])
 def test_neighbours_in_few_dimensions_are_not_taken_for_copies(width):
     X = table(400, width, 0)[0]
-    assert Observations.of(as_rows(X), whitener_of(X)).resolution(np.ones(400)) < 1.3
+    assert Observations.of(as_rows(X), whitener_of(X)).observation_weight(np.ones(400)) < 1.3

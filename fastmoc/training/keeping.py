@@ -1,0 +1,148 @@
+"""Which of a fit's rows its model keeps in its `History`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastmoc.data.matrix import WeightedRows
+from fastmoc.model.history import NO_POSITIONS, History, KeptRows, mark
+from fastmoc.training.calibrating import HeldOut
+from fastmoc.training.trainer import Trainer
+from fastmoc.training.working_set import LabelFit
+
+# A negative is hard if its margin is above this share of the level.
+NEAR_LEVEL = 0.6
+# Without `keep_rows`, a model holds no more entries of hard negatives than this.
+_MAX_ENTRIES = 2**22
+# With it, a label keeps this many of its top negatives for each positive, and at least the second
+# number. Ten batches then rank as one fit does, and keep its rates.
+_KEPT_PER_POSITIVE = 12
+_MIN_KEPT = 500
+# This many of the other rows stand for them all.
+SAMPLE_SIZE = 2**13
+# Until the first positives come, nothing says which negatives will matter.
+_SAMPLE_SIZE_WITHOUT_POSITIVES = 2**16
+
+
+def gap_scale_of(trainer: Trainer, fit: LabelFit) -> float:
+    """The scale of the gap, in units of the cost, so that a row adds just its weighted square."""
+    cost = fit.C * trainer.whitener.ridge / trainer.data.background.n_samples
+    return fit.solution.gap_scale / cost
+
+
+def top_negatives(margins: np.ndarray, n_positives: int) -> np.ndarray | slice:
+    """Which of a label's negatives are kept one by one."""
+    count = max(_KEPT_PER_POSITIVE * n_positives, _MIN_KEPT)
+    if count >= len(margins):
+        return slice(None)
+    return margins.argpartition(-count)[-count:]
+
+
+class Keeper:
+    """Gathers the rows that each label needs. False alarms are numbered after X's rows."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        n_labels = len(trainer.data.targets.labels)
+        # The most that any label wants each row. It is zero for one that none needs.
+        self._needs = np.zeros(len(trainer.data.rows) + len(trainer.alarms), np.float32)
+        self._negatives = [NO_POSITIONS] * n_labels
+        self._gap_scales = np.zeros(n_labels)
+
+    def add(self, fit: LabelFit, held_out: HeldOut) -> None:
+        data = self._trainer.data
+        if data.history is None:
+            rows, margins = self._hard_negatives(fit)
+            self._negatives[fit.label] = rows.astype(np.int32)
+            self._needs[rows] = np.maximum(self._needs[rows], margins)
+            return
+        positives = data.targets.members[fit.label]
+        self._needs[positives] = 1.0
+        if data.targets.has_negatives:
+            top = top_negatives(held_out.margins.negatives.margins, len(positives))
+            self._needs[held_out.margins.pool_rows[top]] = 1.0
+            self._needs[fit.support_rows] = 1.0
+        self._gap_scales[fit.label] = gap_scale_of(self._trainer, fit)
+
+    def history(self, c_multiples: np.ndarray) -> History | None:
+        """It shares no memory with the caller's rows."""
+        whole = self._trainer.data.history
+        if whole is None:
+            return self._of_hard_negatives()
+        return replace(
+            self._thinned(whole),
+            gap_scales=self._gap_scales,
+            c_multiples=c_multiples,
+            settings=self._trainer.params.settings,
+            n_pending=0,
+        )
+
+    def _hard_negatives(self, fit: LabelFit) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows that shaped the label from below, and their margins."""
+        data = self._trainer.data
+        if data.targets.solves_complement(fit.label):
+            return fit.positives.pool_rows, np.ones(len(fit.positives.pool_rows))
+        alarms = np.arange(len(self._trainer.alarms))
+        rows = len(data.rows) + alarms
+        problem_rows = len(fit.positives) + alarms
+        if data.targets.has_negatives:
+            rows = np.concatenate([rows, fit.working.pool_rows])
+            problem_rows = np.concatenate([problem_rows, fit.working.problem_rows])
+        margins = fit.solution.margins[problem_rows]
+        is_hard = margins > NEAR_LEVEL * fit.level
+        return rows[is_hard], margins[is_hard]
+
+    def _of_hard_negatives(self) -> History | None:
+        data = self._trainer.data
+        is_kept = self._needs > 0
+        own = np.flatnonzero(is_kept[: len(data.rows)])
+
+        # Past the limit, the rows with the lowest margins go.
+        lengths = data.rows.lengths[own] if len(own) else own
+        if lengths.sum() > _MAX_ENTRIES:
+            order = np.argsort(-self._needs[own], kind="stable")
+            is_past_limit = lengths[order].cumsum() > _MAX_ENTRIES
+            is_kept[own[order[is_past_limit]]] = False
+            own = own[is_kept[own]]
+        if not is_kept.any():
+            return None
+
+        rows = WeightedRows(data.rows.take(own), data.weights[own])
+        if data.false_alarms is not None:
+            rows = rows.joined(data.false_alarms.take(np.flatnonzero(is_kept[len(data.rows) :])))
+        rows = replace(rows, weights=rows.weights / data.targets.negative_weight)
+        positions = np.empty(len(is_kept), np.int32)
+        positions[is_kept] = np.arange(len(rows))
+        negatives = [positions[each[is_kept[each]]] for each in self._negatives]
+        return History.of_negatives(rows, negatives, len(data.targets.labels.classes))
+
+    def _thinned(self, whole: History) -> History:
+        """The rows that some label needs, and a sample of the rest."""
+        data = self._trainer.data
+        rows = whole.rows
+        # Rows without weight in the fit are examples, false alarms, or made by oversampling.
+        is_needed = (self._needs[: len(rows)] > 0) | (data.plain_weights == 0) | rows.is_picked
+        is_needed |= mark(whole.negatives, len(rows))
+        if data.targets.labels.kind == "multilabel":
+            labels = filter(whole.is_from_examples, range(len(whole.members)))
+            is_needed |= mark([whole.members[label] for label in labels], len(rows))
+
+        size = SAMPLE_SIZE if data.targets.n_used else _SAMPLE_SIZE_WITHOUT_POSITIVES
+        multiplicity = rows.drawn(is_needed, size, self._trainer.params.random_state)
+        n_lost = float((rows.multiplicity - multiplicity).sum())
+        ratios = data.norm_ratios if data.targets.has_negatives else None
+        rows = replace(
+            rows,
+            multiplicity=multiplicity,
+            is_summarised=data.targets.background_weights(data.weights) > 0,
+            norm_ratios=rows.norm_ratios if ratios is None else ratios,
+        )
+        history = replace(whole, rows=rows, n_uncounted=whole.n_uncounted + n_lost)
+        history = history.where((rows.weights > 0) & (is_needed | (multiplicity > 0)))
+
+        # The false alarms of a first fit are not among its rows.
+        if data.false_alarms is None or rows.is_alarm.any():
+            return history
+        ones = np.ones(len(data.false_alarms))
+        alarms = KeptRows.of(data.false_alarms.rows, ones, multiplicity=0.0, is_alarm=True)
+        return history.with_rows(alarms)
