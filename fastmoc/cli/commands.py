@@ -144,7 +144,7 @@ def predict(data: str, model: str, output: str, **settings: Any) -> None:
     OUTPUT is a file, or by default standard output. It is a table if DATA is one.
     """
     check_output(output, [data, model, settings["like"]], "predictions")
-    if settings["scores"] + settings["probabilities"] + bool(settings["top_k"]) > 1:
+    if len([name for name in ("scores", "probabilities", "top_k") if settings[name]]) > 1:
         raise click.UsageError("Choose one of --scores, --probabilities and --top-k.")
     if settings["explain"] and (settings["scores"] or settings["probabilities"]):
         raise click.UsageError("--explain is for the labels that are listed. Use it with --top-k.")
@@ -212,7 +212,7 @@ def recalibrate(data: str, model: str, **settings: Any) -> None:
 @options.quiet
 def label_errors(data: str, **settings: Any) -> None:
     """List the likeliest mistakes in the labels of DATA, worst first."""
-    from fastmoc.cli import update as work
+    from fastmoc.cli import label_errors as work
 
     work.label_errors(data, **given(settings))
 

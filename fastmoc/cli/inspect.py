@@ -7,7 +7,7 @@ import click
 
 from fastmoc.background.background import Background
 from fastmoc.cli.console import printable, spell
-from fastmoc.cli.evaluate import print_report
+from fastmoc.cli.figures import print_report
 from fastmoc.cli.predictor import EvidenceModel, Predictor, name_labels, read_estimator
 from fastmoc.io.liblinear import write_liblinear
 from fastmoc.io.model_file import SavedModel, read_file
@@ -42,16 +42,17 @@ def _background_facts(background: Background) -> Facts:
 
 
 def _count_raw_rows(saved: SavedModel | Background) -> int:
-    """Those of the samples, the kept negatives, and any landmarks or support vectors."""
+    """Those of the samples, the history, and any landmarks or support vectors."""
     if isinstance(saved, Background):
         return len(saved.sampled or ())
     if (model := saved.model) is None:
         return len(saved.attributes["support_"])
     backgrounds = {model.background, saved.parameters.get("background") or model.background}
     n_landmarks = 0 if isinstance(model.scorer, LinearScorer) else len(model.scorer.basis)
-    n_negatives = len(model.negatives.rows) if model.negatives else 0
-    n_negatives += len(model.history.rows) if model.history else 0
-    return sum(map(_count_raw_rows, backgrounds)) + n_landmarks + n_negatives
+    n_kept = 0
+    if model.history is not None:
+        n_kept = len(model.history.rows) + sum(len(each.rows) for each in model.history.checks)
+    return sum(map(_count_raw_rows, backgrounds)) + n_landmarks + n_kept
 
 
 def _review_facts(saved: SavedReview) -> Facts:
@@ -91,12 +92,14 @@ def _model_facts(path: str, model: FittedModel) -> Facts:
 
 def _text_facts(text: SavedText) -> Facts:
     yield "vectoriser", text.vectorizer.kind
-    for name, value in vars(text.columns).items() if text.columns else ():
-        if value:
-            spelt = (
-                repr(value) if isinstance(value, str) else " ".join(spell(x, " ") for x in value)
-            )
-            yield name.replace("_", " ") + " columns" * isinstance(value, list), spelt
+    columns = text.columns
+    if columns is None:
+        return
+    for title, names in ("text columns", columns.text), ("label columns", columns.label):
+        if names:
+            yield title, " ".join(spell(name, " ") for name in names)
+    if columns.label_separator:
+        yield "label separator", repr(columns.label_separator)
 
 
 def _evidence_facts(estimator: EvidenceModel) -> Facts:
@@ -147,7 +150,9 @@ def inspect(path: str, top_features: int | None) -> None:
 
 
 def report(path: str, as_json: bool) -> None:
-    if (model := (saved := read_estimator(path)).model) is None:
+    saved = read_estimator(path)
+    model = saved.model
+    if model is None:
         raise ValueError(
             f"{path} is an {saved.kind}, which keeps no held-out scores. Use evaluate."
         )
@@ -155,6 +160,7 @@ def report(path: str, as_json: bool) -> None:
 
 
 def export(path: str, output: str) -> None:
-    if (saved := read_estimator(path)).text is not None:
+    saved = read_estimator(path)
+    if saved.text is not None:
         raise ValueError(f"{path} takes texts, and LIBLINEAR has no vectoriser. Use predict.")
     write_liblinear(_linear_model(saved, path, "LIBLINEAR's format"), output)

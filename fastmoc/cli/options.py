@@ -301,9 +301,6 @@ keep = option("--keep", multiple=True, metavar="COLUMN", help="Copy this column 
 scoring = _together(text, columns, multilabel, n_jobs)
 labelled = _together(text, labels, columns, multilabel, n_jobs)
 
-_FOR_SVMLIGHT = ("zero_based", "like", "n_features", "multilabel", "stream", "scheduler")
-_FOR_TABLES = ("char_ngrams", "keep", "explain")
-
 
 @dataclass(frozen=True)
 class TableOptions:
@@ -323,16 +320,6 @@ class TableOptions:
         names = ("encoding", "separator", "skip_lines", "quoting")
         values = {name: getattr(self, name) for name in names}
         return Dialect(**{name: value for name, value in values.items() if value is not None})
-
-    def is_for(self, saved_text: object, path: str | None, settings: dict[str, Any]) -> bool:
-        """Whether DATA is a table, where `path` is any saved file that it must suit."""
-        if saved_text or (self.text and path is None):
-            refuse(settings, _FOR_SVMLIGHT, "is for svmlight files, and DATA is a table. Drop it.")
-            return True
-        own = {name: value for name, value in vars(self).items() if value not in (None, ())}
-        cause = f"{path} holds no vectoriser. Train it on one" if path else "--text is not given"
-        refuse(own | settings, [*own, *_FOR_TABLES], f"is for tables, and {cause}.")
-        return False
 
 
 _ONLY_FOR = {

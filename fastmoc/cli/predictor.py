@@ -1,28 +1,54 @@
 """A saved model as the commands use it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from fastmoc.background.background import Background
-from fastmoc.cli.inputs import SavedColumns, open_data
+from fastmoc.cli.rows import SavedColumns
 from fastmoc.data.checks import as_rows
 from fastmoc.data.threads import count_threads
 from fastmoc.io.model_file import SavedModel, read_model
 from fastmoc.io.vectorizer import SavedText
-from fastmoc.model.fitted import FittedModel
+from fastmoc.model.fitted import FittedModel, rows_per_batch
 from fastmoc.model.labels import LabelEncoding
-from fastmoc.readers.svmlight import SvmlightReader
 
 if TYPE_CHECKING:
     from fastmoc.estimators.evidence import EvidenceOneClassSVM, EvidenceSVC
 
 EvidenceModel: TypeAlias = "EvidenceSVC | EvidenceOneClassSVM"
 
-_SCORES_PER_BATCH = 2**21
+
+@dataclass(frozen=True)
+class Wanted:
+    """What `predict` is to write. With none of these, it is the predicted labels."""
+
+    scores: bool
+    probabilities: bool
+    top_k: int | None
+    min_proba: float | str | None
+
+
+class Numbers(NamedTuple):
+    """Scores or probabilities, with a column for each of those classes."""
+
+    title: str
+    classes: slice
+    values: np.ndarray
+
+
+class Ranked(NamedTuple):
+    """The positions of each row's best classes, with -1 for an empty place."""
+
+    classes: np.ndarray
+    probabilities: np.ndarray
+
+    @property
+    def counts(self) -> list[int]:
+        return np.count_nonzero(self.classes >= 0, axis=1).tolist()
 
 
 def name_labels(labels: np.ndarray) -> list[str]:
@@ -31,70 +57,58 @@ def name_labels(labels: np.ndarray) -> list[str]:
 
 
 class Predictor:
-    """With `text` it reads tables, and without it svmlight files."""
-
     labels: LabelEncoding
     columns: SavedColumns
-    text: SavedText | None = None
 
     def __init__(
         self, path: str, model: FittedModel, n_threads: int, text: SavedText | None = None
     ) -> None:
-        self.text = text
         self.model = model
-        self._n_threads = n_threads
         self.labels = model.labels
-        self.columns = SavedColumns(path, model.n_features, model.background.index_base)
+        self.columns = SavedColumns(path, model.n_features, model.background.index_base, text)
+        self._n_threads = n_threads
 
     @property
     def class_names(self) -> list[str]:
-        labels = self.labels
-        names = labels.classes if labels.columns is None else labels.columns
-        return list(map(str, names.tolist())) if self.text else name_labels(names)
-
-    @property
-    def label_numbers(self) -> np.ndarray:
-        """How a file writes each label, whatever its name."""
-        return replace(self.labels, columns=None).names
+        names = self.labels.class_names
+        return list(map(str, names.tolist())) if self.columns.text else name_labels(names)
 
     @property
     def label_names(self) -> list[str]:
         names = self.class_names
-        return [names[self.labels.rare]] if self.labels.kind == "binary" else names
-
-    def check_numbered(self) -> None:
-        if any(isinstance(name, str) for name in self.label_numbers.tolist()):
-            raise ValueError(
-                f"The classes of {self.columns.path} are words, and a file's labels are numbers. "
-                "Use predict."
-            )
-
-    def open_data(self, *paths: str, **given: Any) -> SvmlightReader:
-        if self.labels.kind == "multilabel":
-            given.setdefault("multilabel", True)
-        return open_data(paths, self.columns, **given)
+        return [names[position] for position in self.labels.label_classes]
 
     def batches(self, n_rows: int) -> Iterator[slice]:
         """Rows whose scores for all labels fit in memory."""
-        size = max(_SCORES_PER_BATCH // len(self.labels.classes), 1)
+        size = rows_per_batch(len(self.labels.classes))
         return (slice(start, start + size) for start in range(0, n_rows, size))
 
-    def decision_function(self, X: sparse.csr_matrix) -> np.ndarray:
-        return self.model.decision_function(as_rows(X), self._n_threads)
+    def columns_for(self, X: sparse.csr_matrix, wanted: Wanted) -> Numbers | Ranked | np.ndarray:
+        """What is wanted, or else whether each class is predicted for each row."""
+        if wanted.top_k:
+            return self.top_k(X, wanted.top_k, wanted.min_proba)
+        if wanted.probabilities:
+            return Numbers("probability", slice(None), self.predict_proba(X))
+        scores = self.decision_function(X)
+        if wanted.scores:
+            # The one score of two classes speaks for the second.
+            return Numbers("score", slice(-scores.shape[1], None), scores)
+        return self.is_predicted(scores)
 
-    def is_above(self, scores: np.ndarray) -> np.ndarray:
-        """Whether each decision score picks its label, or the second of two classes."""
-        return scores > 0
+    def decision_function(self, X: sparse.csr_matrix) -> np.ndarray:
+        """A column for each label."""
+        return self.model.decision_function(as_rows(X), self._n_threads).reshape(X.shape[0], -1)
+
+    def is_predicted(self, scores: np.ndarray) -> np.ndarray:
+        """From those scores, a column for each class."""
+        return self.model.is_predicted(scores)
 
     def predict_proba(self, X: sparse.csr_matrix) -> np.ndarray:
         return self.model.predict_proba(as_rows(X), self._n_threads)
 
-    def top_k(
-        self, X: sparse.csr_matrix, k: int, floor: float | str | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The positions of each row's best classes, or -1, and their probabilities."""
+    def top_k(self, X: sparse.csr_matrix, k: int, floor: float | str | None = None) -> Ranked:
         both = self.model.top_k(as_rows(X), self._n_threads, k=k, floor=floor)
-        return both[:, 0].astype(int), both[:, 1]
+        return Ranked(both[:, 0].astype(int), both[:, 1])
 
 
 class _EvidencePredictor(Predictor):
@@ -107,23 +121,22 @@ class _EvidencePredictor(Predictor):
         self._estimator = estimator
         self._is_one_class = not hasattr(estimator, "classes_")
         classes = getattr(estimator, "classes_", np.array([-1, 1]))
-        self.labels = LabelEncoding("binary", classes, int(not self._is_one_class))
+        self.labels = LabelEncoding("binary", classes, rare=0 if self._is_one_class else 1)
         self.columns = SavedColumns(path, estimator.n_features_in_, None)
 
     def decision_function(self, X: sparse.csr_matrix) -> np.ndarray:
-        return self._estimator.decision_function(X)
+        return self._estimator.decision_function(X)[:, None]
 
-    def is_above(self, scores: np.ndarray) -> np.ndarray:
-        return scores >= 0 if self._is_one_class else scores > 0
+    def is_predicted(self, scores: np.ndarray) -> np.ndarray:
+        is_second = scores >= 0 if self._is_one_class else scores > 0
+        return np.hstack([~is_second, is_second])
 
     def predict_proba(self, X: sparse.csr_matrix) -> np.ndarray:
         if not hasattr(self._estimator, "predict_proba"):
             raise self._lacks("probabilities")
         return self._estimator.predict_proba(X)
 
-    def top_k(
-        self, X: sparse.csr_matrix, k: int, floor: float | str | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def top_k(self, X: sparse.csr_matrix, k: int, floor: float | str | None = None) -> Ranked:
         raise self._lacks("top labels")
 
     def _lacks(self, what: str) -> ValueError:

@@ -1,8 +1,7 @@
 """`fastmoc train`, with its cross-validation, and `fastmoc background`."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from pkgutil import resolve_name
 from typing import Any
@@ -13,21 +12,21 @@ from scipy import sparse
 
 from fastmoc.background.background import Background
 from fastmoc.cli.console import is_quiet, printable, shows_progress, status
-from fastmoc.cli.evaluate import Verdicts, measure, print_figures, print_report, score_rows
-from fastmoc.cli.inputs import FileData, SavedColumns, load_data, open_data
-from fastmoc.cli.options import TableOptions, with_numbered_classes
+from fastmoc.cli.figures import Verdicts, judge, measure, print_figures, print_report
+from fastmoc.cli.loading import open_rows
+from fastmoc.cli.options import with_numbered_classes
 from fastmoc.cli.predictor import Predictor
-from fastmoc.cli.texts import Texts, columns_for
+from fastmoc.cli.rows import FileData, LabelNeed, SavedColumns
+from fastmoc.cli.svmlight import by_name
 from fastmoc.data.errors import ParameterError, warn
 from fastmoc.data.sources import MemorySource
 from fastmoc.data.threads import count_threads
 from fastmoc.io.model_file import SavedModel, read_file, write_background, write_model
-from fastmoc.io.vectorizer import SavedText
 from fastmoc.model.fitted import LinearModel
 from fastmoc.model.saved import as_stored
 from fastmoc.prepare.inputs import prepare
-from fastmoc.prepare.params import FitParams, MomentParams, SvcParams
-from fastmoc.prepare.targets import read_targets
+from fastmoc.prepare.params import MomentParams, SvcParams
+from fastmoc.prepare.targets import Targets, label_first_fit
 from fastmoc.records.atomic import is_replaced
 from fastmoc.training.loop import fit_linear
 
@@ -65,41 +64,20 @@ def _fit(kind: str, given: dict[str, Any], data: FileData) -> tuple[LinearModel,
     return model, SavedModel(kind, parameters, found | {"model_": model}, data.text)
 
 
-def _read_background(path: str) -> tuple[Background, SavedText | None]:
+def _read_background(path: str) -> tuple[Background, SavedColumns]:
     saved, text = read_file(path)
     if isinstance(saved, Background):
-        return saved, text
-    if saved.model is None:
+        background = saved
+    elif saved.model is None:
         raise ValueError(f"{path} holds no background. Make one with 'fastmoc background'.")
-    if saved.model.background.sampled is None:
+    elif saved.model.background.sampled is None:
         raise ValueError(
             f"{path} holds no sample of raw rows, which new labels need for their thresholds. "
             "Train it with --keep-rows (keep_rows=True), or use 'fastmoc background'."
         )
-    return saved.model.background, text
-
-
-def _read_table(
-    paths: Sequence[str],
-    table: TableOptions,
-    text: SavedText | None,
-    background: str | None,
-    given: dict[str, Any],
-) -> FileData:
-    """The labels are only those named here, since examples beside a background need none."""
-    columns = columns_for(table, text, background or "")
-    columns = replace(columns, label=[*table.label], label_separator=table.label_separator)
-    if not (table.label or background):
-        raise click.UsageError("Name the column of labels with --label.")
-    texts = Texts.read(paths, table.dialect(), columns)
-    y = texts.read_labels() if table.label else None
-    if isinstance(y, sparse.csr_matrix):
-        if not y.nnz:
-            raise ValueError(f"{paths[0]}: no row has a label. Check --label.")
-        with_numbered_classes(given)
-    n_threads = count_threads(given.get("n_jobs"))
-    char_ngrams = given.pop("char_ngrams", False)
-    return texts.vectorized(y, n_threads, text, background or "", char_ngrams)
+    else:
+        background = saved.model.background
+    return background, SavedColumns(path, background.n_features, background.index_base, text)
 
 
 def train(
@@ -107,7 +85,6 @@ def train(
     output: str,
     kind: str,
     *,
-    table: TableOptions,
     background: str | None = None,
     no_sample: bool = False,
     folds: int | None = None,
@@ -116,55 +93,37 @@ def train(
     **given: Any,
 ) -> None:
     """Fit the estimator of that kind and save it, or with `folds` print how well it does."""
-    shared, text = (None, None) if background is None else _read_background(background)
-    is_table = table.is_for(text, background, given)
-    names = ("zero_based", "n_features", "multilabel", "like", "stream", "scheduler")
-    reading = {name: given.pop(name) for name in names if name in given}
+    shared, columns = (None, None) if background is None else _read_background(background)
+    rows = open_rows(paths, given, columns)
     # A bad option should not wait for a long read.
-    n_threads = checked_params(
-        kind, {n: x for n, x in given.items() if n != "char_ngrams"}
-    ).n_threads
-    loading: AbstractContextManager[FileData]
-    if is_table:
-        loading = nullcontext(_read_table(paths, table, text, background, given))
-    else:
+    n_threads = checked_params(kind, given).n_threads
+    if not rows.has_text_classes:
         with_numbered_classes(given)
-        stream = reading.pop("stream", None)
-        scheduler = reading.pop("scheduler", None)
-        columns = None
-        if shared is not None and background is not None:
-            columns = SavedColumns(background, shared.n_features, shared.index_base)
-        reader = open_data(paths, columns, **reading)
-        loading = load_data(reader, False if folds else stream, scheduler, n_threads)
-    with loading as data:
+
+    need: LabelNeed = "required" if shared is None else "optional"
+    with rows.load(n_threads, need, may_stream=not folds) as data:
+        if sparse.issparse(data.y):  # The classes of each tag are 0 and 1.
+            with_numbered_classes(given)
         if shared is not None:
             given["background"] = shared.replace(index_base=data.source.index_base)
-        if not data.is_labelled and (folds or background is None):
+        if not data.is_labelled and (folds or shared is None):
             raise ValueError(
                 f"{paths[0]}: no row has a label; label the rows (label:weight is not supported)"
                 + ("" if folds else ", or if all are positives, pass --background")
             )
         if folds:
-            _cross_validate(kind, given, data, folds, as_json)
+            print_figures(_cross_validate(kind, given, data, folds), as_json)
             return
         status("Fitting")
         model, saved = _fit(kind, given, data)
+
     write_model(saved, output, sample=False if no_sample else None)
-    n_labels = len(model.labels)
-    note = _search_result(model, saved)
     if not as_json:
-        summarise(output, f"{n_labels:,} label{'s' * (n_labels != 1)} from", data, note)
+        n_labels = len(model.labels)
+        what = "1 label from" if n_labels == 1 else f"{n_labels:,} labels from"
+        summarise(output, what, data, _search_result(model, saved))
     if report:
         print_report(Predictor(output, model, 1, saved.text), as_json, err=not is_replaced(output))
-
-
-def _cross_validate(
-    kind: str, given: dict[str, Any], data: FileData, n_folds: int, as_json: bool
-) -> None:
-    def fit(part: FileData, pos_label: Any) -> LinearModel:
-        return _fit(kind, given | {"pos_label": pos_label}, part)[0]
-
-    print_figures(cross_validate(fit, data, checked_params(kind, given), n_folds), as_json)
 
 
 def _search_result(model: LinearModel, saved: SavedModel) -> str:
@@ -176,27 +135,12 @@ def _search_result(model: LinearModel, saved: SavedModel) -> str:
 
 
 def build_background(
-    paths: Sequence[str],
-    output: str,
-    *,
-    table: TableOptions,
-    n_jobs: int | None = None,
-    **given: Any,
+    paths: Sequence[str], output: str, *, n_jobs: int | None = None, **given: Any
 ) -> None:
-    is_table = table.is_for(None, None, given)
-    n_threads = count_threads(n_jobs)
-    loading: AbstractContextManager[FileData]
-    if is_table:
-        texts = Texts.read(paths, table.dialect(), columns_for(table, None))
-        data = texts.vectorized(None, n_threads, None, char_ngrams=given.pop("char_ngrams", False))
-        loading = nullcontext(data)
-    else:
-        reading = {name: given.pop(name, None) for name in ("like", "zero_based", "n_features")}
-        reader = open_data(paths, None, **reading, skip_labels=True)
-        loading = load_data(reader, None, given.pop("scheduler", None), n_threads)
-    with loading as data:
+    with open_rows(paths, given).load(count_threads(n_jobs), "ignored") as data:
         background = Background.from_data(data.source, **given)
-    write_background(background, output, data.text and replace(data.text, last_name="background"))
+    text = None if data.text is None else replace(data.text, last_name="background")
+    write_background(background, output, text)
     summarise(output, "a background of", data)
 
 
@@ -228,39 +172,42 @@ def _held_out_rows(y: Any, n_folds: int, seed: int) -> list[np.ndarray]:
         if n_folds > counts.max():
             n_folds = int(counts.max())
             warn(UserWarning(f"No class has over {n_folds} rows, which limits the folds."))
-    folds = (KFold if sparse.issparse(y) else StratifiedKFold)(
-        n_folds, shuffle=True, random_state=seed
-    )
+    splitter = KFold if sparse.issparse(y) else StratifiedKFold
+    folds = splitter(n_folds, shuffle=True, random_state=seed)
     with warnings.catch_warnings():
         # The figures are of all folds together, so it does no harm that some lack a class.
         warnings.filterwarnings("ignore", "The least populated class")
         return [held_out for _, held_out in folds.split(np.empty(y.shape[0]), y)]
 
 
-def cross_validate(
-    fit: Callable[[FileData, Any], LinearModel], data: FileData, params: FitParams, n_folds: int
+def _cross_validate(
+    kind: str, given: dict[str, Any], data: FileData, n_folds: int
 ) -> dict[str, Any]:
-    """The figures of all folds together. `fit` takes some of the rows, and the rare class."""
+    """The figures of all folds together."""
+    params = checked_params(kind, given)
     rows = data.rows
-    y = data.y
-    targets = read_targets(y, np.ones(len(rows)), params.pos_label, params.background, rows)
+    targets = Targets.of(label_first_fit(data.y, np.ones(len(rows)), params, rows))
     if not targets.has_negatives:
         raise ValueError("Cross-validation needs negatives, and every row is a positive.")
-    # The folds must agree on the rare class.
-    rare = targets.labels.names.item() if targets.labels.kind == "binary" else None
-    folds = _held_out_rows(y, n_folds, params.random_state)
+    labels = targets.labels
+    if labels.kind == "binary":  # The folds must agree on the rare class.
+        given = given | {"pos_label": labels.rare_class}
+
+    folds = _held_out_rows(data.y, n_folds, params.random_state)
     models: list[LinearModel] = []
     for number, held_out in enumerate(folds, 1):
         status(f"Fitting fold {number} of {len(folds)}")
         kept = np.delete(np.arange(len(rows)), held_out)
         source = MemorySource(rows.take(kept), np.ones(len(kept)), params.n_threads)
-        part = replace(data, source=source, y=y[kept], label_numbers=None)
-        models.append(as_stored({"model_": fit(part, rare)})["model_"])
+        part = replace(data, source=source, y=data.y[kept], label_numbers=None)
+        model, _ = _fit(kind, given, part)
+        models.append(as_stored({"model_": model})["model_"])
 
     def batches() -> Iterator[Verdicts]:
         for held_out, model in zip(folds, models, strict=True):
             X = rows.take(held_out).to_csr().to_scipy()
-            yield from score_rows(Predictor("", model, params.n_threads), X, y[held_out])
+            y = by_name(data.y[held_out], model.labels)
+            yield from judge(Predictor("", model, params.n_threads), X, y)
 
-    names = targets.labels.names if data.label_numbers is None else data.label_numbers
+    names = labels.names if data.label_numbers is None else data.label_numbers
     return measure(batches, list(map(str, names)))

@@ -8,7 +8,8 @@ from sklearn.utils import Tags
 from fastmoc.background.background import Background
 from fastmoc.data.checks import refuse_dask
 from fastmoc.estimators.base import RareClassifier
-from fastmoc.kernels.fit import KernelParams, fit_kernel
+from fastmoc.kernels.fit import fit_kernel
+from fastmoc.kernels.params import KernelParams
 from fastmoc.kernels.scorer import KERNEL_FIELDS, KernelScorer
 from fastmoc.prepare.inputs import prepare
 

@@ -397,7 +397,7 @@ class MomentClassifierCV(MomentClassifier):
         """
         plan = self._plan(X, y, sample_weight, false_alarms, groups)
         self.model_ = fit_linear(plan.data, plan.params)
-        vars(self).update(plan.found or {})
+        self.__dict__.update(plan.found or {})
         return self
 
     def _plan(self, X: Any, y: Any, sample_weight: Any, false_alarms: Any, groups: Any) -> Plan:

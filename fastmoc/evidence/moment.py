@@ -75,7 +75,7 @@ def choose_moment_cost(gram: np.ndarray, weights: np.ndarray, n_features: float)
     """
     gram = np.ascontiguousarray(gram, dtype=np.float64)
     if not np.isfinite(gram).all():  # The products of finite rows may have overflowed.
-        raise ValueError(f"gram must be a finite {len(weights)} x {len(weights)} matrix.")
+        raise ValueError("The products of the positives overflow. Scale X down, or set C.")
 
     candidates = _candidate_costs(gram, weights)
     log_evidence = np.empty(len(candidates))

@@ -1,262 +1,245 @@
-"""The linear model on Nyström features: both moments of the negatives in feature space.
+"""A kernel as a feature map, after which the fit is that of the linear moment model.
 
-With k(x) the kernel values at the landmarks and K those among them, the features are
-φ = |K|^-½ k, where |K| has K's eigenvalues without their signs. The ν form on φ with
-S = Cov φ + λI is the ν form on k with S = Cov k + λ|K|. That is the one solved here, because a
-fold drops a landmark by dropping its row and column.
-
-A landmark scores too high, a fitted positive too, and a fitted negative too low. So thresholds
-come from folds: each row is scored by a model that met it in none of those roles.
+A landmark has a feature of its own, which no new row has. So the rows that calibrate are mapped as
+if their own landmarks, and those of their group, were not there. The moments and the solve have
+all the features.
 """
 
-from dataclasses import dataclass
-from functools import reduce
-from operator import add
+from dataclasses import dataclass, fields, replace
+from typing import Any, cast
 
 import numpy as np
-from scipy import linalg
 
-from fastmoc.background.factors import Factors
-from fastmoc.background.moments import Moments
+from fastmoc.background.moments import DEFAULT_SAMPLE_SIZE
+from fastmoc.background.near_copies import MAX_COPIES, number_near_copies
 from fastmoc.background.whitener import Whitener
-from fastmoc.data.columns import Columns
-from fastmoc.data.matrix import DenseRows, Matrix
-from fastmoc.data.progress import show_progress
-from fastmoc.data.threads import map_in_order
-from fastmoc.kernels.data import MAX_ROWS, N_FOLDS, KernelData, RowSet
-from fastmoc.kernels.scorer import Basis, Kernel, KernelScorer
-from fastmoc.model.calibration import Calibration
+from fastmoc.data.matrix import DenseRows, Matrix, WeightedRows, find_distinct, stack
+from fastmoc.data.sources import MemorySource
+from fastmoc.kernels.features import FeatureMap
+from fastmoc.kernels.params import KernelParams
+from fastmoc.kernels.sampling import thinned
+from fastmoc.kernels.scorer import Basis, Kernel, KernelScorer, highest_cut
+from fastmoc.model.fitted import FittedModel
 from fastmoc.prepare.params import MomentParams
-from fastmoc.solver.dual import NEVER_HELD_OUT
+from fastmoc.prepare.training_set import TrainingSet, summarise_for_fit
+from fastmoc.solver.dual import N_FOLDS
 from fastmoc.solver.problem import NuHinge, Problem
-from fastmoc.solver.solution import Outcome, Solution
+from fastmoc.solver.solution import Outcome
 from fastmoc.solver.whitened import Whitened
+from fastmoc.training.assembly import OUTCOME_WARNINGS
+from fastmoc.training.folds import join_groups
+from fastmoc.training.leverage import MeanLeverage
+from fastmoc.training.look_alikes import part_look_alikes
+from fastmoc.training.loop import fit_objective
+from fastmoc.training.objective import Objective
+from fastmoc.training.trainer import Positives, Steps, Trainer
+from fastmoc.training.working_set import LabelFit, WorkingSet
 
-MAX_LANDMARKS = 4096
-# Keeps S positive definite where the landmarks' features depend on each other.
-_JITTER = 1e-9
-
-
-@dataclass(frozen=True)
-class KernelFit:
-    """A fit's model, and its reports with an entry for each label.
-
-    `margins` are held out, with a line for each label and a column for each of the rows `scored`.
-    """
-
-    model: KernelScorer
-    calibrations: list[Calibration]
-    outcomes: list[Outcome]
-    gaps: np.ndarray
-    n_iters: np.ndarray
-    scored: RowSet
-    margins: np.ndarray
-
-
-def choose_landmarks(data: KernelData, count: int) -> np.ndarray:
-    """Up to half are positives, shared evenly among the labels, and the rest are background."""
-    # Shifting makes this draw independent of the samples of rows, which would favour landmarks.
-    uniforms = np.roll(data.uniforms, 1)
-    ranks = np.full(len(uniforms), np.inf)
-    for label in data.labels:
-        members = label.members[np.argsort(uniforms[label.members] / label.weights)]
-        ranks[members] = np.minimum(ranks[members], np.arange(len(members)))
-    positives = np.lexsort((uniforms, ranks))[: np.isfinite(ranks).sum()]
-    others = data.background.members[
-        np.argsort(uniforms[data.background.members] / data.background.weights)
-    ]
-    half = (count + 1) // 2
-    order = np.concatenate([positives[:half], others, positives[half:]])
-    return np.sort(order[np.sort(np.unique(order, return_index=True)[1])[:count]])
-
-
-@dataclass(frozen=True)
-class _Sums:
-    """Weighted sums of 1, v and vv', where v is the kernel values less a common centre."""
-
-    total: float
-    first: np.ndarray
-    second: np.ndarray
-
-    @classmethod
-    def of(cls, basis: Basis, rows: Matrix, weights: np.ndarray, centre: np.ndarray) -> "_Sums":
-        first = np.zeros(len(basis))
-        second = np.zeros((len(basis), len(basis)))
-        for span, values in basis.batches(rows):
-            values -= centre
-            first += weights[span] @ values
-            values *= np.sqrt(weights[span])[:, None]
-            second += values.T @ values
-        return cls(float(weights.sum()), first, second)
-
-    def __add__(self, other: "_Sums") -> "_Sums":
-        return _Sums(self.total + other.total, self.first + other.first, self.second + other.second)
-
-    def covariance(self) -> np.ndarray:
-        mean = self.first / self.total
-        return self.second / self.total - np.outer(mean, mean)
-
-
-@dataclass(frozen=True)
-class _FeatureSpace:
-    """The landmarks that a fold has `kept`, and on them the background: m and S = root root'."""
-
-    kept: np.ndarray
-    mean: np.ndarray
-    root: np.ndarray
-
-    def solve(
-        self, values: np.ndarray, weights: np.ndarray, params: MomentParams
-    ) -> tuple[np.ndarray, Solution]:
-        """Fit positives with these kernel values. Returns the coefficients, then the offset."""
-        centred = values[:, self.kept] - self.mean
-        whitened = linalg.solve_triangular(self.root, centred.T, lower=True, check_finite=False).T
-        whitener = _identity(len(self.kept))
-        rows = Whitened.of(whitener, DenseRows(whitened))
-        loss = NuHinge(params.nu)
-        solution = Problem(rows=rows, weights=weights, loss=loss, stopping=params.stopping).solve()
-        w = solution.weights(whitener)
-        coef = linalg.solve_triangular(self.root, w, lower=True, trans="T", check_finite=False)
-        hyperplane = np.zeros(values.shape[1] + 1)
-        hyperplane[self.kept] = coef
-        hyperplane[-1] = self.mean @ coef
-        return hyperplane, solution
-
-
-def _identity(width: int) -> Whitener:
-    moments = Moments(Columns(width), 1.0, np.zeros(width), np.ones(width))
-    return Whitener.of(moments, np.ones(width), Factors(Columns(width), np.zeros((width, 0))), 0.0)
-
-
-def _spaces(
-    data: KernelData, basis: Basis, landmarks: np.ndarray, ridge: float, n_threads: int
-) -> list[_FeatureSpace]:
-    """The space without each fold, and last the one with every row."""
-    gram = basis.values(basis.rows)
-    spectrum, vectors = linalg.eigh(gram, driver="evd", check_finite=False)
-    sizes = np.maximum(np.abs(spectrum), _JITTER * np.abs(spectrum).max() or 1.0)
-    metric = (vectors * sizes) @ vectors.T
-    centre = np.median(gram, axis=0)
-    group = data.background.sampled(MAX_ROWS, data.uniforms)
-
-    def sum_fold(fold: int) -> _Sums:
-        chosen = data.negative_folds[group.members] == fold
-        return _Sums.of(basis, data.rows(group.members[chosen]), group.weights[chosen], centre)
-
-    parts = list(map_in_order(sum_fold, [*range(N_FOLDS), NEVER_HELD_OUT], n_threads))
-    whole = reduce(add, parts)
-    trace = max(float(np.vdot(vectors / sizes, whole.covariance() @ vectors)), 0.0)
-    n_observed = data.n_observed * len(group) / len(data.background)
-    shrinkage = max(ridge * trace / n_observed, _JITTER * sizes.mean())
-
-    def without(fold: int) -> _FeatureSpace:
-        sums = reduce(add, (part for i, part in enumerate(parts[:-1]) if i != fold), parts[-1])
-        sums = sums if sums.total else whole
-        kept = np.flatnonzero(data.folds[landmarks] != fold)
-        kept = kept if len(kept) else np.arange(len(landmarks))
-        S = (sums.covariance() + shrinkage * metric)[np.ix_(kept, kept)]
-        S[np.diag_indices_from(S)] += _JITTER * S.diagonal()
-        root = linalg.cholesky(S, lower=True, check_finite=False)
-        return _FeatureSpace(kept, (centre + sums.first / sums.total)[kept], root)
-
-    return list(map_in_order(without, range(N_FOLDS + 1), n_threads))
-
-
-@dataclass(frozen=True)
-class _LabelFit:
-    """`hyperplanes` has coefficients and an offset for each space. `held_out` are margins."""
-
-    hyperplanes: np.ndarray
-    positives: RowSet
-    held_out: np.ndarray
-    outcome: Outcome
-    gap: float
-    n_iter: int
-
-
-def _fit_label(
-    data: KernelData, basis: Basis, spaces: list[_FeatureSpace], label: RowSet, params: MomentParams
-) -> _LabelFit:
-    if len(label) == 0:
-        hyperplanes = np.zeros((len(spaces), len(basis) + 1))
-        return _LabelFit(hyperplanes, label, np.zeros(0), Outcome.NO_POSITIVES, 0.0, 1)
-    label = label.sampled(MAX_ROWS, data.uniforms)
-    values = basis.values(data.rows(label.members))
-    folds = data.folds[label.members]
-    final, solution = spaces[-1].solve(values, label.weights, params)
-    if solution.outcome is Outcome.SOLVED:
-        final[-1] = min(final[-1], label.highest_cut(values @ final[:-1], params.nu) - 1)
-    hyperplanes = np.tile(final, (len(spaces), 1))
-    for fold, space in enumerate(spaces[:-1]):
-        if (seen := folds != fold).any():
-            hyperplane, part = space.solve(values[seen], label.weights[seen], params)
-            # Scaling to the full model's w'Sw makes the folds' margins comparable with its own.
-            hyperplanes[fold] = hyperplane * np.sqrt(solution.variance / (part.variance or np.inf))
-    held_out = (values @ hyperplanes[:, :-1].T - hyperplanes[:, -1])[np.arange(len(label)), folds]
-    return _LabelFit(
-        hyperplanes, label, held_out, solution.outcome, solution.gap, max(solution.n_iter, 1)
-    )
+# The features of the training rows are held in memory, up to about this many numbers.
+_MAX_FEATURE_CELLS = 2**25
+# The number of factors in the features' covariance.
+_FEATURE_RANK = 64
+_WARNINGS = OUTCOME_WARNINGS | {
+    Outcome.MEAN_DIRECTION: (
+        "For label {} the background's mean lies among the positives even in feature space, so "
+        "the direction of their mean is used instead. Raise nu, gamma or n_landmarks."
+    ),
+    Outcome.CONSTANT: (
+        "The positives of label {} have the background's mean in feature space, so its score is "
+        "constant. Check the labels and gamma."
+    ),
+}
 
 
 def fit_on_landmarks(
-    data: KernelData, whitener: Whitener, kernel: Kernel, count: int, params: MomentParams
-) -> KernelFit:
-    """Fit every label on `count` landmarks, which all of them share."""
-    landmarks = choose_landmarks(data, count)
-    n_threads = params.n_threads
-    basis = Basis.of(whitener, kernel, data.rows(landmarks))
-    spaces = _spaces(data, basis, landmarks, params.ridge, n_threads)
-    solved = map_in_order(
-        lambda label: _fit_label(data, basis, spaces, label, params), data.labels, n_threads
-    )
-    fits = list(show_progress(solved, len(data.labels), "label", params.verbose))
-    reference = data.scored_reference()
-
-    def model_without(fold: int) -> KernelScorer:
-        hyperplanes = np.column_stack([fit.hyperplanes[fold] for fit in fits])
-        return KernelScorer(basis, hyperplanes[:-1], hyperplanes[-1])
-
-    def held_out(rows: RowSet) -> np.ndarray:
-        margins = np.empty((len(fits), len(rows)))
-
-        def score(fold: int) -> None:
-            chosen = data.negative_folds[rows.members] == fold
-            margins[:, chosen] = model_without(fold).margins(data.rows(rows.members[chosen])).T
-
-        list(map_in_order(score, [*range(N_FOLDS), NEVER_HELD_OUT], n_threads))
-        return margins
-
-    margins = held_out(reference)
-    of_background = held_out(data.background) if data.may_be_batch else None
-    if not data.is_given:
-        # The mean holds each negative's value at its own landmark, which lifts every new row. The
-        # lift falls with the root of the number of rows, of which a fold has fewer.
-        for fit, scores in zip(fits, margins, strict=True):
-            lift = np.average(scores, weights=data.background.weights_of(reference.members))
-            lift *= 1 - np.sqrt(1 - 1 / N_FOLDS)
-            scores -= lift
-            fit.held_out[:] -= lift
-    calibrations = [
-        data.calibration(
-            number,
-            fit.positives,
-            fit.held_out,
-            data.negatives(label, observed, reference, scores),
-            params.prior,
-            None if of_background is None else of_background[number],
+    data: TrainingSet, whitener: Whitener, kernel: Kernel, params: KernelParams
+) -> FittedModel[KernelScorer]:
+    """Fit every label on the same landmarks."""
+    assert params.n_landmarks is not None
+    sample = None if params.background is None else data.background.sampled
+    if sample is None and not data.targets.has_negatives:
+        raise ValueError(
+            "Landmarks need negative rows, and this background kept none. Pass negatives in "
+            "X and y, build the background with a sample, or set n_landmarks=None."
         )
-        if len(label)
-        else Calibration.unlearnt(always=False)
-        for number, (label, observed, fit, scores) in enumerate(
-            zip(data.labels, data.observed, fits, margins, strict=True)
+    n_given = int(np.count_nonzero(data.weights))
+    data = thinned(data, _MAX_FEATURE_CELLS // params.n_landmarks, params.random_state)
+    rows = _Rows.of(data, sample, whitener)
+    landmarks = _choose_landmarks(data, rows, params.n_landmarks, params.random_state)
+    feature_map = FeatureMap.of(Basis.of(whitener, kernel, rows.matrix.take(landmarks)))
+    features = feature_map.transform(rows.matrix, np.float32, params.n_threads)
+
+    # Summarise the negatives' features.
+    shared = {field.name: getattr(params, field.name) for field in fields(MomentParams)}
+    linear = replace(MomentParams(**shared), rank=_FEATURE_RANK, background=None, sample_size=0)
+    source = MemorySource(DenseRows(features), rows.negative_weights, params.n_threads)
+    background = summarise_for_fit(source, linear)
+
+    # From here on, the features only calibrate.
+    _map_as_new_rows(features, feature_map, landmarks[feature_map.order], rows)
+
+    # The ridge must suit the rows at hand, and not the many that they stand for.
+    if sample is None:
+        linear = replace(linear, ridge=params.ridge * n_given / len(data.rows))
+        if data.groups is not None:
+            _without_own_factors(features, rows, background.whitener(linear.ridge))
+    else:
+        # The mean is the sample's own, so each of its rows has its whole weight there.
+        mapped = DenseRows(features[len(data.rows) :])
+        background = background.replace(
+            sampled=WeightedRows(mapped, sample.weights, sample.weights)
         )
-    ]
-    return KernelFit(
-        model_without(NEVER_HELD_OUT),
-        calibrations,
-        [fit.outcome for fit in fits],
-        np.array([fit.gap for fit in fits]),
-        np.array([fit.n_iter for fit in fits]),
-        reference,
-        margins,
-    )
+        n_at_hand = min(background.n_samples, max(len(sample), DEFAULT_SAMPLE_SIZE))
+        ridge = params.ridge * background.n_samples / n_at_hand
+        linear = replace(linear, ridge=ridge, background=background)
+
+    mapped_data = replace(data, rows=DenseRows(features[: len(data.rows)]), background=background)
+    trainer = Trainer.of(mapped_data, background.whitener(linear.ridge), linear)
+    model = fit_objective(_LandmarkObjective(trainer, feature_map, data.rows), messages=_WARNINGS)
+    return replace(cast(Any, model), scorer=feature_map.fold_back(model.scorer))
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """X's rows, and then those of a given background's sample.
+
+    `firsts` lists one copy of each distinct row, and `distinct_rows` says which each row is.
+    `counts` say how often each distinct row was given. Near-copies, and the rows of a group, are
+    one of the `observations`. `negative_weights` are those of the rows that give the moments.
+    """
+
+    matrix: Matrix
+    firsts: np.ndarray
+    distinct_rows: np.ndarray
+    counts: np.ndarray
+    observations: np.ndarray
+    negative_weights: np.ndarray
+
+    @classmethod
+    def of(cls, data: TrainingSet, sample: WeightedRows | None, whitener: Whitener) -> "_Rows":
+        matrix = data.rows
+        weights = data.plain_weights
+        negative_weights = data.targets.background_weights(data.weights)
+        if sample is not None:
+            matrix = stack([data.rows, sample.rows])
+            weights = np.append(weights, np.ones(len(sample)))
+            negative_weights = np.append(np.zeros(len(data.rows)), sample.weights)
+        firsts, distinct_rows, _ = find_distinct(matrix)
+        distinct = matrix.take(firsts).select(whitener.columns)
+        observations = number_near_copies(distinct, whitener)[distinct_rows]
+        if data.groups is not None:
+            # Without a group that has more than a fold of the rows, little would be left.
+            is_small = np.bincount(data.groups)[data.groups] * N_FOLDS <= len(data.rows)
+            groups = np.arange(len(matrix))
+            groups[np.flatnonzero(is_small)] = len(matrix) + data.groups[is_small]
+            observations = join_groups(observations, groups)
+        counts = np.bincount(distinct_rows, weights)
+        return cls(matrix, firsts, distinct_rows, counts, observations, negative_weights)
+
+
+def _map_as_new_rows(
+    features: np.ndarray, feature_map: FeatureMap, landmarks: np.ndarray, rows: _Rows
+) -> None:
+    """Take from each row what the landmarks of its own observation give it."""
+    # New rows will repeat a landmark that has many copies.
+    is_rare = rows.counts[rows.distinct_rows[landmarks]] <= MAX_COPIES
+    of_landmarks = rows.observations[landmarks]
+    for observation in np.unique(of_landmarks[is_rare]):
+        members = np.flatnonzero(rows.observations == observation)
+        own = np.flatnonzero(is_rare & (of_landmarks == observation))
+        features[members] = feature_map.without(features[members], own)
+    # Copies must stay copies to the last bit.
+    originals = rows.firsts[rows.distinct_rows]
+    copies = np.flatnonzero(originals != np.arange(len(originals)))
+    features[copies] = features[originals[copies]]
+
+
+def _without_own_factors(features: np.ndarray, rows: _Rows, whitener: Whitener) -> None:
+    """Undo, to first order, what each group did to the factors.
+
+    They lean towards the groups that made them, whose rows then score nearer the mean than new ones
+    would. So a row's part along the factors grows by its group's leverage.
+    """
+    weights = rows.negative_weights
+    matrix = DenseRows(features).select(whitener.columns)
+    every_row = np.arange(len(weights))
+    leverage, _ = MeanLeverage.measure(matrix, weights, every_row, whitener, weights.sum())
+    growth = leverage.with_groups(matrix, weights, rows.observations, whitener).of(every_row)
+    growth = np.where(weights > 0, np.minimum(growth, 1.0), 0.0)
+    slots = whitener.columns.ids[whitener.loaded]
+    scale = whitener.scale[whitener.loaded]
+    directions = whitener.factors @ whitener.inverse_root
+    mean = whitener.plain_mean[whitener.loaded]
+    for span, batch in DenseRows(features).batches():
+        along = (batch[:, slots] - mean) * scale @ directions
+        features[span, slots] += growth[span, None] * along @ directions.T / scale
+
+
+class _LandmarkObjective(Objective[MomentParams]):
+    """The ν form, on all the features of the positives among those `rows` of X."""
+
+    def __init__(
+        self, trainer: Trainer[MomentParams], feature_map: FeatureMap, rows: Matrix
+    ) -> None:
+        self.trainer = trainer
+        self._feature_map = feature_map
+        self._rows = rows
+
+    def train(self, positives: Positives) -> Steps[LabelFit]:
+        trainer = self.trainer
+        params = trainer.params
+        positives = yield from part_look_alikes(trainer, positives)
+        working = WorkingSet.of_positives(trainer, positives)
+
+        # Each positive is in the problem twice: to train, and without weight as a new row.
+        features = self._feature_map.transform(self._rows.take(positives.distinct.source_rows))
+        rows = stack([DenseRows(features).select(trainer.whitener.columns), positives.rows])
+        n_positives = len(positives)
+        problem = Problem(
+            rows=Whitened.of(trainer.whitener, rows),
+            weights=np.append(positives.weights, np.zeros(n_positives)),
+            loss=NuHinge(params.nu),
+            stopping=params.stopping,
+            order=working.order,
+        )
+        solution = problem.solve(folds=np.tile(working.folds, 2))
+
+        margins = solution.margins[:n_positives]
+        lift = 0.0
+        if solution.outcome is Outcome.SOLVED:
+            lift = max(1 - highest_cut(margins, positives.weights, params.nu), 0.0)
+        solution = replace(
+            solution,
+            offset=solution.offset - lift,
+            dual=solution.dual[:n_positives],
+            margins=margins + lift,
+            held_out=solution.held_out[n_positives:] + lift,
+        )
+        return LabelFit(positives=positives, working=working, solution=solution, C=np.nan)
+
+
+def _choose_landmarks(data: TrainingSet, rows: _Rows, count: int, seed: int) -> np.ndarray:
+    """Up to half are positives, shared evenly among the labels, and the rest are negatives.
+
+    They are drawn among the distinct rows, so that a weight acts as copies do, in any order.
+    """
+    n_distinct = len(rows.firsts)
+    uniforms = 1 - np.random.default_rng(seed).random(n_distinct)
+
+    def drawn(chosen: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The distinct ones among those rows, in the order of a draw by weight."""
+        distinct, inverse = np.unique(rows.distinct_rows[chosen], return_inverse=True)
+        return distinct[np.argsort(uniforms[distinct] / np.bincount(inverse, weights[chosen]))]
+
+    # Each label's first positive comes before any label's second.
+    ranks = np.full(n_distinct, np.inf)
+    for members in filter(len, data.targets.members):
+        order = drawn(members, data.weights)
+        ranks[order] = np.minimum(ranks[order], np.arange(len(order)))
+    positives = np.lexsort((uniforms, ranks))[: np.isfinite(ranks).sum()]
+    negatives = drawn(np.flatnonzero(rows.negative_weights), rows.negative_weights)
+
+    half = (count + 1) // 2
+    order = np.concatenate([positives[:half], negatives, positives[half:]])
+    _, first_places = np.unique(order, return_index=True)
+    return rows.firsts[np.sort(order[np.sort(first_places)[:count]])]

@@ -31,9 +31,20 @@ from fastmoc.solver.whitened import Whitened
 KERNELS = ("rbf", "poly", "sigmoid")
 # libsvm holds kernel values in float32.
 _LARGEST_VALUE = 1e38
+_ROUNDING = 1e-6
 _VALUES_PER_BATCH = 2**19
 # A dense table of the basis multiplies fastest, and is used when it fits in this many numbers.
 _DENSE_LIMIT = 2**22
+
+
+def highest_cut(scores: np.ndarray, weights: np.ndarray, nu: float) -> float:
+    """The highest cut with at most `nu` of the weight below it, allowing for rounding.
+
+    A solver leaves the rows on the margin a little to either side of it, and at a small ν those
+    can be most of the positives.
+    """
+    quantile = np.quantile(scores, nu, weights=weights, method="inverted_cdf")
+    return float(quantile - _ROUNDING * np.abs(scores).max())
 
 
 @dataclass(frozen=True)

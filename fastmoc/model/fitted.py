@@ -195,7 +195,7 @@ class FittedModel(Generic[S]):
             scores = (self._log_odds if is_multilabel else self.probabilities)(margins)
             scores[:, unlearnt] = -np.inf
             if isinstance(floor, str):
-                scores[~self._is_predicted(margins)] = -np.inf
+                scores[~self.is_predicted(self._decisions(margins))] = -np.inf
             elif floor:
                 scores[scores < (logit(floor) if is_multilabel else floor)] = -np.inf
             top = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:], axis=1)
@@ -207,13 +207,12 @@ class FittedModel(Generic[S]):
 
         return self._score(rows, best, n_threads)
 
-    def _is_predicted(self, margins: np.ndarray) -> np.ndarray:
-        """A column for each of `classes`."""
-        decisions = self._decisions(margins)
+    def is_predicted(self, decisions: np.ndarray) -> np.ndarray:
+        """From decision scores, a column for each of `classes`."""
         kind = self.labels.kind
         if kind == "multilabel":
             return decisions > 0
-        winners = decisions > 0 if kind == "binary" else decisions.argmax(axis=1)
+        winners = decisions.ravel() > 0 if kind == "binary" else decisions.argmax(axis=1)
         return winners[:, None] == np.arange(len(self.labels.classes))
 
     def margins_by_label(self, rows: Matrix) -> Iterator[np.ndarray]:

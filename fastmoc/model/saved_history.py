@@ -152,8 +152,8 @@ def with_listed_negatives(model: FittedModel[Any], negatives: _Negatives) -> His
         weights[rows] = negatives.rows.weights[rows] / calibration.negative_weight
     history = model.history
     if history is None:
-        rows = WeightedRows(negatives.rows.rows, weights)
-        return History.of_negatives(rows, negatives.of_labels, len(model.labels.classes))
+        listed = WeightedRows(negatives.rows.rows, weights)
+        return History.of_negatives(listed, negatives.of_labels, len(model.labels.classes))
     lists = [len(history.rows) + each for each in negatives.of_labels]
     added = KeptRows.of(negatives.rows.rows, weights / history.scale, multiplicity=0.0)
     return replace(history.with_rows(added), negatives=lists)

@@ -42,8 +42,14 @@ def find_twins(names: Sequence[Any], known: Sequence[Any], *, are_classes: bool)
     new = [name for name in names if name not in exact]
     if not new:
         return {}
-    is_yes_or_no = are_classes and are_answers(known) and are_answers(names)
-    meaning = as_answer if is_yes_or_no else plain_form
+    # A model of yes and no knows those answers again, even beside a class that is new.
+    answers = [name for name in names if as_answer(name) is not None] if known else names
+    is_yes_or_no = are_classes and are_answers(known) and are_answers(answers)
+
+    def meaning(name: Any) -> Any:
+        answer = as_answer(name) if is_yes_or_no else None
+        return plain_form(name) if answer is None else answer
+
     first_spellings: dict[Any, Any] = {}
     for name in [*known, *new]:
         first_spellings.setdefault(meaning(name), name)

@@ -154,7 +154,7 @@ class ScoreDisplay:
         if pos_label is None:
             pos_label = label
         if pos_label is None and isinstance(model, RareClassifier):
-            pos_label = model.model_.labels.names[0]
+            pos_label = model.model_.labels.rare_class
         y = column_or_1d(as_labels(y))
         classes = [-1, 1] if is_outlier_detector(estimator) else estimator.classes_.tolist()
         if not set(y.tolist()) <= set(classes):

@@ -67,7 +67,7 @@ def read_labels(
     one class, the other is called `stand_in`, or has an obvious name.
     """
     names = column_labels(y)
-    checked = y if sparse.issparse(y) else as_labels(y)
+    checked: Any = y if sparse.issparse(y) else as_labels(y)
     if checked.ndim not in (1, 2) or checked.shape[0] != len(weights):
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {len(weights)} rows and y has shape "
@@ -89,9 +89,13 @@ def read_labels(
         return _read_classes(checked, weights, known, names, classes, stand_in)
     elif known is not None:
         raise _wrong_form("an indicator matrix", "a class for each row")
+    matrix = _checked_sparse(checked) if sparse.issparse(checked) else checked
     if names is None:
         names = _name_columns(checked.shape[1], known, classes, is_frame(y))
-    return _read_columns(checked, weights, known, names)
+    labelling = _read_columns(matrix, weights, known, names)
+    if known is not None:
+        return labelling
+    return replace(labelling, y=sparse.csr_array(checked) if sparse.issparse(checked) else checked)
 
 
 def _wrong_form(given: str, wanted: str) -> ValueError:
@@ -110,7 +114,9 @@ def holds_classes(y: Any) -> bool:
 
 def column_labels(y: Any) -> np.ndarray | None:
     """A data frame's columns, unless they are just their own positions."""
-    names = list(getattr(y, "column_names", getattr(y, "columns", [])))
+    if hasattr(y, "column_names"):
+        return np.array(y.column_names, dtype=object)
+    names = list(getattr(y, "columns", []))
     is_usable = all(isinstance(name, str | int) for name in names)
     return np.array(names, dtype=object) if is_usable and names != [*range(len(names))] else None
 
@@ -248,10 +254,9 @@ def _read_columns(
 ) -> Labelling:
     """`names` are those of the columns. A first fit may have none."""
     rows = _rows_of_columns(y, weights, names)
-    y = sparse.csr_array(y) if sparse.issparse(y) else y
     if known is None or names is None:
         first = LabelEncoding("multilabel", np.arange(len(rows)), 1, sparse.issparse(y), names)
-        return Labelling(first, rows, np.ones(len(rows), bool), y)
+        return Labelling.of_members(first, rows)
 
     listed = names.tolist()
     _check_can_match(known, listed)
@@ -323,17 +328,20 @@ def _may_be_shifted(known: LabelEncoding, width: int) -> bool:
     return width > len(known) and not are_in_place
 
 
-def _rows_of_columns(y: Any, weights: np.ndarray, names: np.ndarray | None) -> list[np.ndarray]:
+def _checked_sparse(y: Any) -> sparse.csr_array:
+    """Nothing may be made for each column before this."""
+    Y = as_rows(y, "y").to_csr().to_scipy()
+    n_spare = Y.shape[1] - MAX_UNUSED_LABELS
+    if n_spare > 0 and n_spare > len(np.unique(Y.indices)):
+        raise ValueError(
+            f"Over {MAX_UNUSED_LABELS:,} of the {Y.shape[1]:,} labels have no positives. "
+            "Number the labels in use from zero, as MultiLabelBinarizer does."
+        )
+    return Y
+
+
+def _rows_of_columns(Y: Any, weights: np.ndarray, names: np.ndarray | None) -> list[np.ndarray]:
     """Check an indicator matrix, and list the rows with weight that have each of its labels."""
-    Y = y
-    if sparse.issparse(y):
-        Y = as_rows(y, "y").to_csr().to_scipy()
-        n_spare = y.shape[1] - MAX_UNUSED_LABELS
-        if n_spare > 0 and n_spare > len(np.unique(Y.indices)):
-            raise ValueError(
-                f"Over {MAX_UNUSED_LABELS:,} of the {y.shape[1]:,} labels have no positives. "
-                "Number the labels in use from zero, as MultiLabelBinarizer does."
-            )
     _refuse_stray_value(Y, names)
     Y = sparse.csc_array(Y != 0)
     members = [NO_POSITIONS] * Y.shape[1]

@@ -88,7 +88,7 @@ class TrainingSet:
         is_negative = targets.background_weights(self.weights) > 0
         if self.is_picked is not None:
             is_negative &= ~self.is_picked
-        return np.count_nonzero(is_negative) < min(len(given.sampled), given.n_samples / 2)
+        return int(np.count_nonzero(is_negative)) < min(len(given.sampled), given.n_samples / 2)
 
     def to_data_rows(self, rows: np.ndarray) -> np.ndarray:
         """Where those rows in memory are in the whole data."""

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, reduce
-from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from fastmoc.compiled.svmlight import MAX_INDEX
+from fastmoc.data.checks import check_number
 from fastmoc.data.errors import ParameterError
 from fastmoc.readers.chunks import MAX_LINE_LENGTH, Files, Span, SvmlightError, list_spans
 from fastmoc.readers.layout import FileScan, Layout, ReadOptions, scan_chunks
@@ -180,9 +180,7 @@ def _check_switch(name: str, value: Switch) -> bool | None:
 
 
 def _check_count(name: str, value: int, low: int = 0, high: int = MAX_INDEX + 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= value <= high:
-        message = f"{name} must be an integer from {low} to {high:,}, not {value!r}"
-        raise ParameterError(message, name)
+    check_number(name, value, low, high, "[]", whole=True)
     return int(value)
 
 

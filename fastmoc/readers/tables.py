@@ -403,5 +403,7 @@ def open_table(path: str, dialect: Dialect) -> Iterator[TableReader]:
             try:
                 yield reader(path, dialect, database, folder)
             except duckdb.Error as error:
-                cause = str(error).splitlines()[0].replace(os.path.join(folder, "rows"), path)
+                cause = str(error).splitlines()[0]
+                for copy in "rows", "header":
+                    cause = cause.replace(os.path.join(folder, copy), path)
                 raise ValueError(f"{path} cannot be read: {shorten(cause, 300)}") from None

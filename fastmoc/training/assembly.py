@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from fastmoc.data.errors import ParameterWarning, Warn, name_some
 from fastmoc.data.lookup import find_sorted
 from fastmoc.model.calibration import Calibration
-from fastmoc.model.fitted import FittedModel, LinearModel, Reports, S
+from fastmoc.model.fitted import FittedModel, LinearModel, Reports, Scorer
 from fastmoc.model.linear import LinearScorer
 from fastmoc.model.softmax import Rivals, Softmax, compete, join
 from fastmoc.model.thresholds import find_cuts
@@ -17,6 +18,8 @@ from fastmoc.solver.solution import Outcome, Solution
 from fastmoc.training.calibrating import HeldOut
 from fastmoc.training.trainer import Positives, Trainer
 from fastmoc.training.working_set import LabelFit
+
+S = TypeVar("S", bound=Scorer)
 
 OUTCOME_WARNINGS = {
     Outcome.NO_POSITIVES: "Label {} has no positives in training, and will never be predicted.",

@@ -104,7 +104,7 @@ def _answer(trainer: Trainer, jobs: list[_Job]) -> None:
         job.scan = scan
 
 
-def fit_labels(
+def _fit_labels(
     objective: Objective, watch: Watch | None = None
 ) -> Iterator[tuple[LabelFit, HeldOut]]:
     """Fit each label that has positives, and yield it with its rows' held-out margins."""
@@ -151,10 +151,21 @@ def fit_linear(
         objective = SvcObjective(trainer, c_multiples, keeps_rows=joined_to is None)
     else:
         objective = MomentObjective(Trainer.of(data, whitener, params), starts)
+    return fit_objective(objective, joined_to, watch, messages, warn)
 
-    fits = fit_labels(objective, watch)
-    model, outcomes = make_model(objective.trainer, fits, warn, joined_to)
-    if Outcome.CONSTANT in outcomes and (message := objective.explain_constant()):
+
+def fit_objective(
+    objective: Objective,
+    joined_to: LinearModel | None = None,
+    watch: Watch | None = None,
+    messages: dict[Outcome, str] = OUTCOME_WARNINGS,
+    warn: Warn = errors.warn,
+) -> LinearModel:
+    """Train, hold out and calibrate each label, and make the model of them all."""
+    trainer = objective.trainer
+    model, outcomes = make_model(trainer, _fit_labels(objective, watch), warn, joined_to)
+    if Outcome.CONSTANT in outcomes:
+        message = objective.explain_constant() or messages[Outcome.CONSTANT]
         messages = messages | {Outcome.CONSTANT: message}
-    warn_of_outcomes(model, outcomes, messages, params, warn)
+    warn_of_outcomes(model, outcomes, messages, trainer.params, warn)
     return objective.complete(model)

@@ -18,13 +18,12 @@ class Objective(ABC, Generic[Params]):
     def train(self, positives: Positives) -> Steps[LabelFit]:
         """Solve one label. Several may run at once, in threads."""
 
-    @abstractmethod
     def add(self, fit: LabelFit, held_out: HeldOut) -> None:
         """Take note of a label that is finished."""
 
-    @abstractmethod
     def complete(self, model: LinearModel) -> LinearModel:
         """The model with what was gathered."""
+        return model
 
     def explain_constant(self) -> str | None:
         """The warning for a label whose weights are all zero, if a parameter is to blame."""

@@ -98,6 +98,6 @@ def _deviance(share: float, n_new: float, earlier_share: float, n_earlier: float
 
 
 def _most_lent(deviance: float, n_new: float) -> float:
-    """How many rows the earlier ones are worth. A drift as large as the noise of k rows leaves k."""
+    """What the earlier rows are worth. A drift as large as the noise of k rows leaves them k."""
     excess = deviance - _USUAL_DEVIANCE
     return n_new / excess if excess > 0 else np.inf

@@ -43,7 +43,7 @@ from fastmoc.updates.recalibrate import replay_checks
 # Rows that wait for the next solve of all labels are kept whole, up to this share of the history.
 _MOST_PENDING = 0.25
 # A later batch may bring the positives or the negatives that a label lacks.
-_WARNINGS = {
+_WARNINGS: dict[Outcome, str] = {
     outcome: message
     for outcome, message in OUTCOME_WARNINGS.items()
     if outcome not in (Outcome.NO_POSITIVES, Outcome.NO_NEGATIVES)

@@ -24,7 +24,7 @@ def scheduler():
 
 @pytest.mark.parametrize("line", ["binary --search", "multilabel --tol 1e-6"])
 def test_svc_on_a_scheduler(cli, data, scheduler, monkeypatch, line):
-    monkeypatch.setattr("fastmoc.cli.inputs.BYTES_PER_SPAN", 2000)
+    monkeypatch.setattr("fastmoc.cli.svmlight.BYTES_PER_SPAN", 2000)
     cli(f"train {line} here --model svc")
     cli(f"train {line} there --model svc --scheduler {scheduler}")
     scores = [load(name).decision_function(data.X) for name in ("here", "there")]

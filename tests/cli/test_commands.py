@@ -174,7 +174,7 @@ def test_a_large_label_number_costs_nothing(cli, data, how):
     ],
 )
 def test_header(cli, data, monkeypatch, kind, flag, header):
-    monkeypatch.setattr("fastmoc.cli.predictor._SCORES_PER_BATCH", 200)
+    monkeypatch.setattr("fastmoc.model.fitted._SCORES_PER_BATCH", 200)
     cli(f"train {kind} model")
     line = f"predict {kind} model {flag}"
     assert cli(f"{line} --header").out == f"{header}\n{cli(line).out}"
@@ -208,8 +208,8 @@ def test_a_mostly_positive_batch_trains_the_positives(cli, data, how):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("large_text", [0, 2**28])
 def test_evaluate_agrees_with_scikit_learn(cli, data, monkeypatch, kind, large_text):
-    monkeypatch.setattr("fastmoc.cli.inputs.LARGE_TEXT", large_text)
-    monkeypatch.setattr("fastmoc.cli.predictor._SCORES_PER_BATCH", 200)
+    monkeypatch.setattr("fastmoc.cli.svmlight.LARGE_TEXT", large_text)
+    monkeypatch.setattr("fastmoc.model.fitted._SCORES_PER_BATCH", 200)
     cli(f"train {kind} model")
     result = json.loads(cli(f"evaluate {kind} model --json").out)
     X, model, y = fastmoc.read_svmlight(kind)[0], load("model"), getattr(data, kind)
@@ -279,7 +279,7 @@ def test_any_saved_estimator(cli, data, name, parameters):
 
 @pytest.mark.parametrize("large_text", [0, 2**28])
 def test_a_background_of_several_files_has_one_base_and_width(cli, monkeypatch, large_text):
-    monkeypatch.setattr("fastmoc.cli.inputs.LARGE_TEXT", large_text)
+    monkeypatch.setattr("fastmoc.cli.svmlight.LARGE_TEXT", large_text)
     Path("a").write_text("1 1:2 3:4\n")
     Path("b").write_text("0:1\n1:6\n")
     cli("background a b out --rank 1 --sample-size 0")
@@ -315,7 +315,7 @@ def test_a_background_from_python_takes_the_files_base(cli, data):
 
 
 def test_a_large_file_is_never_read_whole(cli, data, monkeypatch):
-    monkeypatch.setattr("fastmoc.cli.inputs.LARGE_TEXT", 100)
+    monkeypatch.setattr("fastmoc.cli.svmlight.LARGE_TEXT", 100)
     monkeypatch.delattr("fastmoc.readers.svmlight.SvmlightReader.read")
     assert "300 rows" in cli("train binary model").out
 

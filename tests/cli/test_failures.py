@@ -112,7 +112,7 @@ def test_ctrl_c_is_quiet_and_leaves_no_file(cli, data, monkeypatch):
     cli("train binary model")
     before = set(Path().iterdir())
     monkeypatch.setattr(
-        "fastmoc.cli.predict._label_lines", lambda *_: signal.default_int_handler(2, None)
+        "fastmoc.cli.writers.LineWriter.write", lambda *_: signal.default_int_handler(2, None)
     )
     assert cli("predict binary model out", 130).err == ""
     assert set(Path().iterdir()) == before

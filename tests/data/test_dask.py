@@ -189,7 +189,7 @@ def test_other_estimators_refuse_dask(name):
 @pytest.mark.parametrize("kind", ["binary", "header"])
 def test_the_command_on_a_scheduler(cluster, corpus, tmp_path, monkeypatch, kind):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("fastmoc.cli.inputs.BYTES_PER_SPAN", 400_001)
+    monkeypatch.setattr("fastmoc.cli.svmlight.BYTES_PER_SPAN", 400_001)
     X, Y = sparse.csr_matrix(corpus[0][1500:4000].toarray()), corpus[1][1500:4000].astype(int)
     dump_svmlight_file(X, Y if kind == "header" else Y[:, 0], "a", multilabel=kind == "header")
     text = b"# A comment\n2500 700 3\n" * (kind == "header") + (tmp_path / "a").read_bytes()
@@ -206,7 +206,7 @@ def test_the_command_on_a_scheduler(cluster, corpus, tmp_path, monkeypatch, kind
 
 
 def test_a_workers_error_names_the_line(cluster, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("fastmoc.cli.inputs.BYTES_PER_SPAN", 4)
+    monkeypatch.setattr("fastmoc.cli.svmlight.BYTES_PER_SPAN", 4)
     (tmp_path / "a").write_text("1 1:1\n-1 2:x\n")
     paths = [str(tmp_path / name) for name in ("a", "model")]
     assert run(command, ["train", *paths, "--scheduler", cluster.scheduler_address]) == 1

@@ -57,5 +57,5 @@ def test_positives_at_the_background_mean_give_a_finite_choice():
 
 
 def test_products_that_overflowed_are_refused():
-    with pytest.raises(ValueError, match="finite"):
+    with pytest.raises(ValueError, match="Scale X down"):
         choose_moment_cost(np.full((2, 2), np.inf), np.ones(2), 3)

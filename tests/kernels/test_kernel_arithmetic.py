@@ -13,7 +13,6 @@ from sklearn.svm import OneClassSVM
 from fastmoc import Background, KernelMomentClassifier
 from fastmoc.data.checks import as_rows
 from fastmoc.kernels import scorer as basis_module
-from fastmoc.kernels.data import RowSet
 from fastmoc.kernels.scorer import Basis, Kernel
 from tests.builders import ridge_shape
 
@@ -94,10 +93,10 @@ def test_landmarks_give_the_linear_optimum_on_nystrom_features(params):
     Z, L = (whiten(rows, model.background_, model.ridge) for rows in (X, landmarks))
     spectrum, vectors = np.linalg.eigh(kernel_values(L, L, **params))
     assert (spectrum.min() < -1e-3) == (params["kernel"] == "sigmoid")
-    features = kernel_values(Z, L, **params) @ vectors / np.sqrt(np.abs(spectrum))
+    features = kernel_values(Z, L, **params) @ (vectors / np.sqrt(np.abs(spectrum))) @ vectors.T
     features -= features[y == 0].mean(axis=0)
     S = np.cov(features[y == 0].T, bias=True)
-    S += np.eye(20) * model.ridge * np.trace(S) / 120
+    S += np.diag(model.ridge * ridge_shape(Background.from_data(features[y == 0])) / 120)
 
     w, rho = cp.Variable(20), cp.Variable()
     loss = cp.sum(cp.pos(rho - features[y == 1] @ w)) / (0.33 * 40)
@@ -110,12 +109,3 @@ def test_the_default_width_is_the_mean_squared_distance():
     model = KernelMomentClassifier(n_landmarks=10).fit(X, y)
     Z = whiten(X[y == 0], model.background_, model.ridge)
     assert 1 / model.gamma_ == pytest.approx(((Z[:, None] - Z) ** 2).sum(axis=2).mean())
-
-
-def test_a_thinned_group_keeps_its_total_and_its_heavy_rows():
-    weights = np.ones(5000)
-    weights[7] = 5000
-    thinned = RowSet(np.arange(5000), weights).sampled(500, np.random.default_rng(0).random(5000))
-    assert len(thinned) == 500
-    assert thinned.weights.sum() == pytest.approx(weights.sum())
-    assert thinned.weights_of(np.array([7])) == pytest.approx(5000, rel=0.1)

@@ -8,8 +8,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss, roc_auc_score
 
 from fastmoc import Background, KernelMomentClassifier, MomentClassifier
-from fastmoc.kernels import data, landmarks
-from fastmoc.kernels.fit import MAX_POSITIVES
+from fastmoc.kernels import landmarks
+from fastmoc.kernels.exact import MAX_POSITIVES
 
 both_forms = pytest.mark.parametrize("n_landmarks", [60, None])
 
@@ -175,8 +175,7 @@ def test_identical_rows_get_the_prior(n_landmarks, kernel):
 
 
 def test_large_input_is_sampled_without_bias(monkeypatch):
-    monkeypatch.setattr(landmarks, "MAX_ROWS", 200)
-    monkeypatch.setattr(data, "_MAX_REFERENCE_ROWS", 2000)
+    monkeypatch.setattr(landmarks, "_MAX_FEATURE_CELLS", 2000 * 40)
     (X, y), (new, truth) = core(6000, 0), core(6000, 1)
     model = KernelMomentClassifier(n_landmarks=40, max_fpr=0.05).fit(X, y)
     assert model.predict(new[truth == 0]).mean() == pytest.approx(0.05, abs=0.015)

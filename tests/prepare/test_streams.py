@@ -12,7 +12,7 @@ from fastmoc.data.blocks import Block
 from fastmoc.data.checks import as_rows
 from fastmoc.data.sources import StreamSource
 from fastmoc.prepare import streams
-from fastmoc.prepare import training_set as training_data
+from fastmoc.prepare.inputs import prepare
 from fastmoc.prepare.params import MomentParams
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*reduced hull")
@@ -64,7 +64,7 @@ def test_keeps_the_positives_and_a_bounded_sample(corpus, monkeypatch, kind):
     monkeypatch.setattr(streams, "SAMPLE_ROWS", 2000)
     X, y = corpus[0], TARGETS[kind](corpus[1])
     is_positive = y if kind == "binary" else corpus[1].any(axis=1)
-    kept = training_data.prepare(stream(X, y), None, None, MomentClassifier()._params(MomentParams))
+    kept = prepare(stream(X, y), None, None, MomentClassifier()._params(MomentParams))
     assert len(kept.rows) - is_positive.sum() == pytest.approx(2000, abs=20)
     assert kept.weights.sum() == pytest.approx(9000)
     assert_array_equal(kept.weights[kept.targets.members[0]], np.ones(corpus[1][:, 0].sum()))

@@ -14,9 +14,8 @@ from fastmoc.prepare.params import SvcParams
 from fastmoc.solver.dual import Stopping
 from fastmoc.solver.problem import Hinge, NuHinge, Problem
 from fastmoc.solver.whitened import Whitened
-from fastmoc.training.loop import fit_labels
+from fastmoc.training.loop import fit_linear
 from fastmoc.training.observations import Observations
-from fastmoc.training.trainer import Trainer
 from tests import builders
 from tests.builders import assert_same, corpus, table, text
 
@@ -61,17 +60,19 @@ def test_the_engine_returns_margins_that_are_those_of_a_fit_without_the_row():
     settings = {"C": 0.3, "level": 0.05, "tol": 1e-6, "pos_label": 1}
     params = SvcParams(**settings)
     data = prepare(X, y, None, params)
-    [(fit, held_out)] = fit_labels(Trainer.of(data, data.background.whitener(200.0), params))
-    assert sorted(held_out.rows) == np.flatnonzero(y == 0).tolist()
-    assert set(fit.kept) <= set(held_out.rows)
+    seen = []
+    fit_linear(data, params, watch=lambda _, fit, held_out: seen.append((fit, held_out.margins)))
+    [(fit, held_out)] = seen
+    assert sorted(held_out.pool_rows) == np.flatnonzero(y == 0).tolist()
+    assert set(fit.working.pool_rows) <= set(held_out.pool_rows)
 
     def margin(row, rows):
         model = RareSVC(threshold="margin", **settings).fit(X[rows], y[rows])
         return model.decision_function(X[row])[0] + 1
 
     everything = np.arange(len(y))
-    seen = np.array([margin(row, everything) for row in held_out.rows[:20]])
-    unseen = np.array([margin(row, np.delete(everything, row)) for row in held_out.rows[:20]])
+    seen = np.array([margin(row, everything) for row in held_out.pool_rows[:20]])
+    unseen = np.array([margin(row, np.delete(everything, row)) for row in held_out.pool_rows[:20]])
     errors = held_out.negatives.margins[:20] - unseen
     assert np.abs(errors).mean() < 0.25 * np.abs(seen - unseen).mean()
 

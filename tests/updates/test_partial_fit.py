@@ -13,7 +13,8 @@ from scipy import sparse
 from sklearn.metrics import average_precision_score
 
 from fastmoc import Background, RareSVC, load, save
-from fastmoc.training import loop, thinning
+from fastmoc.training import keeping as keeper
+from fastmoc.training import loop
 from tests.builders import TIGHT, assert_same, corpus, table, text, topics, widened
 from tests.model.test_promises import assert_rates_hold
 from tests.training.test_svc import Objective, stream
@@ -42,9 +43,9 @@ def large():
 @pytest.fixture
 def small_history(monkeypatch):
     """Small data is then thinned, as large data is."""
-    monkeypatch.setattr(thinning, "_SAMPLE_SIZE", 300)
-    monkeypatch.setattr(thinning, "_MIN_KEPT", 50)
-    monkeypatch.setattr(thinning, "_KEPT_PER_POSITIVE", 3)
+    monkeypatch.setattr(keeper, "SAMPLE_SIZE", 300)
+    monkeypatch.setattr(keeper, "_MIN_KEPT", 50)
+    monkeypatch.setattr(keeper, "_KEPT_PER_POSITIVE", 3)
 
 
 def quality(model, X, y):

@@ -1,0 +1,90 @@
+"""What the commands ask of their DATA, whether it is a table or svmlight files."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastmoc.cli.labels import NamedLabels
+from fastmoc.data.blocks import Source
+from fastmoc.data.matrix import Matrix
+from fastmoc.data.sources import MemorySource
+from fastmoc.io.vectorizer import SavedText
+from fastmoc.model.labels import LabelEncoding
+
+LabelNeed = Literal["required", "optional", "ignored"]
+# Gives the rows and their labels afresh, some at a time.
+LabelledBlocks = Callable[[], Iterable[tuple[sparse.csr_matrix, NamedLabels]]]
+
+
+@dataclass(frozen=True)
+class SavedColumns:
+    """The columns of a saved model or background, which data must share.
+
+    With `text` it reads tables, and without it svmlight files.
+    """
+
+    path: str
+    n_features: int
+    index_base: int | None
+    text: SavedText | None = None
+
+
+@dataclass(frozen=True)
+class FileData:
+    """The rows of some files. `y` is None if the blocks carry it, or if no row has a label.
+
+    `label_numbers` has the label of each column of `y`, if the unused ones were dropped. `text`
+    made the rows of a table, and `shown` has its columns by which a person knows a row.
+    """
+
+    source: Source
+    y: Any
+    n_rows: int
+    n_features: int
+    label_numbers: np.ndarray | None = None
+    is_labelled: bool = True
+    text: SavedText | None = None
+    shown: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> Matrix:
+        assert isinstance(self.source, MemorySource)
+        return self.source.rows
+
+
+class Batch(NamedTuple):
+    """Some rows to predict, and their cells in the columns that the output keeps."""
+
+    X: sparse.csr_matrix
+    kept: Sequence[list[str]] = ()
+
+
+class Rows(ABC):
+    """Nothing is read until one of these methods asks for it."""
+
+    has_text_classes: ClassVar[bool]
+
+    @abstractmethod
+    def load(
+        self, n_threads: int, labels: LabelNeed, may_stream: bool = True
+    ) -> AbstractContextManager[FileData]:
+        """For a first fit."""
+
+    @abstractmethod
+    def load_for(
+        self, known: LabelEncoding, n_threads: int, labels: LabelNeed
+    ) -> tuple[FileData, NamedLabels | None]:
+        """In memory, with any labels named as that model names them."""
+
+    @abstractmethod
+    def labelled_blocks(self, known: LabelEncoding) -> LabelledBlocks:
+        """As `load_for`, but perhaps a block at a time."""
+
+    @abstractmethod
+    def batches(self) -> Iterator[Batch]:
+        """The rows alone, in memory that does not follow their number."""
