@@ -81,8 +81,10 @@ def _tuned_peer(X: Any, y: np.ndarray, is_weighted: bool, progress: Say) -> _Res
     metric = roc_auc_score if is_weighted else average_precision_score
     weight = "balanced" if is_weighted else None
     half = len(y) // 2
-    X_fit, y_fit = X[:half], y[:half]
-    X_held, y_held = X[half:], y[half:]
+    X_fit = X[:half]
+    y_fit = y[:half]
+    X_held = X[half:]
+    y_held = y[half:]
 
     def name(C: float) -> str:
         return f"LinearSVC(C={C:g}" + (', class_weight="balanced")' if is_weighted else ")")
@@ -142,8 +144,10 @@ def run_demo(
     prior = max(_PRIOR, _FEWEST_POSITIVES / n_rows)
     X, labels = make_corpus(n_rows + n_rows // 4, n_features, n_labels=2, prior=prior)
     y = sparse.csr_array(labels).toarray()[:, 0]
-    X_test, y_test = X[n_rows:], y[n_rows:]
-    X, y = X[:n_rows], y[:n_rows]
+    X_test = X[n_rows:]
+    y_test = y[n_rows:]
+    X = X[:n_rows]
+    y = y[:n_rows]
     positives = X[y == 1]
     progress("")
     echo(f"{y.sum():,} of those rows are positive, and {len(y_test):,} more rows are for testing.")

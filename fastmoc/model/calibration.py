@@ -150,8 +150,15 @@ class Calibration:
         """With log-odds linear in the margin, as competing classes need theirs to be."""
         if self.knee == np.inf:
             return self
+        return self._refitted(self.knee / KNEE)
+
+    def against_the_rest(self) -> "Calibration":
+        """A competing class's own sigmoid, as it was before the softmax."""
+        return self._refitted(math.sqrt(self.variance) or 1.0)
+
+    def _refitted(self, spread: float) -> "Calibration":
         slope, midpoint, knee = _fit_log_odds(
-            self.bins, self.n_positives, self.prior, self.knee / KNEE, np.inf
+            self.bins, self.n_positives, self.prior, spread, np.inf
         )
         return replace(self, slope=slope, midpoint=midpoint, knee=knee)
 

@@ -13,6 +13,7 @@ the dispersion that nearly all rows reach, its probabilities fade towards equal 
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -69,6 +70,14 @@ class Softmax:
         return softmax(saturated, axis=1)
 
 
+class _Tables(NamedTuple):
+    """Each row's log-odds and their classes, with its own first, and the offset of its pool."""
+
+    odds: np.ndarray
+    classes: np.ndarray
+    offsets: np.ndarray
+
+
 class Rivals:
     """Some rows' log-odds for their likeliest classes, gathered a class at a time.
 
@@ -99,7 +108,8 @@ class Rivals:
         numbers = sorted(self._odds_of_few)
         weights = self.weights[self._few]
         logits = np.array([self._odds_of_few[k] * slopes[k] + biases[k] for k in numbers])
-        order = (dispersions := logits.std(axis=0)).argsort()
+        dispersions = logits.std(axis=0)
+        order = dispersions.argsort()
         share = _FADING_SHARE * len(numbers) / (len(numbers) + _FEW_CLASSES)
         place = weights[order].cumsum().searchsorted(share * weights.sum())
         return float(dispersions[order[place]])
@@ -109,12 +119,10 @@ class Rivals:
         own = self._own_classes
         n_classes = len(class_weights)
         weights = self.weights / class_weights[own]
-        pairs = (
-            (own, weights),
-            (own, weights * (winners == own)),
-            (winners, weights * (winners != own)),
-        )
-        totals, hits, false_alarms = (np.bincount(*pair, n_classes) for pair in pairs)
+        is_right = winners == own
+        totals = np.bincount(own, weights, n_classes)
+        hits = np.bincount(own[is_right], weights[is_right], n_classes)
+        false_alarms = np.bincount(winners[~is_right], weights[~is_right], n_classes)
         with np.errstate(invalid="ignore"):
             return np.column_stack([false_alarms / (totals.sum() - totals), hits / totals])
 
@@ -135,8 +143,7 @@ class Rivals:
         self._classes = classes
         self._waiting = {}
 
-    def tables(self, n_classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The log-odds and their classes, each row's own first, and the pool's offsets."""
+    def tables(self, n_classes: int) -> _Tables:
         self._keep_likeliest()
         total = np.maximum(self._pooled[0], 1e-6)
         mean = self._pooled[1] / total
@@ -146,7 +153,8 @@ class Rivals:
         is_own[:, -1] = ~is_own.any(axis=1)
         order = np.where(is_own, -1, classes.astype(np.int64)).argsort()
         offsets = np.log(total / 2**24) - mean
-        return np.take_along_axis(odds, order, 1), np.take_along_axis(classes, order, 1), offsets
+        odds = np.take_along_axis(odds, order, 1)
+        return _Tables(odds, np.take_along_axis(classes, order, 1), offsets)
 
 
 def _with_logit(calibration: Calibration, slope: float, bias: float) -> Calibration:
@@ -155,58 +163,107 @@ def _with_logit(calibration: Calibration, slope: float, bias: float) -> Calibrat
     return replace(calibration, slope=calibration.slope * slope, midpoint=midpoint)
 
 
-def compete(
-    calibrations: list[Calibration], rivals: Rivals, most_observed: float = np.inf
-) -> tuple[list[Calibration], Softmax]:
-    """The classes' calibrations, with their logits as their log-odds, and what they share."""
-    from scipy.optimize import minimize  # Slow to import.
+class _Shape(NamedTuple):
+    """Each class's slope and bias, with the pool's last, and the saturation."""
 
-    odds, classes, offsets = rivals.tables(len(calibrations))
-    weights = rivals.weights
-    n_classes = len(calibrations) + 1
+    slopes: np.ndarray
+    biases: np.ndarray
+    saturation: float
+
+
+def compete(
+    calibrations: list[Calibration],
+    rivals: Rivals,
+    earlier: Softmax | None = None,
+    n_rows: float = np.inf,
+) -> tuple[list[Calibration], Softmax]:
+    """The classes' calibrations, with their logits as their log-odds, and what they share.
+
+    If the log-odds are those of an `earlier` softmax, it moves as far as `n_rows` justify.
+    """
+    tables = rivals.tables(len(calibrations))
     # The weights must claim no more observations than there are.
     n_positives = sum(each.n_positives for each in calibrations)
-    n_observed = min(n_positives, _ROWS_STOOD_FOR * len(weights), most_observed)
-    weights = weights * (n_observed / (weights.sum() or 1.0))
-    counts = np.bincount(classes[:, 0], weights, n_classes)
+    n_observed = min(n_positives, _ROWS_STOOD_FOR * len(rivals.weights), n_rows)
+    weights = rivals.weights * (n_observed / (rivals.weights.sum() or 1.0))
+    trust = 1.0 if earlier is None else n_rows / (n_rows + _DISPERSION_ROWS)
+    usual_saturation = 0.0 if earlier is None else earlier.saturation
+    shape = _fit_shape(tables, weights, n_observed, len(calibrations) + 1, usual_saturation, trust)
+
+    # The rows' winners give each class's rates.
+    classes = tables.classes
+    logits = tables.odds * shape.slopes[classes] + shape.biases[classes]
+    logits[classes == len(calibrations)] = -np.inf
+    winners = classes[np.arange(len(classes)), logits.argmax(axis=1)]
+    rates = rivals.rates(winners, np.array([each.positive_weight for each in calibrations]))
+
+    dispersion = rivals.least_dispersion(shape.slopes, shape.biases)
+    if earlier is not None:
+        dispersion = trust * dispersion + (1 - trust) * earlier.least_dispersion
+    slopes = shape.slopes[:-1].tolist()
+    biases = shape.biases[:-1].tolist()
+    competing = list(map(_with_logit, calibrations, slopes, biases))
+    return competing, Softmax(shape.saturation, dispersion, rates)
+
+
+def _fit_shape(
+    tables: _Tables,
+    weights: np.ndarray,
+    n_observed: float,
+    n_classes: int,
+    usual_saturation: float,
+    trust: float,
+) -> _Shape:
+    """The most probable shape. `trust` narrows the priors of what all classes share."""
+    from scipy.optimize import minimize  # Slow to import.
+
+    counts = np.bincount(tables.classes[:, 0], weights, n_classes)
+    freedom = counts / (counts + _ROWS_FOR_FREEDOM)
+    freedom[-1] = 0.0  # The pool has none.
+    spreads = np.r_[
+        trust * _SATURATION_SPREAD,
+        trust * _COMMON_SPREAD,
+        _DEVIATION_SPREAD * freedom,
+        _BIAS_SPREAD * freedom,
+    ]
 
     # The variables are in units in which the objective curves about equally in every direction.
-    freedom = np.r_[(counts / (counts + _ROWS_FOR_FREEDOM))[:-1], 0.0]  # The pool has none.
-    spreads = np.r_[
-        _SATURATION_SPREAD, _COMMON_SPREAD, _DEVIATION_SPREAD * freedom, _BIAS_SPREAD * freedom
-    ]
     counts = np.minimum(counts, n_observed - counts)
     shrinkage = 1 / (1 + np.r_[counts.sum() / 8, counts.sum(), counts, counts / 4] * spreads**2)
     units = spreads * np.sqrt(shrinkage)
 
-    def unpack(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        saturation, common, deviations, biases = np.split(units * x, [1, 2, 2 + n_classes])
-        return np.exp((common + deviations).clip(-30, 30)), biases, min(float(saturation[0]), 1.0)
+    def unpack(x: np.ndarray) -> _Shape:
+        [saturation], common, deviations, biases = np.split(units * x, [1, 2, 2 + n_classes])
+        slopes = np.exp((common + deviations).clip(-30, 30))
+        return _Shape(slopes, biases, float(np.clip(usual_saturation + saturation, 0.0, 1.0)))
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
-        (slopes, biases, saturation) = unpack(x)
+        slopes, biases, saturation = unpack(x)
         gradient = np.zeros((3, n_classes))
+        odds, classes, offsets = tables
         loss = softmax_loss(
             odds, classes, weights, offsets, slopes, biases + _PIVOT, saturation, gradient
         )
-        gradient[0] *= slopes
-        by_x = units * np.r_[gradient[2].sum(), gradient[0].sum(), gradient[:2].ravel()]
+        by_slopes, by_biases, by_saturation = gradient
+        by_slopes *= slopes
+        by_x = units * np.r_[by_saturation.sum(), by_slopes.sum(), by_slopes, by_biases]
         return loss + shrinkage @ x**2 / 2, by_x + shrinkage * x
 
     options = {"gtol": _TOL, "ftol": 0.0, "maxiter": 200}
-    bounds = [(0.0, 1 / units[0])] + [(None, None)] * (len(units) - 1)
-    found = minimize(
-        objective, 0 * units, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-    )
-    slopes, biases, saturation = unpack(found.x)
-    pairs = slopes[:-1].tolist(), biases[:-1].tolist()
-    logits = np.where(
-        classes < len(calibrations), odds * slopes[classes] + biases[classes], -np.inf
-    )
-    winners = classes[np.arange(len(classes)), logits.argmax(axis=1)]
-    rates = rivals.rates(winners, np.array([each.positive_weight for each in calibrations]))
-    shared = Softmax(saturation, rivals.least_dispersion(slopes, biases), rates)
-    return list(map(_with_logit, calibrations, *pairs)), shared
+    of_saturation = -usual_saturation / units[0], (1 - usual_saturation) / units[0]
+    bounds = [of_saturation] + [(None, None)] * (len(units) - 1)
+    start = np.zeros(len(units))
+    found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return unpack(found.x)
+
+
+def with_earlier_logit(new: Calibration, earlier: Calibration) -> Calibration:
+    """A class's new calibration, changed as the softmax had changed its earlier one."""
+    new = new.without_knee()
+    plain = earlier.against_the_rest()
+    slope = new.slope * earlier.slope / plain.slope
+    bias = earlier.slope * (plain.midpoint - earlier.midpoint)
+    return replace(new, slope=slope, midpoint=new.midpoint - bias / slope)
 
 
 def join(
@@ -224,9 +281,10 @@ def join(
 
     n = calibration.n_positives
     prior = calibration.prior
-    sides = (negatives, -1.0, n * (1 - prior) / prior), (positives, 1.0, n)
-    weights = np.concatenate([x.weights * (count / x.weights.sum()) for x, _, count in sides])
-    signs = np.concatenate([np.full(len(x.weights), sign) for x, sign, _ in sides])
+    of_negatives = negatives.weights * (n * (1 - prior) / prior / negatives.weights.sum())
+    of_positives = positives.weights * (n / positives.weights.sum())
+    weights = np.concatenate([of_negatives, of_positives])
+    signs = np.repeat([-1.0, 1.0], [len(of_negatives), len(of_positives)])
     margins = np.concatenate([negatives.margins, positives.margins])
     odds = calibration.slope * (margins - calibration.midpoint) - _PIVOT
     spreads = np.array([_COMMON_SPREAD, _NEWCOMER_SPREAD])

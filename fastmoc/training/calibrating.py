@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmoc.data.lookup import find_sorted
+from fastmoc.data.lookup import find_copies, find_sorted
 from fastmoc.model.calibration import (
     Calibration,
     Scored,
@@ -126,6 +126,14 @@ def calibrate(
     if sample is not None and not (sample.is_measured and sample.weights.any()):
         sample = None
     if data.is_picked is not None:
+        if sample is not None:
+            alone, _ = trainer.against_sample
+            sample = _with_picked_copies(alone, positives, margins.positives, sample)
+        elif not data.targets.has_negatives:
+            negatives = _with_picked_copies(
+                trainer, positives, margins.positives, margins.negatives
+            )
+            margins = margins._replace(negatives=negatives)
         margins = _without_picked(data, positives, margins, has_sample=sample is not None)
     calibration = _tally(trainer, positives.label, margins, sample)
     are_classes = data.targets.labels.kind == "multiclass" and data.targets.has_negatives
@@ -202,6 +210,25 @@ def _without_picked(
         positives=replace(margins.positives, weights=own),
         negatives=replace(margins.negatives, weights=others),
     )
+
+
+def _with_picked_copies(
+    trainer: Trainer, positives: Positives, scored: Scored, sample: Scored
+) -> Scored:
+    """A sample leaves out its copies of the positives, but the picked ones must go on hiding in it.
+
+    Otherwise it would lack just the positives that score highest.
+    """
+    data = trainer.data
+    pool = trainer.pool
+    if pool is None or data.is_picked is None:
+        return sample
+    is_picked = np.zeros(len(positives), bool)
+    is_picked[positives.distinct_rows] = data.is_picked[data.targets.members[positives.label]]
+    copies = find_copies(pool.rows, positives.rows)
+    is_back = is_picked[copies.originals]
+    margins = scored.margins[copies.originals[is_back]]
+    return sample.joined(Scored(margins, pool.weights[copies.found[is_back]]))
 
 
 def _without_class_weights(scored: Scored, data: TrainingSet, rows: np.ndarray) -> Scored:

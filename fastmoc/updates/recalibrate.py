@@ -17,7 +17,7 @@ from fastmoc.model.calibration import RowWeight, Scored
 from fastmoc.model.fitted import FittedModel, LinearModel, S
 from fastmoc.model.history import Check, History, KeptRows, mark
 from fastmoc.model.labels import NEW, LabelEncoding
-from fastmoc.model.softmax import Rivals, compete
+from fastmoc.model.softmax import Rivals, compete, with_earlier_logit
 from fastmoc.model.thresholds import Rule
 from fastmoc.prepare.labels import Labelling, read_labels
 from fastmoc.training.calibrating import HeldOutMargins
@@ -150,13 +150,13 @@ def _calibrated(
             negatives = scored(margins, ~has_label & (weights > 0), negative_weight)
             positives = scored(margins, has_label, positive_weight)
             new = blend(earlier, negatives, positives, prior, positive_weight / negative_weight)
-            calibrations[label] = new.without_knee() if rivals else new
+            calibrations[label] = with_earlier_logit(new, earlier) if rivals else new
         if rivals is not None and is_learnt[label]:
             rivals.add(label, margins, calibrations[label])
 
     if rivals is None:
         return replace(model, calibrations=calibrations)
-    calibrations, softmax = compete(calibrations, rivals, most_observed=rows.multiplicity.sum())
+    calibrations, softmax = compete(calibrations, rivals, model.softmax, rows.multiplicity.sum())
     return replace(model, calibrations=calibrations, softmax=softmax)
 
 
