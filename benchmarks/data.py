@@ -66,6 +66,11 @@ class Corpus:
         bands = np.array_split(labels, min(count, len(labels)))
         return [int(band[len(band) // 2]) for band in bands]
 
+    def commonest(self, count: int, at_least: int | None = None) -> list[int]:
+        """Up to `count` labels, commonest first."""
+        labels = self.labels(at_least)
+        return labels[np.argsort(-self.Y.getnnz(axis=0)[labels], kind="stable")[:count]].tolist()
+
     def target(self, labels: Sequence[int]) -> np.ndarray | sparse.csc_matrix:
         """What `fit` takes for these labels: an indicator matrix, or a vector for one."""
         return self.y(labels[0]) if len(labels) == 1 else self.Y[:, labels]

@@ -2,6 +2,7 @@ import gzip
 import json
 import re
 import sys
+from pkgutil import resolve_name
 from types import ModuleType
 
 import numpy as np
@@ -10,7 +11,7 @@ from click.testing import CliRunner
 from sklearn.datasets import dump_svmlight_file
 from sklearn.svm import LinearSVC
 
-from benchmarks import cache, data, peer, report, runner
+from benchmarks import cache, data, peer, report, runner, special_cases
 from benchmarks.__main__ import main
 from benchmarks.gcide import rebuild_gcide
 from benchmarks.measure import Options, Plot, Table, column, race, span, wins_and_losses
@@ -139,6 +140,11 @@ def test_every_ablated_constant_exists():
         (name, job.model): job for job in ablation.JOBS for each in job.variants for name in each
     }
     assert all(ablation.current_value(job, name) is not None for (name, _), job in names.items())
+
+
+def test_every_special_case_can_be_switched_off():
+    names = [name for case in special_cases.CASES for name in case.off]
+    assert all(resolve_name(f"fastmoc.{name}") is not None for name in names)
 
 
 def test_findings_name_the_losses_as_well_as_the_wins():

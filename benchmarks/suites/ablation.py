@@ -1,4 +1,4 @@
-"""What does each constant that changes results earn? This page is for maintainers."""
+"""What does each special case and constant earn? This page is for maintainers."""
 
 import warnings
 from collections.abc import Callable
@@ -15,22 +15,20 @@ from sklearn.base import clone
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.preprocessing import normalize
 
+from benchmarks import special_cases
 from benchmarks.data import ACCESS, FEW_FIELDS, NOT_TEXT, Corpus, corpora
 from benchmarks.measure import AP, AUC, Options, Row, Table, in_words, rounded, timed
-from benchmarks.suites.quality import f1_score
-from fastmoc import MomentClassifier, MomentClassifierCV, RareSVC
-from fastmoc.model import thresholds
+from fastmoc import MomentClassifier, RareSVC
 
 FOLLOWS_DATA = True
 
 N_LABELS = 16
 OTHER_DATA = (*NOT_TEXT, ACCESS, FEW_FIELDS)
-LOSS, F1, RECALL = "Log-loss", "F1", "Recall"
+LOSS, RECALL = "Log-loss", "Recall"
 # Each takes a label's truth, scores and probabilities.
 MEASURES: dict[str, Callable[..., float]] = {
     AP: lambda y, scores, _: average_precision_score(y, scores),
     AUC: lambda y, scores, _: roc_auc_score(y, scores),
-    F1: lambda y, scores, _: f1_score(y, scores > 0),
     RECALL: lambda y, scores, _: y[scores > 0].sum() / y.sum(),
     LOSS: lambda y, _, p: -np.log(np.where(y, p, 1 - p).clip(1e-15)).mean(),
 }
@@ -52,13 +50,6 @@ class Job:
 
 def each(name: str, *values: Any) -> list[dict[str, Any]]:
     return [{name: value} for value in values]
-
-
-def highest_f1(calibration: Any) -> tuple[float, bool]:
-    """the cut of highest F1, unsmoothed"""
-    false_alarms, hits = thresholds._shares_above(calibration)
-    f1 = hits / (hits + false_alarms + calibration.prior)
-    return thresholds._cut_below(calibration, int(f1.argmax())), True
 
 
 JOBS = [
@@ -99,7 +90,6 @@ JOBS = [
             *each("C", 0.3),
             *each("training.tuning._USUAL_C", 0.16, 0.64),
             *each("training.tuning._TOL", 0.002, 0.2),
-            *each("training.svc._MOST_UNRIVALLED", 0.02, 1.0),
             *each("training.svc._INNER_SHARE", 0.03),
         ],
         data=OTHER_DATA,
@@ -120,12 +110,6 @@ JOBS = [
         ],
     ),
     Job(
-        RareSVC(C="cv"),
-        AP,
-        [*each("training.search._LEAST_GAIN", 0), *each("training.search._SVC_SEARCH_TOL", 0.01)],
-    ),
-    Job(MomentClassifierCV(), AP, each("training.search._SEARCH_TOL_FACTOR", 1)),
-    Job(
         MomentClassifier(hard_negatives=3),
         AP,
         [
@@ -144,7 +128,6 @@ JOBS = [
     ),
     Job(RareSVC(), LOSS, each("model.calibration.KNEE", 1.0, 1000.0)),
     Job(MomentClassifier(), LOSS, each("model.calibration.KNEE", 1.0, 1000.0)),
-    Job(RareSVC(threshold="f1"), F1, each("model.thresholds._best_f1", highest_f1)),
     Job(
         RareSVC(min_recall=0.9),
         RECALL,
@@ -213,8 +196,8 @@ def table(job: Job, options: Options) -> Table:
         time, scores = attempt(job, folds, variant)
         return {
             "Name": f"`{name}`",
-            "Value": "" if callable(value) else str(current_value(job, name)),
-            "Instead": value.__doc__ if callable(value) else str(value),
+            "Value": str(current_value(job, name)),
+            "Instead": str(value),
             "Change": round((scores - usual).mean(), 5) + 0,
             "Standard error": round(stats.sem(scores - usual), 5),
             "Time, as a ratio": rounded(time / seconds, 2),
@@ -237,4 +220,8 @@ def run(options: Options) -> list[Table]:
         "single runs, and so are rough. Constants that only guard against rounding, or that cap "
         "the work on data far larger than this, are left out."
     )
-    return [Table("Method", method, []), *(table(job, options) for job in JOBS)]
+    return [
+        special_cases.table(options),
+        Table("Constants", method, []),
+        *(table(job, options) for job in JOBS),
+    ]

@@ -19,8 +19,7 @@ F1, NEAR = "F1", "Within a factor of 2"
 
 def topics(corpus: Corpus) -> list[int]:
     """The commonest labels, of which the examples are half or less."""
-    counts, labels = corpus.Y.getnnz(axis=0), corpus.labels(2 * N_EXAMPLES)
-    return labels[np.argsort(-counts[labels], kind="stable")[:N_LABELS]].tolist()
+    return corpus.commonest(N_LABELS, at_least=2 * N_EXAMPLES)
 
 
 def judge(corpus: Corpus, label: int, model: Any, true_share: Any) -> Row:

@@ -32,14 +32,9 @@ MODELS, PATHS = "A set number of words", "The L1 path"
 OURS, THEIRS, LEAST = "`RareSVC`", "LIBLINEAR", "On the worst label"
 
 
-def commonest(corpus: Corpus, count: int) -> list[int]:
-    labels = corpus.labels()
-    return labels[np.argsort(-corpus.Y.getnnz(axis=0)[labels], kind="stable")[:count]].tolist()
-
-
 def compare(corpus: Corpus, size: int) -> Row:
     runs = []
-    for label in sorted({*commonest(corpus, N_COMMON), *corpus.spread(N_SPREAD)}):
+    for label in sorted({*corpus.commonest(N_COMMON), *corpus.spread(N_SPREAD)}):
         y, setting = corpus.y(label), peer.l1_setting(corpus, label, size)
         calls = {
             OURS: partial(RareSVC(n_nonzero=size, pos_label=1).fit, corpus.X, y),
@@ -63,7 +58,7 @@ def compare(corpus: Corpus, size: int) -> Row:
 def paths(corpus: Corpus) -> Row:
     runs = []
     moment_path(corpus.X, corpus.y(corpus.spread(1)[0]), pos_label=1)  # Loads the compiled code.
-    for label in commonest(corpus, N_PATHS):
+    for label in corpus.commonest(N_PATHS):
         y, setting = corpus.y(label), peer.l1_setting(corpus, label, PATH_PEER_SIZE)
         time, path = timed(partial(moment_path, corpus.X, y, pos_label=1))
         peer_time = timed(partial(peer.converted(corpus).fit, y, setting))[0]

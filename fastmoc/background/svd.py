@@ -29,7 +29,7 @@ def _svd(used_columns: Parts, **rest: Any) -> Parts:
     return {"used_columns": Columns(**used_columns), **rest}
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class CenteredSVD(Picklable):
     """The result of `centered_svd`. Wide data is expanded to all its columns only on request.
 

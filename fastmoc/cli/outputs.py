@@ -75,13 +75,16 @@ def check_output(path: str, inputs: Sequence[str | None], kind: Kind) -> None:
             )
     if "-" in inputs and is_replaced(path) and os.path.samestat(os.stat(path), os.fstat(0)):
         raise click.UsageError(f"The output {path} is the input on '-'. Name another file.")
-    if not os.path.isdir(folder := os.path.dirname(path) or "."):
+    folder = os.path.dirname(path) or "."
+    if not os.path.isdir(folder):
         raise click.UsageError(f"There is no folder {folder} for the output. Create it first.")
-    if _has_content(path) and (found := _kind_of(path)) != kind:
-        if found is not None:
-            _refuse(path, f"is a {found}")
-        if kind != "predictions":
-            _refuse(path, f"is not a {kind if kind == 'LIBLINEAR model' else 'fastmoc file'}")
+    if not _has_content(path):
+        return
+    found = _kind_of(path)
+    if found is not None and found != kind:
+        _refuse(path, f"is a {found}")
+    if found is None and kind != "predictions":
+        _refuse(path, f"is not a {kind if kind == 'LIBLINEAR model' else 'fastmoc file'}")
 
 
 def _is_prediction(line: str, names: Collection[str]) -> bool:

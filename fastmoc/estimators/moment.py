@@ -213,7 +213,8 @@ class MomentClassifier(LinearRareClassifier):
     def l1_max_(self) -> float:
         """The least `l1` that zeroes every weight. In the ν form it takes a linear programme."""
         model = self.model_
-        if isinstance(value := model.l1_max, L1Limit):
+        value = model.l1_max
+        if isinstance(value, L1Limit):
             value, is_least = value.find()
             if not is_least:
                 raise AttributeError(

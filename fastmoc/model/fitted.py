@@ -192,12 +192,15 @@ class FittedModel(Generic[S]):
         k = max(min(k, n_classes - len(unlearnt)), 1)
 
         def best(margins: np.ndarray) -> np.ndarray:
-            scores = (self._log_odds if is_multilabel else self.probabilities)(margins)
+            # Rule out what may not be listed. Log-odds still differ where probabilities round to 1.
+            scores = self._log_odds(margins) if is_multilabel else self.probabilities(margins)
             scores[:, unlearnt] = -np.inf
             if isinstance(floor, str):
                 scores[~self.is_predicted(self._decisions(margins))] = -np.inf
             elif floor:
                 scores[scores < (logit(floor) if is_multilabel else floor)] = -np.inf
+
+            # Of equal scores, the first label comes first.
             top = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:], axis=1)
             scores = np.take_along_axis(scores, top, axis=1)
             order = np.argsort(-scores, axis=1, kind="stable")

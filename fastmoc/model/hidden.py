@@ -48,9 +48,10 @@ def estimate_share(
     """
     sigmoids = _sigmoids()
     cells = np.rint((scores.clip(_LOWEST_SCORE, _HIGHEST_SCORE) - _LOWEST_SCORE) / _STEP)
-    sample, positives = (
-        np.bincount(cells.astype(np.int64), each, sigmoids.shape[1]) for each in (sample, positives)
-    )
+    sample = np.bincount(cells.astype(np.int64), sample, sigmoids.shape[1])
+    positives = np.bincount(cells.astype(np.int64), positives, sigmoids.shape[1])
+
+    # Each sigmoid implies a share. Those that are plausible are put in rising order.
     shares = sigmoids @ sample / sample.sum()
     order = np.flatnonzero((counted / 2 < shares) & (shares < 0.5))
     if len(order) == 0:
@@ -62,7 +63,7 @@ def estimate_share(
     fits = np.log(odds) @ positives[is_seen] - np.log1p(odds) @ (sample + positives)[is_seen]
     mass = (np.exp(_TRUST * (fits - fits.max())) * shares[order] ** -_RARITY).cumsum()
     found = shares[order[mass.searchsorted([mass[-1] / 2, _CAUTIOUS_QUANTILE * mass[-1]])]]
-    median, cautious = (found * (found > counted)).tolist()
+    median, cautious = np.where(found > counted, found, 0.0).tolist()
     return median, cautious
 
 

@@ -15,7 +15,7 @@ from fastmoc.solver.solution import Solution
 
 # Dense weights score fastest, and are cached when they fit in this many numbers.
 _DENSE_LIMIT = 2**23
-# A panel costs about as much as four single vectors, however few of its lanes are used.
+# A panel costs about as much as four single vectors, however few of its columns are used.
 _FEW_LABELS = 3
 _ROWS_PER_BATCH = 2048
 

@@ -19,7 +19,8 @@ def _counts(model: FittedModel) -> np.ndarray:
 def _shares(model: FittedModel) -> np.ndarray:
     """The priors of competing classes have their class weights in them, which these have not."""
     if model.labels.kind == "multiclass":
-        return (counts := _counts(model)) / (counts.sum() or 1.0)
+        counts = _counts(model)
+        return counts / (counts.sum() or 1.0)
     return np.array([each.prior for each in model.calibrations])
 
 
@@ -40,7 +41,8 @@ def _average_precision(calibration: Calibration, share: float) -> float:
     tails = _tails(calibration)
     inside = -np.diff(tails)
     own = [[0.0], [1.0]] * np.minimum(inside[1], 1 / calibration.n_positives)
-    below = (inside - own) / 2 * (bins[:, LOWEST] < bins[:, HIGHEST])
+    is_tie = bins[:, LOWEST] == bins[:, HIGHEST]
+    below = np.where(is_tie, 0.0, (inside - own) / 2)
     fpr, recall = tails[:, :-1] - below
     return float(inside[1] @ np.nan_to_num(_precision(fpr, recall, share)))
 
@@ -49,7 +51,9 @@ def _rates_at(calibration: Calibration, cut: float) -> np.ndarray:
     """The false-positive rate and the recall. A bin's rows are taken to be spread over it."""
     bins = calibration.bins
     (low, high) = calibration.bins[:, [LOWEST, HIGHEST]].T
-    passed = np.divide(high - cut, high - low, out=(high > cut) * 1.0, where=high > low).clip(0, 1)
+    passed = np.divide(
+        high - cut, high - low, out=(high > cut).astype(float), where=high > low
+    ).clip(0, 1)
     sides = bins[:, [NEGATIVES, POSITIVES]]
     return passed @ sides / sides.sum(axis=0)
 

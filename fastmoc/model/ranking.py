@@ -66,7 +66,7 @@ class TopLabels:
         width = truth.shape[1]
         rows = np.arange(len(top)).repeat(counts)
         cells = np.arange(len(top))[:, None] * width + top
-        gains = (np.isin(cells, rows * width + truth.indices) & (top >= 0)) * 1.0
+        gains = (np.isin(cells, rows * width + truth.indices) & (top >= 0)).astype(float)
         values = np.ones(len(rows)) if weights is None else weights[truth.indices]
         places = np.arange(len(rows)) - truth.indptr[rows]
         best = np.zeros((len(top), min(k, counts.max())))
@@ -79,16 +79,18 @@ class TopLabels:
     def of_hits(cls, hits: np.ndarray, counts: np.ndarray) -> "TopLabels":
         """`hits` marks the places that hold a true label."""
         k = hits.shape[1]
-        return cls(hits * 1.0, (np.arange(k) < counts[:, None]) * 1.0, counts, k, False)
+        return cls(
+            hits.astype(float), (np.arange(k) < counts[:, None]).astype(float), counts, k, False
+        )
 
     def _mean(self, divisors: np.ndarray, discounts: bool = False) -> float:
         def total(gains: np.ndarray) -> float:
             sums = gains @ _discounts(gains.shape[1]) if discounts else gains.sum(axis=1)
             return float(np.divide(sums, divisors, out=0.0 * sums, where=divisors > 0).sum())
 
-        return total(self.gains) / (
-            (total(self.best) or 1.0) if self.is_weighted else len(divisors)
-        )
+        if self.is_weighted:
+            return total(self.gains) / (total(self.best) or 1.0)
+        return total(self.gains) / len(divisors)
 
     def precision(self) -> float:
         return self._mean(np.full(len(self.counts), self.k))

@@ -48,10 +48,10 @@ class Rule:
                 "threshold",
             )
         for name in self.settings:
-            if not (name == "threshold" and isinstance(self.threshold, str)):
-                check_number(
-                    name, getattr(self, name), 0, 1, "(]" if name == "min_recall" else "()"
-                )
+            if name == "threshold" and isinstance(self.threshold, str):
+                continue
+            ends = "(]" if name == "min_recall" else "()"
+            check_number(name, getattr(self, name), 0, 1, ends)
 
     @property
     def settings(self) -> list[str]:
@@ -61,7 +61,7 @@ class Rule:
         return ", ".join(f"{name}={getattr(self, name)}" for name in self.settings) or "even odds"
 
     def check_applies(self, kind: str, prior: float | None = None) -> None:
-        settings = self.settings + ["prior"] * (prior is not None)
+        settings = self.settings if prior is None else [*self.settings, "prior"]
         if kind == "multiclass" and settings:
             raise ParameterError(
                 f"{settings[0]} does not apply to multiclass labels, where the likeliest class "
@@ -147,7 +147,8 @@ def _cut_at_recall(calibration: Calibration, recall: float) -> tuple[float, bool
     observation_weight = calibration.positive_observation_weight
     n_lost, is_resolved = _passable(bins[:, POSITIVES], 1 - recall, observation_weight)
     cut = _cut_below(calibration, n_lost, lean=1.0)
-    if is_resolved or (n := calibration.n_positives) < 2:
+    n = calibration.n_positives
+    if is_resolved or n < 2:
         return cut, is_resolved
     from scipy.special import stdtrit  # Slow to import.
 
@@ -157,7 +158,9 @@ def _cut_at_recall(calibration: Calibration, recall: float) -> tuple[float, bool
     spread = math.sqrt(shares @ (margins - mean) ** 2 * (n + 1) / (n - 1))
     predicted = mean - spread * stdtrit(n - 1, min(recall, 1 - 0.01 / n))
     # At worst, a positive below all the others scores as a negative does.
-    n_safe = _passable(bins[:n_lost, NEGATIVES], (1 - recall) * (n + 1), 0.0)[0] if n_lost else 0
+    n_safe = 0
+    if n_lost:
+        n_safe, _ = _passable(bins[:n_lost, NEGATIVES], (1 - recall) * (n + 1), 0.0)
     return min(cut, max(predicted, _cut_below(calibration, n_safe, lean=1.0))), False
 
 
@@ -166,23 +169,18 @@ def _cut_at_precision(calibration: Calibration, precision: float) -> tuple[float
     false_alarms, hits = _shares_above(calibration)
     one = calibration.negative_observation_weight / calibration.bins[:, NEGATIVES].sum()
     one = one * (1 - calibration.prior) + 1e-300
-    # A new false alarm is counted in, as for the other rates. A precision that would not survive a
-    # second one rests on a few lucky rows, and is not taken as reached. Such rows passed for 0.8,
-    # and gave 0.72 on some corpora.
-    precisions, cautious = (hits / (hits + false_alarms + count * one) for count in (1, 2))
-    if cautious.max() < precision:
+    # A new false alarm is counted in, as for the other rates.
+    precisions = hits / (hits + false_alarms + one)
+    if precisions.max() < precision:
         return _cut_past(calibration, int(np.count_nonzero(false_alarms == 0))), False
     return _cut_below(calibration, int((precisions >= precision).argmax())), True
 
 
 def _best_f1(calibration: Calibration) -> tuple[float, bool]:
-    """The mean of the cuts, each weighted by how plausibly it is the best.
+    """Return the cut for the best F1, and whether there is one that tells the classes apart.
 
-    F1's maximum over few positives is mostly noise, and this mean does better on new rows. A label
-    that cannot be learnt has its best F1 where every row passes, so only cuts that tell the classes
-    apart are considered. Also returns whether there is one.
+    A label that cannot be learnt has its best F1 where every row passes, so no other cut counts.
     """
-    bins = calibration.bins
     prior = calibration.prior
     false_alarms, hits = _shares_above(calibration)
     recall = np.minimum(hits / prior, 1.0)
@@ -195,17 +193,23 @@ def _best_f1(calibration: Calibration) -> tuple[float, bool]:
     is_telling = np.logical_or.accumulate(is_telling)
     if not is_telling.any():
         return _cut_past(calibration, 0), False
-    f1 = 2 * hits / (hits + false_alarms + prior) * is_telling
-    best = _cut_below(calibration, int(f1.argmax()))
+    f1 = np.where(is_telling, 2 * hits / (hits + false_alarms + prior), 0.0)
+    return _smoothed_cut(calibration, f1), True
+
+
+def _smoothed_cut(calibration: Calibration, f1: np.ndarray) -> float:
+    """The mean of the cuts, each weighted by how plausibly it is the best.
+
+    F1's maximum over few positives is mostly noise, and this mean does better on new rows.
+    """
+    bins = calibration.bins
     error = math.sqrt((f1.max() * (1 - f1.max()) + 1e-3) / calibration.n_positives)
-    low = bins[:-1, HIGHEST]
-    high = bins[1:, LOWEST]
+    plausibility = np.exp((f1 - f1.max()) / (_F1_SMOOTHING * error))
     # The cuts between two bins' middles all give about the upper bin's F1.
-    weights = np.exp((f1[1:] - f1.max()) / (_F1_SMOOTHING * error)) * is_telling[1:]
-    weights *= np.diff(bins[:, :2].mean(axis=1))
+    weights = np.where(f1 > 0, plausibility, 0.0)[1:] * np.diff(bins[:, :2].mean(axis=1))
     if f1.argmax() == 0 or not weights.any():
-        return best, True
-    return float(np.average((low + high) / 2, weights=weights)), True
+        return _cut_below(calibration, int(f1.argmax()))
+    return float(np.average((bins[:-1, HIGHEST] + bins[1:, LOWEST]) / 2, weights=weights))
 
 
 def _cut_at_probability(calibration: Calibration, probability: float) -> float:

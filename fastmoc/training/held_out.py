@@ -100,8 +100,7 @@ def _leverage(trainer: Trainer, fit: LabelFit) -> MeanLeverage | None:
     if not fit.solution.is_sparse:
         return pool.leverage
     restricted = trainer.whitener.restricted(fit.solution.slots)
-    is_subset = trainer.params.n_nonzero is not None
-    return pool.leverage.on_slots(pool.rows, pool.sample, restricted, is_subset)
+    return pool.leverage.on_slots(pool.rows, pool.sample, restricted)
 
 
 def _as_new_texts(scored: Scored, norm_ratios: np.ndarray, offset: float) -> Scored:

@@ -17,8 +17,6 @@ from fastmoc.training.folds import sort_distinct
 FEW_ROWS = 1024
 # That mean is taken over about this many rows.
 _TYPICAL_ROWS = 128
-# Choosing the best features flatters the rows about as much again as weighing them.
-_SUBSET_MULTIPLE = 2.0
 # A refit would offset part of a row's effect on the variance. With all of it, cuts are too high.
 _VARIANCE_SHARE = 0.95
 
@@ -71,19 +69,11 @@ class MeanLeverage:
         group_weights = np.bincount(groups, weights)[groups]
         return replace(self, group_product=product, group_weights=group_weights)
 
-    def on_slots(
-        self, rows: Matrix, sample: np.ndarray, whitener: Whitener, is_subset: bool
-    ) -> "MeanLeverage":
-        """Under a solution that weighs only the slots of that restricted whitener.
-
-        The mean also helped to choose them. An L1 penalty shrinks away what it gained by that, but
-        a best subset keeps it.
-        """
+    def on_slots(self, rows: Matrix, sample: np.ndarray, whitener: Whitener) -> "MeanLeverage":
+        """Under a solution that weighs only the slots of that restricted whitener."""
         some = _thinned(sample)
         whitened = Whitened.of(whitener, rows.take(some).select(whitener.columns))
         squares = _for_all_rows(whitened.squares, some, sample, len(rows))
-        if is_subset:
-            squares *= _SUBSET_MULTIPLE
         ratio = squares.mean() / (self.squares.mean() or 1.0)
         return replace(self, squares=squares, group_product=self.group_product * ratio)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastmoc.background.near_copies import find_neighbours
 from fastmoc.background.whitener import Whitener
-from fastmoc.compiled.copies import GOLDEN
+from fastmoc.compiled.rows import GOLDEN
 from fastmoc.data.matrix import Matrix
 from fastmoc.solver.problem import NuHinge, Problem
 from fastmoc.training.observations import Copies, Observations

@@ -193,7 +193,9 @@ class SplitRows:
         slots = solution.slots
         values = solution.values
         if slots.max(initial=0) >= len(self.lines):  # A new label may have columns of its own.
-            slots, values = slots[slots < len(self.lines)], values[slots < len(self.lines)]
+            is_known = slots < len(self.lines)
+            slots = slots[is_known]
+            values = values[is_known]
         return slots, (values / self.scale.take(slots)).astype(self.dtype, copy=False)
 
 

@@ -75,10 +75,22 @@ def remove_label(model: LinearModel, name: Any) -> LinearModel:
     history = model.history
     if history is not None:
         history = history.of_labels(kept, labels.kind)
-    model = model.select(kept, labels)
+    model = _without_rows_of(model, model.labels.find_label(name)).select(kept, labels)
     # The dispersion of the logits was measured with this class among them.
     softmax = replace(model.softmax, least_dispersion=0.0)
     return replace(model, softmax=softmax, history=_unless_empty(history))
+
+
+def _without_rows_of(model: LinearModel, label: int) -> LinearModel:
+    """The model whose sample lacks that class. A new class takes all of it for its rivals' rows."""
+    sample = model.background.sampled
+    if model.labels.kind != "multiclass" or sample is None:
+        return model
+    winners = model.decision_function(sample.rows).argmax(axis=1)
+    others = np.flatnonzero(winners != label)
+    if not len(others):
+        return model
+    return replace(model, background=model.background.replace(sampled=sample.take(others)))
 
 
 def _with_name(labels: LabelEncoding, name: Any) -> LabelEncoding:
@@ -137,10 +149,12 @@ def fit_label(
 
     One that takes the place of the label `replaced` keeps that one's settings.
     """
-    data = _prepare(model, replaced, labels, examples, negatives)
     if replaced is None:
+        data = _prepare(model, replaced, labels, examples, negatives)
         return fit_linear(data, params, joined_to=model, watch=watch)
 
+    model = _without_rows_of(model, replaced)
+    data = _prepare(model, replaced, labels, examples, negatives)
     earlier = model.calibrations[replaced]
     rule = model.own_rules.get(replaced)
     if rule is not None:

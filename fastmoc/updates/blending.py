@@ -99,5 +99,8 @@ def _deviance(share: float, n_new: float, earlier_share: float, n_earlier: float
 
 def _most_lent(deviance: float, n_new: float) -> float:
     """What the earlier rows are worth. A drift as large as the noise of k rows leaves them k."""
-    excess = deviance - _USUAL_DEVIANCE
-    return n_new / excess if excess > 0 else np.inf
+    if deviance <= _USUAL_DEVIANCE:
+        return np.inf
+    # Among many labels, a deviance just past the usual is still likelier to be chance.
+    drift = deviance * (1 - _USUAL_DEVIANCE / deviance) ** 3
+    return n_new / drift

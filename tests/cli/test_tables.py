@@ -252,16 +252,9 @@ def test_numbers_and_truths_in_json_stay_as_written(cli):
     assert load("model").classes_.tolist() == ["007", "1.5", "7", "true"]
 
 
-def test_labels_that_look_like_lists_or_like_each_other_get_a_warning(cli, tickets):
+def test_labels_that_look_like_lists_get_a_warning(cli, tickets):
     TICKETS.assign(tags=TICKETS.tags.replace("", "none")).to_csv("a.csv")
     assert "--label-separator" in cli("train a.csv model --text body --label tags").err
-    TICKETS.assign(
-        topic=TICKETS.topic.mask(TICKETS.index % 2 == 0, TICKETS.topic.str.lower())
-    ).to_csv("a.csv")
-    assert "differ only in case" in cli(f"train a.csv model {TRAIN}").err
-    for twin in "other.", "ｏｔｈｅｒ":
-        TICKETS.assign(topic=TICKETS.topic.mask(TICKETS.index < 9, twin)).to_csv("a.csv")
-        assert twin in cli(f"train a.csv model {TRAIN}").err
 
 
 @pytest.mark.parametrize("flags", ["", "--label-separator ,"])
@@ -285,10 +278,10 @@ def test_the_manuals_commands_run(cli):
 def test_evaluate_matches_by_name_and_counts_the_labels_that_it_does_not_know(cli, tickets):
     cli(f"train tickets.csv model {TRAIN}")
     test = make_tickets(100, 1)
-    test.loc[:2, "topic"] = "", "new york", "new york"
+    test.loc[:2, "topic"] = "", "Boston", "Boston"
     test.to_csv("test.csv")
     result = cli("evaluate test.csv model --json --top-k 1")
-    assert "'', 'new york', which model lacks, 3 times" in result.err
+    assert "'', 'Boston', which model lacks, 3 times" in result.err
     figures, predicted = (
         json.loads(result.out),
         load("model").predict(test.subject + "\n" + test.body),

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.preprocessing import normalize
 
 from fastmoc import Background, KernelMomentClassifier, MomentClassifier
 from fastmoc.kernels import landmarks
@@ -66,6 +67,21 @@ def test_reposts_do_not_flatter_the_recall(n_landmarks):
         reposted = np.tile(X, (2, 1)) + np.random.default_rng(seed + 100).normal(0, 0.1, (600, 30))
         recalls.append(model.fit(reposted, np.tile(y, 2)).predict(new[truth == 1]).mean())
     assert 0.88 < np.mean(recalls) < 0.96
+
+
+@pytest.mark.parametrize(("n_landmarks", "least"), [(60, 0.008), (None, 0.002)])
+def test_the_rate_holds_on_short_texts_with_words_of_their_own(n_landmarks, least):
+    """The exact form is cautious here, and uses about a fifth of the rate."""
+    rng, rates = np.random.default_rng(0), []
+    words = (60_000 * rng.random((9000, 8)) ** 5).astype(int)
+    y = rng.random(len(words)) < 0.1
+    words[y, 0] = rng.integers(30, 36, y.sum())
+    X = sparse.csr_array((np.ones(words.size), (np.arange(9000).repeat(8), words.ravel())))
+    for rows in np.split(np.arange(3000), 3):
+        known = normalize(X[:, np.unique(X[rows].indices)])
+        model = KernelMomentClassifier(n_landmarks=n_landmarks, max_fpr=0.02)
+        rates.append(model.fit(known[rows], y[rows]).predict(known[3000:])[~y[3000:]].mean())
+    assert least < np.mean(rates) < 0.027
 
 
 def test_rows_that_recur_by_chance_keep_the_false_positive_rate():

@@ -164,7 +164,7 @@ def test_recalibration_matches_labels_by_name_and_says_which_it_left():
     Y = pd.DataFrame(Y, columns=list("abc"))
     model = RareSVC().fit(X[:600], Y[:600])
     first = model.prior_[0]
-    with pytest.warns(UserWarning, match="Label 'a' lacks positives"):
+    with pytest.warns(UserWarning, match="no column for label 'a'"):
         model.recalibrate(X[600:], Y[600:][["c", "b"]])
     assert_same(model.prior_, [first, Y.b[600:].mean(), Y.c[600:].mean()])
     with pytest.raises(ValueError, match="'z', which the model lacks"):

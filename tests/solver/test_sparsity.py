@@ -1,5 +1,7 @@
 """`l1`, `l1_max_`, the moment model's `n_nonzero`, `moment_path` and warm starts."""
 
+import copy
+
 import numpy as np
 import pytest
 from scipy.optimize import linprog
@@ -216,3 +218,9 @@ def test_a_warm_start_from_any_other_problem_reaches_the_cold_optimum():
         cold = MomentClassifier(**params, **TIGHT).fit(rows, labels)
         warm.set_params(**cold.get_params() | {"warm_start": True}).fit(rows, labels)
         assert_same(warm.coef_, cold.coef_, 1e-3)
+
+
+def test_paths_compare_by_their_values():
+    path = moment_path(*text(), n_steps=3, ratio=0.3)
+    assert path == copy.deepcopy(path)
+    assert path != moment_path(*text(), n_steps=3, ratio=0.4)

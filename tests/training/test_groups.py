@@ -53,6 +53,7 @@ def rates(model, **keywords):
         MomentClassifier(hard_negatives=2),
         MomentClassifier(n_nonzero=30),
         KernelMomentClassifier(n_landmarks=100),
+        KernelMomentClassifier(),
     ],
     ids=str,
 )
@@ -66,14 +67,16 @@ def test_without_groups_the_same_rows_would_mislead():
     assert rates(RareSVC(), groups=None)[1] < 0.7
 
 
-def test_negatives_that_were_not_mined_are_held_out_with_their_group():
+def test_a_loose_rate_holds_on_new_groups_only_with_them():
+    """Most of the negatives that pass such a cut were never mined."""
     X_new, y_new, _ = customers(20_000, 1, 99)
     found = []
     for seed in range(4):
-        X, y, groups = customers(400, 20, seed, share=0.015)
-        model = RareSVC(max_fpr=0.1).fit(X, y, groups=groups)
-        found.append(model.predict(X_new)[~y_new].mean())
-    assert 0.06 < np.mean(found) < 0.12
+        X, y, groups = customers(100, 20, seed, share=0.1)
+        fits = (RareSVC(max_fpr=0.2).fit(X, y, groups=each) for each in (groups, None))
+        found.append([model.predict(X_new)[~y_new].mean() for model in fits])
+    with_groups, without = np.mean(found, axis=0)
+    assert 0.1 < with_groups < 0.23 < without
 
 
 @LINEAR

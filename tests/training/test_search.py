@@ -1,5 +1,6 @@
 """`MomentClassifierCV` against `GridSearchCV`, which refits everything in every fold."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -153,3 +154,17 @@ def test_a_scorer_gets_the_weights_unless_it_declines_them(is_requested):
         scorer = make_scorer(metric).set_score_request(sample_weight=is_requested)
         best_score(scorer, y, 1.0 + np.arange(len(y)) % 5)
     assert seen == {is_requested}
+
+
+def test_a_refit_that_fails_leaves_the_search_as_it_was():
+    X, y = text()
+    model = MomentClassifierCV(nu=[0.5], hard_negatives=[0], ridge=[15.0]).fit(X, y)
+    before = model.best_params_, model.best_score_, model.cv_results_
+    # Only the final fit places a threshold, and so only it can fail to.
+    model.set_params(nu=[0.9], max_fpr=1e-9)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        with pytest.raises(UserWarning, match="too few negatives"):
+            model.fit(X, y)
+    assert (model.best_params_, model.best_score_) == before[:2]
+    assert model.cv_results_ is before[2]

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from sklearn.datasets import load_digits
 from sklearn.metrics import average_precision_score
 
 from fastmoc import RareSVC
 from fastmoc.model import linear
-from fastmoc.training import loop
 from tests.builders import LINEAR, assert_same, corpus, text, topics
 
 NAMES = ["art", "law", "war"]
@@ -140,17 +140,15 @@ def test_writing_to_the_weights_raises(kind):
         copy[0, 0] = 1.0
 
 
-def test_unused_label_numbers_cost_no_fits_and_too_many_are_refused(monkeypatch):
-    calls, calibrate = [], loop.hold_out
-    monkeypatch.setattr(loop, "hold_out", lambda *a: calls.append(1) or calibrate(*a))
+def test_unused_label_numbers_cost_no_fits_and_too_many_are_refused(capsys):
     X, y = text()
 
     def labels(largest):
         return sparse.csr_array((np.ones(len(y)), (np.arange(len(y)), y * largest)))
 
     with pytest.warns(UserWarning, match="has no positives"):
-        model = RareSVC().fit(X, labels(5000))
-    assert len(calls) == 2
+        model = RareSVC(verbose=1).fit(X, labels(5000))
+    assert "0/2 " in capsys.readouterr().err
     assert set(model.predict(X).indices) == {0, 5000}
     with pytest.raises(ValueError, match="Number the labels in use"):
         RareSVC().fit(X, labels(2**30))
@@ -212,3 +210,14 @@ def test_false_alarms_that_skipped_the_pipeline_are_refused():
     X, y = text()
     with pytest.raises(ValueError, match="transform_input"):
         RareSVC().fit(X, y, false_alarms=X[y == 0][:10] * 20)
+
+
+@LINEAR
+@pytest.mark.parametrize("is_removed_first", [True, False])
+def test_a_class_that_is_taught_again_does_not_compete_with_its_own_rows(kind, is_removed_first):
+    X, y = load_digits(return_X_y=True)
+    model = kind().fit(X[::2], y[::2])
+    if is_removed_first:
+        model.remove_label(4)
+    model.add_label(X[::2][y[::2] == 4][:25], 4, replace=not is_removed_first)
+    assert np.mean(model.predict(X[1::2][y[1::2] == 4]) == 4) > 0.8

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 from functools import cache
 
 import numpy as np
@@ -14,7 +15,6 @@ from sklearn.metrics import average_precision_score
 
 from fastmoc import Background, RareSVC, load, save
 from fastmoc.training import keeping as keeper
-from fastmoc.training import loop
 from tests.builders import TIGHT, assert_same, corpus, table, text, topics, widened
 from tests.model.test_promises import assert_rates_hold
 from tests.training.test_svc import Objective, stream
@@ -234,7 +234,8 @@ def test_an_empty_or_weightless_batch_changes_nothing():
         (lambda X, y: (X[:, :-1], y), "features"),
         (lambda X, y: (X * np.nan, y), "NaN"),
         (lambda X, y: (X, y[1:]), "inconsistent"),
-        (lambda X, y: (X, y.astype(str)), "mix text and numbers"),
+        (lambda X, y: (X, y.astype(str)), "another spelling"),
+        (lambda X, y: (X, np.array(["ham", "spam"])[y]), "mix text and numbers"),
         (lambda X, y: (X, np.c_[y, y]), "indicator matrix"),
         (lambda X, y: (X, y, [0, 2]), "classes lacks"),
         (lambda X, y: (X, y, None, -y), "negative"),
@@ -263,11 +264,12 @@ def test_an_interrupt_leaves_the_model_as_it_was(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    model = keeping().fit(*text())
+    model = keeping(verbose=1).fit(*text())
     stored = pickle.dumps(model)
-    monkeypatch.setattr(loop, "hold_out", interrupt)
+    monkeypatch.setattr(sys.stderr, "write", interrupt)  # The progress bar is the first to write.
     with pytest.raises(KeyboardInterrupt):
         model.partial_fit(*text(seed=1))
+    monkeypatch.undo()
     assert pickle.dumps(model) == stored
 
 
@@ -368,9 +370,43 @@ def test_a_replaced_rare_class_keeps_its_new_positives():
     assert model.partial_fit(X[600:], y[600:]).report()["positives"] == 20 + y[600:].sum()
 
 
-def test_it_warns_that_it_undoes_a_recalibration():
-    X, y = text(1500)
-    model = keeping().fit(X[:1000], y[:1000]).recalibrate(X[1000:], y[1000:])
-    with pytest.warns(UserWarning, match="recalibrate once more"):
-        model.partial_fit(X[1000:1010], y[1000:1010])
-    assert model.prior_ == pytest.approx(y[:1010].mean())
+def test_a_small_batch_follows_new_parameters():
+    X, y = text(3000)
+    model = keeping().fit(X[:2900], y[:2900]).set_params(n_nonzero=10, C=5.0, prior=0.3)
+    model.partial_fit(X[2900:2910], y[2900:2910])
+    assert (np.count_nonzero(model.coef_), model.C_, model.prior_) == (10, 5.0, 0.3)
+
+
+@pytest.mark.usefixtures("small_history")
+def test_a_search_and_a_rank_come_and_go_with_their_parameters():
+    X, y = text(3000, share=0.02)
+    model = keeping(rank=0).fit(X[:2900], y[:2900])
+    model.set_params(C="cv", rank=3).partial_fit(X[2900:2910], y[2900:2910])
+    assert model.C_ in model.cv_results_["C"]
+    assert model.background_.rank == 3
+    assert model.set_params(C=0.7).partial_fit(X[2910:2920], y[2910:2920]).C_ == 0.7
+
+
+def test_equal_numbers_are_one_group_in_any_batch():
+    (X, y), groups = text(1200), np.arange(1200) % 100
+    fits = [
+        keeping()
+        .fit(X[:600], y[:600], groups=groups[:600])
+        .partial_fit(X[600:], y[600:], groups=groups[600:].astype(kind))
+        for kind in (int, float, np.float32, object)
+    ]
+    for model in fits[1:]:
+        np.testing.assert_array_equal(model.predict_proba(X), fits[0].predict_proba(X))
+
+
+def test_the_false_alarms_of_an_added_tag_outlast_updates_and_files(tmp_path):
+    X, Y = corpus(3000, n_labels=3)
+    alarms = X[:2000][(Y[:2000, 0] == 1) & (Y[:2000, 2] == 0)][:40]
+    margins = []
+    for given_alarms in alarms, None:
+        model = keeping().fit(X[:2000], Y[:2000, :2])
+        model.add_label(X[(Y[:, 0] | Y[:, 2]) == 1][:60], false_alarms=given_alarms)
+        save(model, tmp_path / "model")
+        model = load(tmp_path / "model").partial_fit(X[2000:], Y[2000:])
+        margins.append(model.set_threshold("margin").decision_function(alarms)[:, 2].mean())
+    assert margins[0] < margins[1] - 0.03
