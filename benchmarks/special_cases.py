@@ -295,7 +295,7 @@ def returning(value: Any) -> Callable[..., Any]:
     return lambda *_, **__: value
 
 
-def cut_at_highest(calibration: Any, f1: np.ndarray) -> float:
+def cut_at_highest(calibration: Any, f1: np.ndarray, _: np.ndarray) -> float:
     return thresholds._cut_below(calibration, int(f1.argmax()))
 
 

@@ -59,7 +59,7 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
         The share of positives among the rows to be scored. By default it is their share in
         training, or an estimate where X is only examples or a hand-picked batch.
     pos_label : label, default=None
-        The rare class of two. By default it is the one with clearly fewer rows, or else
+        The rare class of two. By default it is the one with clearly fewer rows, or else a yes or
         `classes_[1]`. Beside a background, it is the one that lies farther from its mean.
     keep_rows : bool, default=False
         Whether a file or pickle of the fitted model holds the background's sample of raw rows.

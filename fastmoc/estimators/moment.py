@@ -61,7 +61,7 @@ class MomentClassifier(LinearRareClassifier):
         The share of positives among the rows to be scored. By default it is their share in
         training, or an estimate where X is only examples or a hand-picked batch.
     pos_label : class, default=None
-        The rare class of two. By default it is the one with clearly fewer rows, or else
+        The rare class of two. By default it is the one with clearly fewer rows, or else a yes or
         `classes_[1]`. Beside a background, it is the one that lies farther from its mean.
     class_weight : dict, list of dict or "balanced", default=None
         The cost of a mistake on each class. It multiplies the weights in training, and moves the
@@ -270,7 +270,7 @@ class MomentClassifierCV(MomentClassifier):
         The share of positives among the rows to be scored. By default it is their share in
         training, or an estimate where X is only examples or a hand-picked batch.
     pos_label : class, default=None
-        The rare class of two. By default it is the one with clearly fewer rows, or else
+        The rare class of two. By default it is the one with clearly fewer rows, or else a yes or
         `classes_[1]`. Beside a background, it is the one that lies farther from its mean.
     class_weight : dict, list of dict or "balanced", default=None
         The cost of a mistake on each class. It multiplies the weights in training, and moves the

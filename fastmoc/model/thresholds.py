@@ -179,7 +179,7 @@ def _cut_at_precision(calibration: Calibration, precision: float) -> tuple[float
 def _best_f1(calibration: Calibration) -> tuple[float, bool]:
     """Return the cut for the best F1, and whether there is one that tells the classes apart.
 
-    A label that cannot be learnt has its best F1 where every row passes, so no other cut counts.
+    A label that cannot be learnt has its best F1 where every row passes, so such cuts are left out.
     """
     prior = calibration.prior
     false_alarms, hits = _shares_above(calibration)
@@ -194,10 +194,10 @@ def _best_f1(calibration: Calibration) -> tuple[float, bool]:
     if not is_telling.any():
         return _cut_past(calibration, 0), False
     f1 = np.where(is_telling, 2 * hits / (hits + false_alarms + prior), 0.0)
-    return _smoothed_cut(calibration, f1), True
+    return _smoothed_cut(calibration, f1, is_telling), True
 
 
-def _smoothed_cut(calibration: Calibration, f1: np.ndarray) -> float:
+def _smoothed_cut(calibration: Calibration, f1: np.ndarray, is_telling: np.ndarray) -> float:
     """The mean of the cuts, each weighted by how plausibly it is the best.
 
     F1's maximum over few positives is mostly noise, and this mean does better on new rows.
@@ -206,7 +206,7 @@ def _smoothed_cut(calibration: Calibration, f1: np.ndarray) -> float:
     error = math.sqrt((f1.max() * (1 - f1.max()) + 1e-3) / calibration.n_positives)
     plausibility = np.exp((f1 - f1.max()) / (_F1_SMOOTHING * error))
     # The cuts between two bins' middles all give about the upper bin's F1.
-    weights = np.where(f1 > 0, plausibility, 0.0)[1:] * np.diff(bins[:, :2].mean(axis=1))
+    weights = np.where(is_telling, plausibility, 0.0)[1:] * np.diff(bins[:, :2].mean(axis=1))
     if f1.argmax() == 0 or not weights.any():
         return _cut_below(calibration, int(f1.argmax()))
     return float(np.average((bins[:-1, HIGHEST] + bins[1:, LOWEST]) / 2, weights=weights))

@@ -23,7 +23,7 @@ Parts = dict[str, Any]
 Medium = Literal["file", "pickle"]
 
 # The format version that is written. Every earlier one is still read.
-VERSION = 3
+VERSION = 4
 _LARGEST = sys.float_info.max
 # As a lower limit, this admits any number above zero.
 POSITIVE = 5e-324

@@ -13,7 +13,7 @@ from fastmoc.data.matrix import Matrix, WeightedRows, stack
 from fastmoc.model.fitted import LinearModel
 from fastmoc.model.history import NO_POSITIONS, History, KeptRows, hash_groups, mark
 from fastmoc.model.labels import NEW, Kind, LabelEncoding
-from fastmoc.model.thresholds import find_cuts
+from fastmoc.model.thresholds import Rule, find_cuts
 from fastmoc.prepare.labels import Labelling
 from fastmoc.prepare.params import MomentParams, SvcParams
 from fastmoc.prepare.targets import SideWeights, Targets
@@ -50,20 +50,25 @@ def add_label(
     origins = labels.label_origins(earlier)
     label = int(origins.argmin()) if replaced is None else replaced
 
+    # Solve the label, and put it in its place. Its cut comes last.
     negatives = NO_POSITIONS if replaced is None else listed_negatives(model, replaced, examples)
     held_out = HeldOutMargins()
     watch = partial(held_out.add_positives, label, np.arange(len(examples.rows)))
-    new = fit_label(model, replaced, alone(labels, label), examples, negatives, params, watch)
+    uncut = replace(params, **vars(Rule()))
+    new = fit_label(model, replaced, alone(labels, label), examples, negatives, uncut, watch)
+    if replaced in model.own_rules:
+        new = replace(new, own_rules={0: model.own_rules[replaced]})
     origins[label] = len(earlier)
     history = _with_examples(model, labels, label, examples, negatives)
     model = replace(model.joined(new).select(origins, labels), history=history)
-    if replaced is None or history is None or not history.checks or labels.kind == "multiclass":
-        return model
 
     # The rows that were checked for this label go on calibrating it.
-    calibration = model.calibrations[label]
-    prior = calibration.prior if calibration.is_prior_given else None
-    model = replay_checks(model, examples.rows, held_out, prior, label)
+    has_checks = history is not None and bool(history.checks)
+    if replaced is not None and has_checks and labels.kind != "multiclass":
+        calibration = model.calibrations[label]
+        prior = calibration.prior if calibration.is_prior_given else None
+        model = replay_checks(model, examples.rows, held_out, prior, label)
+
     rule = model.own_rules.get(label, params.rule)
     cuts = model.cuts.copy()
     cuts[[label]] = find_cuts([model.calibrations[label]], rule, labels.names[[label]], warn)
@@ -156,9 +161,6 @@ def fit_label(
     model = _without_rows_of(model, replaced)
     data = _prepare(model, replaced, labels, examples, negatives)
     earlier = model.calibrations[replaced]
-    rule = model.own_rules.get(replaced)
-    if rule is not None:
-        params = replace(params, **vars(rule))
     if params.prior is None and earlier.is_prior_given:
         params = replace(params, prior=earlier.prior)
     if isinstance(params, SvcParams) and earlier.is_labelled and earlier.prior > 0:
@@ -170,8 +172,7 @@ def fit_label(
             params = replace(params, level=float(model.reports.level[replaced]))
     if model.labels.kind == "multiclass":  # It does not compete with its old self.
         model = model.select(np.delete(np.arange(len(model.cuts)), replaced), model.labels)
-    new = fit_linear(data, params, joined_to=model, watch=watch)
-    return new if rule is None else replace(new, own_rules={0: rule})
+    return fit_linear(data, params, joined_to=model, watch=watch)
 
 
 def _prepare(

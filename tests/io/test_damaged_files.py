@@ -82,7 +82,7 @@ def test_foreign_files(saved):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 4, "kind": None}, "version 4"),
+        ({"version": 99, "kind": None}, "version 99"),
         ({"kind": "Forest"}, "Forest"),
         ({"kind": "save"}, "save"),
         ({"parameters": {"depth": 3}}, "depth"),

@@ -51,6 +51,7 @@ def test_checked_rows_that_are_then_learnt_do_not_flatter_the_recall():
     assert model.predict(X[5000:])[Y[5000:] == 1].mean() == pytest.approx(0.8, abs=0.04)
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_replaced_label_is_calibrated_by_its_checked_rows():
     model, X, y = resampled()
     model.recalibrate(X[:8000], y[:8000])
