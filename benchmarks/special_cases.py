@@ -172,7 +172,7 @@ def random_label(task: Task) -> tuple[Any, Task]:
     return plain(task._replace(y=np.random.default_rng(0).permutation(task.y)))
 
 
-def grouped(task: Task, kind: Any = MomentClassifier) -> tuple[Any, Task]:
+def grouped(task: Task) -> tuple[Any, Task]:
     """Synthetic customers of twelve rows each. The task only seeds them."""
     generator = np.random.default_rng(int(task.y.sum()))
 
@@ -185,7 +185,7 @@ def grouped(task: Task, kind: Any = MomentClassifier) -> tuple[Any, Task]:
 
     X, y, groups = customers(600, 12)
     X_new, y_new, _ = customers(10_000, 1)
-    return kind().fit(X, y, groups=groups), Task(X, y, X_new, y_new)
+    return MomentClassifier().fit(X, y, groups=groups), Task(X, y, X_new, y_new)
 
 
 # Cases that are no single label
@@ -224,7 +224,7 @@ def of_flags(options: Options) -> np.ndarray:
 
 def of_weak_logs(options: Options) -> np.ndarray:
     found = []
-    for fields, seed in product([(10, 10, 10), (5, 5, 5, 5), (30, 30)], range(40, 56)):
+    for fields, seed in product([(10, 10, 10), (5, 5, 5, 5), (30, 30)], range(8, 56)):
         X, y = click_log(300_000, fields, seed=seed)
         scores = RareSVC().fit(X[:200_000], y[:200_000]).decision_function(X[200_000:])
         found.append(roc_auc_score(y[200_000:], scores))
@@ -238,6 +238,25 @@ def of_tiny_labels(options: Options) -> np.ndarray:
             labels = fold.trainable(at_least=2)
             flags = RareSVC(threshold="f1").fit(fold.X, fold.Y[:, labels]).predict(fold.X_test)
             found.append(f1_score(fold.Y_test[:, labels], flags, average="macro"))
+    return np.array(found)
+
+
+def of_reached_precision(options: Options) -> np.ndarray:
+    """For each corpus and fold, over the labels that give no warning."""
+    found = []
+    for corpus in corpora(options, (*TEXT, "bibtex", "goemotions")):
+        for fold in map(corpus.fold, range(3)):
+            precisions = []
+            labels = fold.spread(24)
+            model = MomentClassifier().fit(fold.X, fold.Y[:, labels])
+            for position, label in enumerate(labels):
+                with warnings.catch_warnings(record=True) as caught:
+                    warnings.simplefilter("always")
+                    model.set_threshold(min_precision=0.8, label=position)
+                is_flagged = model.decision_function(fold.X_test)[:, position] > 0
+                if is_flagged.any() and not caught:
+                    precisions.append(fold.Y_test[is_flagged, label].mean())
+            found.append(np.mean(precisions))
     return np.array(found)
 
 
@@ -381,14 +400,6 @@ CASES = [
         loss,
     ),
     case(
-        "A group's pull on the features' factors is undone",
-        {"kernels.landmarks._without_own_factors": returning(None)},
-        "A kernel on synthetic groups",
-        TEXT[:1],
-        partial(grouped, kind=KERNEL),
-        fpr,
-    ),
-    case(
         "A sample hides positives",
         {"model.calibration.estimate_share": returning((0.0, 0.0))},
         "30 examples",
@@ -473,6 +484,13 @@ CASES = [
         "Synthetic logs of few fields",
         "AUC",
         of_weak_logs,
+    ),
+    Case(
+        "A precision must survive a second false alarm",
+        {"model.thresholds._SPARE_FALSE_ALARMS": 1},
+        "`MomentClassifier`, on labels without a warning",
+        "Precision at `min_precision=0.8`",
+        of_reached_precision,
     ),
     Case(
         "F1's cut is smoothed",

@@ -28,7 +28,6 @@ from fastmoc.solver.solution import Outcome
 from fastmoc.solver.whitened import Whitened
 from fastmoc.training.assembly import OUTCOME_WARNINGS
 from fastmoc.training.folds import join_groups
-from fastmoc.training.leverage import MeanLeverage
 from fastmoc.training.look_alikes import part_look_alikes
 from fastmoc.training.loop import fit_objective
 from fastmoc.training.objective import Objective
@@ -37,8 +36,8 @@ from fastmoc.training.working_set import LabelFit, WorkingSet
 
 # The features of the training rows are held in memory, up to about this many numbers.
 _MAX_FEATURE_CELLS = 2**25
-# The number of factors in the features' covariance.
-_FEATURE_RANK = 64
+# The most factors in the features' covariance. With 64, proteins lost 0.03 of average precision.
+_FEATURE_RANK = 512
 _WARNINGS = OUTCOME_WARNINGS | {
     Outcome.MEAN_DIRECTION: (
         "For label {} the background's mean lies among the positives even in feature space, so "
@@ -81,8 +80,6 @@ def fit_on_landmarks(
     # The ridge must suit the rows at hand, and not the many that they stand for.
     if sample is None:
         linear = replace(linear, ridge=params.ridge * n_given / len(data.rows))
-        if data.groups is not None:
-            _without_own_factors(features, rows, background.whitener(linear.ridge))
     else:
         # The mean is the sample's own, so each of its rows has its whole weight there.
         mapped = DenseRows(features[len(data.rows) :])
@@ -152,27 +149,6 @@ def _map_as_new_rows(
     originals = rows.firsts[rows.distinct_rows]
     copies = np.flatnonzero(originals != np.arange(len(originals)))
     features[copies] = features[originals[copies]]
-
-
-def _without_own_factors(features: np.ndarray, rows: _Rows, whitener: Whitener) -> None:
-    """Undo, to first order, what each group did to the factors.
-
-    They lean towards the groups that made them, whose rows then score nearer the mean than new ones
-    would. So a row's part along the factors grows by its group's leverage.
-    """
-    weights = rows.negative_weights
-    matrix = DenseRows(features).select(whitener.columns)
-    every_row = np.arange(len(weights))
-    leverage, _ = MeanLeverage.measure(matrix, weights, every_row, whitener, weights.sum())
-    growth = leverage.with_groups(matrix, weights, rows.observations, whitener).of(every_row)
-    growth = np.where(weights > 0, np.minimum(growth, 1.0), 0.0)
-    slots = whitener.columns.ids[whitener.loaded]
-    scale = whitener.scale[whitener.loaded]
-    directions = whitener.factors @ whitener.inverse_root
-    mean = whitener.plain_mean[whitener.loaded]
-    for span, batch in DenseRows(features).batches():
-        along = (batch[:, slots] - mean) * scale @ directions
-        features[span, slots] += growth[span, None] * along @ directions.T / scale
 
 
 class _LandmarkObjective(Objective[MomentParams]):

@@ -20,6 +20,8 @@ _F1_SMOOTHING = 0.25
 # keep their F1.
 _LEAST_LIKELIHOOD_RATIO = 2.0
 _LEAST_PRECISION = 0.25
+# A precision that would not survive so many more false alarms rests on a few lucky rows.
+_SPARE_FALSE_ALARMS = 2
 # The tail beyond the highest negative is judged from this many, or from a tenth of them all.
 _TAIL_SIZE = 20
 # A row on the margin must pass it, however its score is rounded.
@@ -171,7 +173,8 @@ def _cut_at_precision(calibration: Calibration, precision: float) -> tuple[float
     one = one * (1 - calibration.prior) + 1e-300
     # A new false alarm is counted in, as for the other rates.
     precisions = hits / (hits + false_alarms + one)
-    if precisions.max() < precision:
+    cautious = hits / (hits + false_alarms + _SPARE_FALSE_ALARMS * one)
+    if cautious.max() < precision:
         return _cut_past(calibration, int(np.count_nonzero(false_alarms == 0))), False
     return _cut_below(calibration, int((precisions >= precision).argmax())), True
 

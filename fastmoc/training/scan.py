@@ -260,7 +260,9 @@ class _ScoredBlock:
             above = np.flatnonzero(margins > query.level) if has_more else top
             excess = np.maximum(margins[above].astype(np.float64) - query.level, 0.0)
             loss = float(self.weights[above] @ excess**2)
-        rows = Selection(self.matrix, top + self.first, top + self.start, self.weights[top], found)
+        source_rows = top + self.start
+        positions = source_rows if self.first == self.start else top + self.first
+        rows = Selection(self.matrix, positions, source_rows, self.weights[top], found)
         return Scan(rows, loss, known, margins[self.sample].astype(np.float64, copy=False))
 
 

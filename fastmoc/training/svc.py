@@ -111,7 +111,9 @@ def _train(trainer: Trainer[SvcParams], positives: Positives, c_multiple: float)
             dual = np.bincount(working.originals, dual, len(dual))
         solution = round_.solve(settings, dual)
         n_iter += solution.n_iter
-        del round_  # Many labels wait at the scan at once.
+        # Many labels wait at the scan at once, so each holds little.
+        del round_
+        dual = None
         scan = None
         outside_gap = 0.0
         if not trainer.data.targets.has_negatives or trainer.pool is None:
