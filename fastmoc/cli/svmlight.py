@@ -291,11 +291,12 @@ def _out_of_core(source: Source, reader: SvmlightReader) -> FileData:
 
 @contextmanager
 def _on_cluster(reader: SvmlightReader, scheduler: str) -> Iterator[FileData]:
-    """The cluster stays connected meanwhile."""
+    """The cluster stays connected meanwhile, and its workers also share out the labels."""
     if any(span.stream is not None for span in reader.spans):
         raise ValueError("The workers of --scheduler cannot read standard input. Name a file.")
     try:
         from distributed import Client
+        from joblib import parallel_config
     except ImportError as error:
         raise ValueError("--scheduler needs Dask. Install fastmoc with its dask extra.") from error
     reader.check_rereadable()
@@ -305,4 +306,5 @@ def _on_cluster(reader: SvmlightReader, scheduler: str) -> Iterator[FileData]:
             status(f"Waiting for a worker to join {scheduler}")
             client.wait_for_workers(1)
         status("Scanning on the cluster")
-        yield _share_files(reader)
+        with parallel_config(backend="dask"):
+            yield _share_files(reader)

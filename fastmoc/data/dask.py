@@ -50,6 +50,9 @@ class _SharedFunction:
     def function(self) -> Callable[..., Any]:
         return pickle.loads(self.pickled, buffers=map(_aligned, self.buffers))
 
+    def __call__(self, argument: Any) -> Any:
+        return self.function(argument)
+
 
 def _aligned(buffer: bytes) -> np.ndarray:
     """A copy that starts on a cache line, as a panel must to be swept at full speed."""
@@ -63,8 +66,18 @@ def _shared(function: Callable[..., Any]) -> Any:
     return delayed(_SharedFunction(function), name=f"shared-{uuid4().hex}", traverse=False)
 
 
+def share_with_workers(function: Callable[[Any], Any], client: Any) -> Any:
+    """A future of the function, which each worker that needs it fetches once."""
+    with dask.config.set(_NO_SIZE_WARNING):
+        return client.submit(_as_it_is, _SharedFunction(function), pure=False)
+
+
+def _as_it_is(shared: _SharedFunction) -> _SharedFunction:
+    return shared
+
+
 def _visit(shared: _SharedFunction, block: Block) -> Any:
-    return shared.function(block)
+    return shared(block)
 
 
 def _merge(merge: Callable[[Part, Part], Part], first: Part, *rest: Part) -> Part:

@@ -4,11 +4,13 @@ Numba's own thread pools abort after a fork or under several Python threads; a p
 one call does neither.
 """
 
+import os
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import islice
 from numbers import Integral
 from typing import TypeVar
@@ -20,17 +22,39 @@ Result = TypeVar("Result")
 
 MAX_THREADS = 1024
 
-_worker = threading.local()
+
+class _Worker(threading.local):
+    abandoned: threading.Event | None = None
+
+
+_worker = _Worker()
 
 
 def stop_if_abandoned() -> None:
     """Ctrl-C reaches only the main thread, so a long loop in a worker calls this now and then."""
-    abandoned = getattr(_worker, "abandoned", None)
+    abandoned = _worker.abandoned
     if abandoned is not None and abandoned.is_set():
         raise CancelledError
 
 
+@contextmanager
+def working_for(abandoned: threading.Event) -> Iterator[None]:
+    """Meanwhile, `stop_if_abandoned` in this thread heeds that event."""
+    earlier = _worker.abandoned
+    _worker.abandoned = abandoned
+    try:
+        yield
+    finally:
+        _worker.abandoned = earlier
+
+
 def count_threads(n_jobs: int | None) -> int:
+    """As `count_workers`, but a cluster's cores are not this machine's."""
+    n_workers = count_workers(n_jobs)
+    return n_workers if n_workers == n_jobs else min(n_workers, os.cpu_count() or 1)
+
+
+def count_workers(n_jobs: int | None) -> int:
     """scikit-learn's convention: -1 is every core, and None is one unless joblib is told more."""
     if n_jobs is None:
         if "joblib" not in sys.modules:  # It is slow to import.

@@ -28,7 +28,7 @@ from fastmoc.model.history import mark
 from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.solver.dual import N_FOLDS
 from fastmoc.solver.solution import Outcome
-from fastmoc.training.assembly import OUTCOME_WARNINGS, Assembly, warn_of_outcomes
+from fastmoc.training.assembly import OUTCOME_WARNINGS, Assembly, Calibrated, warn_of_outcomes
 from fastmoc.training.calibrating import (
     HeldOut,
     Margins,
@@ -37,9 +37,9 @@ from fastmoc.training.calibrating import (
     scored_positives,
 )
 from fastmoc.training.look_alikes import part_look_alikes
-from fastmoc.training.loop import run_together
 from fastmoc.training.pool import Pool
 from fastmoc.training.scan import NO_ROWS
+from fastmoc.training.scheduling import run_together
 from fastmoc.training.trainer import Positives, Steps, Trainer
 from fastmoc.training.working_set import WorkingSet
 
@@ -75,7 +75,9 @@ def fit_exactly(
 
     # Solve each label, and keep the rows that support any.
     labels = [label for label, rows in enumerate(data.targets.members) if len(rows)]
-    results = run_together(trainer, map(partial(_fit_label, trainer, basis), labels))
+    results = run_together(
+        trainer, map(partial(_fit_label, trainer, basis), labels), params.n_threads
+    )
     fits = [fit for _, fit in show_progress(results, len(labels), "label", params.verbose)]
     coef = np.zeros((len(candidates), n_labels))
     offsets = np.zeros(n_labels)
@@ -92,7 +94,7 @@ def fit_exactly(
     # The negatives do not shape this form, so their margins need no holding out.
     assembly = Assembly(trainer)
     for fit, held_out in zip(fits, _hold_out(trainer, scorer, fits), strict=True):
-        assembly.add(fit.positives, held_out)
+        assembly.add(fit.positives.label, Calibrated.of(trainer, fit.positives, held_out))
     unknown = np.full(n_labels, np.nan)
     model = assembly.model(scorer, Reports(dual_gap=unknown, n_iter=n_iters, C=unknown), warn)
     members = data.targets.members

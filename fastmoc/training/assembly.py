@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from fastmoc.model.linear import LinearScorer
 from fastmoc.model.softmax import Rivals, Softmax, compete, join
 from fastmoc.model.thresholds import find_cuts
 from fastmoc.prepare.params import FitParams
+from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.solver.solution import Outcome, Solution
 from fastmoc.training.calibrating import HeldOut
 from fastmoc.training.trainer import Positives, Trainer
@@ -36,28 +37,92 @@ OUTCOME_WARNINGS = {
 }
 
 
-class Assembly:
-    """Gathers each label's calibration. New classes compete with those of the model `joined_to`."""
+class Calibrated(NamedTuple):
+    """`of_sample` has a competing class's held-out margin on each row of the pool's sample."""
 
-    def __init__(self, trainer: Trainer, joined_to: LinearModel | None = None) -> None:
-        self._trainer = trainer
-        self._joined_to = joined_to
-        targets = trainer.data.targets
-        self._calibrations = [Calibration.unlearnt(always=False)] * len(targets.labels)
-        self._rivals = None
+    calibration: Calibration
+    of_sample: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls,
+        trainer: Trainer,
+        positives: Positives,
+        held_out: HeldOut,
+        rivals: LinearModel | None = None,
+    ) -> "Calibrated":
+        """A class competes with the others of its fit, or else with the model `rivals`."""
+        if trainer.data.targets.labels.kind != "multiclass":
+            return cls(held_out.calibration)
+        if rivals is not None:
+            return cls(_as_new_class(trainer.data, positives, held_out, rivals))
         pool = trainer.pool
-        if targets.labels.kind == "multiclass" and joined_to is None and pool is not None:
-            codes = targets.class_codes(len(trainer.data.rows))
-            self._rivals = Rivals(codes[pool.sample], pool.sample_weights)
+        assert pool is not None
+        rows, margins = held_out.of_pool_rows(positives)
+        drawn = find_sorted(rows, pool.sample)
+        of_sample = np.zeros(len(pool.sample))
+        of_sample[drawn.originals] = margins[drawn.found]
+        return cls(held_out.calibration.without_knee(), of_sample)
 
-    def add(self, positives: Positives, held_out: HeldOut) -> None:
-        calibration = held_out.calibration
-        if self._rivals is not None:
-            calibration = calibration.without_knee()
-            self._rivals.add(positives.label, self._of_sample(positives, held_out), calibration)
-        elif self._trainer.data.targets.labels.kind == "multiclass":
-            calibration = self._as_new_class(positives, held_out)
-        self._calibrations[positives.label] = calibration
+
+class TrainedLabel(NamedTuple):
+    """What a model needs of a label's fit. Together, the fits' rows can outweigh X."""
+
+    label: int
+    solution: Solution
+    C: float
+    calibrated: Calibrated
+
+    @classmethod
+    def of(
+        cls, trainer: Trainer, fit: LabelFit, held_out: HeldOut, rivals: LinearModel | None = None
+    ) -> "TrainedLabel":
+        is_complement = held_out.calibration.is_complement
+        solution = fit.solution.negated() if is_complement else fit.solution.bare()
+        calibrated = Calibrated.of(trainer, fit.positives, held_out, rivals)
+        return cls(fit.positives.label, solution, fit.C, calibrated)
+
+
+def _as_new_class(
+    data: TrainingSet, positives: Positives, held_out: HeldOut, model: LinearModel
+) -> Calibration:
+    """Set a new class's logit by its held-out positives against the background's sample."""
+    from scipy.special import logsumexp  # Slow to import.
+
+    margins = held_out.margins
+    calibration = held_out.calibration.without_knee()
+    assert data.background.sampled is not None
+    if not len(margins.pool_rows):
+        return calibration
+    rival_logits = []
+    sampled = data.background.sampled.rows.take(margins.pool_rows)
+    for rows in sampled, data.rows.take(positives.distinct.positions):
+        logits = model.softmax.saturate(model.decision_function(rows))
+        rival_logits.append(logsumexp(logits, axis=1))
+    rivals = np.concatenate(rival_logits)
+    return join(calibration, margins.negatives, margins.positives, rivals, model.softmax)
+
+
+class Assembly:
+    """Gathers each label's calibration, in any order."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        n_labels = len(trainer.data.targets.labels)
+        self._calibrations = [Calibration.unlearnt(always=False)] * n_labels
+        self._rivals: Rivals | None = None
+
+    def add(self, label: int, calibrated: Calibrated) -> None:
+        self._calibrations[label] = calibrated.calibration
+        if calibrated.of_sample is None:
+            return
+        if self._rivals is None:
+            data = self._trainer.data
+            pool = self._trainer.pool
+            assert pool is not None
+            codes = data.targets.class_codes(len(data.rows))
+            self._rivals = Rivals(codes[pool.sample], pool.sample_weights)
+        self._rivals.add(label, calibrated.of_sample, calibrated.calibration)
 
     def model(self, scorer: S, reports: Reports, warn: Warn) -> FittedModel[S]:
         data = self._trainer.data
@@ -77,55 +142,20 @@ class Assembly:
             softmax=softmax,
         )
 
-    def _of_sample(self, positives: Positives, held_out: HeldOut) -> np.ndarray:
-        """The held-out margin of each row in the pool's sample, whatever its class."""
-        pool = self._trainer.pool
-        assert pool is not None
-        rows, margins = held_out.of_pool_rows(positives)
-        drawn = find_sorted(rows, pool.sample)
-        of_sample = np.zeros(len(pool.sample))
-        of_sample[drawn.originals] = margins[drawn.found]
-        return of_sample
-
-    def _as_new_class(self, positives: Positives, held_out: HeldOut) -> Calibration:
-        """Set a new class's logit by its held-out positives against the background's sample."""
-        from scipy.special import logsumexp  # Slow to import.
-
-        data = self._trainer.data
-        model = self._joined_to
-        margins = held_out.margins
-        calibration = held_out.calibration.without_knee()
-        assert model is not None
-        assert data.background.sampled is not None
-        if not len(margins.pool_rows):
-            return calibration
-        rival_logits = []
-        sampled = data.background.sampled.rows.take(margins.pool_rows)
-        for rows in sampled, data.rows.take(positives.distinct.positions):
-            logits = model.softmax.saturate(model.decision_function(rows))
-            rival_logits.append(logsumexp(logits, axis=1))
-        rivals = np.concatenate(rival_logits)
-        return join(calibration, margins.negatives, margins.positives, rivals, model.softmax)
-
 
 def make_model(
-    trainer: Trainer,
-    fits: Iterable[tuple[LabelFit, HeldOut]],
-    warn: Warn,
-    joined_to: LinearModel | None = None,
+    trainer: Trainer, labels: Iterable[TrainedLabel], warn: Warn
 ) -> tuple[LinearModel, list[Outcome]]:
     """The linear model of those labels, and how each one's solve came out."""
     n_labels = len(trainer.data.targets.labels)
     unlearnt = replace(Solution.constant(trainer.whitener, 0), outcome=Outcome.NO_POSITIVES)
     solutions = [unlearnt] * n_labels
     costs = np.full(n_labels, np.nan)
-    assembly = Assembly(trainer, joined_to)
-    # Only what the model needs is kept of each fit. Together, their rows can outweigh X.
-    for fit, held_out in fits:
-        is_complement = held_out.calibration.is_complement
-        solutions[fit.label] = fit.solution.negated() if is_complement else fit.solution.bare()
-        costs[fit.label] = fit.C
-        assembly.add(fit.positives, held_out)
+    assembly = Assembly(trainer)
+    for each in labels:
+        solutions[each.label] = each.solution
+        costs[each.label] = each.C
+        assembly.add(each.label, each.calibrated)
     reports = Reports(
         dual_gap=np.array([each.gap for each in solutions]),
         n_iter=np.array([max(each.n_iter, 1) for each in solutions]),

@@ -51,45 +51,39 @@ class RowMargins(NamedTuple):
     margins: np.ndarray
 
 
+def row_margins(trainer: Trainer, fit: LabelFit, held_out: HeldOut) -> RowMargins:
+    """The held-out margins of a label's positives, and of the negatives that may have shaped it."""
+    own = held_out.margins.positives.margins
+    if not trainer.data.targets.has_negatives:
+        return RowMargins(trainer.data.targets.members[fit.label], own[fit.positives.distinct_rows])
+    rows, margins = held_out.of_pool_rows(fit.positives)
+    # The other negatives are far from the solution, and would take much memory.
+    negatives = held_out.margins.negatives.margins
+    is_kept = np.ones(len(rows), bool)
+    is_kept[: len(negatives)] = negatives > np.quantile(own, 0.1)
+    is_kept[: len(fit.working.pool_rows)] = True
+    order = np.flatnonzero(is_kept)[rows[is_kept].argsort()]
+    return RowMargins(rows[order], margins[order])
+
+
+@dataclass(frozen=True)
 class HeldOutMargins:
-    """Gathers those of each label's positives, and of the negatives that may have shaped it."""
+    """The `row_margins` of some labels."""
 
-    def __init__(self) -> None:
-        self._of_label: dict[int, RowMargins] = {}
-
-    def add(self, trainer: Trainer, fit: LabelFit, held_out: HeldOut) -> None:
-        if not trainer.data.targets.has_negatives:
-            self.add_positives(fit.label, np.arange(len(trainer.rows)), trainer, fit, held_out)
-            return
-        rows, margins = held_out.of_pool_rows(fit.positives)
-        # The other negatives are far from the solution, and would take much memory.
-        negatives = held_out.margins.negatives.margins
-        is_kept = np.ones(len(rows), bool)
-        is_kept[: len(negatives)] = negatives > np.quantile(held_out.margins.positives.margins, 0.1)
-        is_kept[: len(fit.working.pool_rows)] = True
-        order = np.flatnonzero(is_kept)[rows[is_kept].argsort()]
-        self._of_label[fit.label] = RowMargins(rows[order], margins[order])
-
-    def add_positives(
-        self, label: int, rows: np.ndarray, trainer: Trainer, fit: LabelFit, held_out: HeldOut
-    ) -> None:
-        """For a fit from positives alone, which are known here as those rising `rows`."""
-        members = trainer.data.targets.members[fit.label]
-        margins = held_out.margins.positives.margins[fit.positives.distinct_rows]
-        self._of_label[label] = RowMargins(rows[members], margins)
+    of_label: dict[int, RowMargins]
 
     def find(self, label: int, rows: np.ndarray) -> RowMargins:
         """Which of those rows have a held-out margin, by their positions among them."""
-        if label not in self._of_label:
+        if label not in self.of_label:
             return RowMargins(rows[:0], np.zeros(0))
-        known = self._of_label[label]
+        known = self.of_label[label]
         matches = find_sorted(rows, known.rows)
         return RowMargins(matches.found, known.margins[matches.originals])
 
     def correct(self, label: int, margins: np.ndarray, start: int = 0) -> None:
         """Put them in place of the fitted margins of the rows from `start` on."""
-        if label in self._of_label:
-            known = self._of_label[label]
+        if label in self.of_label:
+            known = self.of_label[label]
             span = slice(*known.rows.searchsorted([start, start + len(margins)]))
             margins[known.rows[span] - start] = known.margins[span]
 

@@ -1,6 +1,7 @@
 """Which of a fit's rows its model keeps in its `History`."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,31 +39,55 @@ def top_negatives(margins: np.ndarray, n_positives: int) -> np.ndarray | slice:
     return margins.argpartition(-count)[-count:]
 
 
-class Keeper:
-    """Gathers the rows that each label needs. False alarms are numbered after X's rows."""
+class Needs(NamedTuple):
+    """The rows that a label wants kept, and how much. False alarms are numbered after X's rows."""
 
-    def __init__(self, trainer: Trainer) -> None:
+    rows: np.ndarray
+    strengths: np.ndarray | float
+    gap_scale: float = 0.0
+
+
+def find_needs(trainer: Trainer, fit: LabelFit, held_out: HeldOut) -> Needs:
+    data = trainer.data
+    if data.history is None:
+        return _hard_negatives(trainer, fit)
+    rows = data.targets.members[fit.label]
+    if data.targets.has_negatives:
+        top = top_negatives(held_out.margins.negatives.margins, len(rows))
+        rows = np.concatenate([rows, held_out.margins.pool_rows[top], fit.support_rows])
+    return Needs(rows, 1.0, gap_scale_of(trainer, fit))
+
+
+def _hard_negatives(trainer: Trainer, fit: LabelFit) -> Needs:
+    """The rows that shaped the label from below, which it needs by their margins."""
+    data = trainer.data
+    if data.targets.solves_complement(fit.label):
+        return Needs(fit.positives.pool_rows.astype(np.int32), 1.0)
+    alarms = np.arange(len(trainer.alarms))
+    rows = len(data.rows) + alarms
+    problem_rows = len(fit.positives) + alarms
+    if data.targets.has_negatives:
+        rows = np.concatenate([rows, fit.working.pool_rows])
+        problem_rows = np.concatenate([problem_rows, fit.working.problem_rows])
+    margins = fit.solution.margins[problem_rows]
+    is_hard = margins > NEAR_LEVEL * fit.level
+    return Needs(rows[is_hard].astype(np.int32), margins[is_hard].astype(np.float32))
+
+
+class Keeper:
+    """Makes the history that meets each label's `needs`."""
+
+    def __init__(self, trainer: Trainer, needs: dict[int, Needs]) -> None:
         self._trainer = trainer
         n_labels = len(trainer.data.targets.labels)
         # The most that any label wants each row. It is zero for one that none needs.
         self._needs = np.zeros(len(trainer.data.rows) + len(trainer.alarms), np.float32)
         self._negatives = [NO_POSITIONS] * n_labels
         self._gap_scales = np.zeros(n_labels)
-
-    def add(self, fit: LabelFit, held_out: HeldOut) -> None:
-        data = self._trainer.data
-        if data.history is None:
-            rows, margins = self._hard_negatives(fit)
-            self._negatives[fit.label] = rows.astype(np.int32)
-            self._needs[rows] = np.maximum(self._needs[rows], margins)
-            return
-        positives = data.targets.members[fit.label]
-        self._needs[positives] = 1.0
-        if data.targets.has_negatives:
-            top = top_negatives(held_out.margins.negatives.margins, len(positives))
-            self._needs[held_out.margins.pool_rows[top]] = 1.0
-            self._needs[fit.support_rows] = 1.0
-        self._gap_scales[fit.label] = gap_scale_of(self._trainer, fit)
+        for label, (rows, strengths, gap_scale) in needs.items():
+            self._needs[rows] = np.maximum(self._needs[rows], strengths)
+            self._negatives[label] = rows
+            self._gap_scales[label] = gap_scale
 
     def history(self, c_multiples: np.ndarray) -> History | None:
         """It shares no memory with the caller's rows."""
@@ -76,21 +101,6 @@ class Keeper:
             settings=self._trainer.params.settings,
             n_pending=0,
         )
-
-    def _hard_negatives(self, fit: LabelFit) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows that shaped the label from below, and their margins."""
-        data = self._trainer.data
-        if data.targets.solves_complement(fit.label):
-            return fit.positives.pool_rows, np.ones(len(fit.positives.pool_rows))
-        alarms = np.arange(len(self._trainer.alarms))
-        rows = len(data.rows) + alarms
-        problem_rows = len(fit.positives) + alarms
-        if data.targets.has_negatives:
-            rows = np.concatenate([rows, fit.working.pool_rows])
-            problem_rows = np.concatenate([problem_rows, fit.working.problem_rows])
-        margins = fit.solution.margins[problem_rows]
-        is_hard = margins > NEAR_LEVEL * fit.level
-        return rows[is_hard], margins[is_hard]
 
     def _of_hard_negatives(self) -> History | None:
         data = self._trainer.data

@@ -12,8 +12,8 @@ from fastmoc.model.history import mark
 from fastmoc.model.quality import has_negatives, report
 from fastmoc.prepare.params import MomentParams, SvcParams
 from fastmoc.prepare.training_set import TrainingSet
-from fastmoc.training.calibrating import HeldOutMargins
-from fastmoc.training.loop import fit_linear
+from fastmoc.training.calibrating import HeldOutMargins, row_margins
+from fastmoc.training.loop import Watch, fit_linear
 
 # A label is judged if it has this many positives, and its AUC beats chance by that many errors.
 _LEAST_POSITIVES = 5
@@ -109,8 +109,14 @@ def find_errors(
     data: TrainingSet, params: MomentParams | SvcParams, c_multiples: np.ndarray | None, n: int
 ) -> dict[str, np.ndarray]:
     """Fit the data, which must be in memory, and list up to `n` suspects."""
-    held_out = HeldOutMargins()
-    model = fit_linear(data, params, c_multiples=c_multiples, watch=held_out.add, warn=ignore)
+    held_out = HeldOutMargins({})
+    model = fit_linear(
+        data,
+        params,
+        c_multiples=c_multiples,
+        watch=Watch(row_margins, held_out.of_label),
+        warn=ignore,
+    )
     labels = model.labels
     nothing = np.zeros(0, np.int64)
     find = _of_classes if labels.kind == "multiclass" else _of_labels

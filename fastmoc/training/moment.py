@@ -9,7 +9,7 @@ the next one, so one number sets both how many there are and how hard they push.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,11 @@ from fastmoc.training.working_set import LabelFit, WorkingSet
 _LEVELS = (0.03, 0.7)
 
 
+class _Kept(NamedTuple):
+    start: Solution
+    l1_limit: L1Limit | None
+
+
 class MomentObjective(Objective[MomentParams]):
     """`starts` are an earlier model's, and are ignored unless it had as many labels."""
 
@@ -41,30 +46,31 @@ class MomentObjective(Objective[MomentParams]):
         self.trainer = trainer
         n_labels = len(trainer.data.targets.labels)
         self._starts = starts if starts and len(starts) == n_labels else None
-        self._next_starts = [Solution.constant(trainer.whitener, 0)] * n_labels
-        self._l1_limit: L1Limit | None = None
 
     def train(self, positives: Positives) -> Steps[LabelFit]:
         positives = yield from part_look_alikes(self.trainer, positives)
         start = None if self._starts is None else self._starts[positives.label]
         return (yield from train_moment(self.trainer, positives, start))
 
-    def add(self, fit: LabelFit, held_out: HeldOut) -> None:
+    def keep(self, fit: LabelFit, held_out: HeldOut) -> _Kept:
         assert fit.start is not None
-        self._next_starts[fit.label] = fit.start.as_start()
-        if len(self._next_starts) == 1:
-            self._l1_limit = l1_limit(self.trainer, fit.positives, fit.C)
+        is_alone = len(self.trainer.data.targets.members) == 1
+        limit = l1_limit(self.trainer, fit.positives, fit.C) if is_alone else None
+        return _Kept(fit.start.as_start(), limit)
 
-    def complete(self, model: LinearModel) -> LinearModel:
-        return replace(model, warm_starts=self._next_starts, l1_max=self._l1_limit)
+    def complete(self, model: LinearModel, kept: dict[int, _Kept]) -> LinearModel:
+        unlearnt = _Kept(Solution.constant(self.trainer.whitener, 0), None)
+        of_labels = [kept.get(label, unlearnt) for label in range(len(model.calibrations))]
+        starts = [each.start for each in of_labels]
+        return replace(model, warm_starts=starts, l1_max=of_labels[0].l1_limit)
 
-    def explain_constant(self) -> str | None:
+    def explain_constant(self, model: LinearModel) -> str | None:
         l1 = self.trainer.params.l1
         if not l1:
             return None
         limit = "l1_max_"
-        if self._l1_limit is not None:
-            value, is_least = self._l1_limit.find()
+        if isinstance(model.l1_max, L1Limit):
+            value, is_least = model.l1_max.find()
             limit = f"l1_max_={value:.6g}" if is_least else limit
         return (
             f"l1={l1:g} zeroes every weight of label {{}}, so its score is constant. Use an l1 "

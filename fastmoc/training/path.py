@@ -8,12 +8,12 @@ from fastmoc.model.fitted import LinearModel
 from fastmoc.prepare.params import MomentParams
 from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.solver.solution import Outcome
-from fastmoc.training.assembly import OUTCOME_WARNINGS, make_model, warn_of_outcomes
+from fastmoc.training.assembly import OUTCOME_WARNINGS, TrainedLabel, make_model, warn_of_outcomes
 from fastmoc.training.held_out import hold_out
 from fastmoc.training.look_alikes import part_look_alikes
-from fastmoc.training.loop import run_alone, run_together
 from fastmoc.training.moment import FirstStage, l1_limit, train_moment
 from fastmoc.training.scan import in_panels
+from fastmoc.training.scheduling import run_alone, run_together
 from fastmoc.training.trainer import Positives, Trainer
 
 
@@ -48,7 +48,8 @@ class PathTrainer:
             # One scan gives the held-out margins of a whole panel of steps.
             held_out = dict(run_together(trainer, (hold_out(trainer, fit) for fit in fits)))
             for position, fit in enumerate(fits):
-                model, outcomes = make_model(trainer, [(fit, held_out[position])], warn)
+                trained = TrainedLabel.of(trainer, fit, held_out[position])
+                model, outcomes = make_model(trainer, [trained], warn)
                 # On a path, a penalty that zeroes every weight is no mistake.
                 outcomes = [Outcome.SOLVED] if panel[position] else outcomes
                 warn_of_outcomes(model, outcomes, OUTCOME_WARNINGS, trainer.params, warn)

@@ -295,16 +295,13 @@ class MemoryScanner:
             return _ScoredBlock(scored, rows, first, first, own, np.flatnonzero(own == 0), chosen)
 
         self.blocks = list(map_in_order(block, range(0, len(rows), _ROWS_PER_BLOCK), n_threads))
-        self.n_threads = n_threads
 
     def scan(self, queries: list[Query]) -> list[Scan]:
         def scan_panel(panel: list[Query]) -> list[Scan]:
             merge = partial(_merge, sizes=[query.size for query in panel])
             return reduce(merge, (block.scan(panel) for block in self.blocks))
 
-        size = min(-(-len(queries) // self.n_threads), LABELS_PER_PANEL)
-        panels = map_in_order(scan_panel, in_panels(queries, size), self.n_threads)
-        return [scan for panel in panels for scan in panel]
+        return [scan for panel in in_panels(queries) for scan in scan_panel(panel)]
 
 
 @dataclass(frozen=True)

@@ -24,11 +24,12 @@ from fastmoc.prepare.labels import Labelling
 from fastmoc.prepare.params import FitParams, MomentParams, SvcParams
 from fastmoc.prepare.training_set import TrainingSet
 from fastmoc.solver.solution import Solution
-from fastmoc.training.loop import fit_linear, run_together
+from fastmoc.training.loop import fit_linear
 from fastmoc.training.moment import FirstStage
 from fastmoc.training.scan import for_scoring, in_panels
 from fastmoc.training.svc import solve_costs
 from fastmoc.training.trainer import Positives, Steps, Trainer
+from fastmoc.training.workers import run_labels
 from fastmoc.training.working_set import LabelFit
 
 # The multiples of `RareSVC`'s automatic C that are tried.
@@ -100,8 +101,8 @@ class Fold:
             margins = chain.from_iterable(map(rows.margins, in_panels(solutions)))
             return [metric(Ranking.of(each, self.weights, self.answers[label])) for each in margins]
 
-        scores = dict(run_together(trainer, map(steps, judged)))
-        return np.array([scores[place] for place in range(len(judged))])
+        scores = dict(run_labels(trainer, steps, judged))
+        return np.array([scores[label] for label in judged])
 
 
 def _against_sample(data: TrainingSet) -> TrainingSet:

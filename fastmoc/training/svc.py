@@ -23,7 +23,7 @@ from fastmoc.solver.solution import Solution
 from fastmoc.solver.subset import BestSubset
 from fastmoc.solver.whitened import Whitened
 from fastmoc.training.calibrating import HeldOut
-from fastmoc.training.keeping import NEAR_LEVEL, Keeper
+from fastmoc.training.keeping import NEAR_LEVEL, Keeper, Needs, find_needs
 from fastmoc.training.look_alikes import part_look_alikes
 from fastmoc.training.objective import Objective
 from fastmoc.training.scan import Scan, Selection, highest
@@ -68,6 +68,11 @@ class _FirstRows(NamedTuple):
     is_unrivalled: np.ndarray
 
 
+class _Kept(NamedTuple):
+    level: float
+    needs: Needs | None
+
+
 class SvcObjective(Objective[SvcParams]):
     """`c_multiples` multiply each label's C. With `keeps_rows`, the model gets a history."""
 
@@ -77,20 +82,23 @@ class SvcObjective(Objective[SvcParams]):
         self.trainer = trainer
         n_labels = len(trainer.data.targets.labels)
         self._c_multiples = np.ones(n_labels) if c_multiples is None else c_multiples
-        self._levels = np.zeros(n_labels)
-        self._keeper = Keeper(trainer) if keeps_rows else None
+        self._keeps_rows = keeps_rows
 
     def train(self, positives: Positives) -> Steps[LabelFit]:
         return _train(self.trainer, positives, self._c_multiples[positives.label])
 
-    def add(self, fit: LabelFit, held_out: HeldOut) -> None:
-        self._levels[fit.label] = fit.level
-        if self._keeper is not None:
-            self._keeper.add(fit, held_out)
+    def keep(self, fit: LabelFit, held_out: HeldOut) -> _Kept:
+        needs = find_needs(self.trainer, fit, held_out) if self._keeps_rows else None
+        return _Kept(fit.level, needs)
 
-    def complete(self, model: LinearModel) -> LinearModel:
-        history = None if self._keeper is None else self._keeper.history(self._c_multiples)
-        return replace(model, reports=replace(model.reports, level=self._levels), history=history)
+    def complete(self, model: LinearModel, kept: dict[int, _Kept]) -> LinearModel:
+        levels = np.zeros(len(model.calibrations))
+        levels[list(kept)] = [each.level for each in kept.values()]
+        history = None
+        if self._keeps_rows:
+            needs = {label: each.needs for label, each in kept.items() if each.needs is not None}
+            history = Keeper(self.trainer, needs).history(self._c_multiples)
+        return replace(model, reports=replace(model.reports, level=levels), history=history)
 
 
 def _train(trainer: Trainer[SvcParams], positives: Positives, c_multiple: float) -> Steps[LabelFit]:

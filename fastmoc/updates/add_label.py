@@ -1,7 +1,6 @@
 """`add_label` and `remove_label`: one label comes or goes, and the others stay as they are."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from fastmoc.prepare.labels import Labelling
 from fastmoc.prepare.params import MomentParams, SvcParams
 from fastmoc.prepare.targets import SideWeights, Targets
 from fastmoc.prepare.training_set import TrainingSet
-from fastmoc.training.calibrating import HeldOutMargins
+from fastmoc.training.calibrating import HeldOutMargins, row_margins
 from fastmoc.training.keeping import NEAR_LEVEL
 from fastmoc.training.loop import Watch, fit_linear
 from fastmoc.updates.recalibrate import replay_checks
@@ -52,8 +51,7 @@ def add_label(
 
     # Solve the label, and put it in its place. Its cut comes last.
     negatives = NO_POSITIONS if replaced is None else listed_negatives(model, replaced, examples)
-    held_out = HeldOutMargins()
-    watch = partial(held_out.add_positives, label, np.arange(len(examples.rows)))
+    watch = Watch(row_margins)
     uncut = replace(params, **vars(Rule()))
     new = fit_label(model, replaced, alone(labels, label), examples, negatives, uncut, watch)
     if replaced in model.own_rules:
@@ -67,6 +65,7 @@ def add_label(
     if replaced is not None and has_checks and labels.kind != "multiclass":
         calibration = model.calibrations[label]
         prior = calibration.prior if calibration.is_prior_given else None
+        held_out = HeldOutMargins({label: watch.found[0]})
         model = replay_checks(model, examples.rows, held_out, prior, label)
 
     rule = model.own_rules.get(label, params.rule)

@@ -5,7 +5,6 @@ label's duality gap, and only the labels whose gap is then above `tol` are solve
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,12 +29,10 @@ from fastmoc.prepare.training_set import (
 )
 from fastmoc.solver.solution import Outcome
 from fastmoc.training.assembly import OUTCOME_WARNINGS
-from fastmoc.training.calibrating import HeldOut, HeldOutMargins
+from fastmoc.training.calibrating import HeldOutMargins, row_margins
 from fastmoc.training.keeping import gap_scale_of
-from fastmoc.training.loop import fit_linear
+from fastmoc.training.loop import Watch, fit_linear
 from fastmoc.training.svc import prune_share
-from fastmoc.training.trainer import Trainer
-from fastmoc.training.working_set import LabelFit
 from fastmoc.updates.add_label import Examples, alone, fit_label, listed_negatives
 from fastmoc.updates.picks import is_picked
 from fastmoc.updates.recalibrate import replay_checks
@@ -200,8 +197,8 @@ class Update:
 
     def _solve_all(self, params: SvcParams, c_multiples: np.ndarray | None) -> LinearModel:
         history = self.history
-        held_out = HeldOutMargins()
-        watch = held_out.add if history.checks else None
+        held_out = HeldOutMargins({})
+        watch = Watch(row_margins, held_out.of_label) if history.checks else None
         data = self.training_set()
         model = fit_linear(data, params, c_multiples=c_multiples, watch=watch, messages=_WARNINGS)
         if self.model is None:
@@ -231,6 +228,7 @@ class Update:
             scorer=model.scorer,
             history=self.history,
         )
+        watch = Watch(row_margins)
         new = fit_label(
             earlier,
             label,
@@ -238,8 +236,9 @@ class Update:
             examples,
             listed_negatives(earlier, label, examples),
             replace(params, prior=None, class_weight=None, verbose=0),
-            watch=partial(held_out.add_positives, label, members),
+            watch,
         )
+        held_out.of_label[label] = watch.found[0]._replace(rows=members[watch.found[0].rows])
         origins = np.arange(len(self.labels))
         origins[label] = len(origins)
         return model.joined(new).select(origins, self.labels)
@@ -310,22 +309,21 @@ class Update:
         if self.labels.kind == "binary" and (is_stale[0] or not scales[0]):
             return None
 
-        def note_scale(trainer: Trainer, fit: LabelFit, held_out: HeldOut) -> None:
-            scales[fit.label] = gap_scale_of(trainer, fit)
-
         if is_stale.any():
             background = model.background
             data = self.training_set(lambda *_: background)
             pairs = zip(data.targets.members, is_stale, strict=True)
             members = [rows if stale else NO_POSITIONS for rows, stale in pairs]
+            watch = Watch(lambda trainer, fit, _: gap_scale_of(trainer, fit))
             solved = fit_linear(
                 replace(data, targets=replace(data.targets, members=members)),
                 replace(params, prune=prune_share(data, params)),
                 c_multiples=c_multiples,
                 joined_to=model,
-                watch=note_scale,
+                watch=watch,
                 messages=_WARNINGS,
             )
+            scales[list(watch.found)] = list(watch.found.values())
             origins = np.arange(len(is_stale))
             origins[is_stale] += n_earlier
             model = model.joined(solved).select(origins, self.labels)
