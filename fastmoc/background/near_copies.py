@@ -33,33 +33,31 @@ class Sketches(NamedTuple):
     radius: float
 
 
-def sketch(rows: Matrix, whitener: Whitener, n_centred: int) -> Sketches:
-    """Sketch rows over slots, about the mean of the first `n_centred`."""
-    projections = np.zeros((len(rows) + 1, loops.SKETCH_SIZE), np.float32)
-    signatures = np.empty(len(rows), np.uint64)
-    arrays = rows.minus(whitener.shift).to_csr().arrays
-    scale = read_only(whitener.scale)
-    flatness = loops.sketch(*arrays, scale, loops.DIRECTIONS, n_centred, projections, signatures)
+def sketch(rows: Matrix, chosen: np.ndarray, whitener: Whitener, n_centred: int) -> Sketches:
+    """Sketch the chosen rows, which are over slots, about the mean of the first `n_centred`."""
+    if whitener.shift is not None:
+        rows = rows.take(chosen).minus(whitener.shift)
+        chosen = np.arange(len(chosen))
+    projections, signatures, flatness = loops.sketch(
+        *rows.in_csr(chosen), whitener.arrays.scale, loops.DIRECTIONS, n_centred
+    )
     # In few dimensions strangers are near as well, and a copy has to be nearer than they are.
-    radius = min(_NEAR, 0.5 * (_CHANCE / max(n_centred, 1)) ** (2 * flatness))
+    radius = min(_NEAR, 0.5 * (_CHANCE / (n_centred or 1)) ** (2 * flatness))
     return Sketches(projections, signatures, radius)
 
 
-def number_near_copies(rows: Matrix, whitener: Whitener) -> np.ndarray:
-    """Number rows over slots from zero as they occur, with one number for nearly equal ones."""
-    n_rows = len(rows)
-    parents = np.arange(n_rows)
-    projections, signatures, radius = sketch(rows, whitener, n_rows)
+def number_near_copies(
+    rows: Matrix, chosen: np.ndarray, whitener: Whitener
+) -> tuple[np.ndarray, int]:
+    """Number the chosen rows as they occur, with one number for nearly equal ones.
+
+    The rows are over slots. Also returns how many numbers there are.
+    """
+    n_rows = chosen.size
+    projections, signatures, radius = sketch(rows, chosen, whitener, n_rows)
     reach = _REACH if n_rows > _ALL_PAIRS else n_rows
-    loops.link_near_copies(projections, signatures, np.arange(n_rows), reach, radius, parents)
-    # Among many rows, near-copies meet when sorted by one part or another of their signatures.
-    if reach < n_rows:
-        for shift in range(0, 64, 16):
-            order = (signatures >> np.uint64(shift)).astype(np.uint16).argsort(kind="stable")
-            loops.link_near_copies(projections, signatures[order], order, reach, radius, parents)
     largest = max(MAX_COPIES, int(_MAX_COPIES_SHARE * n_rows))
-    loops.number_groups(parents, np.bincount(parents), largest)
-    return parents
+    return loops.number_near_copies(projections, signatures, reach, radius, largest)
 
 
 def find_neighbours(
@@ -69,7 +67,7 @@ def find_neighbours(
 
     The probes are among the first `n_positives` rows, which are distinct.
     """
-    projections, signatures, radius = sketch(rows, whitener, n_positives)
+    projections, signatures, radius = sketch(rows, np.arange(len(rows)), whitener, n_positives)
     nearest = np.empty(len(probes), np.int64)
     twins = np.zeros(len(probes))
     loops.find_nearest(projections, signatures, read_only(repeats), probes, radius, nearest, twins)

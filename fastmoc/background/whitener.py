@@ -6,6 +6,7 @@ S⁻¹ = I - GG' with G = F L⁻ᵀ and LL' = I + F'F, and no number depends on 
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,15 @@ from fastmoc.data.matrix import CsrRows
 # this keeps, so half of a float's digits go to each.
 _FLOOR = 1e-8
 _FAR_FROM_ZERO = 1e3
+
+
+class WhitenerArrays(NamedTuple):
+    """Read-only views, as the compiled loops take them."""
+
+    scale: np.ndarray
+    mean: np.ndarray
+    factor_row: np.ndarray
+    factors: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -75,7 +85,7 @@ class Whitener:
             factors=np.multiply(factors.loadings, scale[loaded, None], order="C"),
         )
 
-    @property
+    @cached_property
     def rank(self) -> int:
         return self.factors.shape[1]
 
@@ -115,9 +125,9 @@ class Whitener:
         return self.mean / self.scale + (0.0 if self.shift is None else self.shift)
 
     @cached_property
-    def arrays(self) -> tuple[np.ndarray, ...]:
-        """What the compiled loops take."""
-        return tuple(map(read_only, (self.scale, self.mean, self.factor_row, self.factors)))
+    def arrays(self) -> WhitenerArrays:
+        parts = self.scale, self.mean, self.factor_row, self.factors
+        return WhitenerArrays(*map(read_only, parts))
 
     @cached_property
     def _root_parts(self) -> tuple[np.ndarray, np.ndarray]:
@@ -139,7 +149,7 @@ class Whitener:
         out = np.zeros((len(chosen), self.rank))
         scale, _, factor_row, factors = self.arrays
         if factors.size:
-            add_factor_products(*rows.arrays, read_only(chosen), scale, factor_row, factors, out)
+            add_factor_products(*rows.arrays, chosen, scale, factor_row, factors, out)
         return out
 
     def low_rank(self, rows: CsrRows) -> np.ndarray:

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from numba import types, uint64
 
-from fastmoc.compiled.jit import intrinsic, jit, jit_inline
+from fastmoc.compiled.arrays import empty, zeros
+from fastmoc.compiled.jit import intrinsic, jit, jit_fast_step, jit_inline
+from fastmoc.compiled.order import sort_by
 from fastmoc.compiled.rows import GOLDEN
 from fastmoc.compiled.vectors import loader, store
 
@@ -40,27 +42,23 @@ def _direction(directions: np.ndarray, index: int) -> Any:
 
 @jit
 def sketch(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    scale: np.ndarray,
-    directions: np.ndarray,
-    n_centred: int,
-    sketches: np.ndarray,
-    signatures: np.ndarray,
-) -> float:
-    """Sketch the scaled rows about the mean of the first `n_centred`.
+    rows: tuple, chosen: np.ndarray, scale: np.ndarray, directions: np.ndarray, n_centred: int
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Sketch the chosen rows of those CSR arrays, scaled, about the mean of the first `n_centred`.
 
-    `sketches` is zero, with a spare line for that mean. Returns the reciprocal of those rows'
-    dimension, as shown by rows half their list apart: the cosine of two unrelated rows has that
-    variance. Only acute pairs count, since centring makes obtuse ones.
+    Returns the sketches, with a spare line for that mean, their signatures, and the reciprocal of
+    those rows' dimension. That is shown by rows half their list apart: the cosine of two unrelated
+    rows has that variance. Only acute pairs count, since centring makes obtuse ones.
     """
-    n_rows = len(signatures)
+    data, indices, indptr = rows
+    n_rows = len(chosen)
+    sketches = zeros((n_rows + 1, SKETCH_SIZE), np.float32)
+    signatures = empty(n_rows, np.uint64)
     spare = n_rows * SKETCH_SIZE
     # Project the rows, and sum their mean in the spare line.
     for r in range(n_rows):
         total = _load(sketches, r * SKETCH_SIZE)
-        for p in range(uint64(indptr[r]), uint64(indptr[r + 1])):
+        for p in range(uint64(indptr[chosen[r]]), uint64(indptr[chosen[r] + 1])):
             total = total + data[p] * scale[indices[p]] * _direction(directions, indices[p])
         store(sketches, r * SKETCH_SIZE, total)
         if r < n_centred:
@@ -85,7 +83,7 @@ def sketch(
             square_b += sketches[b, c] * sketches[b, c]
         if product > 0:
             variance += 4 / n_centred * np.float64(product / square_a * (product / square_b))
-    return variance
+    return sketches, signatures, variance
 
 
 @jit
@@ -136,14 +134,14 @@ def are_parallel(sketches: np.ndarray, signatures: np.ndarray, a: int, b: int, n
 
 
 @jit_inline
-def _first_of_group(parents: np.ndarray, row: int) -> int:
+def first_of_group(parents: np.ndarray, row: int) -> int:
     while parents[row] != row:
         parents[row] = parents[parents[row]]
         row = parents[row]
     return row
 
 
-@jit
+@jit_fast_step
 def _distance(sketches: np.ndarray, a: int, b: int) -> np.float32:
     """Two sketches' squared distance, over the sum of their squared norms."""
     apart = norms = np.float32(0)
@@ -185,43 +183,58 @@ def find_nearest(
 
 
 @jit
-def link_near_copies(
-    sketches: np.ndarray,
-    signatures: np.ndarray,
-    order: np.ndarray,
-    reach: int,
-    distance: float,
-    parents: np.ndarray,
-) -> None:
-    """Join each row to the likeliest of the `reach` rows before it in `order`, within `distance`.
+def number_near_copies(
+    sketches: np.ndarray, signatures: np.ndarray, reach: int, distance: float, largest: int
+) -> tuple[np.ndarray, int]:
+    """Number the rows as they occur, with one number for those within `distance`, and count them.
 
-    `signatures` are in that order. Afterwards each row's parent is the first row of its group.
+    A row meets the `reach` rows before it. A group past `largest` rows falls apart.
     """
-    for place in range(1, len(order)):
-        best = SKETCH_SIZE << 40
-        for other in range(uint64(max(place - reach, 0)), uint64(place)):
-            differing = _count_bits(signatures[place] ^ signatures[other])
-            best = min(best, differing << 32 | np.int64(other))
-        a = order[place]
-        b = order[best & _ROW_BITS]
-        if _distance(sketches, a, b) < distance:
-            a = _first_of_group(parents, a)
-            b = _first_of_group(parents, b)
-            parents[max(a, b)] = min(a, b)
-    for row in range(len(parents)):
+    n_rows = len(signatures)
+    parents = empty(n_rows, np.int64)
+    order = empty(n_rows, np.int32)
+    keys = empty(n_rows, np.uint32)
+    in_order = empty(n_rows, np.uint64)
+    for row in range(n_rows):
+        parents[row] = row
+
+    # Among many rows, near-copies also meet when sorted by each quarter of their signatures.
+    for quarter in range(-1, 4 if reach < n_rows else 0):
+        for row in range(n_rows):
+            order[row] = row
+        if quarter >= 0:
+            for row in range(n_rows):
+                keys[row] = signatures[row] >> uint64(16 * quarter) & uint64(0xFFFF)
+            sort_by(keys, order)
+        for place in range(n_rows):
+            in_order[place] = signatures[order[place]]
+
+        # Join each row to the likeliest of those before it.
+        for place in range(1, n_rows):
+            best = SKETCH_SIZE << 40
+            for other in range(uint64(place - reach if place > reach else 0), uint64(place)):
+                packed = _count_bits(in_order[place] ^ in_order[other]) << 32 | np.int64(other)
+                best = packed if packed < best else best
+            a = np.int64(order[place])
+            b = np.int64(order[best & _ROW_BITS])
+            if _distance(sketches, a, b) < distance:
+                a = first_of_group(parents, a)
+                b = first_of_group(parents, b)
+                parents[a if a > b else b] = b if a > b else a
+
+    # Replace each row's parent by its group's number.
+    sizes = zeros(n_rows, np.uint32)
+    for row in range(n_rows):
         parents[row] = parents[parents[row]]
-
-
-@jit
-def number_groups(parents: np.ndarray, sizes: np.ndarray, largest: int) -> None:
-    """Replace each parent by its group's number. A group past `largest` rows falls apart."""
+        sizes[parents[row]] += 1
     n_groups = 0
-    for row in range(len(parents)):
+    for row in range(n_rows):
         if parents[row] == row or sizes[parents[row]] > largest:
             parents[row] = n_groups
             n_groups += 1
         else:
             parents[row] = parents[parents[row]]
+    return parents, n_groups
 
 
 @jit
@@ -233,8 +246,10 @@ def find_ends(sketches: np.ndarray, row: int, candidates: np.ndarray) -> tuple[i
     size = 16
     while size < 4 * len(candidates):
         size *= 2
-    table = np.full(size, -1, np.int64)
-    signatures = np.empty(size, np.uint64)
+    table = empty(size, np.int64)
+    for each in range(size):
+        table[each] = -1
+    signatures = empty(size, np.uint64)
     for a in candidates:
         signature = uint64(0)
         for c in range(SKETCH_SIZE):

@@ -14,7 +14,7 @@ from numba import uint64
 from fastmoc.compiled.copies import are_parallel
 from fastmoc.compiled.jit import jit_inline, jit_strict
 from fastmoc.compiled.solve import LOWER, SOFTNESS, TARGET, UNBOUNDED, UPPER
-from fastmoc.compiled.vectors import any_positive, get_line, maximum, minimum, set_line, zeros
+from fastmoc.compiled.vectors import any_positive, get_line, maximum, minimum, set_line, zero_vector
 
 # A row's lines: its dual variable as of the last change of m'w, its loss's curvature, and its x'w.
 RESIDUAL, _CURVATURE, SCORE, LINES_PER_ROW = map(np.uint64, range(4))
@@ -100,7 +100,7 @@ def refit(
     `masks` is one in the lanes that have chosen a slot, and `weights` has their weights. `totals`
     gets a bound on each lane's duality gap, and its objective, both doubled.
     """
-    zero = zeros(lines, lanes)
+    zero = zero_vector(lines, lanes)
     objective = zero
     for sweep in range(n_sweeps + 1):
         # Renew the quadratic model at the present weights.
@@ -161,7 +161,7 @@ def find_worth(
     lanes: tuple,
 ) -> None:
     """Write twice what the objective would fall by, if each column alone were added."""
-    zero = zeros(lines, lanes)
+    zero = zero_vector(lines, lanes)
     for j in range(len(worth)):
         pull, curvature, _ = _slope(columns, whitener, lines, sums, j, zero)
         set_line(worth, j, pull * pull / curvature)
@@ -190,7 +190,7 @@ def admit(
     After the first, an offer must still be worth its lane's floor. A column whose cosine with a
     chosen one is above `near` is discounted instead. A chosen one gets a discount of zero.
     """
-    zero = zeros(lines, lanes)
+    zero = zero_vector(lines, lanes)
     # A single lane of a vector is read or set through memory.
     worths = np.zeros((1, len(lanes)))
     only_lane = np.zeros((1, len(lanes)))

@@ -1,7 +1,9 @@
 """The one way in which this package compiles a loop, and keeps its machine code."""
 
+import gc
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import resources
 from typing import Any, NoReturn
 
@@ -24,6 +26,18 @@ def _refuse_to_interpret(*_: Any) -> NoReturn:
     )
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The compiler makes so many objects that collecting them would take a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
     if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         return _refuse_to_interpret
@@ -32,9 +46,11 @@ def _compile(function: Callable[..., Any], **options: Any) -> Any:
     # Its entries go by name, so a name that follows all the sources keeps them fresh.
     function.__qualname__ += f"_{_SOURCES.hexdigest()[:8]}"
     try:
-        return numba.njit(cache=True, **options)(function)
+        loop = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # There is no folder in which to write a cache.
-        return numba.njit(**options)(function)
+        loop = numba.njit(**options)(function)
+    loop.compile = _without_collection()(loop.compile)
+    return loop
 
 
 def jit(function: Callable[..., Any]) -> Any:
@@ -47,8 +63,18 @@ def jit_strict(function: Callable[..., Any]) -> Any:
     return _compile(function, fastmath=False)  # Left unset, it would follow the first caller.
 
 
+def jit_step(function: Callable[..., Any]) -> Any:
+    """For a step that only other loops call, which then needs no entry from Python."""
+    return _compile(function, fastmath=False, no_cpython_wrapper=True)
+
+
+def jit_fast_step(function: Callable[..., Any]) -> Any:
+    """Like `jit_step`, with sums that may be reordered."""
+    return _compile(function, fastmath=_REORDER_SUMS, no_cpython_wrapper=True)
+
+
 def jit_inline(function: Callable[..., Any]) -> Any:
-    """For a step of a strict loop."""
+    """For a step that is too short to be called."""
     return _compile(function, fastmath=False, forceinline=True, no_cpython_wrapper=True)
 
 

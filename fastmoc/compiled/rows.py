@@ -7,7 +7,8 @@ processor's own prefetcher stops at each page, so loops over all of X fetch thei
 import numpy as np
 from numba import uint32, uint64
 
-from fastmoc.compiled.jit import jit, jit_strict
+from fastmoc.compiled.arrays import empty
+from fastmoc.compiled.jit import jit, jit_inline, jit_step, jit_strict
 from fastmoc.compiled.vectors import add_scaled, loader, pair, prefetch, store
 
 # Odd multipliers for hashing. The first is 2⁶⁴ over the golden ratio.
@@ -58,26 +59,36 @@ def may_repeat_index(indices: np.ndarray, indptr: np.ndarray, last_row: np.ndarr
     return repeats > 0
 
 
+@jit_step
+def starts_of_copy(indptr: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """The `indptr` of a copy of the chosen rows."""
+    starts = empty(len(chosen) + 1, np.int64)
+    starts[0] = 0
+    for r in range(len(chosen)):
+        if not 0 <= chosen[r] < len(indptr) - 1:
+            raise IndexError("A chosen row is out of range.")
+        starts[r + 1] = starts[r] + indptr[chosen[r] + 1] - indptr[chosen[r]]
+    return starts
+
+
 @jit
-def copy_rows(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    chosen: np.ndarray,
-    new_data: np.ndarray,
-    new_indices: np.ndarray,
-) -> None:
-    """Copy the chosen rows' entries end to end."""
+def copy_rows(rows: tuple, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The CSR arrays of the chosen rows of those."""
+    data, indices, indptr = rows
+    starts = starts_of_copy(indptr, chosen)
+    new_data = empty(starts[-1], data.dtype)
+    new_indices = empty(starts[-1], np.uint32)
     q = uint64(0)
-    for place, i in enumerate(chosen):
-        soon = uint64(indptr[chosen[min(place + 8, len(chosen) - 1)]])
+    for r in range(len(chosen)):
+        soon = uint64(indptr[chosen[r + 8 if r + 8 < len(chosen) else r]])
         for line in range(3):
             prefetch(data, soon + uint64(8 * line))
             prefetch(indices, soon + uint64(8 * line))
-        for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
+        for p in range(uint64(indptr[chosen[r]]), uint64(indptr[chosen[r] + 1])):
             new_data[q] = data[p]
             new_indices[q] = indices[p]
-            q += uint64(1)
+            q += _ONE
+    return new_data, new_indices, starts
 
 
 @jit
@@ -180,31 +191,30 @@ def add_powers(
     return largest, descents
 
 
+@jit_inline
+def fingerprint_row(rows: tuple, i: int) -> tuple[np.uint64, float]:
+    """Return a hash of the row's non-zeros, 0 for none, and its projection on a fixed line."""
+    data, indices, indptr = rows
+    row_hash = uint64(0)
+    projection = 0.0
+    for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
+        value = np.float64(data[p])
+        # The column's hash, read as a number from -1 to 1, is its entry of the line.
+        code = (uint64(indices[p]) + uint64(1)) * GOLDEN
+        code = (code ^ (code >> uint64(32))) * MIXER
+        projection += value * (np.int64(code) * 2.0**-63)
+        code ^= np.float64(value).view(np.uint64)
+        code = (code ^ (code >> uint64(32))) * MIXER
+        code = (code ^ (code >> uint64(32))) * MIXER
+        # A sum ignores the entries' order. A stored zero adds nothing, without a branch.
+        row_hash += (code ^ (code >> uint64(32))) * uint64(value != 0.0)
+    return row_hash, abs(projection)
+
+
 @jit_strict
-def fingerprint(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    hashes: np.ndarray,
-    projections: np.ndarray,
-) -> None:
-    """Give each row a hash of its non-zeros, 0 for none, and its projection on a fixed line."""
+def fingerprint(rows: tuple, hashes: np.ndarray, projections: np.ndarray) -> None:
     for i in range(len(hashes)):
-        row_hash = uint64(0)
-        projection = 0.0
-        for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
-            value = np.float64(data[p])
-            # The column's hash, read as a number from -1 to 1, is its entry of the line.
-            code = (uint64(indices[p]) + uint64(1)) * GOLDEN
-            code = (code ^ (code >> uint64(32))) * MIXER
-            projection += value * (np.int64(code) * 2.0**-63)
-            code ^= np.float64(value).view(np.uint64)
-            code = (code ^ (code >> uint64(32))) * MIXER
-            code = (code ^ (code >> uint64(32))) * MIXER
-            # A sum ignores the entries' order. A stored zero adds nothing, without a branch.
-            row_hash += (code ^ (code >> uint64(32))) * uint64(value != 0.0)
-        hashes[i] = row_hash
-        projections[i] = abs(projection)
+        hashes[i], projections[i] = fingerprint_row(rows, i)
 
 
 @jit_strict

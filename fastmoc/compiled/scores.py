@@ -5,7 +5,9 @@ import math
 import numpy as np
 from numba import uint64
 
-from fastmoc.compiled.jit import jit
+from fastmoc.compiled.arrays import empty, zeros
+from fastmoc.compiled.jit import jit, jit_fast_step
+from fastmoc.compiled.order import BY_COUNT, quantile
 
 # The columns of a histogram, which has a line for each bin.
 LOWEST, HIGHEST, NEGATIVES, POSITIVES = range(4)
@@ -22,8 +24,51 @@ _SLOPE_PRIOR = 0.5
 
 
 @jit
-def describe(scores: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
-    """Return Σ s, and the mean and variance of the scores that are not NaN."""
+def tally(
+    negatives: np.ndarray,
+    negative_weights: np.ndarray,
+    positives: np.ndarray,
+    positive_weights: np.ndarray,
+) -> tuple[np.ndarray, float, float, float, float, float, float]:
+    """Return the histogram of those scores, without its empty bins.
+
+    Then come the negatives' weight, mean and variance, the centre and the spread by which the bins
+    are laid out, and the positives' weight.
+    """
+    sizes = empty(len(positives), np.float64)
+    positive_total = 0.0
+    for i in range(len(positives)):
+        sizes[i] = abs(positives[i])
+        positive_total += positive_weights[i]
+    typical = quantile(sizes, float(len(sizes) * 9 // 10), BY_COUNT) if len(sizes) else 0.0
+
+    # One wild margin must not crowd all the others into a single bin.
+    total, mean, variance = _describe(negatives, negative_weights, np.inf)
+    centre = mean
+    spread = math.sqrt(variance)
+    if spread > 10 * typical > 0:
+        _, centre, tamed = _describe(negatives, negative_weights, 10 * typical)
+        spread = math.sqrt(tamed)
+    spread = spread if spread > 1e-3 * typical else 1e-3 * typical
+    spread = spread if spread else 1.0
+
+    bins = zeros((N_BINS + 1, 4), np.float64)
+    for line in range(len(bins)):
+        bins[line, LOWEST] = np.inf
+        bins[line, HIGHEST] = -np.inf
+    _add_to_histogram(negatives, negative_weights, centre, spread, uint64(NEGATIVES), bins)
+    _add_to_histogram(positives, positive_weights, centre, spread, uint64(POSITIVES), bins)
+    n_used = 0
+    for line in range(N_BINS):
+        for column in range(4):
+            bins[n_used, column] = bins[line, column]
+        n_used += bins[line, LOWEST] <= bins[line, HIGHEST]
+    return bins[:n_used], total, mean, variance, centre, spread, positive_total
+
+
+@jit_fast_step
+def _describe(scores: np.ndarray, weights: np.ndarray, limit: float) -> tuple[float, float, float]:
+    """Return Σ s, and the mean and variance of the scores that are not NaN, clipped at ±limit."""
     total = 0.0
     first = 0.0
     second = 0.0
@@ -31,45 +76,46 @@ def describe(scores: np.ndarray, weights: np.ndarray) -> tuple[float, float, flo
         is_counted = (scores[i] == scores[i]) & (weights[i] > 0.0)
         weight = weights[i] if is_counted else 0.0
         score = scores[i] if is_counted else 0.0
+        score = score if abs(score) < limit else math.copysign(limit, score)
         total += weight
         first += weight * score
         second += weight * score * score
-    return total, first / total, max(second / total - (first / total) ** 2, 0.0)
+    mean = first / total
+    variance = second / total - mean * mean
+    return total, mean, 0.0 if variance < 0.0 else variance
 
 
-@jit
-def add_to_histogram(
+@jit_fast_step
+def _add_to_histogram(
     scores: np.ndarray,
     weights: np.ndarray,
     centre: float,
     spread: float,
     column: int,
     histogram: np.ndarray,
-    lines: np.ndarray,
 ) -> None:
     """Add the weights to `column`, and widen each bin's range.
 
-    Scores that are NaN or have no weight go to a spare last line. `lines` is scratch: finding the
-    bins of that many scores first, and filling them afterwards, lets the first step vectorise.
+    Scores that are NaN or have no weight go to a spare last line.
     """
+    # Finding the bins first, and filling them afterwards, lets the first step vectorise.
+    lines = empty(len(scores), np.int32)
     inverse = 1.0 / spread
-    for start in range(0, len(scores), len(lines)):
-        some = scores[start : start + len(lines)]
-        their_weights = weights[start:]
-        for i in range(len(some)):
-            distance = (some[i] - centre) * inverse
-            level = (np.float64(abs(distance) + 0.5).view(np.int64) - _BITS_OF_HALF) >> 47
-            # Below the centre, four levels share a bin. A branch would stop the vectorising.
-            cell = _BINS_BELOW + level - (distance < 0.0) * (level + (level >> 2))
-            is_counted = (distance == distance) & (their_weights[i] > 0.0)
-            lines[i] = min(max(cell, 0), N_BINS - 1) if is_counted else N_BINS
-        for i in range(len(some)):
-            line = uint64(lines[i])
-            if some[i] < histogram[line, LOWEST]:
-                histogram[line, LOWEST] = some[i]
-            if some[i] > histogram[line, HIGHEST]:
-                histogram[line, HIGHEST] = some[i]
-            histogram[line, uint64(column)] += their_weights[i]
+    for i in range(len(scores)):
+        distance = (scores[i] - centre) * inverse
+        level = (np.float64(abs(distance) + 0.5).view(np.int64) - _BITS_OF_HALF) >> 47
+        # Below the centre, four levels share a bin. A branch would stop the vectorising.
+        cell = _BINS_BELOW + level - (distance < 0.0) * (level + (level >> 2))
+        cell = cell if cell > 0 else 0
+        cell = cell if cell < N_BINS else N_BINS - 1
+        lines[i] = cell if (distance == distance) & (weights[i] > 0.0) else N_BINS
+    for i in range(len(scores)):
+        line = uint64(lines[i])
+        if scores[i] < histogram[line, LOWEST]:
+            histogram[line, LOWEST] = scores[i]
+        if scores[i] > histogram[line, HIGHEST]:
+            histogram[line, HIGHEST] = scores[i]
+        histogram[line, column] += weights[i]
 
 
 @jit

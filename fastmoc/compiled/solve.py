@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
+from fastmoc.compiled.arrays import empty, zeros
 from fastmoc.compiled.jit import jit_inline, jit_strict
 from fastmoc.compiled.vectors import (
     any_positive,
@@ -21,14 +22,12 @@ from fastmoc.compiled.vectors import (
     minimum,
     prefetch,
     set_line,
-    zeros,
+    zero_vector,
 )
 
 # The columns of `terms`, which has a line for each row. The first five state its loss.
 N_TERMS = 8
 LOWER, UPPER, TARGET, SOFTNESS, SHARE, SQUARE, CENTRING, ALONG_MEAN = range(N_TERMS)
-# The columns of `local`, which has a line for each slot in use.
-SCALE, MEAN = range(2)
 # Stands for an infinite bound, which a gain of zero would turn into NaN.
 UNBOUNDED = 1e30
 
@@ -43,69 +42,81 @@ _0, _1, _2, _3, _4 = map(np.uint64, range(5))
 
 
 @jit_strict
-def gather(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    chosen: np.ndarray,
-    scale: np.ndarray,
-    mean: np.ndarray,
-    column_of_slot: np.ndarray,
-    slots: np.ndarray,
-    local: np.ndarray,
-    values: np.ndarray,
-    columns: np.ndarray,
-    along_mean: np.ndarray,
+def make_terms(
     squares: np.ndarray,
-) -> int:
-    """Copy the chosen rows, scaled and with their slots numbered as they first occur.
+    centring: np.ndarray,
+    along_mean: np.ndarray,
+    mean_square: float,
+    weights: np.ndarray,
+    losses: np.ndarray,
+) -> np.ndarray:
+    """`losses` has a line for each run of rows: its length, and then the fields of `LossTerms`."""
+    terms = empty((len(weights), N_TERMS), np.float64)
+    stop = 0
+    for run in range(len(losses)):
+        length, lower, upper, limit, rho, target, softness, share = losses[run]
+        start = stop
+        stop += int(length)
+        for i in range(start, stop):
+            weight = weights[i]
+            terms[i, LOWER] = -_bound(weight, lower, limit) / rho
+            terms[i, UPPER] = _bound(weight, upper, limit) / rho
+            terms[i, TARGET] = target
+            terms[i, SOFTNESS] = softness / weight if weight > 0.0 else 0.0
+            terms[i, SHARE] = share
+            terms[i, SQUARE] = squares[i]
+            terms[i, CENTRING] = centring[i]
+            terms[i, ALONG_MEAN] = along_mean[i] - centring[i] * (mean_square / 2)
+    return terms
 
-    Writes each one's m'x and x'x, and each slot's scale and mean in `local`. Returns the number of
-    slots. `column_of_slot` starts as zeros and counts from one, and `slots` has room for one more
-    than can occur.
-    """
-    # The rows lie far apart in memory, so each is fetched while earlier ones are read. Numbering
-    # first lets the second pass look in a table that stays in cache.
-    count = np.uint32(0)
-    q = _0
-    last = len(chosen) - 1
-    for r, i in enumerate(chosen):
-        prefetch(indptr, chosen[min(r + 8, last)])
-        soon = chosen[min(r + 4, last)]
-        for p in range(uint64(indptr[soon]), uint64(indptr[soon + 1] + 15), uint64(16)):
-            prefetch(indices, p)
-        for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
-            # Without a branch, since whether a slot is new cannot be predicted.
-            slot = indices[p]
-            column = column_of_slot[slot]
-            is_new = np.uint32(column == 0)
-            slots[count] = slot
-            count += is_new
-            column += is_new * count
-            column_of_slot[slot] = column
-            columns[q] = column - 1
-            q += _1
-    for j in range(count):
-        local[j, SCALE] = scale[slots[j]]
-        local[j, MEAN] = mean[slots[j]]
 
-    # Scale the entries, and sum each row's two products.
-    q = _0
-    for r, i in enumerate(chosen):
-        soon = chosen[min(r + 3, last)]
-        for p in range(uint64(indptr[soon]), uint64(indptr[soon + 1] + 7), uint64(8)):
-            prefetch(data, p)
-        along = 0.0
-        square = 0.0
-        for p in range(uint64(indptr[i]), uint64(indptr[i + 1])):
-            value = data[p] * local[columns[q], SCALE]
-            along += value * local[columns[q], MEAN]
-            square += value * value
-            values[q] = value
-            q += _1
-        along_mean[r] = along
-        squares[r] = square
-    return int(count)
+@jit_inline
+def _bound(weight: float, cost: float, limit: float) -> float:
+    if weight > 0.0:
+        return weight * cost if weight * cost < limit else limit
+    return 0.0
+
+
+@jit_strict
+def weigh_folds(
+    folds: np.ndarray, weights: np.ndarray, n_positives: int, n_lanes: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the fields of `Lanes`. A row's kind is its class and its fold."""
+    own = empty(len(folds), np.int8)
+    kinds = empty(len(folds), np.int8)
+    totals = zeros(2 * n_lanes, np.float64)
+    for i in range(len(folds)):
+        own[i] = folds[i] + 1
+        kinds[i] = own[i] if i < n_positives else own[i] + n_lanes
+        totals[kinds[i]] += weights[i]
+
+    # In each lane, the rows that stay make up for the weight that their class has lost.
+    gains = empty((2 * n_lanes, n_lanes), np.float64)
+    for kind in range(2 * n_lanes):
+        first = 0 if kind < n_lanes else n_lanes
+        for lane in range(n_lanes):
+            whole = 0.0
+            kept = 0.0
+            for other in range(n_lanes):
+                whole += totals[first + other]
+                kept += 0.0 if 0 < other == lane else totals[first + other]
+            is_left_out = 0 < kind - first == lane
+            gains[kind, lane] = 0.0 if is_left_out or not kept else whole / kept
+    return own, kinds, gains
+
+
+@jit_strict
+def start_lanes(
+    terms: np.ndarray, kinds: np.ndarray, gains: np.ndarray, start: np.ndarray, dual: np.ndarray
+) -> None:
+    """Put every lane at the dual variables `start`, times each row's gain in it."""
+    for i in range(len(start)):
+        value = start[i] if start[i] > terms[i, LOWER] else terms[i, LOWER]
+        # Rounding must not decide whether a variable starts on its bound.
+        if value > terms[i, UPPER] * (1 - 1e-12):
+            value = terms[i, UPPER]
+        for lane in range(dual.shape[1]):
+            dual[i, lane] = value * gains[kinds[i], lane]
 
 
 @jit_inline
@@ -160,23 +171,41 @@ def add_rows(
     parts: np.ndarray,
     order: np.ndarray,
     lanes: tuple,
-) -> None:
-    """v += Σ a_i r_i, over the rows in `order`."""
-    zero = zeros(dual, lanes)
+) -> float:
+    """v += Σ a_i r_i, over the rows in `order`. Returns the fit's Σ a_i target_i."""
+    zero = zero_vector(dual, lanes)
+    along_targets = 0.0
     for i in order:
         step = get_line(dual, i, zero)
+        along_targets += dual[i, 0] * terms[i, TARGET]
         if any_positive(maximum(step, zero - step)):
-            _add_row(rows, terms, parts, i, step)
+            _add_row(rows, terms, parts, np.int64(i), step)
+    return along_targets
 
 
 @jit_strict
 def evaluate(
-    rows: tuple, terms: np.ndarray, parts: np.ndarray, margins: np.ndarray, lanes: tuple
-) -> None:
-    """Write every row's margins."""
-    zero = zeros(margins, lanes)
-    for i in range(len(margins)):
+    rows: tuple,
+    terms: np.ndarray,
+    dual: np.ndarray,
+    parts: np.ndarray,
+    margins: np.ndarray,
+    lanes: tuple,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Write every row's margins. Returns the fit's dual variables, margins, v and v'S⁻¹v."""
+    zero = zero_vector(margins, lanes)
+    fit_dual = empty(len(dual), np.float64)
+    fit_margins = empty(len(dual), np.float64)
+    square = 0.0
+    for i in range(len(dual)):
         set_line(margins, i, _margin(rows, terms, parts, i, zero))
+        fit_dual[i] = dual[i, 0]
+        fit_margins[i] = margins[i, 0]
+        square += fit_dual[i] * fit_margins[i]
+    fit_parts = empty(len(parts), np.float64)
+    for j in range(len(parts)):
+        fit_parts[j] = parts[j, 0]
+    return fit_dual, fit_margins, fit_parts, 0.0 if square < 0.0 else square
 
 
 @jit_strict
@@ -188,7 +217,7 @@ def descend(
     dual: np.ndarray,
     parts: np.ndarray,
     margins: np.ndarray,
-    order: np.ndarray,
+    given_order: np.ndarray,
     rho: np.ndarray,
     stiffness: float,
     tols: np.ndarray,
@@ -197,7 +226,7 @@ def descend(
     seed: int,
     lanes: tuple,
 ) -> tuple[int, bool]:
-    """Run shuffled epochs on the rows in `order`. Returns the steps, and whether they sufficed.
+    """Run shuffled epochs on the rows given. Returns the steps, and whether they sufficed.
 
     Each lane minimises ½ v'S⁻¹v + Σ (½ softness_i a_i² - target_i a_i) over the box, with a row's
     weight multiplied by the line of `gains` for its kind. With `stiffness` above zero, an augmented
@@ -205,8 +234,11 @@ def descend(
     gap, as seen along the way, is its share `tols` of the objective, which starts at `size`.
     """
     values, columns, starts, dense, _ = rows
-    zero = zeros(dual, lanes)
+    zero = zero_vector(dual, lanes)
     state = uint64(seed)
+    order = empty(len(given_order), np.int32)
+    for place in range(len(order)):
+        order[place] = given_order[place]
     n_active = len(order)
     steps = 0
     multiplier = get_line(rho, 0, zero)
@@ -231,16 +263,16 @@ def descend(
         shifted = zero  # The largest squared step of a variable in that sum.
         n_kept = 0
         for place in range(n_active):
-            i = order[place]
+            i = np.int64(order[place])
             # The processor cannot foresee a shuffled order, so the next rows are fetched now.
-            soon = order[min(place + 2, n_active - 1)]
+            soon = order[place + 2 if place + 2 < n_active else place]
             for p in range(uint64(starts[soon]), uint64(starts[soon] + 64), uint64(16)):
                 prefetch(values, p)
                 prefetch(columns, p)
             prefetch(dense, soon * dense.shape[1])
             prefetch(terms, soon * terms.shape[1])
             prefetch(dual, soon * len(lanes))
-            prefetch(starts, order[min(place + 4, n_active - 1)])
+            prefetch(starts, order[place + 4 if place + 4 < n_active else place])
 
             # Minimise over this row's variable, within its box.
             margin = _margin(rows, terms, parts, i, zero)
@@ -360,10 +392,30 @@ def objective_terms(
         # A loss is the largest value of a (shortfall - softness a / 2) over the box.
         best = terms[i, UPPER] if shortfall > 0.0 else terms[i, LOWER]
         if terms[i, SOFTNESS] > 0.0:
-            best = min(max(shortfall / terms[i, SOFTNESS], terms[i, LOWER]), terms[i, UPPER])
+            free = shortfall / terms[i, SOFTNESS]
+            best = free if abs(free) < abs(best) else best
         primal += best * (shortfall - terms[i, SOFTNESS] * best / 2)
         bound += dual[i] * (terms[i, TARGET] - terms[i, SOFTNESS] * dual[i] / 2)
     return rho, primal, bound
+
+
+@jit_strict
+def own_margins(
+    dual: np.ndarray, margins: np.ndarray, own: np.ndarray, variance: float, rho: float
+) -> np.ndarray:
+    """Each row's margin in its `own` lane, over ρ. Lanes are scaled to `variance`, unless NaN."""
+    scales = empty(dual.shape[1], np.float64)
+    for lane in range(len(scales)):
+        scales[lane] = 1 / rho
+        if variance == variance:
+            square = 0.0
+            for i in range(len(dual)):
+                square += np.float64(dual[i, lane]) * margins[i, lane]
+            scales[lane] *= (variance / square) ** 0.5 if square > 1e-12 * variance else 0.0
+    held_out = empty(len(own), np.float64)
+    for i in range(len(own)):
+        held_out[i] = margins[i, own[i]] * scales[own[i]]
+    return held_out
 
 
 @jit_strict
@@ -388,7 +440,7 @@ def find_pulls(
     own, and `lines` has one more than each slot's column, or 0. `sums` is zero, with those lines.
     """
     scale, mean, factor_row, factors = whitener
-    zero = zeros(duals, lanes)
+    zero = zero_vector(duals, lanes)
     # Sum X'a over the rows' own columns.
     for i in range(len(duals)):
         dual = get_line(duals, i, zero)

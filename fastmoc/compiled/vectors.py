@@ -148,7 +148,7 @@ def add_scaled(_typing: Any, total: Any, scalar: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def zeros(_typing: Any, array: Any, lanes: Any) -> Any:
+def zero_vector(_typing: Any, array: Any, lanes: Any) -> Any:
     """A vector of the array's type, with a lane for each item of the tuple `lanes`.
 
     Numba compiles a loop for each length of tuple, so one loop serves any number of lanes.
@@ -193,6 +193,31 @@ def any_positive(_typing: Any, vector: Any) -> Any:
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
     return types.boolean(vector), generate
+
+
+@intrinsic
+def bits_above(_typing: Any, vector: Any, floor: Any) -> Any:
+    """An integer with a bit for each element that is above the floor, from the lowest bit on."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        floors = _spread(context, builder, args[1], signature.args[1], vector)
+        compare = (
+            builder.fcmp_ordered if vector.dtype in types.real_domain else builder.icmp_unsigned
+        )
+        bits = builder.bitcast(compare(">", args[0], floors), ir.IntType(vector.width))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(vector, floor), generate
+
+
+@intrinsic
+def lowest_bit(_typing: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), generate
 
 
 @intrinsic

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import pairwise
 from operator import iadd
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -119,9 +119,17 @@ class CsrRows:
         """The columns with an entry, in any order and perhaps repeated."""
         return self.indices
 
-    @property
+    @cached_property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return read_only(self.data), read_only(self.indices), read_only(self.indptr)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the views in `arrays`, which would be stored as copies."""
+        return CsrRows, (self.data, self.indices, self.indptr, self.width)
+
+    def in_csr(self, chosen: np.ndarray) -> tuple[tuple, np.ndarray]:
+        """Return CSR arrays that have those rows, and where they have them."""
+        return self.arrays, chosen
 
     def to_csr(self) -> "CsrRows":
         return self
@@ -153,19 +161,8 @@ class CsrRows:
         cuts = self.indptr.searchsorted(np.arange(1, n_parts) * self.nnz // n_parts)
         return _spans_between({0, *cuts.tolist(), len(self)})
 
-    def indptr_of(self, chosen: np.ndarray) -> np.ndarray:
-        """The `indptr` that a copy of those rows would have."""
-        indptr = np.zeros(len(chosen) + 1, np.int64)
-        lengths = self.indptr[chosen + 1] - self.indptr[chosen]
-        lengths.cumsum(out=indptr[1:])
-        return indptr
-
     def take(self, chosen: np.ndarray) -> "CsrRows":
-        chosen = chosen.astype(np.int64, copy=False)
-        indptr = self.indptr_of(chosen)
-        data = np.empty(indptr[-1], self.data.dtype)
-        indices = np.empty(indptr[-1], np.uint32)
-        loops.copy_rows(*self.arrays, read_only(chosen), data, indices)
+        data, indices, indptr = loops.copy_rows(self.arrays, np.array(chosen, np.int64))
         return CsrRows(data, indices, indptr, self.width)
 
     def select(self, columns: Columns) -> "CsrRows":
@@ -206,7 +203,7 @@ class CsrRows:
         """Return a hash of each row, and a sort key whose order survives scaling."""
         hashes = np.empty(len(self), np.uint64)
         keys = np.empty(len(self))
-        loops.fingerprint(*self.arrays, hashes, keys)
+        loops.fingerprint(self.arrays, hashes, keys)
         return hashes, keys
 
     def power_sums(self, weights: np.ndarray, total: float, n_threads: int = 1) -> PowerSums:
@@ -322,6 +319,9 @@ class DenseRows:
         indices = np.tile(self.used_columns, len(self))
         indptr = np.arange(len(self) + 1)
         return CsrRows(self.data.ravel(), indices, indptr * self.width, self.width)
+
+    def in_csr(self, chosen: np.ndarray) -> tuple[tuple, np.ndarray]:
+        return self.take(chosen).to_csr().arrays, np.arange(len(chosen))
 
     def to_matrix(self) -> np.ndarray:
         return self.data.astype(np.float64, copy=False)

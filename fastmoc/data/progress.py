@@ -21,18 +21,16 @@ def show_progress(
 
 
 class Progress:
-    """With `verbose`, standard error counts the items that any thread has finished, each once."""
+    """With `verbose`, standard error counts the items that any thread has finished."""
 
-    def __init__(self, total: int = 0, unit: str = "", verbose: int = 0) -> None:
+    def __init__(self, total: int, unit: str, verbose: int) -> None:
         self._bar = _bar(None, total, unit) if verbose else None
-        self._finished: set[int] = set()
         self._lock = threading.Lock()
 
-    def finish(self, item: int) -> None:
+    def advance(self, count: int) -> None:
         if self._bar is not None:
             with self._lock:
-                self._finished.add(item)
-                self._bar.update(len(self._finished) - self._bar.n)
+                self._bar.update(count)
 
     def close(self) -> None:
         if self._bar is not None:

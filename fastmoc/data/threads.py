@@ -4,13 +4,11 @@ Numba's own thread pools abort after a fork or under several Python threads; a p
 one call does neither.
 """
 
-import os
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
 from itertools import islice
 from numbers import Integral
 from typing import TypeVar
@@ -37,24 +35,7 @@ def stop_if_abandoned() -> None:
         raise CancelledError
 
 
-@contextmanager
-def working_for(abandoned: threading.Event) -> Iterator[None]:
-    """Meanwhile, `stop_if_abandoned` in this thread heeds that event."""
-    earlier = _worker.abandoned
-    _worker.abandoned = abandoned
-    try:
-        yield
-    finally:
-        _worker.abandoned = earlier
-
-
 def count_threads(n_jobs: int | None) -> int:
-    """As `count_workers`, but a cluster's cores are not this machine's."""
-    n_workers = count_workers(n_jobs)
-    return n_workers if n_workers == n_jobs else min(n_workers, os.cpu_count() or 1)
-
-
-def count_workers(n_jobs: int | None) -> int:
     """scikit-learn's convention: -1 is every core, and None is one unless joblib is told more."""
     if n_jobs is None:
         if "joblib" not in sys.modules:  # It is slow to import.

@@ -14,6 +14,7 @@ from scipy.linalg.lapack import dpstrf
 
 from fastmoc.background.background import Background
 from fastmoc.background.whitener import Whitener
+from fastmoc.compiled.working_set import N_FOLDS
 from fastmoc.data.errors import warn
 from fastmoc.data.lookup import find_copies
 from fastmoc.data.matrix import Matrix, find_distinct
@@ -26,7 +27,6 @@ from fastmoc.model.calibration import Scored
 from fastmoc.model.fitted import FittedModel, Reports
 from fastmoc.model.history import mark
 from fastmoc.prepare.training_set import TrainingSet
-from fastmoc.solver.dual import N_FOLDS
 from fastmoc.solver.solution import Outcome
 from fastmoc.training.assembly import OUTCOME_WARNINGS, Assembly, Calibrated, warn_of_outcomes
 from fastmoc.training.calibrating import (
@@ -133,7 +133,8 @@ def _fit_label(trainer: Trainer[KernelParams], basis: Basis, label: int) -> Step
         if is_held.any() and not is_held.all():
             part, _, _ = _solve(gram[np.ix_(~is_held, ~is_held)], weights[~is_held], params)
             held_out[is_held] = gram[np.ix_(is_held, ~is_held)] @ part * (dual.sum() / part.sum())
-    margins = working.without_one(sums, held_out) - offset
+    # A fold lacks all of a row's observations, but a new row would lack only its own.
+    margins = sums + (held_out - sums) / working.counts - offset
     return _OneClassFit(positives, working, dual, offset, n_iter, margins)
 
 

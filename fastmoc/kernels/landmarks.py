@@ -13,6 +13,7 @@ import numpy as np
 from fastmoc.background.moments import DEFAULT_SAMPLE_SIZE
 from fastmoc.background.near_copies import MAX_COPIES, number_near_copies
 from fastmoc.background.whitener import Whitener
+from fastmoc.compiled.working_set import N_FOLDS
 from fastmoc.data.matrix import DenseRows, Matrix, WeightedRows, find_distinct, stack
 from fastmoc.data.sources import MemorySource
 from fastmoc.kernels.features import FeatureMap
@@ -22,7 +23,6 @@ from fastmoc.kernels.scorer import Basis, Kernel, KernelScorer, highest_cut
 from fastmoc.model.fitted import FittedModel
 from fastmoc.prepare.params import MomentParams
 from fastmoc.prepare.training_set import TrainingSet, summarise_for_fit
-from fastmoc.solver.dual import N_FOLDS
 from fastmoc.solver.problem import NuHinge, Problem
 from fastmoc.solver.solution import Outcome
 from fastmoc.solver.whitened import Whitened
@@ -123,7 +123,8 @@ class _Rows:
             negative_weights = np.append(np.zeros(len(data.rows)), sample.weights)
         firsts, distinct_rows, _ = find_distinct(matrix)
         distinct = matrix.take(firsts).select(whitener.columns)
-        observations = number_near_copies(distinct, whitener)[distinct_rows]
+        numbers, _ = number_near_copies(distinct, np.arange(len(firsts)), whitener)
+        observations = numbers[distinct_rows]
         if data.groups is not None:
             # Without a group that has more than a fold of the rows, little would be left.
             is_small = np.bincount(data.groups)[data.groups] * N_FOLDS <= len(data.rows)
@@ -169,7 +170,9 @@ class _LandmarkObjective(Objective[MomentParams]):
 
         # Each positive is in the problem twice: to train, and without weight as a new row.
         features = self._feature_map.transform(self._rows.take(positives.distinct.source_rows))
-        rows = stack([DenseRows(features).select(trainer.whitener.columns), positives.rows])
+        rows = stack(
+            [DenseRows(features).select(trainer.whitener.columns), positives.distinct.rows()]
+        )
         n_positives = len(positives)
         problem = Problem(
             rows=Whitened.of(trainer.whitener, rows),

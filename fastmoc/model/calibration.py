@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmoc.compiled import read_only
 from fastmoc.compiled import scores as loops
-from fastmoc.compiled.scores import HIGHEST, LOWEST, N_BINS, NEGATIVES, POSITIVES, fit_sigmoid
+from fastmoc.compiled.scores import HIGHEST, LOWEST, NEGATIVES, POSITIVES, fit_sigmoid
 from fastmoc.model.hidden import MOST_HIDDEN, estimate_share, without_hidden_positives
 
 # The slope of a label whose margins are all the same.
@@ -23,7 +22,6 @@ _FLAT = 1e-3
 _MAX_BEND = 10.0
 # In standard deviations of the negatives. Anything from 2 to 5 did as well.
 KNEE = 3.0
-_EMPTY = np.tile([np.inf, -np.inf, 0.0, 0.0], (N_BINS + 1, 1))
 # The margin at which a label that cannot be learnt would have even odds.
 _NEVER = 36.0
 # Whole weights that are typically no larger than this count separate observations.
@@ -166,7 +164,7 @@ class Calibration:
     def unlearnt(cls, *, always: bool) -> "Calibration":
         """For a label with no positives, which is never predicted, or with no negatives."""
         midpoint = -_NEVER if always else _NEVER
-        return cls(_EMPTY[:0], 0.0, 0.0, False, 1.0, 1.0, float(always), 1.0, midpoint)
+        return cls(np.zeros((0, 4)), 0.0, 0.0, False, 1.0, 1.0, float(always), 1.0, midpoint)
 
 
 @dataclass(frozen=True)
@@ -209,10 +207,6 @@ class Scored:
     def share_above(self, cut: float) -> float:
         return float(self.weights[self.margins > cut].sum() / self.weights.sum())
 
-    @property
-    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        return read_only(self.margins), read_only(self.weights)
-
 
 def assumed_negatives(variance: float, total: float) -> Scored:
     """Laplace margins, for want of rows: real ones have far heavier tails than a Gaussian."""
@@ -223,7 +217,7 @@ def assumed_negatives(variance: float, total: float) -> Scored:
 
 def kish_weight(weights: np.ndarray) -> float:
     """The weight of one effective observation, which is their total over Kish's sample size."""
-    total = weights.sum()
+    total = np.add.reduce(weights)
     return float(weights @ (weights / total)) if total else 1.0
 
 
@@ -268,21 +262,6 @@ def is_hand_picked(negatives: Scored, positives: Scored, sample: Scored, ratio: 
     return False
 
 
-def _bin_scale(
-    negatives: Scored, positives: Scored, mean: float, variance: float
-) -> tuple[float, float]:
-    """Return the centre and the spread by which the bins are laid out."""
-    sizes = np.abs(positives.margins)
-    position = len(sizes) * 9 // 10
-    sizes.partition(position)
-    typical = float(sizes[position])
-    # One wild margin must not crowd all the others into a single bin.
-    if math.sqrt(variance) > 10 * typical > 0:
-        tamed = replace(negatives, margins=negatives.margins.clip(-10 * typical, 10 * typical))
-        _, mean, variance = loops.describe(*tamed.arrays)
-    return mean, max(math.sqrt(variance), 1e-3 * typical) or 1.0
-
-
 def make_calibration(
     negatives: Scored,
     positives: Scored,
@@ -291,26 +270,23 @@ def make_calibration(
     ratio: float = 1.0,
     hides_positives: bool = False,
     earlier_prior: float | None = None,
+    **origin: Any,
 ) -> Calibration:
     """Tally the margins and fit the sigmoid.
 
     The positives were weighted `ratio` times as much as the negatives. That is taken out again, so
     that probabilities are for the classes as they occur. `hides_positives` marks negatives that are
     merely unlabelled. `earlier_prior` was counted before, and stands in for a count of these rows.
+    `origin` has the fields that only say how the label was trained.
     """
-    total, mean, variance = loops.describe(*negatives.arrays)
+    bins, total, mean, variance, centre, spread, positive_total = loops.tally(
+        negatives.margins, negatives.weights, positives.margins, positives.weights
+    )
+    bins = bins.copy()  # The rest of their array is far larger.
     if total == 0.0:
-        return Calibration.unlearnt(always=True)
-
-    centre, spread = _bin_scale(negatives, positives, mean, variance)
-    bins = _EMPTY.copy()
-    lines = np.empty(512, np.int64)
-    loops.add_to_histogram(*negatives.arrays, centre, spread, NEGATIVES, bins, lines)
-    loops.add_to_histogram(*positives.arrays, centre, spread, POSITIVES, bins, lines)
-    bins = bins.compress(bins[:-1, LOWEST] <= bins[:-1, HIGHEST], axis=0)
+        return replace(Calibration.unlearnt(always=True), **origin)
 
     # The share of positives is given, or else estimated in a sample, or else counted.
-    positive_total = float(positives.weights.sum())
     counted = earlier_prior or positive_total / (positive_total + total * ratio)
     is_prior_given = prior is not None
     for_odds = bins
@@ -349,4 +325,5 @@ def make_calibration(
         knee=knee,
         is_prior_given=is_prior_given,
         cost_shift=cost_shift,
+        **origin,
     )

@@ -40,7 +40,7 @@ def _is_made(rows: Matrix, sketches: np.ndarray, row: int) -> bool:
 
 def _interpolated(rows: Matrix, whitener: Whitener) -> np.ndarray:
     """Which of these rows over slots lie between two others, if a few of them show that any do."""
-    sketches = sketch(rows, whitener, len(rows)).projections
+    sketches = sketch(rows, np.arange(len(rows)), whitener, len(rows)).projections
     is_between = np.zeros(len(rows), bool)
     probes = range(len(rows) - 1, 0, -(len(rows) // _N_PROBES))
     if not any(_is_made(rows, sketches, row) for row in probes):

@@ -10,7 +10,7 @@ from fastmoc.background.background import Background
 from fastmoc.background.moments import DEFAULT_SAMPLE_SIZE
 from fastmoc.data.checks import as_seed, check_flag, check_number
 from fastmoc.data.errors import ParameterError
-from fastmoc.data.threads import count_threads, count_workers
+from fastmoc.data.threads import count_threads
 from fastmoc.model.thresholds import Rule
 from fastmoc.solver.dual import Stopping
 
@@ -64,7 +64,6 @@ class FitParams:
         self.random_state = as_seed(self.random_state)
         self.rule = Rule(self.threshold, self.max_fpr, self.min_recall, self.min_precision)
         self.n_threads = count_threads(self.n_jobs)
-        self.n_workers = count_workers(self.n_jobs)
 
     def _check_rank(self) -> None:
         check_number("rank", self.rank, 0, whole=True)
@@ -74,12 +73,12 @@ class FitParams:
         """Whether the model is to keep what `partial_fit` needs."""
         return False
 
-    @property
+    @cached_property
     def may_round(self) -> bool:
         """Whether the solver may work in single precision."""
         return False
 
-    @property
+    @cached_property
     def is_loose(self) -> bool:
         """Whether single precision can certify a gap of `tol`."""
         return self.tol >= 1e-3
@@ -143,7 +142,7 @@ class SvcParams(FitParams):
     def keeps_history(self) -> bool:
         return self.keep_rows
 
-    @property
+    @cached_property
     def may_round(self) -> bool:
         return self.is_loose
 

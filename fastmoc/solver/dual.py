@@ -14,7 +14,6 @@ Lane 0 solves that problem, and lane f + 1 solves it without the rows of fold f.
 
 import logging
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,14 +21,9 @@ import numpy as np
 from fastmoc.compiled import aligned
 from fastmoc.compiled import solve as loops
 from fastmoc.compiled.solve import LOWER, SHARE, SOFTNESS, SQUARE, TARGET, UPPER
+from fastmoc.compiled.working_set import N_FOLDS
 from fastmoc.data.threads import stop_if_abandoned
 from fastmoc.solver.whitened import Whitened
-
-# With the fit, they fill a vector. With three folds, max_fpr=0.01 gave up to 0.014, and ten gained
-# only 0.3% of log-loss over five.
-N_FOLDS = 7
-# In place of a fold, for a row that is in every lane.
-NEVER_HELD_OUT = -1
 
 _LOG = logging.getLogger("fastmoc")
 _LANES = N_FOLDS + 1
@@ -56,12 +50,13 @@ _LEAST_GAIN = 1e-3
 _MAX_SETTLED = 300
 # Keeps a singular system solvable; its step then follows the flat direction to a bound.
 _DAMPING = 1e-13
+_NO_ROWS = np.zeros(0, np.int64)
 
 
 def objective_at_zero(terms: np.ndarray) -> float:
     """The loss at w = 0, in any form but the ν form."""
     zeros = np.zeros(len(terms))
-    _, primal, _ = loops.objective_terms(terms, zeros, zeros, np.zeros(0, np.int64))
+    _, primal, _ = loops.objective_terms(terms, zeros, zeros, _NO_ROWS)
     return primal
 
 
@@ -102,19 +97,14 @@ class Lanes:
     @classmethod
     def without_folds(cls, rows: Whitened) -> "Lanes":
         """Single precision fills all its lanes anyway, so that it is compiled only once."""
-        zeros = np.zeros(len(rows), np.int64)
+        zeros = np.zeros(rows.squares.size, np.int8)
         n_lanes = _LANES if rows.is_rounded else 1
         return cls(zeros, zeros, _KEEPS[:1, :n_lanes])
 
     @classmethod
     def of(cls, folds: np.ndarray, weights: np.ndarray, n_positives: int) -> "Lanes":
         """In each lane, the rows that stay make up for the weight that their class has lost."""
-        # A row's kind is its class and its fold. `kept` has each class's weight in each lane.
-        kinds = folds + 1
-        kinds[n_positives:] += _LANES
-        kept = np.bincount(kinds, weights, 2 * _LANES).reshape(2, _LANES) @ _KEEPS
-        gains = kept[:, :1] / np.where(kept > 0, kept, np.inf)
-        return cls(folds + 1, kinds, (gains[:, None] * _KEEPS).reshape(-1, _LANES))
+        return cls(*loops.weigh_folds(folds, weights, n_positives, _LANES))
 
     def with_fixed_rows(self, count: int) -> "Lanes":
         """With that many more rows, which have the same weight in every lane."""
@@ -174,15 +164,17 @@ class Descent:
         self.steps = 0
         self.lanes = Lanes.without_folds(rows) if lanes is None else lanes
         self.has_folds = lanes is not None
-        self.order = np.arange(len(rows)) if order is None else order
-        self.n_shared = int(np.count_nonzero(terms[:, SHARE])) if terms[0, SHARE] else 0
+        self.order = np.arange(terms.shape[0], dtype=np.int32) if order is None else order
+        self.n_shared = int(np.add.reduce(terms[:, SHARE])) if terms[0, SHARE] else 0
+        self._at_zero: float | None = None
         self.stiffness = 0.0
         self.typical_square = 1.0
         if self.n_shared and start is not None:
             squares = rows.squares
-            half = len(rows) // 2
-            median = np.partition(squares, half)[half]
-            if squares.max() > _WILD * median > 0:
+            rising = squares.copy()
+            rising.sort()
+            median = rising[rising.size // 2]
+            if rising[-1] > _WILD * median > 0:
                 # One wild cell must not set the scales by which the other rows are judged.
                 is_wild = squares > _WILD * median
                 start = (start.T * ~is_wild).T
@@ -203,46 +195,44 @@ class Descent:
 
         # One aligned block holds all that has a column for each lane.
         terms = self.terms
-        n_rows = len(terms)
-        memory = aligned((2 * n_rows + self.rows.n_parts + 1, n_lanes), self.gains.dtype)
+        n_rows = terms.shape[0]
+        memory = aligned((2 * n_rows + self.rows.n_parts + 2, n_lanes), self.gains.dtype)
         self.dual = memory[:n_rows]
         self.margins = memory[n_rows : 2 * n_rows]
-        self.parts = memory[2 * n_rows : -1]
-        self.rho = memory[-1:]
+        self.parts = memory[2 * n_rows : -2]
+        self.rho = memory[-2:-1]
+        self.tols = memory[-1:]
 
         self.is_fresh = start is not None
         if start is None:
             return
-        row_gains = self.gains[self.lanes.kinds]
         if start.ndim == 2:
-            self.dual[:] = start.clip(terms[:, [LOWER]] * row_gains, terms[:, [UPPER]] * row_gains)
+            gains = self.gains[self.lanes.kinds]
+            self.dual[:] = start.clip(terms[:, [LOWER]] * gains, terms[:, [UPPER]] * gains)
         else:
-            # Rounding must not decide whether a variable starts on its bound.
-            start = np.where(start > terms[:, UPPER] * (1 - 1e-12), terms[:, UPPER], start)
-            self.dual[:] = np.maximum(start, terms[:, LOWER])[:, None] * row_gains
+            loops.start_lanes(terms, self.lanes.kinds, self.gains, start, self.dual)
 
     @property
     def n_passes(self) -> int:
-        return -(-self.steps // len(self.order))
-
-    @cached_property
-    def at_zero(self) -> float:
-        return objective_at_zero(self.terms)
+        return -(-self.steps // self.order.size)
 
     @property
-    def own_margins(self) -> np.ndarray:
-        """Each row's margin in the lane that leaves it out, when it was last seen."""
-        return self.margins[np.arange(len(self.margins)), self.lanes.own].astype(np.float64)
+    def at_zero(self) -> float:
+        # Before Python 3.12, `cached_property` has one lock for all threads.
+        if self._at_zero is None:
+            self._at_zero = objective_at_zero(self.terms)
+        return self._at_zero
 
     def run(self, passes: int, seed: int, tols: Any = 0.0, size: float = 0.0) -> bool:
         """Descend for at most that many passes. Say whether each lane met its share of `tols`."""
         self.is_fresh = False
         rows = self.rows
-        work_per_step = rows.sparse.nnz / len(rows) + rows.dense.shape[1] + 20
+        n_rows, n_dense = rows.dense.shape
+        work_per_step = rows.sparse.data.size / n_rows + n_dense + 20
         # The loop finishes any epoch that it begins, so one step stands for the last pass.
-        wanted_steps = (passes - 1) * len(self.order) + 1
+        wanted_steps = (passes - 1) * self.order.size + 1
         max_steps = max(min(wanted_steps, int(_WORK_PER_CALL / work_per_step)), 1)
-        seen_tols = np.full_like(self.rho, _SEEN_GAP_FACTOR * tols)
+        self.tols[:] = _SEEN_GAP_FACTOR * tols
         steps, is_done = loops.descend(
             rows.arrays,
             self.terms,
@@ -251,11 +241,11 @@ class Descent:
             self.dual,
             self.parts,
             self.margins,
-            self.order.copy(),
+            self.order,
             self.rho,
             self.stiffness,
-            seen_tols,
-            size,
+            self.tols,
+            float(size),
             max_steps,
             seed + self.steps,
             self._lanes,
@@ -271,10 +261,11 @@ class Descent:
         is_at_bound = np.abs(dual) >= self.terms[unit_rows, UPPER, None]
         return margins * (is_at_bound & (dual * margins < 0))
 
-    def rebuild(self) -> None:
-        """Sum v from the dual variables."""
+    def rebuild(self) -> float:
+        """Sum v from the dual variables, and return the fit's Σ a_i target_i."""
         self.parts[:] = 0.0
-        loops.add_rows(self.rows.arrays, self.terms, self.dual, self.parts, self.order, self._lanes)
+        rows = self.rows.arrays
+        return loops.add_rows(rows, self.terms, self.dual, self.parts, self.order, self._lanes)
 
     def certify(self, weights: np.ndarray | None = None) -> Optimum:
         """Bring every margin up to date, and sum the fit's gap in double precision.
@@ -289,14 +280,14 @@ class Descent:
             n_lanes = len(self._lanes) if self.is_fresh else 1
             loops.restore_sums(terms, self.lanes.kinds, self.gains, self.dual, n_shared, n_lanes)
         # Summing v afresh sheds rounding drift. Single precision never runs long enough for any.
-        if self.is_fresh or not rows.is_rounded:
+        is_rounded = rows.is_rounded
+        if self.is_fresh or not is_rounded:
             self.rebuild()
-        loops.evaluate(rows.arrays, terms, self.parts, self.margins, self._lanes)
+        dual, margins, parts, square = loops.evaluate(
+            rows.arrays, terms, self.dual, self.parts, self.margins, self._lanes
+        )
 
         # The primal point is w = S⁻¹v, except that an L1 penalty needs exact zeros.
-        dual = self.dual[:, 0].astype(np.float64)
-        margins = self.margins[:, 0].astype(np.float64)
-        square = max(float(dual @ margins), 0.0)
         if rows.has_unit_rows:
             if weights is None:
                 weights = self.exact_weights()[:, 0]
@@ -305,22 +296,23 @@ class Descent:
             weights = dual[:0]
             variance = square
 
-        rising = margins[:n_shared].argsort()
+        rising = margins[:n_shared].argsort() if n_shared else _NO_ROWS
         rho, primal, bound = loops.objective_terms(terms, dual, margins, rising)
         primal += variance / 2
         bound -= square / 2
         if self.is_fresh:
             self.rho[:] = rho
         gap = max(primal - bound, 0.0)
-        if rows.is_rounded:
+        if is_rounded:
             gap += _ROUNDING * abs(bound if n_shared else primal)
         # The ν form's objective is zero at w = 0, so it is all gain.
         scale = abs(bound) if n_shared else float(gap_scale(primal, bound, self.at_zero))
-        _LOG.debug("pass %d: objective %.6g, duality gap %.3g", self.n_passes, primal, gap)
+        n_passes = self.n_passes
+        _LOG.debug("pass %d: objective %.6g, duality gap %.3g", n_passes, primal, gap)
         return Optimum(
             dual=dual,
             margins=margins,
-            parts=self.parts[:, 0].astype(np.float64),
+            parts=parts,
             square=square,
             weights=weights,
             variance=variance,
@@ -328,7 +320,7 @@ class Descent:
             bound=bound,
             gap=gap,
             gap_scale=scale,
-            n_iter=self.n_passes,
+            n_iter=n_passes,
         )
 
 
@@ -353,7 +345,8 @@ def minimise(descent: Descent, stopping: Stopping, *, may_give_up: bool = False)
     def run(tol: float, bound: float) -> bool:
         """The compiled loop knows only the dual objective, which starts at about `bound`."""
         passes = min(_PASSES_PER_CALL, stopping.max_iter - descent.n_passes)
-        tols = np.full(descent.dual.shape[1], stopping.fold_tol if descent.has_folds else tol)
+        tols = np.empty(descent.dual.shape[1])
+        tols[1:] = stopping.fold_tol if descent.has_folds else tol
         tols[0] = tol
         if bound and not descent.n_shared:
             tols *= gap_scale(bound, bound, descent.at_zero) / bound
@@ -363,10 +356,8 @@ def minimise(descent: Descent, stopping: Stopping, *, may_give_up: bool = False)
     # so its gap is not worth a pass.
     are_folds_done = not descent.has_folds
     if not descent.is_fresh or descent.terms[0, SOFTNESS]:
-        if descent.is_fresh:
-            descent.rebuild()
-        # Near the optimum, the objective is at least half of this sum.
-        bound = max(descent.dual[:, 0] @ descent.terms[:, TARGET], 0.0) / 2
+        # Near the optimum, the objective is at least half of Σ a_i target_i.
+        bound = max(descent.rebuild(), 0.0) / 2 if descent.is_fresh or descent.steps else 0.0
         are_folds_done |= run(stopping.tol, bound)
 
     first = descent.certify()

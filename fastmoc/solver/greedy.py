@@ -7,8 +7,9 @@ import numpy as np
 from fastmoc.compiled import aligned
 from fastmoc.compiled import greedy as loops
 from fastmoc.compiled.copies import DIRECTIONS, SKETCH_SIZE, sketch_columns
+from fastmoc.compiled.working_set import N_FOLDS
 from fastmoc.data.matrix import Matrix
-from fastmoc.solver.dual import N_FOLDS, Lanes, gap_scale, objective_at_zero
+from fastmoc.solver.dual import Lanes, gap_scale, objective_at_zero
 from fastmoc.solver.problem import Problem
 
 # A step adds up to this share of the features that a lane has, and at least the second number.

@@ -98,7 +98,7 @@ class Lasso:
         count = find_pulls(
             *rows.sparse.arrays,
             read_only(np.ascontiguousarray(duals)),
-            whitener.arrays,
+            tuple(whitener.arrays),
             coefs,
             self.l1,
             lines,

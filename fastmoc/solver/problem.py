@@ -9,31 +9,35 @@ positives' margin is one.
 """
 
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastmoc.compiled.solve import (
-    ALONG_MEAN,
-    CENTRING,
-    LOWER,
-    N_TERMS,
-    SHARE,
-    SOFTNESS,
-    SQUARE,
-    TARGET,
-    UNBOUNDED,
-    UPPER,
-)
+from fastmoc.compiled.solve import UNBOUNDED, UPPER, make_terms, own_margins
 from fastmoc.data.errors import ParameterError
 from fastmoc.solver.dual import Descent, Lanes, Optimum, Stopping, minimise
 from fastmoc.solver.solution import Outcome, Solution
 from fastmoc.solver.whitened import Whitened
 
 
+class LossTerms(NamedTuple):
+    """A row of weight s has the bounds -min(s lower, limit) / rho and min(s upper, limit) / rho.
+
+    Its softness is `softness` / s. `share` is one where the dual variables sum to one.
+    """
+
+    lower: float = 0.0
+    upper: float = 0.0
+    limit: float = np.inf
+    rho: float = 1.0
+    target: float = 0.0
+    softness: float = 0.0
+    share: float = 0.0
+
+
 class Loss(Protocol):
-    def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
-        """Write the terms of rows with these weights s, over zeros."""
+    def terms(self, weights: np.ndarray) -> LossTerms:
+        """Those of rows with these weights."""
 
 
 @dataclass(frozen=True)
@@ -48,24 +52,24 @@ class Hinge:
     rho: float = 1.0
 
     def costs(self, weights: np.ndarray) -> np.ndarray:
-        if self.cost == np.inf:
-            return self.limit * (weights > 0) / self.rho
-        return np.minimum(weights * self.cost, self.limit) / self.rho
+        at_origin = np.zeros(len(weights))
+        losses = np.array([(len(weights), *self.terms(weights))])
+        terms = make_terms(at_origin, at_origin, at_origin, 0.0, np.array(weights), losses)
+        return terms[:, UPPER]
 
     def paid_cost(self, weights: np.ndarray, dual: np.ndarray) -> float:
         """The cost of a unit of weight. A hard margin's is the most that its solution pays."""
         return float((np.minimum(self.costs(weights), dual.max()) / weights).max())
 
-    def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
-        terms[:, UPPER] = self.costs(weights)
-        terms[:, TARGET] = 1.0
+    def terms(self, weights: np.ndarray) -> LossTerms:
+        return LossTerms(upper=self.cost, limit=self.limit, rho=self.rho, target=1.0)
 
 
 @dataclass(frozen=True)
 class NuHinge:
     """s max(0, ρ - t) / (ν Σ s), where the objective also has -ρ. At ν = 0, the hard margin.
 
-    Minimising over ρ makes the dual variables sum to one, which SHARE marks.
+    Minimising over ρ makes the dual variables sum to one.
     """
 
     nu: float
@@ -76,9 +80,9 @@ class NuHinge:
         # Variables that sum to one never reach two, and a finite limit keeps the gap finite.
         return Hinge(cost, limit=2.0, rho=rho)
 
-    def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
-        terms[:, UPPER] = self.as_hinge(weights).costs(weights)
-        terms[:, SHARE] = 1.0
+    def terms(self, weights: np.ndarray) -> LossTerms:
+        hinge = self.as_hinge(weights)
+        return LossTerms(upper=hinge.cost, limit=hinge.limit, share=1.0)
 
 
 @dataclass(frozen=True)
@@ -89,22 +93,21 @@ class SquaredHinge:
     target: float
     is_positive: bool
 
-    def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
-        is_counted = weights > 0
-        if self.is_positive:
-            terms[:, UPPER] = UNBOUNDED * is_counted
-        else:
-            terms[:, LOWER] = -UNBOUNDED * is_counted
-        terms[:, TARGET] = self.target
-        np.divide(0.5 / self.cost, weights, where=is_counted, out=terms[:, SOFTNESS])
+    def terms(self, weights: np.ndarray) -> LossTerms:
+        return LossTerms(
+            lower=0.0 if self.is_positive else np.inf,
+            upper=np.inf if self.is_positive else 0.0,
+            limit=UNBOUNDED,
+            target=self.target,
+            softness=0.5 / self.cost,
+        )
 
 
 class Absolute:
     """s |t|. On the unit vector of a feature, it is an L1 penalty."""
 
-    def write(self, weights: np.ndarray, terms: np.ndarray) -> None:
-        terms[:, LOWER] = -weights
-        terms[:, UPPER] = weights
+    def terms(self, weights: np.ndarray) -> LossTerms:
+        return LossTerms(lower=1.0, upper=1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,24 +128,31 @@ class Problem:
 
     @property
     def n_positives(self) -> int:
-        return len(self.weights) - sum(count for _, count in self.others)
+        count = self.weights.size
+        for _, length in self.others:
+            count -= length
+        return count
 
     @property
     def is_hard(self) -> bool:
-        return self.loss == NuHinge(0)
+        return isinstance(self.loss, NuHinge) and self.loss.nu == 0
 
     def terms(self) -> np.ndarray:
         """The table that the solver reads, with a line for each row."""
-        rows = self.rows
-        terms = np.zeros((len(self.weights), N_TERMS))
-        terms[:, SQUARE] = rows.squares
-        terms[:, CENTRING] = rows.centring
-        terms[:, ALONG_MEAN] = rows.centred_along_mean
+        losses = []
         start = 0
-        for loss, count in ((self.loss, self.n_positives), *self.others):
-            loss.write(self.weights[start : start + count], terms[start : start + count])
-            start += count
-        return terms
+        for loss, length in ((self.loss, self.n_positives), *self.others):
+            losses += [(length, *loss.terms(self.weights[start : start + length]))]
+            start += length
+        rows = self.rows
+        return make_terms(
+            rows.squares,
+            rows.centring,
+            rows.along_mean,
+            rows.whitener.mean_square,
+            self.weights,
+            np.array(losses),
+        )
 
     def hinge(self, rho: float) -> Hinge:
         """The positives' loss in the C form that has the solution with this ρ."""
@@ -171,23 +181,21 @@ class Problem:
             if optimum.vanished or optimum.rho <= 0:
                 return self._without_margin(descent, optimum)
         else:
-            rounding = 1e-15 * self.rows.whitener.mean_square * optimum.dual.sum() ** 2
+            rounding = 1e-15 * self.rows.whitener.mean_square * np.add.reduce(optimum.dual) ** 2
             if optimum.variance <= rounding:
                 return Solution.constant(self.rows.whitener, len(self.rows))
         return self._solution(descent, optimum)
 
     def _solution(self, descent: Descent, optimum: Optimum) -> Solution:
-        solution = Solution.dense(descent.rows, optimum, self.prune)
-        if not descent.has_folds:
-            return solution
-        # With squared hinges on both sides, the margin and the level fix each fold's scale.
-        # Otherwise it is scaled to the fit's w'Sw.
-        scales = np.ones(descent.dual.shape[1])
-        if not (self.others and isinstance(self.loss, SquaredHinge)):
-            squares = np.einsum("ij,ij->j", descent.dual, descent.margins, dtype=np.float64)
-            squares[squares <= 1e-12 * optimum.variance] = np.inf
-            scales = np.sqrt(solution.variance / squares)
-        return replace(solution, held_out=descent.own_margins * scales[descent.lanes.own])
+        held_out = None
+        if descent.has_folds:
+            # With squared hinges on both sides, the margin and the level fix each fold's scale.
+            # Otherwise it is scaled to the fit's w'Sw.
+            is_fixed = self.others and isinstance(self.loss, SquaredHinge)
+            variance = np.nan if is_fixed else optimum.variance
+            own = descent.lanes.own
+            held_out = own_margins(descent.dual, descent.margins, own, variance, optimum.rho)
+        return Solution.dense(descent.rows, optimum, self.prune, held_out)
 
     def _without_margin(self, failed: Descent, optimum: Optimum) -> Solution:
         """The ν form's optimum is w = 0, so S⁻¹z̄ stands in for it."""

@@ -1,18 +1,16 @@
 """What a solve returns, with the positives' margin scaled to one in every form."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
 from fastmoc.background.whitener import Whitener
-from fastmoc.compiled.solve import MEAN, SCALE
+from fastmoc.compiled.gather import extract_weights
 from fastmoc.solver.dual import Optimum
 from fastmoc.solver.whitened import Whitened
 
-# Half the last digit of a float32, in the bits of a float64.
-_HALF_DIGIT = 2**28
 _NOTHING = np.zeros(0)
 
 
@@ -56,14 +54,17 @@ class Solution:
         """w on every slot."""
         return whitener.weights(self.slots, self.values, self.factor_coef, self.mean_coef)
 
+    def changed(self, **fields: Any) -> "Solution":
+        """As `dataclasses.replace`, which would take a tenth of a small label's time."""
+        return Solution(**vars(self) | fields)
+
     def bare(self) -> "Solution":
         """Without anything that grows with the problem's rows."""
-        return replace(self, dual=_NOTHING, margins=_NOTHING, held_out=_NOTHING)
+        return self.changed(dual=_NOTHING, margins=_NOTHING, held_out=_NOTHING)
 
     def negated(self) -> "Solution":
         """-w, for scoring alone."""
-        return replace(
-            self.bare(),
+        return self.bare().changed(
             values=-self.values,
             factor_coef=-self.factor_coef,
             mean_coef=-self.mean_coef,
@@ -72,8 +73,7 @@ class Solution:
 
     def scaled(self, multiple: float) -> "Solution":
         """That multiple of a sparse w."""
-        return replace(
-            self,
+        return self.changed(
             values=self.values * multiple,
             offset=self.offset * multiple,
             margins=self.margins * multiple,
@@ -98,14 +98,14 @@ class Solution:
             # Rows with none of the features all tie, and no cut may fall between their estimates.
             is_tied = np.abs(refit.margins[rows] + refit.offset) <= 1e-12 * abs(refit.offset)
             held_out[rows] = np.where(is_tied, -self.offset, refit.margins[rows])
-        return replace(self, held_out=held_out)
+        return self.changed(held_out=held_out)
 
     def as_start(self) -> "Solution":
         """With only what a later solve begins from."""
         n_kept = len(self.slots) if self.is_sparse else 0
         slots = self.slots[:n_kept].copy()
         values = self.values[:n_kept].copy()
-        return replace(self.bare(), slots=slots, values=values, dual=self.dual)
+        return self.changed(slots=slots, values=values, margins=_NOTHING, held_out=_NOTHING)
 
     @classmethod
     def constant(cls, whitener: Whitener, n_rows: int, n_iter: int = 0) -> "Solution":
@@ -133,38 +133,24 @@ class Solution:
         if rows.is_dense:
             scaled = whitener.whiten(parts[dense_lines])
             slots = np.arange(len(scaled), dtype=np.uint32)
-            local = np.column_stack([whitener.scale, whitener.mean])
             factor_coef = np.zeros(whitener.rank)
             mean_coef = 0.0
         else:
-            scaled = parts[: len(rows.slots)]
+            scaled = parts[: rows.slots.size]
             slots = rows.slots
-            local = rows.local
             factor_coef = whitener.inverse_root @ parts[dense_lines]
-            mean_coef = float(parts[rows.centring_line])
+            mean_coef = float(parts[-2])  # The sum of the c_i.
 
-        # Prune the weights that add least to w'Sw, and any that is zero.
-        sizes = scaled * scaled
-        least = 0.0
-        if droppable and len(sizes):
-            if whitener.rank:
-                sizes *= whitener.diagonal.take(slots)
-            rising = np.sort(sizes)
-            n_dropped = rising.cumsum()[:-1].searchsorted(droppable, "right")
-            least = rising[n_dropped]
-        is_kept = sizes >= least if least else scaled != 0
-        (kept,) = is_kept.nonzero()
-        slots = slots.take(kept)
-        scaled = scaled.take(kept)
-        local = local.take(kept, axis=0)
-
-        values = scaled * local[:, SCALE]
-        if droppable and rows.is_rounded and whitener.shift is None:
-            # The digits that single precision never had would only swell the model's file.
-            values = ((values.view(np.int64) + _HALF_DIGIT) & -2 * _HALF_DIGIT).view(np.float64)
+        # The digits that single precision never had would only swell the model's file.
+        rounds = bool(droppable and rows.is_rounded and whitener.shift is None)
+        diagonal = whitener.diagonal if droppable and whitener.rank else _NOTHING
+        scale, mean, _, _ = whitener.arrays
+        slots, values, along_mean = extract_weights(
+            scaled, slots, scale, mean, diagonal, float(droppable), rounds
+        )
 
         # The offset is m'w, so that the mean's margin is zero.
-        offset = scaled @ local[:, MEAN] - whitener.mean_square * mean_coef
+        offset = along_mean - whitener.mean_square * mean_coef
         offset -= whitener.mean_along_factors @ factor_coef
         if whitener.shift is not None:
             offset += whitener.shift @ whitener.weights(slots, values, factor_coef, mean_coef)
@@ -178,11 +164,14 @@ class Solution:
         )
 
     @classmethod
-    def dense(cls, rows: Whitened, optimum: Optimum, prune: float = 0.0) -> "Solution":
+    def dense(
+        cls, rows: Whitened, optimum: Optimum, prune: float, held_out: np.ndarray | None
+    ) -> "Solution":
         """`prune` is the share of w'Sw that may be dropped."""
-        reports = _reports(optimum, len(rows))
-        droppable = prune * reports["variance"]
-        return cls.of_parts(rows, optimum.parts / optimum.rho, droppable, **reports)
+        reports = _reports(optimum, rows.squares.size)
+        reports["held_out"] = _NOTHING if held_out is None else held_out
+        parts = optimum.parts if optimum.rho == 1 else optimum.parts / optimum.rho
+        return cls.of_parts(rows, parts, prune * reports["variance"], **reports)
 
     @classmethod
     def of_weights(
@@ -221,15 +210,17 @@ class Solution:
         if not scaled.any() or optimum.vanished or optimum.rho <= 0:
             return cls.constant(whitener, n_rows, optimum.n_iter)
         solution = cls.of_weights(whitener, slots, scaled / optimum.rho, optimum.margins)
-        return replace(solution, **_reports(optimum, n_rows))
+        return solution.changed(**_reports(optimum, n_rows))
 
 
 def _reports(optimum: Optimum, n_rows: int) -> dict[str, Any]:
     rho = optimum.rho
+    dual = optimum.dual[:n_rows]
+    margins = optimum.margins[:n_rows]
     return {
         "variance": optimum.variance / rho**2,
-        "dual": optimum.dual[:n_rows] / rho,
-        "margins": optimum.margins[:n_rows] / rho,
+        "dual": dual if rho == 1 else dual / rho,
+        "margins": margins if rho == 1 else margins / rho,
         "rho": rho,
         "gap_scale": optimum.gap_scale,
         "gap": optimum.gap / optimum.gap_scale,

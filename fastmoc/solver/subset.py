@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastmoc.compiled.solve import MEAN
+from fastmoc.compiled.working_set import N_FOLDS, NEVER_HELD_OUT
 from fastmoc.data.columns import Columns
 from fastmoc.data.matrix import Matrix
-from fastmoc.solver.dual import N_FOLDS, NEVER_HELD_OUT, Lanes, minimise
+from fastmoc.solver.dual import Lanes, minimise
 from fastmoc.solver.greedy import Greedy
 from fastmoc.solver.problem import Problem, SquaredHinge
 from fastmoc.solver.solution import Outcome, Solution
@@ -62,7 +62,7 @@ class BestSubset:
             n_iter = dense.n_iter
 
         # Choose the features in every lane at once.
-        row_folds = np.full(len(self.rows), NEVER_HELD_OUT) if folds is None else folds
+        row_folds = np.full(len(self.rows), NEVER_HELD_OUT, np.int8) if folds is None else folds
         lanes = Lanes.of(row_folds, problem.weights, n_positives)
         greedy = self._choose(smooth, lanes, max(_POOL_PER_FEATURE * self.size, _LEAST_POOL))
         if greedy.n_copies > self.size:  # They have crowded other columns out of the pool.
@@ -79,7 +79,7 @@ class BestSubset:
 
         # The dual solver finishes the fit, and any fold that has not converged.
         solution = _solve_on(problem, greedy, 0)
-        n_folds = 0 if folds is None else folds.max() + 1
+        n_folds = 0 if folds is None else int(folds.max()) + 1
         refits = []
         for lane in range(1, n_folds + 1):
             if gaps[lane] <= rough.tol:
@@ -114,7 +114,8 @@ def _most_pulled(problem: Problem, lanes: Lanes, count: int, n_common: int) -> n
     n = problem.n_positives
     used, positives = rows.sparse.slice(0, n).compact()
     weights = problem.weights[:n, None] * lanes.gains[lanes.kinds[:n]]
-    pulls = positives.to_scipy().T @ weights - np.outer(rows.local[used, MEAN], weights.sum(axis=0))
+    mean = rows.whitener.mean[rows.slots[used]]
+    pulls = positives.to_scipy().T @ weights - np.outer(mean, weights.sum(axis=0))
     if count < len(used):
         used = used[np.argpartition(-np.abs(pulls.T), count, axis=1)[:, :count]]
     common = np.argpartition(-np.abs(rows.whitener.mean), n_common)[:n_common]

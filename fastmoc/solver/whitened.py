@@ -1,13 +1,13 @@
 """Rows as the solver reads them: scaled, projected, and over their own few columns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fastmoc.background.whitener import Whitener
-from fastmoc.compiled import read_only
-from fastmoc.compiled.solve import gather
+from fastmoc.compiled.gather import gather, project
+from fastmoc.compiled.rows import copy_rows
 from fastmoc.data.matrix import CsrRows, DenseRows, Matrix
 
 # Single precision serves while centring and the factors cancel no more than two of its digits,
@@ -26,20 +26,19 @@ class Whitened:
     Dense rows are whitened outright: `dense` is S^-½ r_i, and the other parts are zero.
 
     `squares` has each r_i'S⁻¹r_i. `cancellation` is how many times larger their terms are.
-    `local` has the whitener's scale and mean for each of `slots`.
     """
 
     whitener: Whitener
     source: Matrix
     chosen: np.ndarray
     slots: np.ndarray
-    local: np.ndarray
     sparse: CsrRows
     dense: np.ndarray
     centring: np.ndarray
     along_mean: np.ndarray
     squares: np.ndarray
     cancellation: float = 1.0
+    is_dense: bool = False
 
     @classmethod
     def of(
@@ -55,7 +54,10 @@ class Whitened:
         build: Any = cls._of_dense if isinstance(source, DenseRows) else cls._of_sparse
         if may_round:
             rows = build(whitener, source, chosen, np.float32)
-            if rows.cancellation < MAX_CANCELLATION and rows.squares.max() < _MAX_SQUARE:
+            if (
+                rows.cancellation < MAX_CANCELLATION
+                and np.maximum.reduce(rows.squares) < _MAX_SQUARE
+            ):
                 return rows
         return build(whitener, source, chosen, np.float64)
 
@@ -73,7 +75,7 @@ class Whitened:
         cls, whitener: Whitener, rows: CsrRows, chosen: np.ndarray, dtype: Any
     ) -> "Whitened":
         if whitener.shift is None:
-            return cls._gathered(whitener, rows, chosen, len(chosen), dtype)
+            return cls._gathered(whitener, rows, chosen, chosen.size, dtype)
         # Single precision cannot be undone later, since `source` then holds shifted rows.
         rows = rows.take(chosen).minus(whitener.shift)
         return cls._gathered(whitener, rows, np.arange(len(rows)), len(rows), np.float64)
@@ -82,62 +84,28 @@ class Whitened:
     def _gathered(
         cls, whitener: Whitener, rows: CsrRows, chosen: np.ndarray, n_centred: int, dtype: Any
     ) -> "Whitened":
-        n_rows = len(chosen)
-        width = len(whitener.scale)
-        chosen = read_only(chosen)
-        starts = rows.indptr_of(chosen)
-        nnz = int(starts[-1])
-
-        # Copy the entries, and find the slots that they use.
-        values = np.empty(nnz, dtype)
-        columns = np.empty(nnz, np.uint32)
-        column_of_slot = np.zeros(width, np.uint32)
-        slots = np.empty(min(nnz, width) + 1, np.uint32)
-        local = np.empty((len(slots), 2))
-        centring, along_mean, squares = np.zeros((3, n_rows))
         scale, mean, _, _ = whitener.arrays
-        n_slots = gather(
-            *rows.arrays,
-            chosen,
-            scale,
-            mean,
-            column_of_slot,
-            slots,
-            local,
-            values,
-            columns,
-            along_mean,
-            squares,
+        dense = np.empty((chosen.size, whitener.rank), dtype)
+        copy, slots, centring, along_mean, squares, before_cancelling = gather(
+            rows.arrays, chosen, scale, mean, whitener.mean_square, n_centred, dense
         )
-
-        # Centre the squares: r'r = x'x + m'm - 2 m'x.
-        centring[:n_centred] = 1.0
-        squares[:n_centred] += whitener.mean_square
-        before_cancelling = squares.sum()
-        squares[:n_centred] -= 2 * along_mean[:n_centred]
-
         # Take off what the factors explain: r'S⁻¹r = r'r - ‖G'r‖².
-        dense = np.zeros((n_rows, 0), dtype)
         if whitener.rank:
-            dense = whitener.along_factors(rows, chosen)
-            dense[:n_centred] -= whitener.mean_along_factors
-            dense = dense @ whitener.inverse_root
-            squares -= np.einsum("ij,ij->i", dense, dense)
-            with np.errstate(over="ignore"):  # The squares show it too.
-                dense = dense.astype(dtype, copy=False)
-        np.maximum(squares, 0.0, out=squares)
+            products = whitener.along_factors(rows, chosen)
+            along = whitener.mean_along_factors
+            project(products, centring, along, whitener.inverse_root, dense, squares)
+        values, columns, starts = copy
         return cls(
             whitener=whitener,
             source=rows,
             chosen=chosen,
-            slots=slots[:n_slots],
-            local=local[:n_slots],
-            sparse=CsrRows(values, columns, starts, n_slots),
+            slots=slots,
+            sparse=CsrRows(values, columns, starts, slots.size),
             dense=dense,
             centring=centring,
             along_mean=along_mean,
             squares=squares,
-            cancellation=before_cancelling / (squares.sum() or 1e-300),
+            cancellation=before_cancelling / (np.add.reduce(squares) or 1e-300),
         )
 
     @classmethod
@@ -163,31 +131,34 @@ class Whitened:
             source=rows,
             chosen=chosen,
             slots=slots,
-            local=np.zeros((0, 2)),
             sparse=CsrRows(np.zeros(0, dtype), slots, np.zeros(n_rows + 1, np.int64), 0),
             dense=dense,
             centring=zeros,
             along_mean=zeros,
             squares=squares,
+            is_dense=True,
         )
 
     def __len__(self) -> int:
         return len(self.squares)
 
     def take(self, chosen: np.ndarray) -> "Whitened":
-        return replace(
-            self,
+        rows = self.sparse
+        arrays = rows.data, rows.indices, rows.indptr
+        values, columns, starts = copy_rows(arrays, chosen.astype(np.int64))
+        return Whitened(
+            whitener=self.whitener,
+            source=self.source,
             chosen=self.chosen[chosen],
-            sparse=self.sparse.take(chosen),
+            slots=self.slots,
+            sparse=CsrRows(values, columns, starts, rows.width),
             dense=self.dense[chosen],
             centring=self.centring[chosen],
             along_mean=self.along_mean[chosen],
             squares=self.squares[chosen],
+            cancellation=self.cancellation,
+            is_dense=self.is_dense,
         )
-
-    @property
-    def is_dense(self) -> bool:
-        return isinstance(self.source, DenseRows)
 
     @property
     def is_rounded(self) -> bool:
@@ -201,16 +172,12 @@ class Whitened:
     @property
     def dense_lines(self) -> slice:
         """Where the solver's `parts` has the sum of the dense parts, after a line for each slot."""
-        return slice(len(self.slots), self.centring_line)
-
-    @property
-    def centring_line(self) -> int:
-        """Where `parts` has the sum of the c_i. Only the sum of the b_i follows."""
-        return len(self.slots) + self.dense.shape[1]
+        return slice(self.slots.size, -2)
 
     @property
     def n_parts(self) -> int:
-        return self.centring_line + 2
+        """The last two lines of `parts` have the sums of the c_i and of the b_i."""
+        return self.slots.size + self.dense.shape[1] + 2
 
     @property
     def arrays(self) -> tuple:

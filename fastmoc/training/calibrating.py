@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmoc.compiled.working_set import NEVER_HELD_OUT
 from fastmoc.data.lookup import find_copies, find_sorted
 from fastmoc.model.calibration import (
     Calibration,
@@ -14,7 +15,6 @@ from fastmoc.model.calibration import (
     make_calibration,
 )
 from fastmoc.prepare.training_set import TrainingSet
-from fastmoc.solver.dual import NEVER_HELD_OUT
 from fastmoc.training.folds import grouped_weight
 from fastmoc.training.pool import Pool
 from fastmoc.training.trainer import Positives, Trainer
@@ -93,7 +93,7 @@ def scored_positives(
 ) -> Scored:
     """The distinct positives' margins, and how many observations they are."""
     weight = positives.observed.observation_weight(positives.weights)
-    observations = working.observations[: len(positives)]
+    observations = working.observations[: margins.size]
     if trainer.data.groups is not None and NEVER_HELD_OUT not in observations:
         of_group = kish_weight(np.bincount(observations, positives.weights))
         weight = grouped_weight(weight, of_group, margins, observations)
@@ -106,9 +106,9 @@ def scored_negatives(
     """The margins of those rows of the pool, and how many observations they are."""
     weight = pool.row_weight.observation_weight(discrete=positives.observed.is_discrete)
     if pool.groups is not None:
-        is_drawn = np.isin(rows, pool.sample)
-        groups = pool.groups[rows[is_drawn]]
-        weight = grouped_weight(weight, pool.group_weight, margins[is_drawn], groups)
+        drawn = find_sorted(rows, pool.sample).found
+        groups = pool.groups[rows[drawn]]
+        weight = grouped_weight(weight, pool.group_weight, margins[drawn], groups)
     return Scored(margins, weights, weight)
 
 
@@ -147,7 +147,8 @@ def _tally(trainer: Trainer, label: int, margins: Margins, sample: Scored | None
     targets = trainer.data.targets
     positives = margins.positives
     negatives = margins.negatives
-    if targets.solves_complement(label):
+    is_complement = targets.solves_complement(label)
+    if is_complement:
         positives = margins.negatives.negated()
         negatives = margins.positives.negated()
 
@@ -169,7 +170,7 @@ def _tally(trainer: Trainer, label: int, margins: Margins, sample: Scored | None
         else:
             is_sample = trainer.data.is_picked is not None
         negatives = sample if is_sample else negatives
-    calibration = make_calibration(
+    return make_calibration(
         negatives,
         positives,
         trainer.params.prior,
@@ -177,13 +178,10 @@ def _tally(trainer: Trainer, label: int, margins: Margins, sample: Scored | None
         # Beside competing classes, the sample's rows each have one of those.
         hides_positives=is_sample and not competes,
         earlier_prior=targets.earlier_prior,
-    )
-    return replace(
-        calibration,
         is_labelled=not is_sample,
         negative_weight=1.0 if competes else weights.negative,
         positive_weight=weights.positive,
-        is_complement=targets.solves_complement(label),
+        is_complement=is_complement,
     )
 
 
@@ -219,7 +217,7 @@ def _with_picked_copies(
         return sample
     is_picked = np.zeros(len(positives), bool)
     is_picked[positives.distinct_rows] = data.is_picked[data.targets.members[positives.label]]
-    copies = find_copies(pool.rows, positives.rows)
+    copies = find_copies(pool.rows, positives.distinct.rows())
     is_back = is_picked[copies.originals]
     margins = scored.margins[copies.originals[is_back]]
     return sample.joined(Scored(margins, pool.weights[copies.found[is_back]]))

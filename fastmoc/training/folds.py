@@ -1,53 +1,48 @@
 """What the folds are dealt from: distinct rows in a fixed order, their groups and their weight."""
 
-import numpy as np
-from scipy import sparse
+from typing import NamedTuple
 
-from fastmoc.data.matrix import Matrix, find_distinct
+import numpy as np
+
+from fastmoc.compiled import working_set as loops
+from fastmoc.data.columns import number_keys
+from fastmoc.data.matrix import Matrix
 from fastmoc.model.calibration import kish_weight
-from fastmoc.solver.dual import N_FOLDS, NEVER_HELD_OUT
+
+
+class Distinct(NamedTuple):
+    """`firsts` lists one copy of each row, with the `weights` of all its copies.
+
+    `places` has each row's place in that list.
+    """
+
+    firsts: np.ndarray
+    places: np.ndarray
+    weights: np.ndarray
 
 
 def sort_distinct(
-    matrix: Matrix, positions: np.ndarray, squares: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """List one copy of each of those rows, and return the list and each row's place in it.
+    matrix: Matrix, positions: np.ndarray, squares: np.ndarray, weights: np.ndarray
+) -> Distinct:
+    """List those rows by their rising whitened `squares`.
 
-    The list rises with the whitened `squares`. So it ignores the order and the scale of the data,
-    and dealing it out in turn gives folds that resemble one another. Only ties can be copies.
+    So the list ignores the order and the scale of the data, and dealing it out in turn gives folds
+    that resemble one another.
     """
-    # Each key has a square's bits above the row's position, so one sort orders both.
-    bits = np.minimum(squares, 1e38).astype(np.float32).view(np.uint32).astype(np.int64)
-    keys = np.sort((bits << 32) + np.arange(len(bits)))
-    order = keys & 0xFFFFFFFF
-    bits = keys >> 32
-    ties_earlier = np.zeros(len(keys) + 1, bool)
-    np.equal(bits[1:], bits[:-1], out=ties_earlier[1:-1])
-    tied = np.flatnonzero(ties_earlier[:-1] | ties_earlier[1:])
-
-    # Among the ties, copies are brought together by their hashes.
-    is_repeat = ties_earlier[:-1]
-    if len(tied):
-        _, kinds, _ = find_distinct(matrix.take(positions[order[tied]]))
-        within = np.lexsort((kinds, bits[tied]))
-        order[tied] = order[tied[within]]
-        is_repeat[tied[1:]] &= np.diff(kinds[within]) == 0
-    distinct_rows = np.empty_like(order)
-    distinct_rows[order] = (~is_repeat).cumsum() - 1
-    return order[~is_repeat], distinct_rows
+    return Distinct(*loops.sort_distinct(*matrix.in_csr(positions), squares, weights))
 
 
 def count_repeats(
-    distinct_rows: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None
+    places: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None
 ) -> np.ndarray:
     """How often each distinct row was given, from the distinct row that each copy is.
 
     A weight counts as so many rows, but a group gives each row only once.
     """
-    repeats = np.floor(np.bincount(distinct_rows, weights) + 1e-9)
+    repeats = np.floor(np.bincount(places, weights) + 1e-9)
     if groups is not None:
-        pairs = np.unique(np.column_stack([distinct_rows, groups]), axis=0)
-        repeats = np.minimum(repeats, np.bincount(pairs[:, 0]))
+        pairs = np.unique(groups * len(repeats) + places)
+        repeats = np.minimum(repeats, np.bincount(pairs % len(repeats)))
     return np.maximum(repeats, 1.0)
 
 
@@ -56,26 +51,15 @@ def unit_weight(weights: np.ndarray) -> float:
     return min(kish_weight(weights), 1.0)
 
 
-def _number_as_they_occur(values: np.ndarray) -> np.ndarray:
-    _, firsts, distinct_rows = np.unique(values, return_index=True, return_inverse=True)
-    return firsts.argsort().argsort()[distinct_rows]
+def _numbered(groups: np.ndarray) -> tuple[np.ndarray, int]:
+    """Return those groups numbered from zero, and how many they are."""
+    used, numbers, _ = number_keys(groups.astype(np.uint32), len(groups))
+    return numbers, len(used)
 
 
-def join_groups(numbers: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def join_groups(observations: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Number the observations again as they occur, now that the rows of a group are one as well."""
-    from scipy.sparse.csgraph import connected_components  # Slow to import.
-
-    is_held = numbers != NEVER_HELD_OUT
-    own = np.unique(groups[is_held], return_inverse=True)[1]
-    others = numbers[is_held]
-    size = len(own) + int(numbers.max()) + 1
-    links = sparse.coo_array((np.ones(len(own)), (own, others + len(own))), shape=(size, size))
-    joined = connected_components(links, directed=False)[1][own]
-    # Near-copies that chain a fold's worth of groups together are a kind that new groups repeat.
-    joined = np.where(np.bincount(joined)[joined] * N_FOLDS > len(own), size + own, joined)
-    renumbered = numbers.copy()
-    renumbered[is_held] = _number_as_they_occur(joined)
-    return renumbered
+    return loops.join_groups(observations.astype(np.int32), *_numbered(groups))
 
 
 def grouped_weight(alone: float, together: float, margins: np.ndarray, groups: np.ndarray) -> float:
@@ -83,7 +67,7 @@ def grouped_weight(alone: float, together: float, margins: np.ndarray, groups: n
 
     How far it lies towards the group's is the correlation of margins within groups.
     """
-    groups = np.unique(groups, return_inverse=True)[1]
+    groups, _ = _numbered(groups)
     sizes = np.bincount(groups)
     errors = margins - margins.sum() / max(len(margins), 1)
     square = errors @ errors

@@ -5,11 +5,12 @@ solution without its fold. If it is part of the background's mean, its leverage 
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastmoc.background.near_copies import MAX_COPIES
+from fastmoc.compiled import held_out as loops
 from fastmoc.data.lookup import find_copies
 from fastmoc.model.calibration import Scored, assumed_negatives
 from fastmoc.training.calibrating import (
@@ -28,6 +29,47 @@ from fastmoc.training.working_set import LabelFit
 # Single precision errs by less than this share of a margin's terms. Negatives are moved up by as
 # much and positives down, so that a cut beside a tie leaves all of the tie on the intended side.
 _ROUNDING = 1e-5
+_NO_WEIGHTS = np.zeros(0)
+_NO_LEVERAGE = MeanLeverage(1.0, _NO_WEIGHTS, _NO_WEIGHTS)
+
+
+@dataclass(frozen=True)
+class _ProblemMargins:
+    """The `margins` of the working set's rows, each without its fold.
+
+    `typical` is the size of a margin's terms, and `pull` is what a leverage is multiplied by.
+    """
+
+    margins: np.ndarray
+    typical: float
+    pull: float
+
+    @classmethod
+    def of(cls, fit: LabelFit) -> "_ProblemMargins":
+        solution = fit.solution
+        margins, largest, pull = loops.without_own_fold(
+            solution.margins,
+            solution.held_out,
+            solution.dual,
+            fit.working.observations,
+            fit.working.counts,
+            fit.positives.repeats.size,
+            fit.positives.observed.is_discrete,
+        )
+        return cls(margins, min(largest, 1.0), pull)
+
+    def correct(
+        self,
+        margins: np.ndarray,
+        rows: np.ndarray,
+        leverage: MeanLeverage | None,
+        rounding: float,
+        copies: np.ndarray = _NO_WEIGHTS,
+    ) -> None:
+        """Correct those rows' margins in place, for their leverage and for rounding."""
+        pull = 0.0 if leverage is None else self.pull
+        arrays = (leverage or _NO_LEVERAGE).arrays
+        loops.correct(margins, rows, copies, arrays, pull, rounding, self.typical)
 
 
 def hold_out(trainer: Trainer, fit: LabelFit) -> Steps[HeldOut]:
@@ -65,8 +107,8 @@ def _find_margins(trainer: Trainer, fit: LabelFit) -> Steps[Margins]:
     pool = trainer.pool
     own_rows = fit.positives.pool_rows
     leverage = _leverage(trainer, fit)
-    of_problem = _of_problem(fit)
-    positives = _of_positives(trainer, fit, of_problem[: len(fit.positives)], leverage)
+    problem = _ProblemMargins.of(fit)
+    positives = _of_positives(trainer, fit, problem, leverage)
     if pool is None or (pool.is_unlabelled and len(own_rows) == len(pool.weights)):
         negatives = assumed_negatives(fit.solution.variance, trainer.data.background.n_samples)
         return Margins(positives, negatives, NO_ROWS)
@@ -76,11 +118,12 @@ def _find_margins(trainer: Trainer, fit: LabelFit) -> Steps[Margins]:
     if scan is None:
         known = np.concatenate([own_rows, fit.working.pool_rows])
         scan = yield Query(fit.solution, known, pool.top_size)
-    pool_rows, negatives = _of_negatives(pool, fit, of_problem, scan, leverage)
+    pool_rows, negatives = _of_negatives(pool, fit, problem, scan, leverage)
     if pool.is_unlabelled and len(own_rows) and _has_chance_copies(pool, fit):
+        copies = _chance_copies(pool, fit)
+        problem.correct(copies.margins, own_rows, None, _ROUNDING)
         pool_rows = np.concatenate([pool_rows, own_rows])
-        negatives = negatives.joined(_chance_copies(pool, fit))
-    negatives = replace(negatives, margins=negatives.margins + _rounding(fit, negatives.margins))
+        negatives = negatives.joined(copies)
 
     # A new short text is scaled up, where it loses words that the vocabulary lacks.
     if pool.norm_ratios is not None:
@@ -107,88 +150,49 @@ def _as_new_texts(scored: Scored, norm_ratios: np.ndarray, offset: float) -> Sco
     return replace(scored, margins=(scored.margins + offset) * norm_ratios - offset)
 
 
-def _rounding(fit: LabelFit, margins: np.ndarray) -> np.ndarray:
-    typical = np.abs(fit.solution.margins).max()
-    return _ROUNDING * (np.abs(margins) + min(typical, 1.0))
-
-
-def _mean_pull(fit: LabelFit) -> float:
-    """What a leverage is multiplied by. Where the mean flatters no negative, none is corrected."""
-    return max(float(fit.solution.dual.sum()), 0.0)
-
-
-def _of_problem(fit: LabelFit) -> np.ndarray:
-    """The margins of the working set's rows, each without its fold."""
-    solution = fit.solution
-    observations = fit.working.observations
-    own = slice(len(fit.positives))
-    # Leaving out an observation that does not push would change nothing.
-    pushes = np.zeros(observations.max() + 2, bool)
-    pushes[observations[solution.dual != 0]] = True
-    pushes[observations[own]] = True
-    held_out = fit.working.without_one(solution.margins, solution.held_out)
-    margins = np.where(pushes[observations], held_out, solution.margins)
-    if fit.positives.observed.is_discrete:
-        # A fold's noise must not lift a positive above the negatives that equal it.
-        margins[own] = np.minimum(margins[own], solution.margins[own])
-    if not observations[own].any():
-        # Nothing would be left without them. Halfway to the negatives is the neutral guess.
-        margins[own] /= 2
-    return margins
-
-
 def _of_positives(
-    trainer: Trainer, fit: LabelFit, margins: np.ndarray, leverage: MeanLeverage | None
+    trainer: Trainer, fit: LabelFit, problem: _ProblemMargins, leverage: MeanLeverage | None
 ) -> Scored:
     positives = fit.positives
+    rows = positives.distinct.source_rows
     # Rows without any of a sparse solution's features tie, and must stay together.
-    if leverage is not None and not fit.solution.is_sparse:
-        if leverage.has_positives:
-            margins = margins + _mean_pull(fit) * leverage.of(positives.distinct.source_rows)
-        elif not trainer.data.targets.has_negatives and len(positives.pool_rows):
+    if leverage is None or fit.solution.is_sparse:
+        leverage = None
+    elif not leverage.has_positives:
+        if not trainer.data.targets.has_negatives and len(positives.pool_rows):
             # The sample shows that the background has these rows.
-            own = replace(leverage, weights=positives.weights, squares=positives.whitened.squares)
-            margins = margins + _mean_pull(fit) * own.of(np.arange(len(margins)))
-    scored = scored_positives(trainer, positives, fit.working, margins)
-    return replace(scored, margins=margins - _rounding(fit, margins))
+            squares = positives.whitened.squares
+            leverage = replace(leverage, weights=positives.weights, squares=squares)
+            rows = np.arange(len(rows))
+        else:
+            leverage = None
+    margins = problem.margins[: rows.size].copy()
+    problem.correct(margins, rows, leverage, -_ROUNDING)
+    return scored_positives(trainer, positives, fit.working, margins)
 
 
 def _of_negatives(
-    pool: Pool, fit: LabelFit, of_problem: np.ndarray, scan: Scan, leverage: MeanLeverage | None
+    pool: Pool, fit: LabelFit, problem: _ProblemMargins, scan: Scan, leverage: MeanLeverage | None
 ) -> tuple[np.ndarray, Scored]:
     """The rows in the working set, the others at the top, and a sample that stands for the rest."""
     working = fit.working
     own_rows = fit.positives.pool_rows
-
-    # The least margin of the top may be part of a tie, so the sample stands for it.
-    floor = scan.top.margins.min(initial=np.inf)
-    top = scan.top.take(scan.top.margins > floor)
-    is_rest = (scan.sample <= floor) & (scan.sample > -np.inf)
-    rows = np.concatenate([working.pool_rows, top.source_rows, pool.sample[is_rest]])
-
-    # The problem's own margins are from before pruning, so only their difference is taken.
-    flattery = (of_problem - fit.solution.margins)[working.problem_rows]
-    in_problem = scan.known[len(own_rows) :] + flattery
-    margins = np.concatenate([in_problem, top.margins, scan.sample[is_rest]])
-
-    # The sample gets the weight that is not listed.
-    listed = np.concatenate([pool.weights[working.pool_rows], top.weights])
-    sampled = pool.sample_weights[is_rest]
-    if pool.top_size and len(sampled):
-        rest = pool.total - pool.weights[own_rows].sum() - listed.sum()
-        sampled *= max(rest, 0.0) / sampled.sum()
-    scored = scored_negatives(pool, fit.positives, rows, margins, np.concatenate([listed, sampled]))
-    if leverage is None:
-        return rows, scored
+    scanned = scan.known[own_rows.size :]
+    total = pool.total - np.add.reduce(pool.weights[own_rows]) if pool.top_size else np.nan
+    rows, margins, weights = loops.list_negatives(
+        (working.pool_rows, scanned, working.problem_rows, fit.solution.margins, problem.margins),
+        (scan.top.source_rows, scan.top.margins),
+        (pool.sample, scan.sample, pool.sample_weights),
+        pool.weights,
+        total,
+    )
 
     # Near-copies leave the mean together. A row with many is a kind that new rows repeat.
-    copies = np.zeros(len(rows))
-    if len(working.pool_rows) and pool.groups is None:
-        observations = working.observations[working.problem_rows]
-        totals = np.bincount(observations, pool.weights[working.pool_rows])
-        totals[np.bincount(observations) > MAX_COPIES] = 0.0
-        copies[: len(observations)] = totals[observations]
-    return rows, replace(scored, margins=margins + _mean_pull(fit) * leverage.of(rows, copies))
+    copies = _NO_WEIGHTS
+    if leverage is not None and working.pool_rows.size and pool.groups is None:
+        copies = loops.weigh_copies(working.observations, working.problem_rows, weights, MAX_COPIES)
+    problem.correct(margins, rows, leverage, _ROUNDING, copies)
+    return rows, scored_negatives(pool, fit.positives, rows, margins, weights)
 
 
 def _has_chance_copies(sample: Pool, fit: LabelFit) -> bool:
@@ -205,7 +209,7 @@ def _chance_copies(sample: Pool, fit: LabelFit) -> Scored:
     """The sample's copies of positives, with the weight of those that merely look alike."""
     positives = fit.positives
     copied = sample.weights[positives.pool_rows]
-    matches = find_copies(sample.rows.take(positives.pool_rows), positives.rows)
+    matches = find_copies(sample.rows.take(positives.pool_rows), positives.distinct.rows())
     originals = matches.originals
     found = np.bincount(originals, copied, len(positives))
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmoc.compiled.working_set import find_hard
 from fastmoc.data.matrix import WeightedRows
 from fastmoc.model.history import NO_POSITIONS, History, KeptRows, mark
 from fastmoc.training.calibrating import HeldOut
@@ -63,15 +64,15 @@ def _hard_negatives(trainer: Trainer, fit: LabelFit) -> Needs:
     data = trainer.data
     if data.targets.solves_complement(fit.label):
         return Needs(fit.positives.pool_rows.astype(np.int32), 1.0)
-    alarms = np.arange(len(trainer.alarms))
-    rows = len(data.rows) + alarms
-    problem_rows = len(fit.positives) + alarms
+    rows = problem_rows = NO_POSITIONS
     if data.targets.has_negatives:
-        rows = np.concatenate([rows, fit.working.pool_rows])
-        problem_rows = np.concatenate([problem_rows, fit.working.problem_rows])
-    margins = fit.solution.margins[problem_rows]
-    is_hard = margins > NEAR_LEVEL * fit.level
-    return Needs(rows[is_hard].astype(np.int32), margins[is_hard].astype(np.float32))
+        rows = fit.working.pool_rows
+        problem_rows = fit.working.problem_rows
+    if data.false_alarms is not None:
+        alarms = np.arange(len(trainer.alarms))
+        rows = np.concatenate([len(data.rows) + alarms, rows])
+        problem_rows = np.concatenate([len(fit.positives) + alarms, problem_rows])
+    return Needs(*find_hard(fit.solution.margins, problem_rows, rows, NEAR_LEVEL * fit.level))
 
 
 class Keeper:

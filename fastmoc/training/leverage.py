@@ -5,10 +5,13 @@ row's margin is too low by t times its *leverage*, z'S⁻¹z s / (N - s).
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from fastmoc.background.whitener import Whitener
+from fastmoc.compiled import read_only
+from fastmoc.compiled.held_out import Leverage
 from fastmoc.data.matrix import CsrRows, Matrix
 from fastmoc.solver.whitened import Whitened
 from fastmoc.training.folds import sort_distinct
@@ -17,6 +20,8 @@ from fastmoc.training.folds import sort_distinct
 FEW_ROWS = 1024
 # That mean is taken over about this many rows.
 _TYPICAL_ROWS = 128
+# Pairs within a group are drawn from the groups of about this many rows.
+_ROWS_FOR_PAIRS = 2**13
 # A refit would offset part of a row's effect on the variance. With all of it, cuts are too high.
 _VARIANCE_SHARE = 0.95
 
@@ -39,18 +44,24 @@ class MeanLeverage:
 
     @classmethod
     def measure(
-        cls, rows: Matrix, weights: np.ndarray, sample: np.ndarray, whitener: Whitener, total: float
+        cls,
+        rows: Matrix,
+        weights: np.ndarray,
+        sample: np.ndarray,
+        whitener: Whitener,
+        total: float,
+        may_round: bool,
     ) -> tuple["MeanLeverage", float]:
         """From a sample of the rows. Also returns the cancellation in their products."""
         some = _thinned(sample)
-        whitened = Whitened.of(whitener, rows, some)
+        whitened = Whitened.of(whitener, rows, some, may_round=may_round)
         squares = _for_all_rows(whitened.squares, some, sample, len(rows))
         if len(some) == len(sample):
             # Copies leave the mean together, as one row of their weight would.
-            _, distinct_rows = sort_distinct(rows, some, whitened.squares)
             own = weights[some]
+            distinct = sort_distinct(rows, some, whitened.squares, own)
             weights = weights.copy()
-            weights[some] = np.where(own > 0, np.bincount(distinct_rows, own)[distinct_rows], 0.0)
+            weights[some] = np.where(own > 0, distinct.weights[distinct.places], 0.0)
         return cls(total, weights, squares), whitened.cancellation
 
     def with_groups(
@@ -58,16 +69,18 @@ class MeanLeverage:
     ) -> "MeanLeverage":
         """Where a row leaves the mean together with its group."""
         # Some rows each meet another of their group, drawn at random.
-        order = np.lexsort((np.random.default_rng(0).random(len(groups)), groups))
-        order = order[weights[order] > 0]
+        totals = np.bincount(groups, weights)
+        step = max(min(len(groups) // _ROWS_FOR_PAIRS, len(totals) // (2 * _TYPICAL_ROWS)), 1)
+        is_drawn = np.arange(len(totals)) % step == 0
+        some = np.flatnonzero(is_drawn[groups] & (weights > 0))
+        order = some[np.lexsort((np.random.default_rng(0).random(len(some)), groups[some]))]
         pairs = np.flatnonzero(groups[order[:-1]] == groups[order[1:]])
         pairs = pairs[:: max(len(pairs) // (2 * _TYPICAL_ROWS), 1)]
         product = 0.0
         if len(pairs):
             gram = Whitened.of(whitener, rows, order[np.r_[pairs, pairs + 1]]).gram()
             product = max(float(gram.diagonal(len(pairs)).mean()), 0.0)
-        group_weights = np.bincount(groups, weights)[groups]
-        return replace(self, group_product=product, group_weights=group_weights)
+        return replace(self, group_product=product, group_weights=totals[groups])
 
     def on_slots(self, rows: Matrix, sample: np.ndarray, whitener: Whitener) -> "MeanLeverage":
         """Under a solution that weighs only the slots of that restricted whitener."""
@@ -77,19 +90,16 @@ class MeanLeverage:
         ratio = squares.mean() / (self.squares.mean() or 1.0)
         return replace(self, squares=squares, group_product=self.group_product * ratio)
 
-    def of(self, rows: np.ndarray, copies: float | np.ndarray = 0.0) -> np.ndarray:
-        """`copies` is the weight of each row together with its near-copies, where that is known."""
-        own = np.maximum(self.weights[rows], copies)
-        products = own * self.squares.take(rows, mode="clip")
-        left_out = own
-        if self.group_weights is not None:
-            left_out = np.maximum(self.group_weights[rows], own)
-            products += self.group_product * (left_out - own)
-        return products / np.maximum(self.total - left_out, 0.1 * self.total)
+    @cached_property
+    def arrays(self) -> Leverage:
+        """What the compiled loop takes."""
+        groups = np.zeros(0) if self.group_weights is None else self.group_weights
+        weights = read_only(self.weights)
+        return Leverage(float(self.total), weights, self.squares, self.group_product, groups)
 
 
 def _thinned(sample: np.ndarray) -> np.ndarray:
-    return sample if len(sample) <= FEW_ROWS else sample[:: len(sample) // _TYPICAL_ROWS]
+    return sample if len(sample) <= FEW_ROWS else sample[:: len(sample) // _TYPICAL_ROWS].copy()
 
 
 def _for_all_rows(

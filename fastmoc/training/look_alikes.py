@@ -37,10 +37,13 @@ _NEGATIVES_RANGE = (400, 2**14)
 
 
 def part_look_alikes(
-    trainer: Trainer, positives: Positives, mined: Selection | None = None
+    trainer: Trainer, positives: Positives, mined: Selection | None = None, n_distinct: int = 0
 ) -> Steps[Positives]:
-    """The positives, with no rows joined that only look alike."""
-    if not _has_many_repeats(positives, mined):
+    """The positives, with no rows joined that only look alike.
+
+    `n_distinct` of the `mined` negatives differ from one another.
+    """
+    if not _has_many_repeats(positives, mined, n_distinct):
         return positives
     negatives = mined
     if not negatives:
@@ -50,19 +53,20 @@ def part_look_alikes(
     copies = _test_copies(rows, repeats, len(positives), trainer.whitener)
     if copies is Copies.NEAR:
         return positives
-    return replace(positives, observed=Observations.apart(positives.repeats, copies))
+    if copies is Copies.IDENTICAL:
+        return replace(positives, observed=Observations.identical(len(positives)))
+    return replace(positives, observed=Observations.discrete(positives.repeats))
 
 
-def _has_many_repeats(positives: Positives, mined: Selection | None) -> bool:
-    n_positives = positives.repeats.sum()
-    n_repeats = n_positives - (positives.observed.numbers.max() + 1)
+def _has_many_repeats(positives: Positives, mined: Selection | None, n_distinct: int) -> bool:
+    n_positives = np.add.reduce(positives.repeats)
+    n_repeats = n_positives - positives.observed.n_numbers
     if n_repeats > max(_MANY_POSITIVES * n_positives, _FEW_ROWS):
         return True
-    if not mined:
+    if mined is None:
         return False
-    # Identical rows have equal margins.
-    n_distinct = np.count_nonzero(np.diff(np.sort(mined.margins))) + 1
-    return n_distinct < (1 - _MANY_NEGATIVES) * mined.weights.sum() / positives.negative_unit
+    total = np.add.reduce(mined.weights)
+    return n_distinct < (1 - _MANY_NEGATIVES) * total / positives.negative_unit
 
 
 def _resembling_negatives(trainer: Trainer, positives: Positives) -> Steps[Selection]:

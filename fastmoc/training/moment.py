@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmoc.data.errors import ParameterError
-from fastmoc.data.matrix import Matrix
 from fastmoc.model.fitted import LinearModel
 from fastmoc.prepare.params import MomentParams
 from fastmoc.solver.l1_limit import L1Limit
@@ -84,7 +83,7 @@ def train_moment(
     """Solve on the positives, and once more if there are negatives to push down."""
     stage = FirstStage.of(trainer, trainer.params, positives)
     multiple = trainer.params.hard_negatives
-    if not (multiple or len(trainer.alarms)):
+    if not (multiple or trainer.alarms.weights.size):
         return stage.fit(start, holds_out=True)
     first = stage.fit(start, holds_out=False)
     return (yield from stage.against_negatives(first, multiple, holds_out=True))
@@ -93,7 +92,7 @@ def train_moment(
 def l1_limit(trainer: Trainer[MomentParams], positives: Positives, C: Any) -> L1Limit:
     """`C` is the label's cost, which the ν form ignores."""
     loss = _positives_loss(trainer.params.nu, None if trainer.params.C is None else C)
-    return L1Limit(trainer.whitener, positives.rows, positives.weights, loss)
+    return L1Limit(trainer.whitener, positives.distinct.rows(), positives.weights, loss)
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ class FirstStage:
         rows = positives.whitened
         weights = positives.weights
         if rows.is_dense and params.l1:
-            rows = Whitened.of(trainer.whitener, positives.rows.to_csr())
+            rows = Whitened.of(trainer.whitener, positives.distinct.rows().to_csr())
         C = _cost_by_evidence(trainer, rows, weights) if isinstance(params.C, str) else params.C
         loss = _positives_loss(params.nu, C)
         problem = Problem(rows=rows, weights=weights, loss=loss, stopping=params.stopping)
@@ -120,7 +119,7 @@ class FirstStage:
     def fit(self, start: Solution | None, holds_out: bool) -> LabelFit:
         """A start that was for other rows is ignored."""
         working = WorkingSet.of_positives(self.trainer, self.positives)
-        solver = self._solver(self.problem, self.positives.rows, 1.0)
+        solver = self._solver(self.problem, working, 1.0)
         start = start if start is not None and self._can_start_from(start) else None
         solution = solver.solve(start, working.folds if holds_out else None)
         if self.C is not None:
@@ -154,9 +153,8 @@ class FirstStage:
         working, whitened = WorkingSet.gather(trainer, positives, mined)
 
         # Solve again, from the first stage's solution.
-        rows = working.rows.rows()
         if whitened.is_dense and self.params.l1:
-            whitened = Whitened.of(trainer.whitener, rows.to_csr())
+            whitened = Whitened.of(trainer.whitener, working.rows().to_csr())
         problem = replace(
             self.problem,
             rows=whitened,
@@ -165,21 +163,23 @@ class FirstStage:
             others=tuple(others),
             order=working.order,
         )
-        dual = np.pad(first.dual, (0, len(rows) - len(positives)))
-        solver = self._solver(problem, rows, first.rho)
+        dual = np.pad(first.dual, (0, len(whitened) - len(positives)))
+        solver = self._solver(problem, working, first.rho)
         start = replace(first, dual=dual, rho=1.0)
         solution = solver.solve(start, working.folds if holds_out else None)
         outcome = first.outcome if solution.outcome is Outcome.SOLVED else solution.outcome
         solution = replace(solution, n_iter=first.n_iter + solution.n_iter, outcome=outcome)
         return replace(fit, solution=solution, working=working)
 
-    def _solver(self, problem: Problem, rows: Matrix, rho: float) -> Problem | Lasso | BestSubset:
+    def _solver(
+        self, problem: Problem, working: WorkingSet, rho: float
+    ) -> Problem | Lasso | BestSubset:
         """`rho` is what the ν form's costs were divided by."""
         if self.params.l1:
             divisor = rho if self.C is None else 2
-            return Lasso(problem, rows.to_csr(), self.params.l1 / divisor)
+            return Lasso(problem, working.rows().to_csr(), self.params.l1 / divisor)
         size = self.params.n_nonzero
-        return problem if size is None else BestSubset(problem, rows, size)
+        return problem if size is None else BestSubset(problem, working.rows(), size)
 
     def _can_start_from(self, start: Solution) -> bool:
         whitener = self.trainer.whitener
@@ -219,7 +219,7 @@ def _mine(
             "in X and y, or build the background with a sample.",
             "hard_negatives",
         )
-    wanted = multiple * positives.weights.sum()
+    wanted = multiple * positives.total
     weights = trainer.pool.weights
     lightest = weights.min(initial=np.inf, where=weights > 0)
     enough = int(min(wanted / lightest + 2, len(weights)))

@@ -1,15 +1,15 @@
 """Which rows are separate observations, and so may be held out from one another."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
 
 from fastmoc.background.near_copies import MAX_COPIES, number_near_copies
 from fastmoc.background.whitener import Whitener
+from fastmoc.compiled.working_set import NEVER_HELD_OUT
 from fastmoc.data.matrix import Matrix
 from fastmoc.model.calibration import kish_weight
-from fastmoc.solver.dual import NEVER_HELD_OUT
 from fastmoc.training.scan import Selection
 
 # Near-copies are sought among this many top negatives, and among all if that share are copies.
@@ -29,26 +29,49 @@ class Copies(Enum):
 class Observations:
     """Distinct rows, and the observation that each belongs to.
 
-    `numbers` count from zero. A row that recurs by chance is as many observations as its entry of
-    `counts`. If those are many, its number is `NEVER_HELD_OUT`.
+    `numbers` count from zero, and stay under `n_numbers`. A row that recurs by chance is as many
+    observations as its entry of `counts`. If those are many, its number is `NEVER_HELD_OUT`.
     """
 
     numbers: np.ndarray
+    n_numbers: int
     counts: np.ndarray
     copies: Copies
 
     @classmethod
-    def of(cls, rows: Matrix, whitener: Whitener) -> "Observations":
-        """With near-copies joined. The rows are over slots."""
-        return cls(number_near_copies(rows, whitener), np.ones(len(rows)), Copies.NEAR)
+    def of(cls, rows: Matrix, chosen: np.ndarray, whitener: Whitener) -> "Observations":
+        """Those of the chosen rows, which are over slots, with near-copies joined."""
+        numbers, n_numbers = number_near_copies(rows, chosen, whitener)
+        return cls(numbers, n_numbers, np.ones(chosen.size), Copies.NEAR)
 
     @classmethod
-    def apart(cls, repeats: np.ndarray, copies: Copies) -> "Observations":
-        """Without near-copies. `repeats` says how often each row was given."""
-        counts = repeats if copies is Copies.NONE else np.ones(len(repeats))
-        # Such a row hardly flatters itself, and a cut must see its tie where it really is.
-        is_held = counts <= MAX_COPIES
-        return cls(np.where(is_held, is_held.cumsum() - 1, NEVER_HELD_OUT), counts, copies)
+    def identical(cls, n_rows: int) -> "Observations":
+        """Each distinct row is one observation."""
+        return cls(np.arange(n_rows), n_rows, np.ones(n_rows), Copies.IDENTICAL)
+
+    @classmethod
+    def discrete(cls, repeats: np.ndarray) -> "Observations":
+        """Each row is as many observations as it has `repeats`."""
+        # A row with many hardly flatters itself, and a cut must see its tie where it really is.
+        is_held = repeats <= MAX_COPIES
+        numbers = np.where(is_held, is_held.cumsum() - 1, NEVER_HELD_OUT)
+        return cls(numbers, int(is_held.sum()), repeats, Copies.NONE)
+
+    @classmethod
+    def of_negatives(
+        cls, negatives: Selection, firsts: np.ndarray, whitener: Whitener
+    ) -> "Observations":
+        """Those of the distinct negatives `firsts`. Near-copies have nearly equal margins."""
+        if firsts.size > _TOP_ROWS:
+            top = negatives.margins[firsts].argpartition(-_TOP_ROWS)[-_TOP_ROWS:]
+            top.sort()
+            chosen = negatives.positions[firsts[top]]
+            numbers, n_numbers = number_near_copies(negatives.matrix, chosen, whitener)
+            if n_numbers > (1 - _MANY_COPIES) * _TOP_ROWS:
+                observed = cls.identical(firsts.size)
+                observed.numbers[top] = top[numbers]
+                return observed
+        return cls.of(negatives.matrix, negatives.positions[firsts], whitener)
 
     @property
     def is_discrete(self) -> bool:
@@ -60,22 +83,3 @@ class Observations:
         if self.is_discrete:
             return float(np.average(weights / self.counts, weights=weights))
         return kish_weight(np.bincount(self.numbers, weights))
-
-    def for_each(self, distinct_rows: np.ndarray) -> "Observations":
-        """For rows that are each one of these distinct rows."""
-        return replace(self, numbers=self.numbers[distinct_rows], counts=self.counts[distinct_rows])
-
-    def of_negatives(
-        self, distinct: Selection, repeats: np.ndarray, whitener: Whitener
-    ) -> "Observations":
-        """Those of distinct negatives of the same data. Near-copies have nearly equal margins."""
-        apart = Observations.apart(repeats, self.copies)
-        if self.copies is not Copies.NEAR or not len(distinct):
-            return apart
-        if len(distinct) > _TOP_ROWS:
-            top = np.sort(distinct.margins.argpartition(-_TOP_ROWS)[-_TOP_ROWS:])
-            found = number_near_copies(distinct.matrix.take(distinct.positions[top]), whitener)
-            if found.max() + 1 > (1 - _MANY_COPIES) * _TOP_ROWS:
-                apart.numbers[top] = top[found]
-                return apart
-        return Observations.of(distinct.rows(), whitener)

@@ -80,7 +80,9 @@ class Pool:
         if data.multiplicity is not None:
             own = own / np.maximum(data.multiplicity, 1.0)
         n_samples = data.background.n_samples
-        leverage, cancellation = MeanLeverage.measure(rows, own, sample, whitener, n_samples)
+        leverage, cancellation = MeanLeverage.measure(
+            rows, own, sample, whitener, n_samples, params.may_round
+        )
         if groups is not None:
             leverage = leverage.with_groups(rows, own, groups, whitener)
 
@@ -91,13 +93,13 @@ class Pool:
             whitener=whitener,
             n_labels=data.targets.n_used * n_steps,
             dtype=dtype,
-            n_threads=params.n_threads if data.targets.n_used == 1 else 1,
+            n_threads=params.n_threads,
         )
         return cls(
             rows=rows,
             weights=weights,
             total=total,
-            scanner=MemoryScanner(rows, weights, sample, prepare, params.n_threads),
+            scanner=MemoryScanner(rows, weights, sample, prepare),
             top_size=top_size if len(sample) < len(rows) else 0,
             sample=sample,
             sample_weights=sample_weights,

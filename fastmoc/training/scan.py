@@ -15,7 +15,7 @@ from fastmoc.compiled import aligned, read_only
 from fastmoc.compiled import scan as loops
 from fastmoc.compiled.scan import LABELS_PER_PANEL, TILE
 from fastmoc.data.blocks import Block, Source
-from fastmoc.data.matrix import CsrRows, DenseRows, Matrix, stack
+from fastmoc.data.matrix import ENTRIES_PER_THREAD, CsrRows, DenseRows, Matrix, stack
 from fastmoc.data.threads import map_in_order
 from fastmoc.solver.solution import Solution
 
@@ -24,9 +24,7 @@ _FEW_LABELS = 4
 # This many common columns meet a panel of labels, which then stays in the processor's cache.
 _COMMON_COLUMNS = 4096
 _ROWS_PER_BLOCK = 2**19
-# Every so many margins give a first guess at where the top begins.
-_STRIDE = 16
-NO_ROWS = read_only(np.zeros(0, np.int64))
+NO_ROWS = np.zeros(0, np.int64)
 
 Item = TypeVar("Item")
 
@@ -47,7 +45,7 @@ class Selection:
 
     @classmethod
     def of(cls, matrix: Matrix, positions: np.ndarray, weights: np.ndarray) -> "Selection":
-        return cls(matrix, positions, positions, weights, np.full(len(weights), np.inf))
+        return cls(matrix, positions, positions, weights, np.full(weights.size, np.inf))
 
     def __len__(self) -> int:
         return len(self.source_rows)
@@ -64,18 +62,18 @@ class Selection:
             self.margins[chosen],
         )
 
+    def rows_with(self, other: "Selection") -> tuple[Matrix, np.ndarray]:
+        """Return a matrix that has these rows and then the other's, and their positions there."""
+        if other.matrix is self.matrix or not other.positions.size:
+            return self.matrix, np.concatenate([self.positions, other.positions])
+        matrix = stack([self.rows(), other.rows()])
+        return matrix, np.arange(len(matrix))
+
     def joined(self, other: "Selection") -> "Selection":
-        if not (len(self) and len(other)):
-            return other if len(other) else self
-        if other.matrix is self.matrix:
-            matrix = self.matrix
-            positions = np.concatenate([self.positions, other.positions])
-        else:
-            matrix = stack([self.rows(), other.rows()])
-            positions = np.arange(len(matrix))
+        if not (self.positions.size and other.positions.size):
+            return other if other.positions.size else self
         return Selection(
-            matrix,
-            positions,
+            *self.rows_with(other),
             np.concatenate([self.source_rows, other.source_rows]),
             np.concatenate([self.weights, other.weights]),
             np.concatenate([self.margins, other.margins]),
@@ -90,7 +88,8 @@ class Selection:
 class Query:
     """Asks for a solution's `size` highest rows, but none whose number is `known`.
 
-    They are sought in memory, unless `of_stream` asks for the whole data.
+    They are sought in memory, unless `of_stream` asks for the whole data. A scan that only proposes
+    rows has no use for the sample.
     """
 
     solution: Solution
@@ -98,6 +97,7 @@ class Query:
     size: int
     level: float = np.inf
     of_stream: bool = False
+    needs_sample: bool = True
 
 
 @dataclass(frozen=True)
@@ -116,25 +116,8 @@ class Scan:
 
 def highest(margins: np.ndarray, size: int) -> np.ndarray:
     """The rising positions of the `size` highest margins above zero. Ties go to the first."""
-    if size == 0:
-        return NO_ROWS
-    # A few margins give a floor that a little more than enough of them pass.
-    some = margins[::_STRIDE]
-    n_passing = 4 * size // (3 * _STRIDE) + 8
-    floor = max(np.partition(some, -n_passing)[-n_passing], 0) if len(some) > n_passing else 0
-    above = np.flatnonzero(margins > floor)
-    if len(above) < size and floor > 0:
-        above = np.flatnonzero(margins > 0)
-    if len(above) <= size:
-        return above
-
-    values = margins[above]
-    least = np.partition(values, -size)[-size]
-    is_kept = values >= least
-    n_spare = np.count_nonzero(is_kept) - size
-    if n_spare:
-        is_kept[np.flatnonzero(values == least)[-n_spare:]] = False
-    return above[is_kept]
+    (top, _, _), *_ = loops.find_top(margins, size, np.inf, read_only(margins), NO_ROWS, NO_ROWS, 0)
+    return top
 
 
 def in_panels(items: list[Item], size: int = LABELS_PER_PANEL) -> list[list[Item]]:
@@ -147,56 +130,79 @@ class SplitRows:
     `low_rank` has what the mean and the factors make of each row, which all labels share.
     """
 
-    def __init__(self, rows: CsrRows, whitener: Whitener, dtype: Any, n_common: int) -> None:
-        self.scale = whitener.scale
+    def __init__(
+        self, rows: CsrRows, whitener: Whitener, dtype: Any, n_common: int, n_threads: int = 1
+    ) -> None:
+        self.scale = whitener.arrays.scale
         self.n_common = min(n_common, rows.width)
         self.dtype = dtype
+        data, indices, indptr = rows.arrays
+
+        # Each thread counts the columns of its own span, and so knows where their entries will go.
+        spans = rows.split(min(n_threads, rows.nnz // max(ENTRIES_PER_THREAD, 8 * rows.width)))
+        counts = np.zeros((len(spans), rows.width), np.int64)
+
+        def count(part: int) -> None:
+            start, stop = spans[part]
+            loops.count_columns(indices[indptr[start] : indptr[stop]], counts[part])
+
+        list(map_in_order(count, range(len(spans)), n_threads))
 
         # The commonest columns get the panel's lines from 1 on, and the others line 0.
-        data, indices, indptr = rows.arrays
-        counts = np.zeros(rows.width, np.int64)
-        loops.count_columns(indices, counts)
-        common = np.argpartition(-counts, self.n_common - 1)[: self.n_common]
+        common = np.argpartition(-counts.sum(axis=0), self.n_common - 1)[: self.n_common]
         self.lines = np.zeros(rows.width, np.uint16)
         self.lines[common] = np.arange(1, self.n_common + 1)
+        common_starts = np.append(0, counts[:, common].sum(axis=1).cumsum())
+        counts[:, common] = 0
+        starts = np.append(0, counts.sum(axis=0).cumsum())
+        ends = starts[:-1] + counts.cumsum(axis=0) - counts
 
-        counts[common] = 0
-        starts = np.concatenate([[0, 0], counts.cumsum()])
-        n_rare = starts[-1]
-        n_rest = rows.nnz - n_rare
-        self.rare = np.empty(n_rare, dtype), np.empty(n_rare, np.uint32), starts
+        n_rest = common_starts[-1]
+        self.rare = np.empty(starts[-1], dtype), np.empty(starts[-1], np.uint32), starts
         self.common = np.empty(n_rest, dtype), np.empty(n_rest, np.uint16), np.zeros_like(indptr)
-        scale = read_only(whitener.scale)
-        loops.split(data, indices, indptr, scale, self.lines, self.common, self.rare)
-        self.low_rank = whitener.low_rank(rows).astype(dtype, order="C" if self.n_common else "F")
+        order: Any = "C" if self.n_common else "F"
+        self.low_rank = np.empty((len(rows), 1 + whitener.rank), dtype, order)
+
+        def fill(part: int) -> None:
+            start, stop = spans[part]
+            loops.split(
+                data,
+                indices,
+                indptr[start : stop + 1],
+                start,
+                self.scale,
+                self.lines,
+                (*self.common, common_starts[part]),
+                (*self.rare[:2], ends[part]),
+            )
+            self.low_rank[start:stop] = whitener.low_rank(rows.slice(start, stop))
+
+        list(map_in_order(fill, range(len(spans)), n_threads))
 
     def margins(self, solutions: Sequence[Solution]) -> Iterator[np.ndarray]:
         """At most a panel of solutions. No margin depends on the others that share it."""
-        parts = [self._sparse_part(each) for each in solutions]
         coefs = -np.array([[s.offset, s.mean_coef, *s.factor_coef] for s in solutions], self.dtype)
         if self.n_common:
-            panel = aligned((self.n_common + coefs.shape[1], LABELS_PER_PANEL), self.dtype)
-            for column, (slots, weights) in enumerate(parts):
-                panel[self.lines.take(slots), column] = weights
-            # The rare columns' weights fell on line 0, which is the constant's.
-            panel[[0, *range(self.n_common + 1, len(panel))], : len(parts)] = coefs.T
-            scores = np.empty((len(parts), len(self.low_rank)), self.dtype)
-            tile = aligned((TILE, LABELS_PER_PANEL), self.dtype)
-            loops.score_common(self.common, self.low_rank, panel, tile, scores)
+            scores = self._score_common(solutions, coefs)
         else:
             scores = np.array([self.low_rank @ coef[1:] + coef[0] for coef in coefs])
-        for part, each in zip(parts, scores, strict=True):
-            loops.add_rare(self.rare, *part, each)
+        for solution, each in zip(solutions, scores, strict=True):
+            loops.add_rare(self.rare, solution.slots, solution.values, self.scale, each)
             yield each
 
-    def _sparse_part(self, solution: Solution) -> tuple[np.ndarray, np.ndarray]:
-        slots = solution.slots
-        values = solution.values
-        if slots.max(initial=0) >= len(self.lines):  # A new label may have columns of its own.
-            is_known = slots < len(self.lines)
-            slots = slots[is_known]
-            values = values[is_known]
-        return slots, (values / self.scale.take(slots)).astype(self.dtype, copy=False)
+    def _score_common(self, solutions: Sequence[Solution], coefs: np.ndarray) -> np.ndarray:
+        panel = aligned((self.n_common + coefs.shape[1], LABELS_PER_PANEL), self.dtype)
+        slots = np.concatenate([each.slots for each in solutions])
+        values = np.concatenate([each.values for each in solutions])
+        starts = np.cumsum([0, *[each.slots.size for each in solutions]])
+        loops.fill_panel(slots, values, starts, self.scale, self.lines, panel)
+        del slots, values
+        # The rare columns' weights fell on line 0, which is the constant's.
+        panel[[0, *range(self.n_common + 1, len(panel))], : len(solutions)] = coefs.T
+        scores = np.empty((len(solutions), len(self.low_rank)), self.dtype)
+        tile = aligned((TILE, LABELS_PER_PANEL), self.dtype)
+        loops.score_common(self.common, self.low_rank, panel, tile, scores)
+        return scores
 
 
 @dataclass(frozen=True)
@@ -223,8 +229,9 @@ def for_scoring(
 ) -> SplitRows | PlainRows:
     """Rows over slots, in the form that scores that many labels fastest."""
     if isinstance(rows, CsrRows) and n_labels > _FEW_LABELS:
-        return SplitRows(rows, whitener, dtype, _COMMON_COLUMNS)
-    return PlainRows(rows, whitener, n_threads)
+        return SplitRows(rows, whitener, dtype, _COMMON_COLUMNS, n_threads)
+    # Several labels have a thread each already.
+    return PlainRows(rows, whitener, n_threads if n_labels == 1 else 1)
 
 
 @dataclass(frozen=True)
@@ -240,30 +247,19 @@ class _ScoredBlock:
     sample: np.ndarray
 
     def scan(self, queries: list[Query]) -> list[Scan]:
-        return list(map(self._answer, queries, self.scored.margins([q.solution for q in queries])))
+        margins = self.scored.margins([query.solution for query in queries])
+        return list(map(self._answer, queries, margins))
 
     def _answer(self, query: Query, margins: np.ndarray) -> Scan:
-        # Note the known rows' margins, and take them out of the running.
-        positions = query.known - self.start
-        is_here = (positions >= 0) & (positions < len(margins))
-        positions = positions[is_here]
-        known = np.zeros(len(query.known))
-        known[is_here] = margins[positions]
-        margins[positions] = -np.inf
-        margins[self.unweighted] = -np.inf
-
-        top = highest(margins, query.size)
-        found = margins[top].astype(np.float64, copy=False)
-        loss = 0.0
-        if query.level < np.inf:
-            has_more = len(top) == query.size and found.min(initial=np.inf) > query.level
-            above = np.flatnonzero(margins > query.level) if has_more else top
-            excess = np.maximum(margins[above].astype(np.float64) - query.level, 0.0)
-            loss = float(self.weights[above] @ excess**2)
-        source_rows = top + self.start
-        positions = source_rows if self.first == self.start else top + self.first
-        rows = Selection(self.matrix, positions, source_rows, self.weights[top], found)
-        return Scan(rows, loss, known, margins[self.sample].astype(np.float64, copy=False))
+        if self.unweighted.size:
+            margins[self.unweighted] = -np.inf
+        sampled = self.sample if query.needs_sample else NO_ROWS
+        (source_rows, found, weights), loss, known, sample = loops.find_top(
+            margins, query.size, query.level, self.weights, query.known, sampled, self.start
+        )
+        positions = source_rows if self.first == self.start else source_rows - self.start
+        top = Selection(self.matrix, positions, source_rows, weights, found)
+        return Scan(top, loss, known, sample)
 
 
 def _merge(first: list[Scan], second: list[Scan], sizes: list[int]) -> list[Scan]:
@@ -285,23 +281,22 @@ class MemoryScanner:
         weights: np.ndarray,
         sample: np.ndarray,
         prepare: Callable[[Matrix], SplitRows | PlainRows],
-        n_threads: int = 1,
     ) -> None:
         def block(first: int) -> _ScoredBlock:
             stop = first + _ROWS_PER_BLOCK
-            own = weights[first : first + _ROWS_PER_BLOCK]
+            own = read_only(weights[first:stop])
             chosen = sample[slice(*sample.searchsorted([first, stop]))] - first
             scored = prepare(rows.slice(first, stop))
             return _ScoredBlock(scored, rows, first, first, own, np.flatnonzero(own == 0), chosen)
 
-        self.blocks = list(map_in_order(block, range(0, len(rows), _ROWS_PER_BLOCK), n_threads))
+        self.blocks = list(map(block, range(0, len(rows), _ROWS_PER_BLOCK)))
 
     def scan(self, queries: list[Query]) -> list[Scan]:
-        def scan_panel(panel: list[Query]) -> list[Scan]:
+        scans = []
+        for panel in in_panels(queries):
             merge = partial(_merge, sizes=[query.size for query in panel])
-            return reduce(merge, (block.scan(panel) for block in self.blocks))
-
-        return [scan for panel in in_panels(queries) for scan in scan_panel(panel)]
+            scans += reduce(merge, (block.scan(panel) for block in self.blocks))
+        return scans
 
 
 @dataclass(frozen=True)
@@ -324,7 +319,7 @@ def _visit(
     whitener: Whitener, n_labels: int, dtype: type, queries: list[Query], block: Block
 ) -> list[Scan]:
     rows = block.rows.select(whitener.columns)
-    weights = block.weights
+    weights = read_only(block.weights)
     scored = for_scoring(rows, whitener, n_labels, dtype)
     unweighted = np.flatnonzero(weights == 0)
     prepared = _ScoredBlock(scored, rows, 0, block.start, weights, unweighted, NO_ROWS)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmoc.compiled.working_set import describe_mined
 from fastmoc.data.matrix import CsrRows
 from fastmoc.model.fitted import LinearModel
 from fastmoc.prepare.params import SvcParams
@@ -62,9 +63,13 @@ class _Settings(NamedTuple):
 
 
 class _FirstRows(NamedTuple):
-    """The negatives that are mined first, and whether each distinct positive ranked below them."""
+    """The negatives that are mined first, and whether each distinct positive ranked below them.
+
+    Identical rows have equal margins, of which there are `n_distinct`.
+    """
 
     mined: Selection
+    n_distinct: int
     is_unrivalled: np.ndarray
 
 
@@ -104,9 +109,9 @@ class SvcObjective(Objective[SvcParams]):
 def _train(trainer: Trainer[SvcParams], positives: Positives, c_multiple: float) -> Steps[LabelFit]:
     """Mine, solve and scan until the duality gap over all rows is small."""
     params = trainer.params
-    mined, is_unrivalled = yield from _mine_first(trainer, positives)
-    positives = yield from part_look_alikes(trainer, positives, mined)
-    n_fixed = len(positives) + len(trainer.alarms)
+    mined, n_distinct, is_unrivalled = yield from _mine_first(trainer, positives)
+    positives = yield from part_look_alikes(trainer, positives, mined, n_distinct)
+    n_fixed = positives.repeats.size + trainer.alarms.weights.size
     n_iter = 0
     dual = None
     for _ in range(_MAX_ROUNDS):
@@ -116,7 +121,7 @@ def _train(trainer: Trainer[SvcParams], positives: Positives, c_multiple: float)
         if dual is None:
             settings, dual = round_.tune(is_unrivalled, c_multiple)
         else:
-            dual = np.bincount(working.originals, dual, len(dual))
+            dual = np.bincount(working.originals, dual, dual.size)
         solution = round_.solve(settings, dual)
         n_iter += solution.n_iter
         # Many labels wait at the scan at once, so each holds little.
@@ -130,7 +135,7 @@ def _train(trainer: Trainer[SvcParams], positives: Positives, c_multiple: float)
         # Scan the other rows for their loss, and for the top that calibration lists.
         n_support = int(np.count_nonzero(solution.dual[n_fixed:]))
         n_wanted = max(_n_wanted(trainer, positives), 2 * n_support)
-        n_listed = 0 if trainer.stream else trainer.pool.top_size - len(mined)
+        n_listed = 0 if trainer.stream else trainer.pool.top_size - mined.weights.size
         size = max(n_wanted, n_listed)
         scan = yield trainer.query(positives, solution, size, settings.level, mined.source_rows)
         cost = settings.C * trainer.whitener.ridge / trainer.data.background.n_samples
@@ -144,7 +149,7 @@ def _train(trainer: Trainer[SvcParams], positives: Positives, c_multiple: float)
     return LabelFit(
         positives=positives,
         working=working,
-        solution=replace(solution, gap=solution.gap + outside_gap, n_iter=n_iter),
+        solution=solution.changed(gap=solution.gap + outside_gap, n_iter=n_iter),
         scan=None if trainer.stream else scan,
         C=settings.C,
         level=settings.level,
@@ -155,8 +160,8 @@ def solve_costs(
     trainer: Trainer[SvcParams], positives: Positives, c_multiples: list[float]
 ) -> Steps[list[Solution]]:
     """The solutions at those multiples of the automatic C, from one round of mining."""
-    mined, is_unrivalled = yield from _mine_first(trainer, positives)
-    positives = yield from part_look_alikes(trainer, positives, mined)
+    mined, n_distinct, is_unrivalled = yield from _mine_first(trainer, positives)
+    positives = yield from part_look_alikes(trainer, positives, mined, n_distinct)
     round_ = _Round.of(trainer, positives, mined)
     settings, start = round_.tune(is_unrivalled)
 
@@ -164,7 +169,7 @@ def solve_costs(
         return round_.problem(settings._replace(C=settings.C * multiple))
 
     if (size := trainer.params.n_nonzero) is not None:
-        rows = round_.working.rows.rows()
+        rows = round_.working.rows()
         return [BestSubset(problem_at(each), rows, size).solve() for each in c_multiples]
 
     # Each solve starts from the nearest that is done.
@@ -188,7 +193,7 @@ def svc_problem(
     """`rows` are the positives and then the negatives. `n_samples` is the background's."""
     cost = C * rows.whitener.ridge / n_samples
     loss = SquaredHinge(cost, 1.0, is_positive=True)
-    n_negatives = len(rows) - n_positives
+    n_negatives = weights.size - n_positives
     if n_negatives:
         options["others"] = ((SquaredHinge(cost, level, is_positive=False), n_negatives),)
     return Problem(rows=rows, weights=weights, loss=loss, **options)
@@ -221,7 +226,7 @@ class _Round:
         return svc_problem(
             self.whitened,
             self.working.weights,
-            len(self.positives),
+            self.positives.repeats.size,
             self.trainer.data.background.n_samples,
             settings.C,
             settings.level,
@@ -234,7 +239,7 @@ class _Round:
         problem = self.problem(settings)
         folds = self.working.folds
         if (size := self.trainer.params.n_nonzero) is not None:
-            return BestSubset(problem, self.working.rows.rows(), size).solve(None, folds)
+            return BestSubset(problem, self.working.rows(), size).solve(None, folds)
         return problem.finish(problem.descent(start, folds))
 
     def tune(
@@ -243,14 +248,14 @@ class _Round:
         """Choose what is automatic, and return a start for the solve."""
         params = self.trainer.params
         C, level = _first_settings(self.trainer)
-        has_negatives = len(self.whitened) > len(self.positives)
+        has_negatives = self.working.weights.size > self.positives.repeats.size
         is_automatic = isinstance(params.C, str) or isinstance(params.level, str)
         if not (has_negatives and is_automatic):
             return _Settings(C * c_multiple, level), None
 
-        weights = self.positives.weights
-        n_observed = weights.sum() / self.positives.observed.observation_weight(weights)
-        odds = self._weight_of_negatives() / weights.sum()
+        positives = self.positives
+        n_observed = positives.total / positives.observed.observation_weight(positives.weights)
+        odds = self._weight_of_negatives() / positives.total
         problem = self.problem(_Settings(TRIAL_C, TRIAL_LEVEL))
         trial = Trial.run(problem, self.working, is_unrivalled, n_observed, odds)
         if isinstance(params.C, str) and self.trainer.data.targets.has_negatives:
@@ -263,10 +268,10 @@ class _Round:
         """Whether they are mined or not."""
         data = self.trainer.data
         pool = self.trainer.pool
-        in_problem = self.working.weights[len(self.positives) :].sum()
+        in_problem = np.add.reduce(self.working.weights[self.positives.repeats.size :])
         if pool is None or not data.targets.has_negatives:
             return in_problem
-        return max(in_problem, pool.total - data.weights[self.positives.pool_rows].sum())
+        return max(in_problem, pool.total - np.add.reduce(data.weights[self.positives.pool_rows]))
 
 
 def _first_settings(trainer: Trainer[SvcParams]) -> _Settings:
@@ -280,41 +285,40 @@ def _first_settings(trainer: Trainer[SvcParams]) -> _Settings:
 def _n_wanted(trainer: Trainer, positives: Positives, multiple: int = 1) -> int:
     """How many rows a scan mines at first, or that multiple of them as far as they are cheap."""
     # A mined row costs about 32 entries' worth besides its own.
-    affordable = _MAX_MINED_ENTRIES / (trainer.rows.nnz / len(trainer.rows) + 32)
-    wanted = multiple * _wanted_weight(max(len(positives), positives.weights.sum()))
-    return max(int(min(wanted, max(affordable, 3 * len(positives)))), _MIN_MINED)
-
-
-def _wanted_weight(of_positives: float) -> float:
-    return max(_MINED_PER_POSITIVE * of_positives, _MIN_MINED)
+    affordable = _MAX_MINED_ENTRIES / (trainer.entries_per_row + 32)
+    n_positives = positives.repeats.size
+    wanted = multiple * max(_MINED_PER_POSITIVE * max(n_positives, positives.total), _MIN_MINED)
+    return max(int(min(wanted, max(affordable, 3 * n_positives))), _MIN_MINED)
 
 
 def _mine_first(trainer: Trainer[SvcParams], positives: Positives) -> Steps[_FirstRows]:
     """The negatives that rank highest after a rough solve, down to where most positives score."""
-    weights = positives.weights
+    n_positives = positives.repeats.size
     if not trainer.data.targets.has_negatives:
-        return _FirstRows(positives.distinct.take(slice(0)), np.zeros(len(positives), bool))
+        return _FirstRows(positives.distinct.take(slice(0)), 0, np.zeros(n_positives, bool))
     proposal = _propose(trainer, positives)
     multiple = 1
     while True:
         size = _n_wanted(trainer, positives, multiple)
         scan = yield trainer.query(positives, proposal, size)
         mined = scan.top
-        if mined.weights.max(initial=0.0) > 1:
+        n_distinct, least, heaviest = describe_mined(mined.margins, mined.weights)
+        if heaviest > 1:
             # Counting by weight mines the same rows as if a weight were so many copies.
             order = np.argsort(-mined.margins)
-            wanted = multiple * _wanted_weight(weights.sum())
+            wanted = multiple * max(_MINED_PER_POSITIVE * positives.total, _MIN_MINED)
             mined = mined.take(order[: mined.weights[order].cumsum().searchsorted(wanted) + 1])
-        is_unrivalled = np.zeros(len(positives), bool)
-        own_margins = scan.known[: len(positives.distinct_rows)]
-        is_unrivalled[positives.distinct_rows] = own_margins < mined.margins.min(initial=np.inf)
+            n_distinct, least, _ = describe_mined(mined.margins, mined.weights)
+        is_unrivalled = np.zeros(n_positives, bool)
+        is_unrivalled[positives.distinct_rows] = scan.known[: positives.distinct_rows.size] < least
+        if positives.weights @ is_unrivalled <= _MOST_UNRIVALLED * positives.total:
+            return _FirstRows(mined, n_distinct, is_unrivalled)
 
         multiple *= _MINING_GROWTH
-        has_enough = weights @ is_unrivalled <= _MOST_UNRIVALLED * weights.sum()
         has_all = len(mined) == len(scan.top) < size
         can_afford_no_more = len(mined) == size == _n_wanted(trainer, positives, multiple)
-        if has_enough or has_all or can_afford_no_more:
-            return _FirstRows(mined, is_unrivalled)
+        if has_all or can_afford_no_more:
+            return _FirstRows(mined, n_distinct, is_unrivalled)
 
 
 def _propose(trainer: Trainer[SvcParams], positives: Positives) -> Solution:
@@ -323,9 +327,8 @@ def _propose(trainer: Trainer[SvcParams], positives: Positives) -> Solution:
     rows = positives.whitened
     n_samples = trainer.data.background.n_samples
     stopping = trainer.params.stopping
-    problem = svc_problem(
-        rows, positives.weights, len(rows), n_samples, C, level, stopping=stopping
-    )
+    weights = positives.weights
+    problem = svc_problem(rows, weights, weights.size, n_samples, C, level, stopping=stopping)
     descent = problem.descent()
     descent.run(_PROPOSAL_EPOCHS, trainer.params.random_state)
     return Solution.of_parts(rows, descent.parts[:, 0].astype(np.float64))

@@ -31,14 +31,14 @@ Steps = Generator[Query, Scan, Result]
 class Positives:
     """The `distinct` positives of one label, in an order that ignores how they came.
 
-    `rows` is a copy of them, and `repeats` says how often each was given. `distinct_rows` has the
+    They weigh `total`, and `repeats` says how often each was given. `distinct_rows` has the
     position among them of each positive that was given. `pool_rows` are the label's positives in
     the trainer's pool. A negative that is given once has the weight `negative_unit`.
     """
 
     label: int
     distinct: Selection
-    rows: Matrix
+    total: float
     whitened: Whitened
     observed: Observations
     pool_rows: np.ndarray
@@ -47,7 +47,7 @@ class Positives:
     negative_unit: float
 
     def __len__(self) -> int:
-        return len(self.distinct)
+        return self.repeats.size
 
     @property
     def weights(self) -> np.ndarray:
@@ -120,6 +120,10 @@ class Trainer(Generic[Params]):
         return cls(data, params, whitener, rows, pool, stream, alarms, copies)
 
     @cached_property
+    def entries_per_row(self) -> float:
+        return self.rows.nnz / len(self.rows)
+
+    @cached_property
     def against_sample(self) -> tuple["Trainer[Params]", Matches]:
         """A trainer whose pool is the background's sample, and that sample's copies of X's rows."""
         sample = Pool.of_sample(self.data.background, self.whitener)
@@ -133,16 +137,15 @@ class Trainer(Generic[Params]):
         data = self.data
         members = data.targets.members[label]
         whitened = Whitened.of(self.whitener, self.rows, members, may_round=self.params.may_round)
-        firsts, distinct_rows = sort_distinct(self.rows, members, whitened.squares)
-        weights = np.bincount(distinct_rows, data.positive_weights(label))
+        weights = data.positive_weights(label)
+        firsts, places, weights = sort_distinct(self.rows, members, whitened.squares, weights)
         distinct = Selection.of(self.rows, members[firsts], weights)
-        rows = distinct.rows()
 
         # A class weight is no count of rows.
         plain_weights = data.plain_weights[members]
         unit = unit_weight(plain_weights)
         groups = None if data.groups is None else data.groups[data.to_data_rows(members)]
-        repeats = count_repeats(distinct_rows, plain_weights / unit, groups)
+        repeats = count_repeats(places, plain_weights / unit, groups)
 
         # A background's sample may hold copies of the positives.
         sample = data.background.sampled
@@ -151,16 +154,16 @@ class Trainer(Generic[Params]):
         elif sample is None:
             pool_rows = NO_ROWS
         else:
-            given = rows if self.rows is data.rows else data.rows.take(distinct.positions)
-            pool_rows = sample.copies_of(given.fingerprints()[0])
+            hashes, _ = data.rows.take(distinct.positions).fingerprints()
+            pool_rows = sample.copies_of(hashes)
         return Positives(
             label=label,
             distinct=distinct,
-            rows=rows,
+            total=np.add.reduce(weights),
             whitened=whitened.take(firsts),
-            observed=Observations.of(rows, self.whitener),
+            observed=Observations.of(self.rows, distinct.positions, self.whitener),
             pool_rows=pool_rows,
-            distinct_rows=distinct_rows,
+            distinct_rows=places,
             repeats=repeats,
             negative_unit=unit * data.targets.negative_weight,
         )
@@ -175,7 +178,7 @@ class Trainer(Generic[Params]):
     def copies_of_alarms(self, positives: Positives) -> Matches:
         """`alarm_copies`, less the label's own positives."""
         copies = self.alarm_copies
-        if not len(copies.found):
+        if not copies.found.size:
             return copies
         is_negative = ~np.isin(copies.found, positives.pool_rows)
         return Matches(copies.found[is_negative], copies.originals[is_negative])
@@ -193,4 +196,5 @@ class Trainer(Generic[Params]):
             known = np.concatenate([self.data.to_data_rows(positives.pool_rows), mined])
             return Query(solution, known, size, level, of_stream=True)
         alarms = self.copies_of_alarms(positives).found
-        return Query(solution, np.concatenate([positives.pool_rows, mined, alarms]), size, level)
+        known = np.concatenate([positives.pool_rows, mined, alarms])
+        return Query(solution, known, size, level, needs_sample=level < np.inf)

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmoc.compiled import read_only
 from fastmoc.compiled.solve import UNBOUNDED
 from fastmoc.compiled.trial import measure_costs
-from fastmoc.solver.dual import NEVER_HELD_OUT, Descent, Lanes
+from fastmoc.solver.dual import Descent, Lanes
 from fastmoc.solver.problem import Problem
 from fastmoc.training.working_set import WorkingSet
 
@@ -70,27 +69,24 @@ class Trial:
         Its positives count as `n_observed` rows, and all the negatives weigh `odds` times as much.
         An unrivalled positive ranked below every negative that was mined.
         """
-        halves = np.where(working.folds == NEVER_HELD_OUT, 2, working.observations % 2)
+        halves = working.halves
         lanes = Lanes(own=halves, kinds=halves, gains=_GAINS)
         descent = Descent(problem.rows, problem.terms(), lanes=lanes, order=problem.order)
-        tols = np.repeat([_TOL, _TOL, _TOL, UNBOUNDED], 2)
+        tols = np.array([_TOL] * 6 + [UNBOUNDED] * 2)
         n_passes = min(_MAX_PASSES, problem.stopping.max_iter)
-        while descent.n_passes < n_passes:
-            if descent.run(n_passes - descent.n_passes, problem.stopping.seed, tols):
-                break
+        n_left = n_passes
+        while n_left > 0 and not descent.run(n_left, problem.stopping.seed, tols):
+            n_left = n_passes - descent.n_passes
 
-        weights = read_only(problem.weights)
-        n_positives = problem.n_positives
-        unmined = max(odds * weights[:n_positives].sum() - weights[n_positives:].sum(), 0.0)
-        losses, balances = np.empty((2, len(_COSTS)))
+        losses, balances = np.empty((2, _COSTS.size))
         measure_costs(
             descent.dual,
             descent.margins,
             halves,
             working.counts,
-            weights,
+            working.weights,
             is_unrivalled,
-            unmined,
+            odds,
             n_observed,
             losses,
             balances,
@@ -99,7 +95,7 @@ class Trial:
         return cls(losses, null_loss, balances, descent.dual)
 
     def cost(self) -> float:
-        explained = max(1 - self.losses.min() / self.null_loss, _LEAST_EXPLAINED)
+        explained = max(1 - np.minimum.reduce(self.losses) / self.null_loss, _LEAST_EXPLAINED)
         doublings = np.log2(_CANDIDATES / (_USUAL_C * math.sqrt(explained)))
         return float(_CANDIDATES[(_CUBIC @ self.losses + doublings**2).argmin()])
 
@@ -118,4 +114,4 @@ class Trial:
         """Dual variables from which to solve at that cost."""
         nearest = np.abs(_LOG_COSTS - math.log(C)).argmin()
         both_halves = self.dual[:, 2 * nearest] + self.dual[:, 2 * nearest + 1]
-        return both_halves.astype(np.float64) * min(C / _COSTS[nearest], 1.0)
+        return np.multiply(both_halves, min(C / _COSTS[nearest], 1.0), dtype=np.float64)

@@ -1,15 +1,16 @@
 """`WorkingSet`: the rows of one solve, with their copies merged and their folds dealt."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fastmoc.compiled.working_set import deal, join_sides
 from fastmoc.data.lookup import find_sorted
-from fastmoc.solver.dual import N_FOLDS, NEVER_HELD_OUT
+from fastmoc.data.matrix import Matrix
 from fastmoc.solver.solution import Solution
 from fastmoc.solver.whitened import Whitened
-from fastmoc.training.folds import count_repeats, join_groups, sort_distinct
-from fastmoc.training.observations import Observations
+from fastmoc.training.folds import Distinct, count_repeats, join_groups, sort_distinct
+from fastmoc.training.observations import Copies, Observations
 from fastmoc.training.scan import NO_ROWS, Scan, Selection
 from fastmoc.training.trainer import Positives, Trainer
 
@@ -19,38 +20,44 @@ _ELSEWHERE = -1
 
 @dataclass(frozen=True, kw_only=True)
 class WorkingSet:
-    """The `rows` are the positives, then the false alarms, and then the mined negatives.
+    """The rows at `positions` in `matrix`: the positives, the false alarms and the mined negatives.
 
     Of identical negatives, one has the weight of all. `originals` names it for each row, and
     `order` lists the rows with weight. Each row belongs to one of the `observations`, which has
-    a fold. `counts` are as in `Observations`. The pool's rows `pool_rows` are among the negatives,
-    as the rows `problem_rows`.
+    a fold and a half. `counts` are as in `Observations`. The pool's rows `pool_rows` are among the
+    negatives, as the rows `problem_rows`.
     """
 
-    rows: Selection
+    matrix: Matrix
+    positions: np.ndarray
     weights: np.ndarray
     order: np.ndarray
     originals: np.ndarray
     observations: np.ndarray
     counts: np.ndarray
     folds: np.ndarray
-    pool_rows: np.ndarray
-    problem_rows: np.ndarray
+    halves: np.ndarray
+    pool_rows: np.ndarray = field(default_factory=NO_ROWS.view)
+    problem_rows: np.ndarray = field(default_factory=NO_ROWS.view)
 
     @classmethod
     def of_positives(cls, trainer: Trainer, positives: Positives) -> "WorkingSet":
-        observations, folds = _deal(trainer, positives, NO_ROWS, NO_ROWS)
-        order = np.arange(len(positives))
+        distinct = positives.distinct
+        observations = positives.observed.numbers.astype(np.int32)
+        if trainer.data.groups is not None:
+            observations = _with_groups(trainer, positives, observations, NO_ROWS)
+        folds, halves = deal(observations, observations.size)
+        order = np.arange(observations.size, dtype=np.int32)
         return cls(
-            rows=positives.distinct,
-            weights=positives.weights,
+            matrix=distinct.matrix,
+            positions=distinct.positions,
+            weights=distinct.weights,
             order=order,
             originals=order,
             observations=observations,
             counts=positives.observed.counts,
             folds=folds,
-            pool_rows=NO_ROWS,
-            problem_rows=NO_ROWS,
+            halves=halves,
         )
 
     @classmethod
@@ -58,43 +65,48 @@ class WorkingSet:
         cls, trainer: Trainer, positives: Positives, mined: Selection
     ) -> tuple["WorkingSet", Whitened]:
         """The whitened rows come apart, so that a label need not hold them while it waits."""
-        n_positives = len(positives)
+        own = positives.distinct
+        n_positives = own.weights.size
         negatives = _alarms(trainer, positives).joined(mined)
-        rows = positives.distinct.joined(negatives)
+        matrix, positions = own.rows_with(negatives)
         may_round = trainer.params.may_round
-        whitened = Whitened.of(trainer.whitener, rows.matrix, rows.positions, may_round=may_round)
+        whitened = Whitened.of(trainer.whitener, matrix, positions, may_round=may_round)
 
-        # Merge the identical negatives.
+        # Merge the identical negatives, and find which of the others are one observation.
         squares = whitened.squares[n_positives:]
-        firsts, distinct_rows = sort_distinct(negatives.matrix, negatives.positions, squares)
-        order = np.concatenate([np.arange(n_positives), n_positives + firsts])
-        merged = np.bincount(distinct_rows, negatives.weights)
-        weights = np.zeros(len(rows))
-        weights[order] = np.concatenate([positives.weights, merged])
+        distinct = sort_distinct(negatives.matrix, negatives.positions, squares, negatives.weights)
+        observed = _observe(trainer, positives, mined, negatives, distinct)
+        weights, order, originals, observations, counts = join_sides(
+            (own.weights, positives.observed.numbers, positives.observed.counts),
+            (distinct.weights, observed.numbers, observed.counts),
+            distinct.firsts,
+            distinct.places,
+        )
 
-        # Find which negatives are one observation, and deal all observations to the folds.
-        alarm_rows = np.full(len(trainer.alarms), _ELSEWHERE)
-        data_rows = np.concatenate([alarm_rows, _data_rows(trainer, mined)])
-        observed = _observe(trainer, positives, negatives, data_rows, firsts, distinct_rows)
-        observations, folds = _deal(trainer, positives, observed.numbers, data_rows)
-
+        # Deal all observations to the folds.
+        if trainer.data.groups is not None:
+            observations = _with_groups(
+                trainer, positives, observations, _data_rows(trainer, mined)
+            )
+        folds, halves = deal(observations, n_positives)
         pool_rows, problem_rows = _find_in_pool(trainer, positives, mined)
         working = cls(
-            rows=rows,
+            matrix=matrix,
+            positions=positions,
             weights=weights,
             order=order,
-            originals=np.concatenate([order[:n_positives], n_positives + firsts[distinct_rows]]),
+            originals=originals,
             observations=observations,
-            counts=np.concatenate([positives.observed.counts, observed.counts]),
+            counts=counts,
             folds=folds,
+            halves=halves,
             pool_rows=pool_rows,
             problem_rows=problem_rows,
         )
         return working, whitened
 
-    def without_one(self, fitted: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-        """A fold lacks all of a row's observations, but a new row would lack only its own."""
-        return fitted + (held_out - fitted) / self.counts
+    def rows(self) -> Matrix:
+        return self.matrix.take(self.positions)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,21 +139,23 @@ class LabelFit:
 def _alarms(trainer: Trainer, positives: Positives) -> Selection:
     """Rows of X that are false alarms too are never mined, so their loss goes to the alarm."""
     alarms = trainer.alarms
-    copies = trainer.copies_of_alarms(positives)
     has_loss = trainer.params.mines_all_rows and trainer.data.targets.has_negatives
-    if not (has_loss and len(copies.found)) or trainer.stream is not None:
+    if not (has_loss and trainer.alarm_copies.found.size) or trainer.stream is not None:
         return alarms
+    copies = trainer.copies_of_alarms(positives)
     more = np.bincount(copies.originals, trainer.data.weights[copies.found], len(alarms))
     return replace(alarms, weights=alarms.weights + more)
 
 
 def _data_rows(trainer: Trainer, mined: Selection) -> np.ndarray:
-    """Where the mined rows are in the whole data."""
+    """Where the false alarms and the mined rows are in the whole data."""
     if not trainer.data.targets.has_negatives:
-        return np.full(len(mined), _ELSEWHERE)
-    if trainer.stream is not None:
-        return mined.source_rows
-    return trainer.data.to_data_rows(mined.source_rows)
+        rows = np.full(len(mined), _ELSEWHERE)
+    elif trainer.stream is None:
+        rows = trainer.data.to_data_rows(mined.source_rows)
+    else:
+        rows = mined.source_rows
+    return np.concatenate([np.full(len(trainer.alarms), _ELSEWHERE), rows])
 
 
 def _groups_of(trainer: Trainer, data_rows: np.ndarray) -> np.ndarray | None:
@@ -156,38 +170,32 @@ def _groups_of(trainer: Trainer, data_rows: np.ndarray) -> np.ndarray | None:
 def _observe(
     trainer: Trainer,
     positives: Positives,
+    mined: Selection,
     negatives: Selection,
-    data_rows: np.ndarray,
-    firsts: np.ndarray,
-    distinct_rows: np.ndarray,
+    distinct: Distinct,
 ) -> Observations:
-    """The observation of each negative, given the distinct ones and each one's place among them."""
+    """Those of the distinct negatives, which have copies of the same kind as the positives'."""
+    copies = positives.observed.copies
+    if copies is Copies.NEAR:
+        return Observations.of_negatives(negatives, distinct.firsts, trainer.whitener)
+    if copies is Copies.IDENTICAL:
+        return Observations.identical(len(distinct.firsts))
     given = negatives.weights / positives.negative_unit
     if not trainer.data.targets.has_negatives:
         # A row of a background's sample stands for others, which need not repeat it.
         given[len(trainer.alarms) :] = 1.0
-    repeats = count_repeats(distinct_rows, given, _groups_of(trainer, data_rows))
-    observed = positives.observed.of_negatives(negatives.take(firsts), repeats, trainer.whitener)
-    return observed.for_each(distinct_rows)
+    groups = _groups_of(trainer, _data_rows(trainer, mined))
+    return Observations.discrete(count_repeats(distinct.places, given, groups))
 
 
-def _deal(
-    trainer: Trainer, positives: Positives, of_negatives: np.ndarray, data_rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's observation and its fold. The two arrays are those of the negatives."""
-    own = positives.observed.numbers
-    first_other = own.max(initial=0) + 1
-    others = np.where(of_negatives == NEVER_HELD_OUT, of_negatives, of_negatives + first_other)
-    observations = np.concatenate([own, others])
-    if trainer.data.groups is not None:
-        own_rows = trainer.data.to_data_rows(positives.distinct.source_rows)
-        groups = _groups_of(trainer, np.concatenate([own_rows, data_rows]))
-        assert groups is not None
-        observations = join_groups(observations, groups)
-    folds = np.fmod(observations, N_FOLDS)
-    if not observations[: len(own)].any():  # Nothing would be left to train on.
-        folds[observations == 0] = NEVER_HELD_OUT
-    return observations, folds
+def _with_groups(
+    trainer: Trainer, positives: Positives, observations: np.ndarray, of_negatives: np.ndarray
+) -> np.ndarray:
+    """The observations, with each group as one. The last array is that of `_data_rows`."""
+    own_rows = trainer.data.to_data_rows(positives.distinct.source_rows)
+    groups = _groups_of(trainer, np.concatenate([own_rows, of_negatives]))
+    assert groups is not None
+    return join_groups(observations, groups)
 
 
 def _find_in_pool(
@@ -195,14 +203,15 @@ def _find_in_pool(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the pool's rows that are mined or are false alarms, and where the problem has them."""
     pool_rows = mined.source_rows
-    found = np.arange(len(mined))
+    first = positives.repeats.size + trainer.alarms.weights.size
+    problem_rows = np.arange(first, first + pool_rows.size)
     if trainer.stream is not None:
         assert trainer.data.stream is not None
         found, pool_rows = find_sorted(mined.source_rows, trainer.data.stream.data_rows)
-    problem_rows = len(positives) + len(trainer.alarms) + found
-    copies = trainer.copies_of_alarms(positives)
-    if not len(copies.found):
+        problem_rows = problem_rows[found]
+    if not trainer.alarm_copies.found.size:
         return pool_rows, problem_rows
+    copies = trainer.copies_of_alarms(positives)
     pool_rows = np.concatenate([pool_rows, copies.found])
     problem_rows = np.concatenate([problem_rows, len(positives) + copies.originals])
     if trainer.stream is None:

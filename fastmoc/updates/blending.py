@@ -39,9 +39,12 @@ def blend(
         n_enough = max(_ENOUGH_POSITIVES * (1 - share) / share, _ENOUGH_NEGATIVES)
         negatives = _topped_up(negatives, earlier_negatives, n_enough)
 
-    calibration = make_calibration(negatives, positives, prior, ratio=ratio, earlier_prior=share)
-    return replace(
-        calibration,
+    return make_calibration(
+        negatives,
+        positives,
+        prior,
+        ratio=ratio,
+        earlier_prior=share,
         negative_weight=earlier.negative_weight,
         positive_weight=earlier.positive_weight,
         is_complement=earlier.is_complement,

@@ -14,7 +14,7 @@ from fastmoc.prepare.params import SvcParams
 from fastmoc.solver.dual import Stopping
 from fastmoc.solver.problem import Hinge, NuHinge, Problem
 from fastmoc.solver.whitened import Whitened
-from fastmoc.training.loop import fit_linear
+from fastmoc.training.loop import Watch, fit_linear
 from fastmoc.training.observations import Observations
 from tests import builders
 from tests.builders import assert_same, corpus, table, text
@@ -60,9 +60,9 @@ def test_the_engine_returns_margins_that_are_those_of_a_fit_without_the_row():
     settings = {"C": 0.3, "level": 0.05, "tol": 1e-6, "pos_label": 1}
     params = SvcParams(**settings)
     data = prepare(X, y, None, params)
-    seen = []
-    fit_linear(data, params, watch=lambda _, fit, held_out: seen.append((fit, held_out.margins)))
-    [(fit, held_out)] = seen
+    watch = Watch(lambda _, fit, held_out: (fit, held_out.margins))
+    fit_linear(data, params, watch=watch)
+    fit, held_out = watch.found[0]
     assert sorted(held_out.pool_rows) == np.flatnonzero(y == 0).tolist()
     assert set(fit.working.pool_rows) <= set(held_out.pool_rows)
 
@@ -115,7 +115,8 @@ def test_reposts_join_their_originals_and_strangers_stay_apart(n_rows):
     copies.data *= np.random.default_rng(0).random(copies.nnz) > 0.05
     order = np.random.default_rng(0).permutation(2 * n_rows)
     rows = as_rows(sparse.vstack([X[:n_rows], copies])[order])
-    groups = number_near_copies(rows, whitener_of(X))[order.argsort()].reshape(2, -1)
+    numbers, _ = number_near_copies(rows, np.arange(len(rows)), whitener_of(X))
+    groups = numbers[order.argsort()].reshape(2, -1)
     assert (groups[0] == groups[1]).mean() > 0.95
     assert len(np.unique(groups[0])) > 0.98 * n_rows
 
@@ -123,4 +124,7 @@ def test_reposts_join_their_originals_and_strangers_stay_apart(n_rows):
 @pytest.mark.parametrize("width", [2, 8])
 def test_neighbours_in_few_dimensions_are_not_taken_for_copies(width):
     X = table(400, width, 0)[0]
-    assert Observations.of(as_rows(X), whitener_of(X)).observation_weight(np.ones(400)) < 1.3
+    assert (
+        Observations.of(as_rows(X), np.arange(400), whitener_of(X)).observation_weight(np.ones(400))
+        < 1.3
+    )
