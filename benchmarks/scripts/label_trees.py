@@ -1,4 +1,4 @@
-"""Train and test a label-tree library: `label_trees.py FOLDER PACKAGE N_TRAINING N_TIMED`."""
+"""Train and test a label tree: `label_trees.py FOLDER PACKAGE N_TRAINING N_TIMED N_THREADS`."""
 
 import sys
 from collections.abc import Callable
@@ -17,7 +17,7 @@ def pairs(row: sparse.csr_matrix) -> list[tuple[int, float]]:
     return list(zip(row.indices.tolist(), row.data.tolist(), strict=True))
 
 
-def omikuji(X: sparse.csr_matrix, Y: sparse.csr_matrix, path: Path) -> Trained:
+def omikuji(X: sparse.csr_matrix, Y: sparse.csr_matrix, path: Path, n_threads: int) -> Trained:
     from omikuji import Model, _ThreadPoolHandle, lib
 
     data = path.with_suffix(".txt")
@@ -26,7 +26,7 @@ def omikuji(X: sparse.csr_matrix, Y: sparse.csr_matrix, path: Path) -> Trained:
         for row, labels in zip(X, Y.tolil().rows, strict=True):
             print(",".join(map(str, labels)), *(f"{j}:{x:.6g}" for j, x in pairs(row)), file=file)
     # `Model.train_on_data` would count the reading of that file as training.
-    pool = _ThreadPoolHandle(1)
+    pool = _ThreadPoolHandle(n_threads)
     rows = lib.load_omikuji_data_set(bytes(data), pool.ptr)
     start = perf_counter()
     model = Model(lib.train_omikuji_model(rows, Model.default_hyper_param(), pool.ptr), pool)
@@ -36,10 +36,10 @@ def omikuji(X: sparse.csr_matrix, Y: sparse.csr_matrix, path: Path) -> Trained:
     return seconds, lambda row: [label for label, _ in model.predict(pairs(row), top_k=5)]
 
 
-def napkinxc(X: sparse.csr_matrix, Y: sparse.csr_matrix, path: Path) -> Trained:
+def napkinxc(X: sparse.csr_matrix, Y: sparse.csr_matrix, path: Path, n_threads: int) -> Trained:
     from napkinxc.models import PLT
 
-    model = PLT(str(path), threads=1, seed=0)
+    model = PLT(str(path), threads=n_threads, seed=0)
     start = perf_counter()
     model.fit(X, Y)
     seconds = perf_counter() - start
@@ -49,10 +49,10 @@ def napkinxc(X: sparse.csr_matrix, Y: sparse.csr_matrix, path: Path) -> Trained:
 
 if __name__ == "__main__":
     folder, package = Path(sys.argv[1]), sys.argv[2]
-    n_train, n_timed = map(int, sys.argv[3:])
+    n_train, n_timed, n_threads = map(int, sys.argv[3:])
     X, Y = (sparse.load_npz(folder / f"{stem}.npz").astype(np.float32) for stem in "XY")
     train = {"omikuji": omikuji, "napkinxc": napkinxc}[package]
-    seconds, top_five = train(X[:n_train], Y, folder / "model")
+    seconds, top_five = train(X[:n_train], Y, folder / "model", n_threads)
     top, row_seconds = [], []
     for row in X[n_train:]:
         start = perf_counter()

@@ -65,13 +65,20 @@ def one_vs_rest(corpus: Corpus, model: Any, weighted: bool) -> Row:
 def our_tagger(model: Any, X: Any, Y: Any, X_test: Any) -> dict[str, Any]:
     """The same measurements as scripts/label_trees.py makes."""
     model.fit(X, Y[:, :48])  # Loads the compiled code.
-    seconds, _ = timed(partial(model.fit, X, Y))
+    on_two, _ = timed(partial(model.set_params(n_jobs=2).fit, X, Y))
+    seconds, _ = timed(partial(model.set_params(n_jobs=1).fit, X, Y))
     with TemporaryDirectory() as folder:
         save(model, path := Path(folder, "model.fastmoc"))
         size = path.stat().st_size
     top, _ = model.predict_top_k(X_test)
     times = [timed(partial(model.predict_top_k, row))[0] for row in X_test[:TIMED_ROWS]]
-    return {"seconds": seconds, "top": top, "row_seconds": median(times), "size": size}
+    return {
+        "seconds": seconds,
+        "on_two": on_two,
+        "top": top,
+        "row_seconds": median(times),
+        "size": size,
+    }
 
 
 def taggers(corpus: Corpus) -> Table:
@@ -86,15 +93,16 @@ def taggers(corpus: Corpus) -> Table:
     }
     stacked, python = sparse.vstack([X, X_test], "csr"), python_with(*LABEL_TREES)
     for package, name in LABEL_TREES.items():
-        result = run_script(
-            "label_trees", stacked, Y, package, X.shape[0], TIMED_ROWS, python=python
-        )
+        arguments = stacked, Y, package, X.shape[0], TIMED_ROWS
+        result = run_script("label_trees", *arguments, 1, python=python)
+        result["on_two"] = run_script("label_trees", *arguments, 2, python=python)["seconds"]
         results[f"{name} {result['version']}"] = result
 
     def row(result: dict[str, Any]) -> Row:
         hits = Y_test[np.arange(len(rows))[:, None], result["top"]].toarray()
         return {
             "Training (s)": rounded(result["seconds"]),
+            "On two threads": rounded(result["on_two"]),
             **{f"Precision at {k}": round(hits[:, :k].mean(), 3) for k in (1, 3, 5)},
             "File (MB)": rounded(result["size"] / 1e6),
             "One row's top 5 (ms)": milliseconds(result["row_seconds"]),
@@ -102,7 +110,8 @@ def taggers(corpus: Corpus) -> Table:
 
     method = (
         f"These are {corpus.name}'s {len(labels):,} labels with five training positives or more. "
-        "Every library has its defaults, and trains once on one thread. Our time includes "
+        "Every library has its defaults, and trains once on one thread and once on two. "
+        "Our time includes "
         "calibration. Omikuji's leaves out reading its file, and napkinXC writes its model as it "
         f"trains. Precision at k is the share of a row's top k labels that are right, on "
         f"{len(rows):,} random test rows that have one of the labels. The last column is the "
@@ -147,7 +156,7 @@ def findings(tables: Tables) -> str:
 All the labels can be [fitted in one call](benchmarks/many_labels.md), and share its work.
 Against LIBLINEAR run once a label, `RareSVC` is {speed_up(measured or rows)}.{scaled}"""
     if taggers := tables.get("A tagger"):
-        shown = "Model", "Training (s)", "Precision at 1", "File (MB)", "One row's top 5 (ms)"
+        shown = [title for title in taggers[0] if title not in ("Precision at 3", "Precision at 5")]
         text += f"""
 
 With thousands of labels the rivals are label trees, which score only a few labels for each row.

@@ -1,9 +1,8 @@
-"""How does the time depend on the size and kind of the data, and on threads?"""
+"""How does the time depend on the size and kind of the data?"""
 
 import pickle
 import tracemalloc
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from sklearn.decomposition import PCA
 
 from benchmarks import peer
-from benchmarks.data import Corpus, corpora, main_corpus
+from benchmarks.data import Corpus, corpora
 from benchmarks.measure import (
     AP,
     Options,
@@ -105,39 +104,6 @@ def commonest_label(corpus: Corpus) -> Row:
     return row
 
 
-def threads(corpus: Corpus) -> Table:
-    X, vector = corpus.X, np.ones(corpus.X.shape[1])
-    halves, labels = (X[: X.shape[0] // 2], X[X.shape[0] // 2 :]), corpus.trainable()
-    jobs = {
-        "one label": (corpus.y(corpus.spread(1)[0]), 7),
-        f"{len(labels):,} labels": (corpus.target(labels), 1),
-    }
-
-    def products(n_threads: int) -> None:
-        with ThreadPoolExecutor(n_threads) as pool:
-            list(pool.map(lambda half: [half @ vector for _ in range(5)], halves))
-
-    def gain(call: Callable[[int], Any], repeats: int) -> float:
-        times = race({n: partial(call, n) for n in (1, 2)}, repeats)
-        return round(times[1][0] / times[2][0], 2)
-
-    def fit(kind: Any, y: Any, n_threads: int) -> None:
-        kind(n_jobs=n_threads).fit(X, y)
-
-    rows = []
-    for kind in MODELS:
-        fit(kind, corpus.target(labels[:48]), 2)  # Loads the compiled code.
-        for job, (y, repeats) in jobs.items():
-            gains = {"Gain": gain(partial(fit, kind, y), repeats), "SciPy's": gain(products, 5)}
-            rows.append({"Model": kind.__name__, "Job": job} | gains)
-    method = (
-        f"The gain is the time of a fit on {corpus.name} with one thread, divided by its time with "
-        "two. The second core of a shared machine comes and goes, so each row also has what "
-        "SciPy's product `X @ v` gained from two threads straight afterwards."
-    )
-    return Table("Two threads", method, rows)
-
-
 def svd(corpus: Corpus) -> Table:
     X, pca = corpus.X, PCA(16, svd_solver="arpack", random_state=0)
     calls = {
@@ -214,7 +180,6 @@ def run(options: Options) -> list[Table]:
             "commonest label of a corpus. LIBLINEAR has the corpus's tuned C and no class weights.",
             list(map(commonest_label, corpora(options, ("rcv1", "reuters21578", "bibtex")))),
         ),
-        threads(main_corpus(options, "tibsid")),
         svd(large[0]),
         billion_rows(large[-1]),
     ]
@@ -225,11 +190,8 @@ def findings(tables: Tables) -> str:
     *sparse, dense = column(rows, "Fit")
     common = tables["Classes that are not rare"]
     ratios = (rounded(row["LIBLINEAR (ms)"] / row["RareSVC (ms)"], 2) for row in common)
-    gain, scipys = (column(tables["Two threads"], t, Model="RareSVC") for t in ("Gain", "SciPy's"))
-    return f"""## Other data, and threads
+    return f"""## Other data
 
 [A fit of `RareSVC`](benchmarks/scaling.md) costs as much as {span(sparse)} products `X @ v` on a
 large corpus, and {dense:g} on synthetic dense embeddings. Its lead shrinks when the class is not
-rare: on the commonest label of a corpus it is {span(ratios)} times as fast as LIBLINEAR. Two
-threads make it {span(gain, ".1f")} times as fast as one, where
-SciPy's product gains {span(scipys, ".1f")}."""
+rare: on the commonest label of a corpus it is {span(ratios)} times as fast as LIBLINEAR."""

@@ -165,7 +165,7 @@ summary = _together(
     option(
         "--scheduler",
         metavar="ADDRESS",
-        help="A Dask scheduler whose workers read DATA, at the same path.",
+        help="A Dask scheduler whose workers read DATA, at the same path, and train the labels.",
     ),
 )
 

@@ -69,7 +69,8 @@ class KernelMomentClassifier(RareClassifier[KernelScorer]):
     max_iter : int, default=10000
         The most passes over the positives in one solve.
     n_jobs : int, default=None
-        The number of threads. The model does not depend on it.
+        The number of threads, or of the workers of `joblib.parallel_config`. The model does not
+        depend on it.
     random_state : int, Generator, RandomState or None, default=0
         The seed of the landmarks, the folds and the samples of rows.
     verbose : int, default=0

@@ -79,7 +79,8 @@ class MomentClassifier(LinearRareClassifier):
     warm_start : bool, default=False
         Start from the previous solution, if it was for as many positives.
     n_jobs : int, default=None
-        The number of threads. The model does not depend on it.
+        The number of threads, or of the workers of `joblib.parallel_config`. The model does not
+        depend on it.
     random_state : int, generator or None, default=0
         Seeds the background and the solver's order.
     verbose : int, default=0
@@ -286,7 +287,8 @@ class MomentClassifierCV(MomentClassifier):
     max_iter : int, default=10000
         The most passes over the positives in one solve.
     n_jobs : int, default=None
-        The number of threads. The model does not depend on it.
+        The number of threads, or of the workers of `joblib.parallel_config`. The model does not
+        depend on it.
     random_state : int, generator or None, default=0
         Seeds the background, the solver's order and the folds.
     verbose : int, default=0

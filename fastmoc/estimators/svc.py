@@ -88,7 +88,8 @@ class RareSVC(LinearRareClassifier):
     max_iter : int, default=10000
         The most passes in one solve, over the positives and the negatives that resemble them.
     n_jobs : int, default=None
-        The number of threads. The model does not depend on it.
+        The number of threads, or of the workers of `joblib.parallel_config`. The model does not
+        depend on it.
     random_state : int, generator or None, default=0
         Seeds the background, the solver's order and the folds.
     verbose : int, default=0
