@@ -38,7 +38,7 @@ def run(options: Options) -> list[Table]:
             "synthetic text of 20,000 rows by 20,000 words, repeated with noise where more "
             "is needed, and the classes are random. Memory is the rise in the peak during the job, "
             "its result included. It needs Linux. The smaller gzip file is read once, into memory. "
-            "The larger is streamed, so it is inflated and parsed again for each pass.",
+            "The larger is streamed, so its parsed rows go to a temporary file for later passes.",
             list(map(row, ["columns"] if options.quick else JOBS)),
         )
     ]

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
@@ -57,7 +57,8 @@ class SvmlightRows(Rows):
             with _on_cluster(reader, self.scheduler) as data:
                 yield data
         elif may_stream and (_should_stream(reader) if self.stream is None else self.stream):
-            yield _stream_files(reader, n_threads)
+            with closing(reader.spool()):
+                yield _stream_files(reader, n_threads)
         else:
             yield _read_files(reader, n_threads)
 
@@ -75,7 +76,11 @@ class SvmlightRows(Rows):
 
     def labelled_blocks(self, known: LabelEncoding) -> LabelledBlocks:
         reader = self._reader_for(known)
-        whole = None if _should_stream(reader) else [reader.read()]
+        whole = None
+        if _should_stream(reader):
+            reader.spool()
+        else:
+            whole = [reader.read()]
         scan = reader.scan
         has_two_classes = scan.smallest_label < scan.largest_label.value
         if known.kind == "multiclass" or (known.kind == "binary" and has_two_classes):
@@ -173,8 +178,7 @@ def _read_files(reader: SvmlightReader, n_threads: int) -> FileData:
 
 
 def _stream_files(reader: SvmlightReader, n_threads: int) -> FileData:
-    """Read the files again for each pass."""
-    reader.check_rereadable()
+    """Read the blocks again for each pass."""
     layout = _checked_layout(reader)
 
     def blocks() -> Iterator[Block]:

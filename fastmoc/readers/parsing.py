@@ -235,6 +235,10 @@ class CsrBuilder:
         # A bytearray grows in place, where joining arrays would hold the data twice.
         self._buffers: dict[str, bytearray] = defaultdict(bytearray)
 
+    @property
+    def n_bytes(self) -> int:
+        return sum(map(len, self._buffers.values()))
+
     def add(self, parsed: ParsedChunk) -> None:
         self.n_characters += len(parsed.chunk.text)
         parts = {

@@ -16,6 +16,7 @@ from fastmoc.data.errors import ParameterError
 from fastmoc.readers.chunks import MAX_LINE_LENGTH, Files, Span, SvmlightError, list_spans
 from fastmoc.readers.layout import FileScan, Layout, ReadOptions, scan_chunks
 from fastmoc.readers.parsing import CsrBuilder, ParsedChunk
+from fastmoc.readers.spool import Spool
 
 BLOCK_SIZE = 2**24
 _CHUNK_SIZE = 2**19  # Small enough for a chunk and its arrays to stay in the processor's cache.
@@ -201,6 +202,7 @@ class SvmlightReader:
         self._block_size = block_size
         self._progress = progress
         self._scan: FileScan | None = None
+        self._spool: Spool | None = None
         self._names_by_base: dict[bool, str] = {}
 
     @property
@@ -227,6 +229,19 @@ class SvmlightReader:
             self._check_file(name, file, is_complete=True)
         self._scan = reduce(FileScan.merge, files)
 
+    def spool(self) -> Spool:
+        """Scan the files, and keep their rows on disk for `blocks` until the spool is closed."""
+        self.check_rereadable()
+        spool = Spool()
+        try:
+            for builder, _ in self._gather(self._block_size):
+                spool.add(builder)
+        except BaseException:
+            spool.close()
+            raise
+        self._spool = spool
+        return spool
+
     def read(self) -> tuple[sparse.csr_matrix, Labels]:
         """Return `X, y` for all rows, in one pass."""
         builder = CsrBuilder(self.options.dtype)
@@ -245,14 +260,20 @@ class SvmlightReader:
         if with_labels:
             self.scan.check_labels(self.options)
         layout = self.layout
+        spool = self._spool
+        builders = self._parse_again(with_labels) if spool is None or spool.is_closed else spool
+        for builder in builders:
+            X, y = _build(builder, layout, with_labels)
+            if X.shape[0]:
+                yield X, y
+
+    def _parse_again(self, with_labels: bool) -> Iterator[CsrBuilder]:
         for builder, seen in self._gather(self._block_size):
             if self._contradicts_scan(seen):
                 raise self._changed()
             if with_labels:
                 seen.check_labels(self.options)
-            X, y = _build(builder, layout, with_labels)
-            if X.shape[0]:
-                yield X, y
+            yield builder
 
     def _contradicts_scan(self, seen: FileScan) -> bool:
         """Whether a later pass has met rows that the layout cannot hold."""
@@ -282,7 +303,8 @@ class SvmlightReader:
         # A pipe's first block may be a single row, which is too little to judge a file by.
         checks_next = self.is_rereadable
         n_dropped = 0
-        for builder, seen in self._gather(self._block_size if self.is_rereadable else 1):
+        size = self._block_size if self.is_rereadable else 1
+        for builder, seen in self._gather(size, waits_for_feature=True):
             is_last = seen is self._scan
             if checks_next or is_last:
                 seen.layout(options, self.names)  # Only for what it refuses, or warns of.
@@ -343,12 +365,14 @@ class SvmlightReader:
                 f"{self._names_by_base[False]} from 1; number them alike, or read them apart"
             )
 
-    def _gather(self, size: int) -> Iterator[tuple[CsrBuilder, FileScan]]:
+    def _gather(
+        self, size: int, waits_for_feature: bool = False
+    ) -> Iterator[tuple[CsrBuilder, FileScan]]:
         builder = CsrBuilder(self.options.dtype)
         for parsed, seen in self._parse():
             builder.add(parsed)
             # Until a row has a feature, a first pass cannot tell the file from a table.
-            is_in_doubt = self._scan is None and seen.may_be_table
+            is_in_doubt = waits_for_feature and self._scan is None and seen.may_be_table
             if builder.n_characters >= size and not is_in_doubt:
                 yield builder, seen
                 builder = CsrBuilder(self.options.dtype)
