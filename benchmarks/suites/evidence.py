@@ -159,5 +159,6 @@ def findings(tables: Tables) -> str:
     errors = (row["Error"] - row["Search error"] for row in searches)
     return f"""## Parameters chosen by evidence
 
-[`EvidenceSVC`](benchmarks/evidence.md) is {span(column(searches, FASTER), ".0f")} times as fast as
-a grid search of `SVC`, and its error rate differs by {span(errors, "+.3f")}."""
+On up to 400 rows, [`EvidenceSVC`](benchmarks/evidence.md) is
+{span(column(searches, FASTER), ".0f")} times as fast as a grid search of `SVC` over the same 64
+candidates, and its error rate differs by {span(errors, "+.3f")}."""

@@ -17,7 +17,8 @@ def _violation(slope: float, alpha: float, upper: float) -> float:
 
 @jit
 def _step_in_pairs(
-    gram: np.ndarray,
+    store: np.ndarray,
+    slots: np.ndarray,
     rows: np.ndarray,
     upper: np.ndarray,
     alpha: np.ndarray,
@@ -25,7 +26,7 @@ def _step_in_pairs(
     tol: float,
     max_steps: int,
 ) -> None:
-    """Improve `alpha`, whose entry k belongs to row `rows[k]` of `gram`, in place.
+    """Improve `alpha`, whose entry k belongs to row `rows[k]` of K, in place.
 
     A step moves the worst coordinate i, then a partner j along the line that keeps i optimal.
     Single coordinates alone crawl when one direction, such as the bias, dominates the kernel.
@@ -34,7 +35,7 @@ def _step_in_pairs(
     diagonal = np.empty(size)
     row_i = np.empty(size)
     for k in range(size):
-        diagonal[k] = max(gram[rows[k], rows[k]], _TINY)
+        diagonal[k] = max(store[slots[rows[k]], rows[k]], _TINY)
     for _ in range(max_steps):
         # Move the coordinate that is furthest from its optimum.
         i = -1
@@ -49,7 +50,7 @@ def _step_in_pairs(
         moved = min(max(alpha[i] + slope[i] / diagonal[i], 0.0), upper[i])
         step = moved - alpha[i]
         alpha[i] = moved
-        source = gram[rows[i]]
+        source = store[slots[rows[i]]]
         for k in range(size):
             row_i[k] = source[rows[k]]
             slope[k] -= step * row_i[k]
@@ -82,14 +83,15 @@ def _step_in_pairs(
         step_j = moved_j - alpha[j]
         alpha[i] = moved_i
         alpha[j] = moved_j
-        source = gram[rows[j]]
+        source = store[slots[rows[j]]]
         for k in range(size):
             slope[k] -= step_i * row_i[k] + step_j * source[rows[k]]
 
 
 @jit
 def ascend(
-    gram: np.ndarray,
+    store: np.ndarray,
+    slots: np.ndarray,
     upper: np.ndarray,
     alpha: np.ndarray,
     slope: np.ndarray,
@@ -98,12 +100,15 @@ def ascend(
 ) -> float:
     """Work on the coordinates that can move, and return the largest violation left anywhere.
 
-    `alpha` and `slope`, which is 1 - K alpha, are updated in place.
+    Row k of K is `store[slots[k]]`. A coordinate whose slot is negative stays as it is. `alpha`
+    and `slope`, which is 1 - K alpha, are updated in place.
     """
     n = len(alpha)
     rows = np.empty(n, np.uint32)
     size = 0
     for k in range(n):
+        if slots[k] < 0:
+            continue
         if 0.0 < alpha[k] < upper[k] or _violation(slope[k], alpha[k], upper[k]) > 0.0:
             rows[size] = k
             size += 1
@@ -111,12 +116,12 @@ def ascend(
 
     # The steps keep only those coordinates' slopes, so all the slopes are updated afterwards.
     moved = alpha[rows]
-    _step_in_pairs(gram, rows, upper[rows], moved, slope[rows], tol, max_steps)
+    _step_in_pairs(store, slots, rows, upper[rows], moved, slope[rows], tol, max_steps)
     for k in range(size):
         step = moved[k] - alpha[rows[k]]
         if step != 0.0:
             alpha[rows[k]] = moved[k]
-            source = gram[rows[k]]
+            source = store[slots[rows[k]]]
             for other in range(n):
                 slope[other] -= step * source[other]
 

@@ -104,7 +104,7 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
 
     The SVM is the most probable function under a Gaussian process with covariance RBF + 1, so
     its bias is penalised, unlike that of `SVC`. It takes two classes and at most 5,000 distinct
-    rows.
+    rows. Past 500 of them, it climbs the default grid and does not try every candidate.
 
     Parameters
     ----------
@@ -129,10 +129,11 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
         The chosen kernel parameter.
     log_evidence_ : float
         The log probability of the labels under the chosen model, by expectation propagation.
+        Past 500 distinct rows it is approximated, to about 1%.
     evidence_grid_ : dict of ndarray
-        The columns "gamma", "C" and "log_evidence", with a row for each candidate, and
-        "log_normalizer" if `normalize` is set. These are the Laplace values that made the choice.
-        They run higher than `log_evidence_`.
+        The columns "gamma", "C" and "log_evidence", with a row for each candidate that was tried,
+        and "log_normalizer" if `normalize` is set. These are the Laplace values that made the
+        choice. They run higher than `log_evidence_`.
     sharpness_ : float
         The constant that turns scores into probabilities, fitted to held-out scores.
     classes_ : ndarray of shape (2,)
@@ -187,7 +188,7 @@ class EvidenceSVC(ClassifierMixin, EvidenceEstimator):
         return hasattr(self, "dual_coef_")
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit every candidate and keep the one with the most evidence.
+        """Fit the candidates and keep the one with the most evidence.
 
         Parameters
         ----------

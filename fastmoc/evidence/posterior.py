@@ -13,9 +13,10 @@ libsvm cannot solve that, because its free bias adds an equality constraint. Two
 of ln Z start from this mode: a cheap one after Laplace, and expectation propagation.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,14 +27,17 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastmoc.compiled.box_qp import ascend
 from fastmoc.data.errors import warn
+from fastmoc.evidence.gram import ABSENT, Gram, LazyRows
 
 _MIN_VARIANCE = 1e-30
 _MAX_ROUNDS = 2000
 _STEPS_PER_ROUND = 500
+_FEWEST_FETCHED = 64
 # Variances are read from diag(B^-1), which halves the work but takes a division by tau.
 _MIN_PRECISION = 1e-8
 _DAMPING = 0.9
 _MEAN_STEPS = 3
+_MAX_SWEEPS = 100
 
 
 def hinge(margin: ArrayLike) -> np.ndarray:
@@ -94,29 +98,32 @@ class Mode:
         return float(self.alpha.sum() - self.alpha @ self.margins / 2)
 
 
-def find_mode(
-    gram: np.ndarray, costs: np.ndarray, start: Mode | None = None, tol: float = 1e-3
-) -> Mode:
+def find_mode(gram: Gram, costs: np.ndarray, start: Mode | None = None, tol: float = 1e-3) -> Mode:
     """Solve the dual until no margin is further than `tol` from its optimality condition.
 
-    `start` is a solution for the same `gram` and costs that are no larger.
+    `start` is any feasible point, with its margins under this `gram`.
     """
-    if gram.shape != (len(costs), len(costs)):
-        raise ValueError(f"{len(costs)} rows need a square Gram matrix; got shape {gram.shape}.")
-    if start is None:
+    gram = LazyRows.of(gram)
+    shape = gram.store.shape
+    if shape != (len(costs), len(costs)):
+        raise ValueError(f"{len(costs)} rows need a square Gram matrix; got shape {shape}.")
+    if start is None or not start.alpha.any():
         alpha = np.zeros(len(costs))
         slope = np.ones(len(costs))
     else:
         # Start from the best multiple of the old solution that the new bounds allow.
-        room = (costs / start.costs).min()
+        is_used = start.alpha > 0
+        room = (costs[is_used] / start.costs[is_used]).min()
         norm = start.alpha @ start.margins
         total = start.alpha.sum()
         multiple = room if room * norm <= total else total / norm
         alpha = np.minimum(multiple * start.alpha, costs)
         slope = 1 - multiple * start.margins
     for _ in range(_MAX_ROUNDS):
-        if ascend(gram, costs, alpha, slope, tol, _STEPS_PER_ROUND) <= tol:
+        worst = ascend(gram.store, gram.slots, costs, alpha, slope, tol, _STEPS_PER_ROUND)
+        if worst <= tol:
             break
+        _fetch_violators(gram, slope * (costs > 0), worst, tol)
     else:
         warn(
             ConvergenceWarning(
@@ -127,7 +134,18 @@ def find_mode(
     return Mode(alpha, costs, 1 - slope)
 
 
-def mode_path(gram: np.ndarray, weights: np.ndarray, Cs: Iterable[float]) -> Iterator[Mode]:
+def _fetch_violators(gram: LazyRows, slope: np.ndarray, worst: float, tol: float) -> None:
+    """If an absent row has the `worst` violation, fetch some of those furthest inside the margin.
+
+    Fitting them often settles the others.
+    """
+    waiting = np.flatnonzero((gram.slots == ABSENT) & (slope > tol))
+    if len(waiting) and slope[waiting].max() >= worst:
+        worst_first = waiting[np.argsort(-slope[waiting], kind="stable")]
+        gram.fetch(worst_first[: max(_FEWEST_FETCHED, gram.n_stored // 4)])
+
+
+def mode_path(gram: Gram, weights: np.ndarray, Cs: Iterable[float]) -> Iterator[Mode]:
     """Yield the mode at each of the increasing `Cs`, each started from the one before."""
     mode = None
     for C in Cs:
@@ -145,16 +163,16 @@ def margin_rows(mode: Mode) -> tuple[np.ndarray, np.ndarray]:
     return rows, r[rows]
 
 
-def curvature(gram: np.ndarray, mode: Mode) -> np.ndarray:
+def curvature(gram: Gram, mode: Mode) -> np.ndarray:
     """R K R over the rows on the margin."""
     rows, r = margin_rows(mode)
-    block = gram[np.ix_(rows, rows)]
+    block = LazyRows.of(gram).block(rows)
     block *= r
     block *= r[:, None]
     return block
 
 
-def _cholesky_plus_identity(matrix: np.ndarray) -> np.ndarray:
+def cholesky_plus_identity(matrix: np.ndarray) -> np.ndarray:
     """The lower Cholesky factor of I + `matrix`, written over the symmetric `matrix`."""
     # At a huge cost the 1 is lost in the matrix's rounding error, which the second term covers.
     matrix[np.diag_indices_from(matrix)] += 1 + 1e-11 * matrix.diagonal()
@@ -162,12 +180,12 @@ def _cholesky_plus_identity(matrix: np.ndarray) -> np.ndarray:
     return linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
 
 
-def laplace_log_z(gram: np.ndarray, mode: Mode) -> float:
+def laplace_log_z(gram: Gram, mode: Mode) -> float:
     """The smoothed Laplace value,  ln Z ~ -objective - ln det(I + R K R)/2.
 
     Without the I, the determinant would vanish as a row leaves the margin, and ln Z diverge.
     """
-    factor = _cholesky_plus_identity(curvature(gram, mode))
+    factor = cholesky_plus_identity(curvature(gram, mode))
     return -mode.objective - float(np.log(factor.diagonal()).sum())
 
 
@@ -180,25 +198,34 @@ def rescaled_log_z(mode: Mode, spectrum: np.ndarray, amplitudes: np.ndarray) -> 
     return -mode.objective / amplitudes - log_det / 2
 
 
-class _Cavities:
+class Cavities(Protocol):
     """Each margin's distribution without its own site, for fixed precisions `tau`.
 
-    The cost is that of factoring B = I + T K T, where T = diag(sqrt(tau)).
+    `half_log_det` is of B = I + T K T, where T = diag(sqrt(tau)).
     """
+
+    variance: np.ndarray
+    half_log_det: float
+
+    def means(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cavities' means, and beta, for which K beta is the posterior's mean."""
+
+
+class _ExactCavities:
+    """The cost is that of factoring B."""
 
     def __init__(self, gram: np.ndarray, tau: np.ndarray) -> None:
         self.gram = gram
         self.root = np.sqrt(tau)
         scaled = gram * self.root
         scaled *= self.root[:, None]
-        factor = _cholesky_plus_identity(scaled)
+        factor = cholesky_plus_identity(scaled)
         self.half_log_det = float(np.log(factor.diagonal()).sum())
         self.inverse, _ = lapack.dtrtri(factor, lower=1, overwrite_c=1)
         diagonal = np.einsum("ij,ij->j", self.inverse, self.inverse)
         self.variance = np.maximum(1 / diagonal - 1, np.finfo(float).eps) / tau
 
     def means(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The cavities' means, and beta, for which K beta is the posterior's mean."""
         half = blas.dtrmv(self.inverse, self.root * (self.gram @ eta), lower=1)
         beta = eta - self.root * blas.dtrmv(self.inverse, half, lower=1, trans=1)
         return self.gram @ beta - self.variance * beta, beta
@@ -221,10 +248,27 @@ def _tilted_moments(mean: np.ndarray, variance: np.ndarray, costs: np.ndarray) -
     return _Tilted(log_g, slope, np.clip(1 - variance * second, _MIN_PRECISION, 1))
 
 
-def propagated_log_z(
-    gram: np.ndarray, mode: Mode, tol: float = 0.02, max_sweeps: int = 100
-) -> float:
-    """ln Z by expectation propagation, starting from the Laplace approximation around `mode`.
+class Settled(NamedTuple):
+    """The end of expectation propagation. K beta is the posterior's mean."""
+
+    log_z: float
+    beta: np.ndarray
+
+
+def propagated_log_z(gram: Gram, mode: Mode, max_sweeps: int = _MAX_SWEEPS) -> float:
+    """ln Z by expectation propagation, or the Laplace value if that does not settle."""
+    whole = gram if isinstance(gram, np.ndarray) else gram.whole()
+    settled = propagate(partial(_ExactCavities, whole), mode, max_sweeps=max_sweeps)
+    return laplace_log_z(gram, mode) if settled is None else settled.log_z
+
+
+def propagate(
+    cavities_of: Callable[[np.ndarray], Cavities],
+    mode: Mode,
+    tol: float = 0.02,
+    max_sweeps: int = _MAX_SWEEPS,
+) -> Settled | None:
+    """Expectation propagation, from the Laplace approximation around `mode`. It warns if it fails.
 
     Each factor of Z is replaced by a Gaussian site, exp(-tau t^2/2 + eta t). A sweep moves all
     sites at once towards the mean and variance that the true factor would give. It stops when no
@@ -238,7 +282,7 @@ def propagated_log_z(
     damping = _DAMPING
     previous = np.inf
     for _ in range(max_sweeps):
-        cavities = _Cavities(gram, tau)
+        cavities = cavities_of(tau)
         variance = cavities.variance
         gain = 1 + tau * variance
 
@@ -263,7 +307,7 @@ def propagated_log_z(
         del cavities  # Otherwise two factors would be in memory at once.
         mismatch = max(shift, np.abs(np.sqrt(shrink * gain) - 1).max())
         if mismatch <= tol:
-            return log_z
+            return Settled(log_z, beta)
 
         # Parallel updates overshoot when the margins are strongly correlated.
         damping = max(damping / 2, 0.1) if mismatch > previous else min(damping * 1.2, _DAMPING)
@@ -277,7 +321,7 @@ def propagated_log_z(
             "the Laplace value, which runs high. The classifier is unaffected. Try a smaller C."
         )
     )
-    return laplace_log_z(gram, mode)
+    return None
 
 
 def prior_factor(kernel: np.ndarray) -> np.ndarray:

@@ -7,18 +7,20 @@ the more exact one from expectation propagation. The latter then gives the winne
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, logsumexp, softmax
 
+from fastmoc.evidence.gram import FEW_ROWS, LazyRows, SignedKernels
+from fastmoc.evidence.low_rank import low_rank_log_z
 from fastmoc.evidence.posterior import (
+    Mode,
     find_mode,
     label_log_odds,
-    laplace_log_z,
     log_label_constant,
     log_labelled,
-    mode_path,
     prior_factor,
     propagated_log_z,
 )
@@ -28,16 +30,17 @@ from fastmoc.evidence.rbf import (
     ColumnStatistics,
     count_observations,
     merge_near_copies,
-    rbf,
-    squared_distances,
     unit_gamma,
 )
+from fastmoc.evidence.search import Candidate, Grid, best_of
 
 MAX_ROWS = 5000
 MAX_NORMALIZED_ROWS = 1000
 C_GRID = 2.0 ** np.arange(-2, 6)
 #: In units of 1/(the sum of the columns' variances).
 GAMMA_GRID = 2.0 ** np.arange(-3, 5)
+# A gamma of one unit, and C = 2.
+_CLIMB_FROM = Candidate(row=3, column=3)
 
 _FOLDS = 5
 _SHARPNESS_RANGE = (1e-3, 32.0)
@@ -89,6 +92,8 @@ def fit_two_class(
     Candidates that are None are those of the default grid.
     """
     rows = X[data_rows]
+    # The caller's own candidates are all tried, and so are those whose normalisers are paid for.
+    may_climb = gammas is None and Cs is None and normalizer_seed is None
 
     # A gamma that the caller gave applies to the columns as they are.
     statistics = ColumnStatistics.of(rows, weights)
@@ -103,13 +108,14 @@ def fit_two_class(
     signs = signs[distinct]
 
     choice = choose_two_class(
-        squared_distances(scaling.apply(rows)),
+        SignedKernels(scaling.apply(rows), signs),
         signs,
         weights,
         count_observations(rows, weights),
         gammas,
         C_GRID if Cs is None else Cs,
-        normalizer_seed,
+        climb_from=_CLIMB_FROM if may_climb and len(signs) > FEW_ROWS else None,
+        normalizer_seed=normalizer_seed,
     )
     support = np.flatnonzero(choice.alpha)
     return TwoClassFit(
@@ -121,16 +127,8 @@ def fit_two_class(
     )
 
 
-def _signed_gram(distances: np.ndarray, signs: np.ndarray, gamma: float) -> np.ndarray:
-    gram = rbf(distances, gamma)
-    gram += 1
-    gram *= signs
-    gram *= signs[:, None]
-    return gram
-
-
 def _fit_sharpness(
-    gram: np.ndarray, signs: np.ndarray, weights: np.ndarray, counts: np.ndarray, C: float
+    gram: LazyRows, signs: np.ndarray, weights: np.ndarray, counts: np.ndarray, mode: Mode
 ) -> float:
     """The likelihood's constant c that best predicts the labels of held-out rows.
 
@@ -147,7 +145,9 @@ def _fit_sharpness(
     for fold in range(_FOLDS):
         held[fold, order] = np.diff(laps + np.clip(position - fold, 0, 1))
         held[fold] *= weights / counts
-        margins[fold] = find_mode(gram, C * np.maximum(weights - held[fold], 0)).margins
+        costs = mode.costs * np.maximum(1 - held[fold] / weights, 0)
+        alpha = np.minimum(mode.alpha, costs)
+        margins[fold] = find_mode(gram, costs, Mode(alpha, costs, gram.times(alpha))).margins
 
     # Laplace's rule of succession keeps c finite on separable data.
     smoothing = 1 / (counts.sum() + 2)
@@ -162,49 +162,54 @@ def _fit_sharpness(
 
 
 def choose_two_class(
-    distances: np.ndarray,
+    kernels: SignedKernels,
     signs: np.ndarray,
     weights: np.ndarray,
     counts: np.ndarray,
     gammas: np.ndarray,
     Cs: np.ndarray,
+    *,
+    climb_from: Candidate | None,
     normalizer_seed: int | None,
 ) -> TwoClassChoice:
-    """Search all pairs of `gammas` and increasing `Cs`, with N(X) if it is given a seed.
+    """Search the pairs of `gammas` and increasing `Cs`, with N(X) if it is given a seed.
 
-    `counts` are the rows' numbers of independent observations.
+    All are tried unless there is one to climb from. `counts` are the rows' numbers of independent
+    observations.
     """
-    log_z = np.zeros((len(gammas), len(Cs)))
     log_n = np.zeros((len(gammas), len(Cs)))
-    modes = []
-    for row, gamma in enumerate(gammas):
-        gram = _signed_gram(distances, signs, gamma)
-        modes.append(list(mode_path(gram, weights, Cs)))
-        log_z[row] = [laplace_log_z(gram, mode) for mode in modes[row]]
-        if normalizer_seed is not None:
-            log_n[row] = log_label_normalizers(np.abs(gram), weights, Cs, normalizer_seed)
-        del gram  # Otherwise two would be in memory at once.
+    if normalizer_seed is not None:
+        for row, gamma in enumerate(gammas):
+            kernel = np.abs(kernels.gram(gamma).whole())
+            log_n[row] = log_label_normalizers(kernel, weights, Cs, normalizer_seed)
     constants = weights.sum() * np.array([log_label_constant(C) for C in Cs]) - log_n
-    scores = log_z + constants
-    row, column = np.unravel_index(scores.argmax(), scores.shape)
-
-    # Only the best candidate gets the slower evidence, and a sharpness.
-    gram = _signed_gram(distances, signs, gammas[row])
-    mode = modes[row][column]
-    grid = {
-        "gamma": np.repeat(gammas, len(Cs)),
-        "C": np.tile(Cs, len(gammas)),
-        "log_evidence": scores.ravel(),
+    grid = Grid(kernels, weights, gammas, Cs, constants)
+    trials = grid.try_all() if climb_from is None else grid.climb(climb_from)
+    rows, columns = np.transpose([trial.candidate for trial in trials])
+    table = {
+        "gamma": gammas[rows],
+        "C": Cs[columns],
+        "log_evidence": np.array([trial.log_evidence for trial in trials]),
     }
     if normalizer_seed is not None:
-        grid["log_normalizer"] = log_n.ravel()
+        table["log_normalizer"] = log_n[rows, columns]
+
+    # Only the best candidate gets the slower evidence, and a sharpness.
+    best = best_of(trials)
+    gamma = float(gammas[best.candidate.row])
+    C = float(Cs[best.candidate.column])
+    gram = kernels.gram(gamma)
+    if len(gram) <= FEW_ROWS:
+        log_z = propagated_log_z(gram, best.mode)
+    else:
+        log_z = low_rank_log_z(gram, best.mode, partial(kernels.quadratic, gamma))
     return TwoClassChoice(
-        gamma=float(gammas[row]),
-        C=float(Cs[column]),
-        alpha=mode.alpha,
-        sharpness=_fit_sharpness(gram, signs, weights, counts, Cs[column]),
-        log_evidence=float(propagated_log_z(gram, mode) + constants[row, column]),
-        grid=grid,
+        gamma=gamma,
+        C=C,
+        alpha=best.mode.alpha,
+        sharpness=_fit_sharpness(gram, signs, weights, counts, best.mode),
+        log_evidence=float(log_z + constants[best.candidate]),
+        grid=table,
     )
 
 
