@@ -11,6 +11,8 @@ from fastmoc.compiled import read_only
 from fastmoc.compiled.rows import inspect_indices, may_repeat_index
 from fastmoc.data.errors import ParameterError, name_some, shorten
 from fastmoc.data.matrix import CsrRows, DenseRows, Matrix, PowerSums, Span, as_floats, thread_spans
+from fastmoc.data.mostly_zero import sparse_copy
+from fastmoc.data.text_columns import Numbered, number_text
 from fastmoc.data.threads import map_in_order
 
 MAX_WIDTH = 2**31
@@ -302,6 +304,15 @@ class UncheckedRows:
     def __len__(self) -> int:
         return len(self._rows)
 
+    def drop_zeros(self) -> None:
+        """Make a mostly zero array sparse, which pays if the rows are to be read many times."""
+        if isinstance(self._rows, CsrRows):
+            return
+        copy = sparse_copy(self._rows.cells, is_on_disk=isinstance(self._given, np.memmap))
+        if copy is not None:
+            self._rows = _sparse_rows(copy, self._name)
+            self.nnz = self._rows.nnz
+
     def checked(self) -> Matrix:
         """The rows, once every entry is known to be sound."""
         rows = self._rows
@@ -437,22 +448,40 @@ def as_labels(y: Any) -> np.ndarray:
     return labels
 
 
-def as_groups(groups: Any, n_rows: int) -> np.ndarray | None:
-    """The groups numbered from zero, one a row."""
+def number_groups(groups: Any, n_rows: int) -> Numbered | None:
+    """The groups' names, and each row's position among them."""
     if groups is None:
         return None
     refuse_masked(groups, "groups")
-    names = np.asarray(groups)
-    if names.shape != (n_rows,):
-        raise ValueError(f"groups has shape {names.shape}; give one a row, ({n_rows},).")
+    column = groups if hasattr(groups, "factorize") else np.asarray(groups)
+    if column.shape != (n_rows,):
+        raise ValueError(f"groups has shape {column.shape}; give one a row, ({n_rows},).")
+    if numbered := number_text(column):
+        return numbered
+    names = np.asarray(column)
+    if _are_numbered(names):
+        return Numbered(np.arange(int(names.max()) + 1), names.astype(np.intp))
     try:
         if (names == names).all():
-            return np.unique(names, return_inverse=True)[1]
+            return Numbered(*np.unique(names, return_inverse=True))
     except TypeError:
         pass
     raise ValueError(
         "groups mixes types or has missing values. Give each row a string or a number."
     )
+
+
+def _are_numbered(names: np.ndarray) -> bool:
+    """Whether they are the numbers from zero without a gap, and so need no sorting."""
+    if names.dtype.kind != "i" or not len(names):
+        return False
+    return bool(names.min() == 0 and names.max() < len(names) and np.bincount(names).all())
+
+
+def as_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+    """The groups numbered from zero, one a row."""
+    numbered = number_groups(groups, n_rows)
+    return None if numbered is None else numbered.positions
 
 
 def check_number(

@@ -128,4 +128,5 @@ def as_source(X: Any, sample_weight: Any = None, y: Any = None, n_threads: int =
 
         return from_arrays(X, sample_weight, y)
     rows = UncheckedRows(X, n_threads=n_threads)
+    rows.drop_zeros()
     return MemorySource(rows, as_weights(sample_weight, len(rows)), n_threads, column_names(X))

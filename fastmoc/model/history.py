@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from fastmoc.data.blocks import priority_sample
-from fastmoc.data.checks import as_groups, count_scale
+from fastmoc.data.checks import count_scale, number_groups
 from fastmoc.data.matrix import Matrix, WeightedRows, stack
+from fastmoc.data.text_columns import Numbered
 from fastmoc.model.labels import NEW, Kind
 
 NO_GROUP = -1
@@ -30,12 +31,15 @@ _DEFAULTS = {
 
 def hash_groups(groups: Any, n_rows: int) -> np.ndarray | None:
     """A number for each row's group, which the same name has in any batch."""
-    numbers = as_groups(groups, n_rows)
-    if numbers is None:
+    return hash_numbered(number_groups(groups, n_rows))
+
+
+def hash_numbered(groups: Numbered | None) -> np.ndarray | None:
+    """As `hash_groups`, for groups that are numbered already."""
+    if groups is None:
         return None
-    _, firsts = np.unique(numbers, return_index=True)
-    digests = b"".join(map(_digest, np.asarray(groups)[firsts].tolist()))
-    return (np.frombuffer(digests, "<u8") >> 1).astype(np.int64)[numbers]
+    digests = b"".join(map(_digest, groups.names.tolist()))
+    return (np.frombuffer(digests, "<u8") >> 1).astype(np.int64)[groups.positions]
 
 
 def _digest(name: Any) -> bytes:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastmoc.data.blocks import Source
-from fastmoc.data.checks import as_counts, as_groups
+from fastmoc.data.checks import as_counts, number_groups
 from fastmoc.data.errors import ParameterError
 from fastmoc.data.sources import MemorySource, as_source
-from fastmoc.model.history import History, KeptRows, hash_groups
+from fastmoc.model.history import History, KeptRows, hash_numbered
 from fastmoc.prepare.false_alarms import as_false_alarms
 from fastmoc.prepare.labels import column_labels
 from fastmoc.prepare.params import FitParams
@@ -56,10 +56,12 @@ def _of_memory(
         rows = source.rows
         params.background.check_matches("X", rows.width, source.feature_names)
     labelling = label_first_fit(y, source.weights, params, rows)
-    data = make_training_set(source, Targets.of(labelling), params, groups=groups)
+    numbered = number_groups(groups, len(given_weights))
+    group_numbers = None if numbered is None else numbered.positions
+    data = make_training_set(source, Targets.of(labelling), params, groups=group_numbers)
     if not params.keeps_history:
         return data
-    kept = KeptRows.of(data.rows, given_weights, groups=hash_groups(groups, len(data.rows)))
+    kept = KeptRows.of(data.rows, given_weights, groups=hash_numbered(numbered))
     return replace(data, history=History.of(kept, labelling.members, len(labelling.encoding)))
 
 
@@ -69,7 +71,8 @@ def _of_stream(
     """`names` are those of the columns of a `y` that the blocks carry."""
     sample = sample_stream(source, params)
     kept = sample.kept
-    group_numbers = as_groups(groups, sample.n_rows)
+    numbered = number_groups(groups, sample.n_rows)
+    group_numbers = None if numbered is None else numbered.positions
     if group_numbers is not None and sample.stream is None:
         group_numbers = group_numbers[sample.data_rows]
 
@@ -88,7 +91,7 @@ def _of_stream(
     )
     if not params.keeps_history:
         return data
-    hashes = hash_groups(groups, sample.n_rows)
+    hashes = hash_numbered(numbered)
     rows = KeptRows.of(
         kept.rows,
         kept.weights,

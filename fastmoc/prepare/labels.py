@@ -12,6 +12,7 @@ from scipy import sparse
 
 from fastmoc.data.checks import as_labels, as_rows, is_frame
 from fastmoc.data.errors import name_some, warn
+from fastmoc.data.text_columns import Numbered, number_text
 from fastmoc.model.history import NO_POSITIONS
 from fastmoc.model.labels import LabelEncoding, of_classes
 from fastmoc.records.fields import starts_of
@@ -67,7 +68,12 @@ def read_labels(
     one class, the other is called `stand_in`, or has an obvious name.
     """
     names = column_labels(y)
-    checked: Any = y if sparse.issparse(y) else as_labels(y)
+    text = number_text(y)
+    checked: Any = y
+    if text is not None:
+        checked = text.names[text.positions]
+    elif not sparse.issparse(y):
+        checked = as_labels(y)
     if checked.ndim not in (1, 2) or checked.shape[0] != len(weights):
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {len(weights)} rows and y has shape "
@@ -86,7 +92,8 @@ def read_labels(
             raise _wrong_form("a class for each row", "an indicator matrix")
         checked = checked[:, None] if checked.ndim == 1 else checked
     elif holds_classes(checked):
-        return _read_classes(checked, weights, known, names, classes, stand_in)
+        numbered = text or find_classes(checked.ravel())
+        return _read_classes(checked, numbered, weights, known, names, classes, stand_in)
     elif known is not None:
         raise _wrong_form("an indicator matrix", "a class for each row")
     matrix = _checked_sparse(checked) if sparse.issparse(checked) else checked
@@ -137,6 +144,7 @@ def _new_names(known: LabelEncoding, names: list[Any]) -> list[Any]:
 
 def _read_classes(
     y: np.ndarray,
+    numbered: Numbered,
     weights: np.ndarray,
     known: LabelEncoding | None,
     column: np.ndarray | None,
@@ -144,7 +152,7 @@ def _read_classes(
     stand_in: Any,
 ) -> Labelling:
     """`column` has the name of a frame's only column."""
-    found, codes = find_classes(y.ravel())
+    found, codes = numbered
     check_class_count(len(found), len(codes))
     is_tag = column is not None and set(found.tolist()) <= {0, 1}
     is_tag = is_tag and (known is None or known.columns is not None)
@@ -199,21 +207,22 @@ def with_second_class(name: Any, other: Any = None) -> LabelEncoding:
     return LabelEncoding("binary", np.array(classes), classes.index(name))
 
 
-def find_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def find_classes(y: np.ndarray) -> Numbered:
     """Return the sorted classes, and each row's position among them."""
     if y.dtype.kind in "biuf":
         return _find_numbered_classes(y)
-    try:
-        if set(map(type, y.tolist())) != {str}:
-            from sklearn.utils.multiclass import check_classification_targets  # Slow to import.
+    if text := number_text(y):
+        return text
+    from sklearn.utils.multiclass import check_classification_targets  # Slow to import.
 
-            check_classification_targets(y)
-        return np.unique(y, return_inverse=True)
+    try:
+        check_classification_targets(y)
+        return Numbered(*np.unique(y, return_inverse=True))
     except TypeError as error:
         raise ValueError("y mixes types or has missing labels. Use strings or integers.") from error
 
 
-def _find_numbered_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _find_numbered_classes(y: np.ndarray) -> Numbered:
     ends = np.array([y.min(), y.max()])
     if not np.isfinite(ends).all():
         raise ValueError("y contains NaN or infinity. Drop the rows that have no label.")
@@ -223,7 +232,7 @@ def _find_numbered_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     classes, codes = (ends, is_high) if is_pair else np.unique(y, return_inverse=True)
     if y.dtype.kind == "f" and (classes % 1).any():
         raise ValueError("Unknown label type: continuous. Classes are integers or strings.")
-    return classes, codes
+    return Numbered(classes, codes)
 
 
 def check_class_count(n_classes: int, n_rows: int) -> None:
@@ -239,8 +248,9 @@ def check_class_count(n_classes: int, n_rows: int) -> None:
 def rows_of_classes(codes: np.ndarray, weights: np.ndarray, n_classes: int) -> list[np.ndarray]:
     """The rows with weight in each class, given each row's position among the classes."""
     is_counted = weights > 0
-    if codes.dtype == bool:
-        return [np.flatnonzero(is_counted & ~codes), np.flatnonzero(is_counted & codes)]
+    if n_classes == 2:
+        is_second = codes.astype(bool, copy=False)
+        return [np.flatnonzero(is_counted & ~is_second), np.flatnonzero(is_counted & is_second)]
     rows = np.flatnonzero(is_counted)
     rows = rows[codes[rows].argsort(kind="stable")]
     return np.split(rows, codes[rows].searchsorted(np.arange(1, n_classes)))
