@@ -208,3 +208,15 @@ class Whitened:
         gram = X @ X.T if isinstance(X, np.ndarray) else (X @ X.T).toarray()
         cross = np.outer(self.centring[chosen], self.centred_along_mean[chosen])
         return gram - dense @ dense.T - cross - cross.T
+
+    def products_of_halves(self) -> np.ndarray:
+        """r_i'S⁻¹r_j for each row i of the first half, and the row j in its place in the second."""
+        first = slice(len(self) // 2)
+        second = slice(len(self) // 2, None)
+        dense = np.einsum("ij,ij->i", self.dense[first], self.dense[second])
+        if self.is_dense:
+            return dense
+        X = self.sparse.to_scipy()
+        along = self.centred_along_mean
+        cross = self.centring[first] * along[second] + self.centring[second] * along[first]
+        return X[first].multiply(X[second]).sum(axis=1) - dense - cross

@@ -20,7 +20,7 @@ from fastmoc.training.folds import sort_distinct
 FEW_ROWS = 1024
 # That mean is taken over about this many rows.
 _TYPICAL_ROWS = 128
-# Pairs within a group are drawn from the groups of about this many rows.
+# Pairs within a group are drawn among this many rows, of as few groups as will do.
 _ROWS_FOR_PAIRS = 2**13
 # A refit would offset part of a row's effect on the variance. With all of it, cuts are too high.
 _VARIANCE_SHARE = 0.95
@@ -73,13 +73,14 @@ class MeanLeverage:
         step = max(min(len(groups) // _ROWS_FOR_PAIRS, len(totals) // (2 * _TYPICAL_ROWS)), 1)
         is_drawn = np.arange(len(totals)) % step == 0
         some = np.flatnonzero(is_drawn[groups] & (weights > 0))
-        order = some[np.lexsort((np.random.default_rng(0).random(len(some)), groups[some]))]
+        some = np.random.default_rng(0).choice(some, min(len(some), _ROWS_FOR_PAIRS), replace=False)
+        order = some[groups[some].argsort(kind="stable")]
         pairs = np.flatnonzero(groups[order[:-1]] == groups[order[1:]])
         pairs = pairs[:: max(len(pairs) // (2 * _TYPICAL_ROWS), 1)]
         product = 0.0
         if len(pairs):
-            gram = Whitened.of(whitener, rows, order[np.r_[pairs, pairs + 1]]).gram()
-            product = max(float(gram.diagonal(len(pairs)).mean()), 0.0)
+            whitened = Whitened.of(whitener, rows, order[np.r_[pairs, pairs + 1]])
+            product = max(float(whitened.products_of_halves().mean()), 0.0)
         return replace(self, group_product=product, group_weights=totals[groups])
 
     def on_slots(self, rows: Matrix, sample: np.ndarray, whitener: Whitener) -> "MeanLeverage":

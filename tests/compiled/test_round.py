@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from fastmoc import MomentClassifier
+from fastmoc import Background, MomentClassifier
 from fastmoc.compiled.gather import extract_weights
 from fastmoc.compiled.scan import find_top
 from fastmoc.data.checks import as_rows
+from fastmoc.solver.whitened import Whitened
 from fastmoc.training.folds import join_groups, sort_distinct
 from tests.builders import text
 
@@ -98,3 +99,11 @@ def test_a_tolerance_may_be_the_integer_zero():
     X, y = text()
     fits = [MomentClassifier(C=1e3, tol=tol, max_iter=50).fit(X, y) for tol in (0, 0.0)]
     assert_array_equal(fits[0].coef_, fits[1].coef_)
+
+
+@pytest.mark.parametrize("is_sparse", [True, False])
+def test_the_products_of_pairs_are_those_of_the_gram_matrix(is_sparse):
+    X = text(40, 60)[0]
+    rows = as_rows(X if is_sparse else X.toarray())
+    whitened = Whitened.of(Background.from_data(X, 3).whitener(15.0), rows)
+    assert_allclose(whitened.products_of_halves(), whitened.gram().diagonal(20), atol=1e-10)
