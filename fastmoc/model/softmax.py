@@ -70,6 +70,42 @@ class Softmax:
         return softmax(saturated, axis=1)
 
 
+class Contest(NamedTuple):
+    """For each class, the weight of its rows, of those that it won, and of others that it won."""
+
+    totals: np.ndarray
+    hits: np.ndarray
+    false_alarms: np.ndarray
+
+    @classmethod
+    def of(
+        cls, own_classes: np.ndarray, winners: np.ndarray, weights: np.ndarray, n_classes: int
+    ) -> "Contest":
+        is_right = winners == own_classes
+        return cls(
+            totals=np.bincount(own_classes, weights, n_classes),
+            hits=np.bincount(winners[is_right], weights[is_right], n_classes),
+            false_alarms=np.bincount(winners[~is_right], weights[~is_right], n_classes),
+        )
+
+    @classmethod
+    def at_rates(cls, rates: np.ndarray, totals: np.ndarray) -> "Contest":
+        """The one that gives those `rates`. A class whose recall is unknown has no rows in it."""
+        fpr, recall = rates.T
+        totals = np.where(np.isnan(recall), 0.0, totals)
+        false_alarms = np.nan_to_num(fpr) * (totals.sum() - totals)
+        return cls(totals, np.nan_to_num(recall) * totals, false_alarms)
+
+    def joined(self, other: "Contest") -> "Contest":
+        return Contest(*map(np.add, self, other))
+
+    def rates(self) -> np.ndarray:
+        """Each class's false-positive rate and recall."""
+        others = self.totals.sum() - self.totals
+        with np.errstate(invalid="ignore"):
+            return np.column_stack([self.false_alarms / others, self.hits / self.totals])
+
+
 class _Tables(NamedTuple):
     """Each row's log-odds and their classes, with its own first, and the offset of its pool."""
 
@@ -117,14 +153,9 @@ class Rivals:
     def rates(self, winners: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
         """Each class's false-positive rate and recall, where the rows go to those classes."""
         own = self._own_classes
-        n_classes = len(class_weights)
-        weights = self.weights / class_weights[own]
-        is_right = winners == own
-        totals = np.bincount(own, weights, n_classes)
-        hits = np.bincount(own[is_right], weights[is_right], n_classes)
-        false_alarms = np.bincount(winners[~is_right], weights[~is_right], n_classes)
-        with np.errstate(invalid="ignore"):
-            return np.column_stack([false_alarms / (totals.sum() - totals), hits / totals])
+        return Contest.of(
+            own, winners, self.weights / class_weights[own], len(class_weights)
+        ).rates()
 
     def _keep_likeliest(self) -> None:
         numbers = np.tile(np.fromiter(self._waiting, np.uint32), (len(self.weights), 1))

@@ -51,8 +51,12 @@ class Calibrated(NamedTuple):
         held_out: HeldOut,
         rivals: LinearModel | None = None,
     ) -> "Calibrated":
-        """A class competes with the others of its fit, or else with the model `rivals`."""
-        if trainer.data.targets.labels.kind != "multiclass":
+        """A class competes with the others of its fit, or else with the model `rivals`.
+
+        One that is solved again on all their rows has a logit already, which its caller restores.
+        """
+        targets = trainer.data.targets
+        if targets.labels.kind != "multiclass" or (rivals is not None and targets.has_negatives):
             return cls(held_out.calibration)
         if rivals is not None:
             return cls(_as_new_class(trainer.data, positives, held_out, rivals))

@@ -1,7 +1,8 @@
 """`partial_fit`: the fit of a model's history, with one more batch of rows.
 
 A batch that is small beside the history leaves the background as it is. It adds its loss to each
-label's duality gap, and only the labels whose gap is then above `tol` are solved again.
+label's duality gap, and only the labels whose gap is then above `tol` are solved again. Competing
+classes keep their softmax meanwhile, and each one's logit follows its own sigmoid.
 """
 
 from dataclasses import dataclass, replace
@@ -14,8 +15,9 @@ from fastmoc.data.checks import floored
 from fastmoc.data.errors import ParameterError, ParameterWarning, name_some, warn
 from fastmoc.data.sources import MemorySource
 from fastmoc.model.fitted import LinearModel
-from fastmoc.model.history import NO_POSITIONS, History, KeptRows, mark
+from fastmoc.model.history import NO_POSITIONS, History, KeptRows
 from fastmoc.model.labels import NEW, LabelEncoding
+from fastmoc.model.softmax import with_earlier_logit
 from fastmoc.model.thresholds import Rule
 from fastmoc.prepare.labels import Labelling, read_labels
 from fastmoc.prepare.params import FitParams, SvcParams
@@ -36,9 +38,15 @@ from fastmoc.training.svc import prune_share
 from fastmoc.updates.add_label import Examples, alone, fit_label, listed_negatives
 from fastmoc.updates.picks import is_picked
 from fastmoc.updates.recalibrate import replay_checks
+from fastmoc.updates.small_batch import SmallBatch
 
 # Rows that wait for the next solve of all labels are kept whole, up to this share of the history.
 _MOST_PENDING = 0.25
+# The softmax is fitted again once a class has grown by this share, and by more than so many rows.
+_MOST_GROWTH = 0.25
+_FEW_ROWS = 4
+# With more of the classes to solve, the others and their softmax cost little more.
+_MOST_STALE = 0.5
 # A later batch may bring the positives or the negatives that a label lacks.
 _WARNINGS: dict[Outcome, str] = {
     outcome: message
@@ -247,7 +255,7 @@ class Update:
         """Whether the batch leaves the problem as it was, but for a little more loss."""
         history = self.history
         params = self.params
-        if self.labels.kind == "multiclass" or self.labels.kind != model.labels.kind:
+        if self.labels.kind != model.labels.kind:
             return False
         if self.labels.kind == "binary" and self.labels.label_origins(model.labels)[0] == NEW:
             return False
@@ -260,46 +268,31 @@ class Update:
             history.n_pending <= _MOST_PENDING * len(rows)
             and pending_weight <= params.tol * (rows.weights @ rows.multiplicity)
             and all(history.members[label][-1] < first for label in self._from_examples())
+            and (self.labels.kind != "multiclass" or self._keeps_softmax(model))
         )
 
-    def _with_batch_scored(self, model: LinearModel) -> tuple[LinearModel, np.ndarray]:
-        """The model with the batch in its gaps and histograms, and the scales of those gaps."""
+    def _keeps_softmax(self, model: LinearModel) -> bool:
+        """Whether the classes are those that the softmax was fitted to, in much the same mix."""
         history = self.history
-        batch = self.batch
-        levels = model.reports.level
-        assert levels is not None
-        weights = batch.weights * history.scale
-        first = len(history.rows) - len(batch)
-        classes = self.labels.label_classes
-        calibrations = list(model.calibrations)
-        gaps = model.reports.dual_gap.copy()
-        scales = history.gap_scales.copy()
-        for label, margins in enumerate(model.margins_by_label(batch.matrix)):
-            calibration = calibrations[label]
-            if not (scales[label] and len(calibration.bins)):
-                scales[label] = 0.0
-                continue
-            members = history.members[classes[label]]
-            has_label = mark([members[members.searchsorted(first) :] - first], len(batch))
-
-            # A new row has a dual variable of zero, so its loss adds to the gap.
-            sides = np.where(has_label, calibration.positive_weight, calibration.negative_weight)
-            solved = -margins if calibration.is_complement else margins
-            is_pushed_up = has_label != calibration.is_complement
-            shortfalls = np.where(is_pushed_up, 1 - solved, solved - levels[label])
-            loss = (weights * sides) @ shortfalls.clip(min=0.0) ** 2
-            gaps[label] = (gaps[label] * scales[label] + loss) / (scales[label] + loss)
-            scales[label] += loss
-            if gaps[label] <= self.params.tol and not batch.is_picked[0]:
-                calibrations[label] = calibration.with_rows(margins, weights, has_label)
-        reports = replace(model.reports, dual_gap=gaps)
-        return replace(model, calibrations=calibrations, reports=reports), scales
+        if len(self.labels) != len(model.labels) or model.softmax.rates is None:
+            return False
+        rows = history.rows
+        weights = rows.weights * rows.multiplicity * history.scale
+        first = len(rows) - history.n_pending
+        for label, members in enumerate(history.members):
+            is_learnt = history.gap_scales[label] and len(model.calibrations[label].bins)
+            pending = weights[members[members.searchsorted(first) :]].sum()
+            most = max(_MOST_GROWTH * (weights[members].sum() - pending), _FEW_ROWS)
+            if len(members) and (not is_learnt or pending > most):
+                return False
+        return True
 
     def _solve_some(self, params: SvcParams, c_multiples: np.ndarray | None) -> LinearModel | None:
         """None where all the labels must be solved."""
         if self.model is None or not self._is_small(self.model):
             return None
-        model, scales = self._with_batch_scored(self.model)
+        batch = SmallBatch(self.model, self.history, self.batch, self.labels.label_classes)
+        model, scales = batch.absorb(params.tol)
         n_earlier = len(model.labels)
         has_positives = [len(self.history.members[each]) > 0 for each in self.labels.label_classes]
         is_stale = (scales == 0) & has_positives
@@ -307,6 +300,9 @@ class Update:
         is_stale[self._from_examples()] = False
         is_stale[n_earlier:] = True
         if self.labels.kind == "binary" and (is_stale[0] or not scales[0]):
+            return None
+        competes = self.labels.kind == "multiclass"
+        if competes and is_stale.mean() > _MOST_STALE:
             return None
 
         if is_stale.any():
@@ -324,10 +320,25 @@ class Update:
                 messages=_WARNINGS,
             )
             scales[list(watch.found)] = list(watch.found.values())
+            if competes:
+                solved = _with_earlier_logits(solved, model, np.flatnonzero(is_stale))
             origins = np.arange(len(is_stale))
             origins[is_stale] += n_earlier
+            softmax = model.softmax
             model = model.joined(solved).select(origins, self.labels)
+            model = replace(model, softmax=softmax) if competes else model
         return replace(model, labels=self.labels, history=replace(self.history, gap_scales=scales))
+
+
+def _with_earlier_logits(
+    solved: LinearModel, earlier: LinearModel, classes: np.ndarray
+) -> LinearModel:
+    """Each of those classes takes the place in the softmax that it had before it was solved."""
+    calibrations = list(solved.calibrations)
+    for each in classes.tolist():
+        plain = calibrations[each].against_the_rest()
+        calibrations[each] = with_earlier_logit(plain, earlier.calibrations[each])
+    return replace(solved, calibrations=calibrations)
 
 
 def history_of(model: LinearModel) -> History:
