@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fastmoc.data.checks import MAX_CANDIDATES, check_few, check_number
+from fastmoc.data.matrix import CsrRows
+from fastmoc.model.fitted import LinearModel
 from fastmoc.prepare.inputs import prepare
 from fastmoc.prepare.params import MomentParams
 from fastmoc.records.pickling import Picklable
@@ -125,12 +127,16 @@ def moment_path(
     intercepts = []
     gaps = []
     for model in trainer.models(solved.tolist()):
-        weights = model.weights(0)
-        kept = np.flatnonzero(weights)
-        columns = model.scorer.whitener.columns.ids[kept]
-        parts = weights[kept], columns, [0, len(kept)]
-        coefs.append(sparse.csr_array(parts, (1, model.n_features)))
+        coefs.append(_sparse_weights(model))
         intercepts.append(model.intercepts()[0])
         gaps.append(model.reports.dual_gap[0])
-    coef = sparse.vstack(coefs, "csr").sorted_indices()
+    coef = CsrRows.stack(coefs).to_scipy().sorted_indices()
     return MomentPath(penalties, coef, np.array(intercepts), np.array(gaps))
+
+
+def _sparse_weights(model: LinearModel) -> CsrRows:
+    """Its one label's row of `coef`."""
+    weights = model.weights(0)
+    kept = np.flatnonzero(weights != 0)
+    columns = model.scorer.whitener.columns.ids[kept]
+    return CsrRows(weights[kept], columns, np.array([0, len(kept)]), model.n_features)

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from fastmoc.compiled.lasso import add_products
 from fastmoc.compiled.solve import LOWER, SOFTNESS, TARGET, UNBOUNDED, UPPER
+from fastmoc.data.matrix import CsrRows
 from fastmoc.data.threads import stop_if_abandoned
 
 _MAX_STEPS = 100
@@ -28,31 +30,42 @@ class CentredRows:
     def __init__(self, X: sparse.sparray, centring: np.ndarray, mean: np.ndarray) -> None:
         X = sparse.csc_array(X)
         is_dense = np.diff(X.indptr) > _DENSE_SHARE * X.shape[0]
+        self._dense_columns = np.flatnonzero(is_dense)
+        self._sparse_columns = np.flatnonzero(~is_dense)
+        self._places = np.r_[self._dense_columns, self._sparse_columns].argsort()
+        # The last dense column centres the sparse ones.
         dense = X[:, is_dense].toarray() - np.outer(centring, mean[is_dense])
-        self._dense = np.c_[dense, centring]
-        self._sparse = X[:, ~is_dense].tocsr()
-        # Takes u to its weights on those two blocks.
-        units = sparse.eye_array(len(mean), format="csr")
-        minus_sparse_mean = sparse.csr_array(-(mean * ~is_dense)[None])
-        self._spread = sparse.vstack([units[is_dense], minus_sparse_mean, units[~is_dense]], "csr")
-        self._sparse_t = self._sparse.T.tocsr()
-        self._spread_t = self._spread.T.tocsr()
+        self._dense = np.ascontiguousarray(np.c_[dense, centring])
+        self._sparse_mean = mean[~is_dense]
+        self._sparse_t = CsrRows.from_scipy(X[:, ~is_dense].T)
+        self._sparse = self._sparse_t.transposed()
 
     def times(self, vector: np.ndarray) -> np.ndarray:
-        dense, rest = np.split(self._spread @ vector, [self._dense.shape[1]])
-        return self._dense @ dense + self._sparse @ rest
+        rest = vector[self._sparse_columns]
+        dense = np.append(vector[self._dense_columns], -(self._sparse_mean @ rest))
+        return self._dense @ dense + self._sparse.times(rest)
 
     def weighted_sum(self, weights: np.ndarray) -> np.ndarray:
-        return self._spread_t @ np.concatenate([weights @ self._dense, self._sparse_t @ weights])
+        dense = weights @ self._dense
+        rest = self._sparse_t.times(weights) - dense[-1] * self._sparse_mean
+        return np.concatenate([dense[:-1], rest])[self._places]
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """Σ weights_i r_i r_i'."""
-        roots = np.sqrt(weights)
-        dense = self._dense * roots[:, None]
-        rest = self._sparse_t @ sparse.diags_array(roots)
-        cross = rest @ dense
-        blocks = np.block([[dense.T @ dense, cross.T], [cross, (rest @ rest.T).toarray()]])
-        return self._spread_t @ (self._spread_t @ blocks).T
+        mean = self._sparse_mean
+        rooted = self._dense * np.sqrt(weights)[:, None]
+        dense = rooted.T @ rooted
+        cross = np.zeros((len(mean), len(dense)))
+        rest = np.zeros((len(mean), len(mean)))
+        add_products(self._sparse.arrays, weights, self._dense, cross, rest)
+
+        # Centre the sparse columns, on one side of their products and then on the other.
+        rest -= np.outer(cross[:, -1], mean)
+        cross -= np.outer(mean, dense[-1])
+        rest -= np.outer(mean, cross[:, -1])
+        top = np.concatenate([dense[:-1, :-1], cross[:, :-1].T], axis=1)
+        blocks = np.concatenate([top, np.concatenate([cross[:, :-1], rest], axis=1)])
+        return blocks.take(self._places, axis=0).take(self._places, axis=1)
 
 
 class _Direction(NamedTuple):

@@ -19,7 +19,7 @@ from fastmoc.solver.problem import Hinge, Loss, NuHinge
 
 # The programme's time grows with the cube of its features, and is some seconds at this many.
 MAX_FEATURES = 1024
-_FIRST_FEATURES = 64
+_FIRST_FEATURES = 32
 _ROUNDING = 1e-9
 
 

@@ -1,24 +1,23 @@
 """Solutions under the penalty η‖w‖₁.
 
-It is solved on a working set of features, each with a row of its own in the dual. A feature outside
-the set belongs inside if its *pull*, |Z'a - FF'w|_j, exceeds η. Half the squared excess is what it
-adds to the duality gap. The folds share the working set, and each has its own zeros within it.
+It is solved on a working set of features, each with a row of its own in the dual. The set grows by
+their `Pulls`. The folds share it, and each has its own zeros within it.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastmoc.compiled import aligned, read_only
-from fastmoc.compiled.solve import SHARE, UPPER, find_pulls
+from fastmoc.compiled.solve import SHARE, UPPER
 from fastmoc.data.matrix import CsrRows
 from fastmoc.solver.dual import Descent, Lanes, minimise
 from fastmoc.solver.interior import CentredRows, solve_interior
 from fastmoc.solver.problem import Absolute, Hinge, NuHinge, Problem
+from fastmoc.solver.pulls import Pulls
 from fastmoc.solver.solution import Outcome, Solution
-from fastmoc.solver.whitened import Whitened
+from fastmoc.solver.whitened import Whitened, centred_products
 
 # A solve that only starts the search for features needs no smaller gap than this.
 _ROUGH_TOL = 1e-3
@@ -31,17 +30,32 @@ _PASSES_OF_DESCENT = 300
 _MAX_INTERIOR_FEATURES = 2048
 # A penalty this close to `l1_max_` counts as equal to it.
 _AT_LIMIT = 1e-6
+# Pulls are listed down to this share of the penalty, so that a path's next step can use them.
+_LISTED = 0.7
+_NO_SLOTS = np.zeros(0, np.int64)
 
 
-class _Pulls(NamedTuple):
-    """The slots that are active or exceed η in some lane, with a line of each array for each.
+@dataclass(frozen=True)
+class _Point:
+    """Each lane's dual variables and F'w, and their pulls."""
 
-    `excess` is how far a pull's size is above η, or zero if the slot is active.
-    """
+    duals: np.ndarray
+    along_factors: np.ndarray
+    pulls: Pulls
 
-    slots: np.ndarray
-    values: np.ndarray
-    excess: np.ndarray
+
+@dataclass(frozen=True, kw_only=True)
+class _Resumable(Solution):
+    """A solution at the penalty `l1`, with the `point` at which its fit and its folds ended."""
+
+    problem: Problem
+    l1: float
+    point: _Point
+
+    def changed(self, **fields: Any) -> Solution:
+        """A plain solution, so that no model holds the rest."""
+        plain = {name: vars(self)[name] for name in Solution.__dataclass_fields__}
+        return Solution(**plain | fields)
 
 
 @dataclass(frozen=True)
@@ -56,6 +70,9 @@ class Lasso:
         """As for a `Problem`."""
         problem = self.problem
         whitener = problem.rows.whitener
+        # If w = 0 was not optimal at a larger penalty, it is not at this one.
+        if isinstance(start, _Resumable) and self._continues(start, folds):
+            return self._solve_from(start, folds, start.point)
         if not problem.is_hard and len(self._exceeding(self._dual_at_zero())) == 0:
             return Solution.constant(whitener, len(self.rows))
         # Without a sparse start, the unpenalised solution shows which features to try first.
@@ -65,65 +82,44 @@ class Lasso:
             if start.outcome is not Outcome.SOLVED:
                 return Solution.constant(whitener, len(self.rows), start.n_iter)
         solve = self._solve_hard_margin if problem.is_hard else self._solve_from
-        solution, *refits = solve(start, folds)
-        return solution.with_folds(refits, folds, rescales=True)
+        return solve(start, folds)
 
-    def _solve_hard_margin(self, feasible: Solution, folds: np.ndarray | None) -> list[Solution]:
+    def _continues(self, start: _Resumable, folds: np.ndarray | None) -> bool:
+        """Whether that is a solution of this very problem, at a penalty that is no smaller."""
+        had_folds = start.point.duals.shape[1] > 1
+        return (
+            start.problem.weights is self.problem.weights
+            and start.problem.loss == self.problem.loss
+            and start.l1 >= self.l1
+            and had_folds == (folds is not None)
+        )
+
+    def _solve_hard_margin(self, feasible: Solution, folds: np.ndarray | None) -> Solution:
         """Σ a is at most twice any feasible objective, so a cost above that is an exact penalty."""
         problem = self.problem
         size = np.abs(feasible.weights(problem.rows.whitener)).sum()
         cost = 2 * feasible.variance + 4 * self.l1 * size
         soft = replace(self, problem=replace(problem, loss=Hinge(np.inf, limit=cost)))
-        solution, *refits = soft._solve_from(replace(feasible, rho=1.0), folds)
+        solution = soft._solve_from(replace(feasible, rho=1.0), folds)
         least = solution.margins[problem.weights > 0].min()
         if 0 < least < 1:
-            solution = solution.scaled(1 / least)
-        return [replace(solution, rho=2 / cost), *refits]
+            solution = solution.scaled(1 / least).changed(held_out=solution.held_out / least)
+        return solution.changed(rho=2 / cost)
 
-    def _pulls(self, duals: np.ndarray, along_factors: np.ndarray, active: np.ndarray) -> _Pulls:
-        """The pulls of those dual variables. `along_factors` has each lane's F'w."""
-        rows = self.problem.rows
-        whitener = rows.whitener
-        width = len(whitener.scale)
-        lines = np.zeros(width, np.uint32)
-        lines[rows.slots] = np.arange(1, len(rows.slots) + 1)
-        is_active = np.zeros(width, bool)
-        is_active[active] = True
-        coefs = np.vstack([along_factors, duals.sum(axis=0)])
-
-        n_lanes = duals.shape[1]
-        sums = aligned((len(rows.slots) + 1, n_lanes), np.float64)
-        slots = np.empty(width, np.int64)
-        pulls = np.empty((width, n_lanes))
-        count = find_pulls(
-            *rows.sparse.arrays,
-            read_only(np.ascontiguousarray(duals)),
-            tuple(whitener.arrays),
-            coefs,
-            self.l1,
-            lines,
-            is_active,
-            sums,
-            slots,
-            pulls,
-            (0,) * n_lanes,
-        )
-        slots = slots[:count]
-        pulls = pulls[:count]
-
-        excess = np.maximum(np.abs(pulls) - self.l1 * whitener.scale[slots, None], 0.0)
-        excess[is_active[slots]] = 0.0
-        return _Pulls(slots, pulls, excess)
+    def _point(self, duals: np.ndarray, along_factors: np.ndarray, active: np.ndarray) -> _Point:
+        pulls = Pulls.of(self.problem.rows, duals, along_factors, active, _LISTED * self.l1)
+        return _Point(duals, along_factors, pulls)
 
     def _descent(
         self, active: np.ndarray, duals: np.ndarray, pulls: np.ndarray, lanes: Lanes | None
     ) -> Descent:
         """A descent on the active slots, whose unit rows start by cancelling their `pulls`."""
         problem = self.problem
-        inner = problem.rows.whitener.restricted(active)
+        whitener = problem.rows.whitener
+        inner = whitener.restricted(active)
         penalised = replace(
             problem,
-            rows=Whitened.with_unit_rows(inner, self.rows.select(inner.columns)),
+            rows=Whitened.with_unit_rows(inner, self.rows.minus(whitener.shift)),
             weights=np.r_[problem.weights, self.l1 * inner.scale],
             others=(*problem.others, (Absolute(), len(active))),
         )
@@ -131,47 +127,52 @@ class Lasso:
             lanes = lanes.with_fixed_rows(len(active))
         return Descent(penalised.rows, penalised.terms(), np.vstack([duals, -pulls]), lanes)
 
-    def _starting_point(
-        self, start: Solution, lanes: Lanes | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The slots that `start` chose, and its dual variables and F'w in every lane."""
+    def _starting_point(self, start: Solution, lanes: Lanes | None, last: _Point | None) -> _Point:
+        """Its active slots are those that `start` chose. `last` is where its lanes ended."""
+        active = start.slots.astype(np.int64) if start.is_sparse else _NO_SLOTS
+        if last is not None and last.pulls.floor <= self.l1:
+            return replace(last, pulls=replace(last.pulls, active=active))
+        if last is not None:
+            return self._point(last.duals, last.along_factors, active)
+
         gains = np.ones((len(self.rows), 1)) if lanes is None else lanes.gains[lanes.kinds]
-        active = np.zeros(0, np.int64)
         along_factors = start.factor_coef
         if start.is_sparse:
             inner = self.problem.rows.whitener.restricted(start.slots)
-            active = start.slots.astype(np.int64)
             along_factors = (start.values / inner.scale)[inner.loaded] @ inner.factors
         along_factors = np.outer(start.rho * along_factors, np.ones(gains.shape[1]))
-        return active, start.rho * start.dual[:, None] * gains, along_factors
+        duals = start.rho * start.dual[:, None] * gains
+        point = self._point(duals, along_factors, active)
+        if len(active) or len(point.pulls.violators(self.l1)):
+            return point
+        # The working set must not be empty, so it gets a slot whose pull at w = 0 exceeds η.
+        return self._point(duals, along_factors, self._exceeding(self._dual_at_zero())[:1])
 
-    def _solve_from(self, start: Solution, folds: np.ndarray | None) -> list[Solution]:
-        """The fit and then its folds, from the dual point of `start` and any features it chose."""
+    def _solve_from(
+        self, start: Solution, folds: np.ndarray | None, last: _Point | None = None
+    ) -> Solution:
+        """From the dual point of `start`, and any features that it chose."""
         problem = self.problem
         whitener = problem.rows.whitener
         stopping = problem.stopping
         n_rows = len(self.rows)
         lanes = None if folds is None else Lanes.of(folds, problem.weights, problem.n_positives)
-        active, duals, along_factors = self._starting_point(start, lanes)
-        pulls = self._pulls(duals, along_factors, active)
-        if len(pulls.slots) == 0:
-            # The working set must not be empty, so it gets a slot whose pull at w = 0 exceeds η.
-            active = self._exceeding(self._dual_at_zero())[:1]
-            pulls = self._pulls(duals, along_factors, active)
+        point = self._starting_point(start, lanes, last)
 
         target = stopping.tol
         n_iter = 0
         is_crawling = False
         while True:
             # Grow the working set by the features of largest excess.
-            room = len(active) + max(len(active), _FIRST_FEATURES)
-            kept = _most_pressing(pulls, active, room)
+            pulls = point.pulls
+            room = max(len(pulls.active), _FIRST_FEATURES)
+            kept = pulls.most_pressing(self.l1, room)
             active = pulls.slots[kept]
-            is_crowded = len(pulls.slots) > 2 * room
+            is_crowded = len(pulls.violators(self.l1)) > len(pulls.active) + 2 * room
             tol = max(target, _CROWDED_TOL) if is_crowded else target
 
             # Solve on it by descent. Once that has crawled, a small set is solved exactly.
-            descent = self._descent(active, duals, pulls.values[kept], lanes)
+            descent = self._descent(active, point.duals, pulls.values[kept], lanes)
             is_small = len(active) <= _MAX_INTERIOR_FEATURES
             if not (is_crawling and is_small):
                 passes = stopping.max_iter - n_iter
@@ -185,20 +186,20 @@ class Lasso:
             n_iter += optimum.n_iter
 
             # Find what the features outside it add to each lane's gap.
-            duals = descent.dual[:n_rows]
             rows = descent.rows
             along_factors = rows.whitener.inverse_root @ descent.parts[rows.dense_lines]
-            pulls = self._pulls(duals, along_factors, active)
-            outside = np.einsum("ij,ij->j", pulls.excess, pulls.excess) / 2
+            point = self._point(descent.dual[:n_rows].copy(), along_factors, active)
+            excess = point.pulls.excess(self.l1, point.pulls.violators(self.l1))
+            outside = np.einsum("ij,ij->j", excess, excess) / 2
             gap = optimum.gap + outside[0]
 
             # See whether the ν form's optimum is w = 0.
             if optimum.vanished and outside[0] == 0:
-                return [Solution.constant(whitener, n_rows, n_iter)]
+                return Solution.constant(whitener, n_rows, n_iter)
             # At l1_max its objective is zero, and no gap is small beside it.
             is_unresolved = descent.n_shared > 0 and gap > optimum.gap_scale
             if is_unresolved and len(self._exceeding(optimum.dual)) == 0:
-                return [Solution.constant(whitener, n_rows, n_iter)]
+                return Solution.constant(whitener, n_rows, n_iter)
 
             # Stop once the gaps are small, or no further work could make them smaller.
             is_done = (
@@ -209,7 +210,7 @@ class Lasso:
                 # Just below l1_max, w = 0 is within tol. It is reported only if it is the optimum.
                 is_done = False
                 target = gap / optimum.gap_scale / 10
-            is_exact = weights is not None and len(pulls.slots) == len(active)
+            is_exact = weights is not None and len(excess) == 0
             if is_done or is_exact or n_iter >= stopping.max_iter:
                 break
 
@@ -217,15 +218,13 @@ class Lasso:
         solution = Solution.sparse(whitener, n_rows, active, optimum.weights, optimum)
         if not is_done:
             solution = replace(solution, gap=gap / max(optimum.gap_scale, gap * 1e-6))
-
-        # Each further lane has a fold's weights.
-        if weights is None:
-            weights = descent.exact_weights()
-        refits = []
-        for fold_weights in weights.T[1:]:
-            margins, _ = descent.rows.margins_and_variance(fold_weights)
-            refits.append(Solution.of_weights(whitener, active, fold_weights, margins[:n_rows]))
-        return [solution, *refits]
+        if solution.outcome is not Outcome.SOLVED:
+            return solution
+        if folds is not None:
+            weights = descent.exact_weights() if weights is None else weights
+            refits = _refits(descent.rows, n_rows, weights[:, 1:])
+            solution = solution.with_folds(refits, folds, rescales=True)
+        return _Resumable(**vars(solution), problem=problem, l1=self.l1, point=point)
 
     def _dual_at_zero(self) -> np.ndarray:
         """Dual variables that would be optimal with w = 0. In the ν form, so would many others."""
@@ -240,19 +239,25 @@ class Lasso:
 
     def _exceeding(self, dual: np.ndarray) -> np.ndarray:
         """The slots whose pull at w = 0 exceeds η. If there are none, w = 0 is the optimum."""
-        lasso = replace(self, l1=self.l1 * (1 + _AT_LIMIT))
-        along_factors = np.zeros((self.problem.rows.whitener.rank, 1))
-        active = np.zeros(0, np.int64)
-        return lasso._pulls(dual[: len(self.rows), None], along_factors, active).slots
+        rows = self.problem.rows
+        along_factors = np.zeros((rows.whitener.rank, 1))
+        floor = self.l1 * (1 + _AT_LIMIT)
+        return Pulls.of(rows, dual[: len(rows), None], along_factors, _NO_SLOTS, floor).slots
 
 
-def _most_pressing(pulls: _Pulls, active: np.ndarray, room: int) -> np.ndarray | slice:
-    """Picks up to `room` of the pulls: the active slots', and then those of largest excess."""
-    if len(pulls.slots) <= room:
-        return slice(None)
-    total_excess = pulls.excess @ np.ones(pulls.excess.shape[1])
-    sizes = np.where(np.isin(pulls.slots, active), np.inf, total_excess)
-    return np.sort(np.argsort(-sizes)[:room])
+def _refits(rows: Whitened, n_rows: int, weights: np.ndarray) -> list[Solution]:
+    """From each fold's column of scaled weights, just what its held-out margins need."""
+    whitener = rows.whitener
+    margins = np.empty((n_rows, weights.shape[1]), order="F")
+    centred_products(rows.sparse, whitener.mean, weights, margins)
+    offsets = (whitener.plain_mean * whitener.scale) @ weights
+    along_factors = whitener.factors.T @ weights[whitener.loaded]
+    variances = np.einsum("ij,ij->j", weights, weights) + (along_factors**2).sum(axis=0)
+    empty = Solution.constant(whitener, 0)
+    return [
+        empty.changed(margins=own, offset=offset, variance=variance)
+        for own, offset, variance in zip(margins.T, offsets, variances, strict=True)
+    ]
 
 
 def _solve_exactly(descent: Descent) -> np.ndarray:

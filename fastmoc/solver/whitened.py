@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastmoc.background.whitener import Whitener
+from fastmoc.compiled import read_only
 from fastmoc.compiled.gather import gather, project
+from fastmoc.compiled.lasso import gather_with_units
+from fastmoc.compiled.products import PANEL_WIDTH, new_panel
 from fastmoc.compiled.rows import copy_rows
 from fastmoc.data.matrix import CsrRows, DenseRows, Matrix
 
@@ -15,6 +18,18 @@ from fastmoc.data.matrix import CsrRows, DenseRows, Matrix
 MAX_CANCELLATION = 100.0
 _MAX_SQUARE = 1e12
 _CELLS_PER_BATCH = 2**16
+
+
+def centred_products(rows: CsrRows, mean: np.ndarray, vectors: np.ndarray, out: np.ndarray) -> None:
+    """out = (X - m) vectors, for as many of the first rows as `out` has."""
+    rows = rows.slice(0, len(out))
+    for first in range(0, vectors.shape[1], PANEL_WIDTH):
+        span = slice(first, first + PANEL_WIDTH)
+        some = vectors[:, span]
+        panel = new_panel(len(mean) + 1, np.float64)
+        panel[:-1, : some.shape[1]] = some
+        panel[-1, : some.shape[1]] = -(mean @ some)
+        rows.times_panel(panel[:-1], panel[-1:], out[:, span])
 
 
 @dataclass(frozen=True)
@@ -63,12 +78,37 @@ class Whitened:
 
     @classmethod
     def with_unit_rows(cls, whitener: Whitener, rows: CsrRows) -> "Whitened":
-        """The rows, and then the scaled unit vector of every slot, uncentred."""
-        width = len(whitener.scale)
-        columns = np.arange(width, dtype=np.uint32)
-        units = CsrRows(1 / whitener.scale, columns, np.arange(width + 1), width)
-        both = CsrRows.stack([rows.minus(whitener.shift), units])
-        return cls._gathered(whitener, both, np.arange(len(both)), len(rows), np.float64)
+        """Shifted rows over a restricted whitener's slots, then each slot's scaled unit vector."""
+        scale, mean, _, _ = whitener.arrays
+        width = len(scale)
+        arrays = rows.arrays, rows.width, read_only(whitener.columns.ids)
+        (plain, columns, starts), values, along_mean, squares = gather_with_units(
+            *arrays, scale, mean
+        )
+        sparse = CsrRows(values, columns, starts, width)
+        centring = np.zeros(len(sparse))
+        centring[: len(rows)] = 1.0
+        before_cancelling = squares + centring * whitener.mean_square
+
+        # On few slots G itself is cheap. Its lines are the unit vectors' G'r.
+        dense = np.zeros((len(sparse), whitener.rank))
+        of_units = dense[len(rows) :]
+        of_units[whitener.loaded] = whitener.factors @ whitener.inverse_root
+        centred_products(sparse, mean, of_units, dense[: len(rows)])
+        squares = np.maximum(before_cancelling - 2 * centring * along_mean, 0.0)
+        squares = np.maximum(squares - np.einsum("ij,ij->i", dense, dense), 0.0)
+        return cls(
+            whitener=whitener,
+            source=CsrRows(plain, columns, starts, width),
+            chosen=np.arange(len(sparse)),
+            slots=np.arange(width, dtype=np.uint32),
+            sparse=sparse,
+            dense=dense,
+            centring=centring,
+            along_mean=along_mean,
+            squares=squares,
+            cancellation=before_cancelling.sum() / (squares.sum() or 1e-300),
+        )
 
     @classmethod
     def _of_sparse(
