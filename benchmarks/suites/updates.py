@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.linear_model import SGDClassifier
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, log_loss
 
 from benchmarks.data import Corpus, corpora
 from benchmarks.measure import (
@@ -30,6 +30,7 @@ from fastmoc import RareSVC
 FOLLOWS_DATA = True
 N_LABELS, N_BATCHES, RATE, RECALL = 12, 10, 0.01, 0.9
 QUALITY, SPEED, GROWTH = "Ten batches", "One per cent more", "A hundred batches"
+CLASSES, N_CLASSES, SMALL_BATCH, N_SMALL_BATCHES = "Competing classes", 300, 100, 30
 ONE, BATCHES = "One fit", "`partial_fit`"
 
 
@@ -83,6 +84,48 @@ def one_per_cent(corpus: Corpus, labels: list[int]) -> Row:
     }
 
 
+def as_classes(X: Any, Y: Any, labels: list[int]) -> tuple[Any, np.ndarray]:
+    """The rows that have any of those labels, shuffled, and the last of them that each has."""
+    Y = Y[:, labels].tocsr().sorted_indices()
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(Y.getnnz(axis=1)))
+    return X[rows], Y.indices[Y.indptr[rows + 1] - 1]
+
+
+def competing_classes(corpus: Corpus) -> list[Row]:
+    labels = corpus.commonest(N_CLASSES)
+    X, y = as_classes(corpus.X, corpus.Y, labels)
+    new, y_new = as_classes(corpus.X_test, corpus.Y_test, labels)
+    is_known = np.isin(y_new, y)
+    new, y_new = new[is_known], y_new[is_known]
+    size = min(SMALL_BATCH, len(y) // 100)
+    first = len(y) - N_SMALL_BATCHES * size
+    fit, whole = race({"fit": partial(RareSVC().fit, X, y)})["fit"]
+
+    def row(method: str, model: Any, times: list[float]) -> Row:
+        figures = {
+            "Corpus": corpus.name,
+            "Classes": len(whole.classes_),
+            "Method": method,
+            "A batch (ms)": milliseconds(np.mean(times)),
+            FASTER: rounded(fit / np.mean(times), 2),
+            "On the median batch": rounded(fit / median(times), 2),
+            "Accuracy": round(model.score(new, y_new), 4),
+        }
+        if hasattr(model, "predict_proba"):
+            loss = log_loss(y_new, model.predict_proba(new), labels=model.classes_)
+            figures["Log-loss"] = round(loss, 4)
+        return figures
+
+    rows = [row("A new fit", whole, [fit])]
+    peer = SGDClassifier(alpha=1e-5, random_state=0)
+    for method, model in (BATCHES, RareSVC(keep_rows=True)), ("`SGDClassifier`", peer):
+        model.partial_fit(X[:first], y[:first], classes=whole.classes_)
+        batches = (slice(start, start + size) for start in range(first, len(y), size))
+        times = [timed(partial(model.partial_fit, X[each], y[each]))[0] for each in batches]
+        rows.append(row(method, model, times))
+    return rows
+
+
 def hundred_batches(corpus: Corpus) -> list[Row]:
     X, y = corpus.X, corpus.y(corpus.spread(1)[0])
     model, times, rows = RareSVC(pos_label=1, keep_rows=True), [], []
@@ -118,6 +161,15 @@ def run(options: Options) -> list[Table]:
             "new fit on all rows to the first batch, to the mean batch and to the slowest. Both "
             "start from the raw matrix, and end with a calibrated model.",
             [one_per_cent(c, x) for c in texts[:2] for x in (c.measured_labels, c.spread(1))],
+        ),
+        Table(
+            CLASSES,
+            f"A row's class is the rarest that it has of up to {N_CLASSES} common labels. A model "
+            f"takes the last rows in {N_SMALL_BATCHES} batches of {SMALL_BATCH}, and is then "
+            "judged on test rows. The time and the first ratio are for the mean batch, and so "
+            "count those that solve every class. The ratios are to a new fit on all rows. "
+            "`SGDClassifier` sees each row once, and has no probabilities.",
+            [row for corpus in texts[:2] for row in competing_classes(corpus)],
         ),
         Table(
             GROWTH,
