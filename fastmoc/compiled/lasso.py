@@ -1,4 +1,4 @@
-"""Loops that choose an L1 penalty's working set of features, and that solve on it."""
+"""Loops that choose an L1 penalty's working set of features, and that prepare its solves."""
 
 import numpy as np
 from numba import uint64
@@ -131,7 +131,7 @@ def add_products(
         for p in entries:
             value = weights[i] * values[p]
             j = columns[p]
-            for c in range(uint64(dense.shape[1])):
+            for c in range(dense.shape[1]):
                 cross[j, c] += value * dense[i, c]
             for q in entries:
                 gram[j, columns[q]] += value * values[q]

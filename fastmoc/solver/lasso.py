@@ -30,7 +30,7 @@ _PASSES_OF_DESCENT = 300
 _MAX_INTERIOR_FEATURES = 2048
 # A penalty this close to `l1_max_` counts as equal to it.
 _AT_LIMIT = 1e-6
-# Pulls are listed down to this share of the penalty, so that a path's next step can use them.
+# On a path, pulls are listed down to this share of the penalty, so that they serve the next step.
 _LISTED = 0.7
 _NO_SLOTS = np.zeros(0, np.int64)
 
@@ -89,6 +89,7 @@ class Lasso:
         had_folds = start.point.duals.shape[1] > 1
         return (
             start.problem.weights is self.problem.weights
+            and start.problem.rows.whitener is self.problem.rows.whitener
             and start.problem.loss == self.problem.loss
             and start.l1 >= self.l1
             and had_folds == (folds is not None)
@@ -106,8 +107,11 @@ class Lasso:
             solution = solution.scaled(1 / least).changed(held_out=solution.held_out / least)
         return solution.changed(rho=2 / cost)
 
-    def _point(self, duals: np.ndarray, along_factors: np.ndarray, active: np.ndarray) -> _Point:
-        pulls = Pulls.of(self.problem.rows, duals, along_factors, active, _LISTED * self.l1)
+    def _point(
+        self, duals: np.ndarray, along_factors: np.ndarray, active: np.ndarray, share: float = 1.0
+    ) -> _Point:
+        """Its pulls are listed down to that `share` of the penalty."""
+        pulls = Pulls.of(self.problem.rows, duals, along_factors, active, share * self.l1)
         return _Point(duals, along_factors, pulls)
 
     def _descent(
@@ -158,6 +162,7 @@ class Lasso:
         n_rows = len(self.rows)
         lanes = None if folds is None else Lanes.of(folds, problem.weights, problem.n_positives)
         point = self._starting_point(start, lanes, last)
+        listed = 1.0 if last is None else _LISTED
 
         target = stopping.tol
         n_iter = 0
@@ -188,7 +193,7 @@ class Lasso:
             # Find what the features outside it add to each lane's gap.
             rows = descent.rows
             along_factors = rows.whitener.inverse_root @ descent.parts[rows.dense_lines]
-            point = self._point(descent.dual[:n_rows].copy(), along_factors, active)
+            point = self._point(descent.dual[:n_rows].copy(), along_factors, active, listed)
             excess = point.pulls.excess(self.l1, point.pulls.violators(self.l1))
             outside = np.einsum("ij,ij->j", excess, excess) / 2
             gap = optimum.gap + outside[0]

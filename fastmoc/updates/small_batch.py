@@ -124,7 +124,7 @@ class SmallBatch:
         if is_flattered.any():
             sides = [NEGATIVES, POSITIVES]
             added = np.bincount(has_label[is_flattered], weights[is_flattered], 2)
-            added *= earlier.negative_weight, earlier.positive_weight
+            added = added * np.array([earlier.negative_weight, earlier.positive_weight])
             bins = earlier.bins.copy()
             bins[:, sides] *= 1 + added / bins[:, sides].sum(axis=0)
             earlier = replace(earlier, bins=bins)

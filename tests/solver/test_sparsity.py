@@ -157,6 +157,18 @@ def test_each_step_of_a_path_is_the_fit_at_its_penalty(data, form):
         assert path.intercept[step] == pytest.approx(model.intercept_[0], abs=1e-2)
 
 
+@DATA
+@pytest.mark.parametrize("params", [{}, {"C": 0.1}, {"hard_negatives": 2.0}, {"rank": 20}])
+def test_close_steps_miss_no_feature_that_enters_between_them(data, params):
+    X, y = data
+    path = moment_path(X, y, n_steps=16, ratio=0.05, **params, **TIGHT)
+    assert path.dual_gap.max() <= TIGHT["tol"]
+    for step in 3, 9, 15:
+        model = MomentClassifier(l1=path.l1[step], **params, **TIGHT).fit(X, y)
+        assert_same(path.coef[[step]], model.coef_, 1e-3)
+        assert path.intercept[step] == pytest.approx(model.intercept_[0], abs=1e-2)
+
+
 def test_path_over_given_penalties_from_wide_positives_alone():
     X, y = text()
     X = widened(X, 2**18)[0]
