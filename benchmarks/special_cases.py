@@ -93,6 +93,17 @@ def reposted(task: Task) -> tuple[Any, Task]:
     return RareSVC(pos_label=1).fit(sparse.vstack([task.X, copies], "csr"), y), task
 
 
+def sent_again(task: Task) -> tuple[Any, Task]:
+    """The clearest positives add no loss, so that their label is not solved again."""
+    own = task.examples(60)
+    rows = np.r_[np.flatnonzero(task.y == 0)[:20_000], own]
+    model = RareSVC(keep_rows=True).fit(task.X[rows], task.y[rows])
+    again = np.tile(own[model.decision_function(task.X[own]).argsort()[-3:]], 20)
+    for row in again:
+        model.partial_fit(task.X[[row]], task.y[[row]])
+    return model, task
+
+
 def oversampled(task: Task) -> tuple[Any, Task]:
     generator = np.random.default_rng(0)
     real = task.X[task.examples(100)]
@@ -271,6 +282,22 @@ def of_series(options: Options) -> np.ndarray:
     return np.array(found)
 
 
+def of_grown_class(options: Options) -> np.ndarray:
+    """A class of Gaussian clusters goes from 10 rows to 100, in one small batch."""
+    found = []
+    for seed in range(10, 18):
+        generator = np.random.default_rng(seed)
+        y = generator.integers(12, size=12_000)
+        X = generator.normal(0, 0.5, (12, 30))[y] + generator.normal(size=(len(y), 30))
+        own = np.flatnonzero(y[:6000] == 0)
+        first = np.r_[np.flatnonzero(y[:6000]), own[:10]]
+        model = RareSVC(keep_rows=True).fit(X[first], y[first])
+        model.partial_fit(X[own[10:100]], y[own[10:100]])
+        true_recall = np.mean(model.predict(X[6000:][y[6000:] == 0]) == 0)
+        found.append(abs(model.report()["recall"][0] - true_recall))
+    return np.array(found)
+
+
 def of_small_batches(options: Options) -> np.ndarray:
     found = []
     for corpus in corpora(options, TEXT):
@@ -312,6 +339,10 @@ def case(
 
 def returning(value: Any) -> Callable[..., Any]:
     return lambda *_, **__: value
+
+
+def none_flattered(batch: Any) -> np.ndarray:
+    return np.zeros(len(batch.rows), bool)
 
 
 def cut_at_highest(calibration: Any, f1: np.ndarray, _: np.ndarray) -> float:
@@ -519,6 +550,21 @@ CASES = [
         "Synthetic series",
         "Share flagged at `contamination=0.1`",
         of_series,
+    ),
+    case(
+        "Copies in a small batch do not calibrate",
+        {"updates.small_batch.SmallBatch._is_flattered": property(none_flattered)},
+        "The clearest 3 of 60 positives come 20 times more",
+        MIXED,
+        sent_again,
+        recall,
+    ),
+    Case(
+        "A class that has grown has all classes solved",
+        {"updates.partial_fit._MOST_GROWTH": np.inf},
+        "Synthetic clusters, of which one grows from 10 rows to 100",
+        "Error of its reported recall",
+        of_grown_class,
     ),
     Case(
         "A small batch solves only the labels that it moves",
