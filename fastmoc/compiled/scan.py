@@ -21,6 +21,7 @@ _WIDTH = np.uint64(LABELS_PER_PANEL)
 _ONE = np.uint64(1)
 # Every so many margins give a first guess at where the top begins.
 _STRIDE = 16
+_SCORES_PER_LINE = 16
 
 
 @jit_strict
@@ -126,6 +127,9 @@ def add_rare(
     values, rows, starts = rare
     n_slots = len(slots)
     width = len(starts) - 1
+    # Read in order, the scores reach the cache far sooner than by the scattered additions.
+    for i in range(0, len(scores), _SCORES_PER_LINE):
+        prefetch(scores, i)
     for j in range(n_slots):
         prefetch(starts, slots[j + 12 if j + 12 < n_slots else j])
         soon = slots[j + 4 if j + 4 < n_slots else j]
