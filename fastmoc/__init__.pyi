@@ -14,6 +14,7 @@ from .estimators.moment import MomentClassifierCV as MomentClassifierCV
 from .estimators.path import MomentPath as MomentPath
 from .estimators.path import moment_path as moment_path
 from .estimators.svc import RareSVC as RareSVC
+from .estimators.text import TextVectorizer as TextVectorizer
 from .io.liblinear import export_liblinear as export_liblinear
 from .io.model_file import load as load
 from .io.model_file import save as save

@@ -9,7 +9,7 @@ import fastmoc
 LAYERS = [
     "__main__", "cli", "plotting", "datasets", "metrics", "onnx", "io", "readers", "review",
     "estimators", "kernels", "updates", "training", "prepare", "evidence", "model", "solver",
-    "background", "records", "data", "compiled",
+    "background", "text", "records", "data", "compiled",
 ]  # fmt: skip
 PACKAGE = Path(fastmoc.__file__).parent
 PATHS = {

@@ -13,7 +13,7 @@ A suite defines:
 # The order of running and of reporting. Untimed neighbours run side by side.
 ORDER = (
     *("one_label", "many_labels", "cores", "small_models", "updates", "held_out"),
-    *("text", "command_line", "scaling", "limits", "corners"),
+    *("vectorizer", "text", "command_line", "scaling", "limits", "corners"),
     *("quality", "talk", "memory", "promises", "classes", "few_examples", "anomalies"),
     *("review", "kernels", "evidence", "ablation"),
 )

@@ -2,65 +2,27 @@
 
 import json
 import re
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import mean, median
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.metrics import average_precision_score
-from sklearn.model_selection import KFold
-from sklearn.pipeline import make_pipeline
 
 from benchmarks.child import SCRIPTS, peak_of_fastmoc, python_with, run_fastmoc, run_program
-from benchmarks.data import DATA, random_rows
+from benchmarks.data import random_rows
 from benchmarks.measure import FASTER, Options, Row, Table, Tables, column, race, rounded, timed
-from fastmoc import RareSVC
-from fastmoc.cli import vocabulary
+from benchmarks.texts import Task, load_task
 
 PRECISION, SECONDS = "Precision at 1", "Time (s)"
-WORDS, CHARACTERS = "`fastmoc train`", "`fastmoc train --char-ngrams`"
+DEFAULT, WORDS = "`fastmoc train`", "`fastmoc train --no-char-ngrams`"
 TUNED = "fastText, tuned"
 FIXED = {
     "fastText with word pairs": {"epoch": 25, "wordNgrams": 2, "lr": 1.0},
     "fastText's defaults": {},
 }
 GRID = {"epoch": [5, 10, 25, 50, 100], "wordNgrams": [1, 2], "lr": [0.1, 0.5, 1.0]}
-
-
-@dataclass(frozen=True)
-class Task:
-    """Each table has the columns `text` and `label`. Tags have commas between them."""
-
-    name: str
-    train: pd.DataFrame
-    test: pd.DataFrame
-    has_tags: bool
-
-    def arguments(self) -> list[str]:
-        return ["--text", "text", "--label", "label", *["--label-separator", ","] * self.has_tags]
-
-    def target(self, rows: pd.DataFrame) -> Any:
-        return rows.label.str.get_dummies(",") if self.has_tags else rows.label
-
-
-def load_task(name: str, suffix: str, quick: bool) -> Task:
-    def read(part: str) -> pd.DataFrame:
-        table = pd.read_csv(
-            DATA / "text" / f"{name}_{part}.{suffix}",
-            sep="," if suffix == "csv" else "\t",
-            header=0,
-            names=["text", "label"],
-            keep_default_na=False,
-        )
-        # fastText learns in the file's order, and banking77 is sorted by class.
-        return table.sample(frac=1, random_state=0)[: 2000 if quick else None]
-
-    return Task(name, read("train"), read("test"), has_tags=name == "goemotions")
 
 
 def precision_at_1(best: Any, rows: pd.DataFrame) -> float:
@@ -111,58 +73,14 @@ def peer_rows(task: Task, folder: Path, repeats: int, quick: bool) -> dict[str, 
 def against_fasttext(task: Task, repeats: int, quick: bool) -> list[Row]:
     with TemporaryDirectory() as name:
         rows = {
-            WORDS: our_row(task, Path(name), repeats),
-            CHARACTERS: our_row(task, Path(name), repeats, "--char-ngrams"),
+            DEFAULT: our_row(task, Path(name), repeats),
+            WORDS: our_row(task, Path(name), repeats, "--no-char-ngrams"),
         } | peer_rows(task, Path(name), repeats, quick)
     return [
         {"Corpus": task.name, "Program": program}
         | {FASTER: rounded(rows[TUNED][SECONDS] / row[SECONDS], 2)}
         | row
         for program, row in rows.items()
-    ]
-
-
-def validated(vectorizer: Any, texts: pd.Series, y: Any, score: Any) -> float:
-    def one_fold(kept: np.ndarray, held_out: np.ndarray) -> float:
-        model = make_pipeline(vectorizer, RareSVC()).fit(texts.iloc[kept], y.iloc[kept])
-        return score(model.predict_proba(texts.iloc[held_out]), held_out)
-
-    folds = KFold(5, shuffle=True, random_state=0).split(texts)
-    return round(mean(one_fold(*fold) for fold in folds), 3)
-
-
-def vectorizer_row(vectorizer: Any, tasks: list[Task], pools: list[pd.DataFrame]) -> Row:
-    def of_task(task: Task) -> float:
-        y = task.target(task.train)
-        names = y.columns if task.has_tags else np.unique(y)
-
-        def score(chances: np.ndarray, rows: np.ndarray) -> float:
-            return precision_at_1(names[chances.argmax(axis=1)], task.train.iloc[rows])
-
-        return validated(vectorizer, task.train.text, y, score)
-
-    def of_pool(pool: pd.DataFrame) -> float:
-        def score(chances: np.ndarray, rows: np.ndarray) -> float:
-            return average_precision_score(pool.label.iloc[rows], chances[:, 1])
-
-        return validated(vectorizer, pool.text, pool.label, score)
-
-    row = {task.name: of_task(task) for task in tasks}
-    return row | {"Screening sets": round(mean(map(of_pool, pools)), 3)}
-
-
-def vectorizers(tasks: list[Task], quick: bool) -> list[Row]:
-    paths = sorted((DATA / "reviews").iterdir())[: 1 if quick else None]
-    pools = [pd.read_json(path, lines=True) for path in paths]
-    choices = {
-        "The default": vocabulary.WORDS,
-        "Without word pairs": vocabulary.WORDS | {"ngram_range": (1, 1)},
-        "scikit-learn's words": vocabulary.WORDS | {"token_pattern": r"(?u)\b\w\w+\b"},
-        "`--char-ngrams`": vocabulary.CHARACTERS,
-    }
-    return [
-        {"Vectoriser": name} | vectorizer_row(TfidfVectorizer(**each), tasks, pools)
-        for name, each in list(choices.items())[: 1 if quick else None]
     ]
 
 
@@ -185,7 +103,7 @@ def growth(task: Task, n_rows: int) -> Row:
 
 def run(options: Options) -> list[Table]:
     quick, repeats = options.quick, 1 if options.quick else 3
-    tasks = [load_task("banking77", "csv", quick), load_task("goemotions", "tsv.gz", quick)]
+    tasks = [load_task(name, quick) for name in ("banking77", "goemotions")]
     sizes = [10_000] if quick else [100_000, 300_000, 1_000_000]
     return [
         Table(
@@ -200,13 +118,6 @@ def run(options: Options) -> list[Table]:
             [row for task in tasks for row in against_fasttext(task, repeats, quick)],
         ),
         Table(
-            "Vectorisers",
-            "These are five-fold cross-validations of `RareSVC()` within the training rows. The "
-            "figures are precision at 1, and for the screening sets mean average precision. "
-            "These rows helped to choose the default.",
-            vectorizers(tasks, quick),
-        ),
-        Table(
             "More rows",
             "These are the time and peak memory of whole processes, on synthetic rows that each "
             "join halves of two goemotions texts, with its 28 tags.",
@@ -217,10 +128,9 @@ def run(options: Options) -> list[Table]:
 
 def findings(tables: Tables) -> str:
     def against(corpus: str) -> str:
-        ours, theirs = (
-            next(r for r in tables["Against fastText"] if (r["Corpus"], r["Program"]) == key)
-            for key in ((corpus, WORDS), (corpus, TUNED))
-        )
+        rows = [row for row in tables["Against fastText"] if row["Corpus"] == corpus]
+        ours = next(row for row in rows if row["Program"] == DEFAULT)
+        theirs = max((r for r in rows if "fastText" in r["Program"]), key=lambda r: r[PRECISION])
         return (
             f"On {corpus} that is {ours[PRECISION]:.3f} against {theirs[PRECISION]:.3f}, in "
             f"{ours[SECONDS]:.1f} s against {theirs[SECONDS]:.1f} s."
@@ -230,6 +140,7 @@ def findings(tables: Tables) -> str:
     most = tables["More rows"][-1]
     return f"""## Tables of text
 
-We set the precision at 1 of [`fastmoc train`](benchmarks/text.md) beside that of tuned fastText.
+We set the precision at 1 of [`fastmoc train`](benchmarks/text.md) beside that of fastText at the
+best of its three settings.
 {against(first)} {against(second)} Training on {most["Rows"]:,} synthetic short rows takes
 {most["`train` (s)"]:.0f} s and {most["`train` (MB)"]:,} MB."""

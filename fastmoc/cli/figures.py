@@ -68,9 +68,10 @@ def judge(predictor: Predictor, X: sparse.csr_matrix, y: NamedLabels) -> Iterato
     classes = predictor.labels.label_classes
     for truth in _in_batches(predictor, X, y):
         scores = predictor.decision_function(truth.X)
+        has_answer = ~predictor.is_blank(truth.X)
         yield Verdicts(
             truth=truth.has_class[:, classes],
-            flagged=predictor.is_predicted(scores)[:, classes],
+            flagged=predictor.is_predicted(scores)[:, classes] & has_answer[:, None],
             scores=scores if predictor.labels.rare == 1 else -scores,
             unknown=Counter(truth.unknown_names[i] for i in truth.unknown.indices),
             has_unknown=np.diff(truth.unknown.indptr) > 0,

@@ -11,7 +11,7 @@ from fastmoc.cli.figures import print_report
 from fastmoc.cli.predictor import EvidenceModel, Predictor, name_labels, read_estimator
 from fastmoc.io.liblinear import write_liblinear
 from fastmoc.io.model_file import SavedModel, read_file
-from fastmoc.io.vectorizer import SavedText
+from fastmoc.io.vectorizer import SavedText, TextStep, VocabularyStep
 from fastmoc.model.fitted import FittedModel, LinearModel
 from fastmoc.model.linear import LinearScorer
 from fastmoc.model.thresholds import false_positive_bound
@@ -90,8 +90,28 @@ def _model_facts(path: str, model: FittedModel) -> Facts:
     yield "duality gap", f"{model.reports.dual_gap.max():.3g}"
 
 
+def _text_held(step: TextStep | VocabularyStep) -> str:
+    if isinstance(step, TextStep):
+        if step.terms is None:
+            return "none"
+        return f"{len(step.terms):,} terms, perhaps with e-mail addresses and long numbers"
+    vocabulary = step.vocabulary
+    analyzer = vocabulary.analyzer
+    kinds = ["words"]
+    if analyzer.has_pairs:
+        kinds.append("pairs")
+    if analyzer.has_runs:
+        kinds.append("runs of letters")
+    identifiers = "without" if analyzer.masks_identifiers else "perhaps with"
+    return (
+        f"{vocabulary.n_terms:,} terms ({', '.join(kinds)}) that {step.params.min_df} or more "
+        f"texts share, {identifiers} e-mail addresses and long numbers"
+    )
+
+
 def _text_facts(text: SavedText) -> Facts:
     yield "vectoriser", text.vectorizer.kind
+    yield "text held", _text_held(text.vectorizer)
     columns = text.columns
     if columns is None:
         return

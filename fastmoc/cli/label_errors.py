@@ -18,7 +18,7 @@ def label_errors(
     path: str, *, top: int, as_json: bool = False, n_jobs: int | None = None, **settings: Any
 ) -> None:
     params = SvcParams(n_jobs=n_jobs, verbose=shows_progress())
-    opened = open_rows([path], settings, shows_rows=True)
+    opened = open_rows([path], settings, keeps_texts=True)
     with opened.load(params.n_threads, "required", may_stream=False) as data:
         if data.y is None:
             raise ValueError(f"{path}: no row has a label, so there is none to check.")
@@ -31,7 +31,8 @@ def label_errors(
         "given": name_labels(found["given"]),
         "probability": found["probability"].tolist(),
     }
-    for name, cells in data.shown.items():
+    shown = data.shown if data.texts is None else data.shown | {"text": data.texts}
+    for name, cells in shown.items():
         title = f"kept_{name}" if name in columns else name
         columns[title] = [cells[row] for row in found["row"]]
     rows = list(zip(*columns.values(), strict=True))

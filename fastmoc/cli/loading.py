@@ -16,7 +16,7 @@ def open_rows(
     paths: Sequence[str],
     settings: dict[str, Any],
     saved: SavedColumns | None = None,
-    shows_rows: bool = False,
+    keeps_texts: bool = False,
 ) -> Rows:
     """The rows must suit any `saved` file. The options about them are taken out of `settings`."""
 
@@ -27,7 +27,7 @@ def open_rows(
     is_table = bool(table.text) if saved is None else saved.text is not None
     if is_table:
         refuse(settings, _FOR_SVMLIGHT, "is for svmlight files, and DATA is a table. Drop it.")
-        return TableRows(paths, table, saved, shows_rows=shows_rows, **take(_FOR_TABLES))
+        return TableRows(paths, table, saved, keeps_texts=keeps_texts, **take(_FOR_TABLES))
 
     given = {name: value for name, value in vars(table).items() if value not in (None, ())}
     cause = "--text is not given"

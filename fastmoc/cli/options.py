@@ -291,10 +291,10 @@ labels = _together(
     ),
 )
 char_ngrams = option(
-    "--char-ngrams",
-    is_flag=True,
+    "--char-ngrams/--no-char-ngrams",
     default=None,
-    help="Learn from runs of characters, and not words: a little better, and several times slower.",
+    help="Also learn from runs of letters within words: more accurate on little text, and several "
+    "times slower.  [default: up to four million characters]",
 )
 keep = option("--keep", multiple=True, metavar="COLUMN", help="Copy this column to the output.")
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from fastmoc.cli.loading import open_rows
 from fastmoc.cli.predictor import Wanted, open_model
-from fastmoc.cli.rows import Batch
 from fastmoc.cli.tables import TableRows
 from fastmoc.cli.writers import LineWriter, TableWriter
 from fastmoc.records.atomic import atomic_write
@@ -35,7 +34,7 @@ def predict(
         writer = LineWriter(predictor, wanted, output, header)
 
     with nullcontext(sys.stdout) if output == "-" else atomic_write(output, "w") as out:
-        for batch in rows.batches():
+        for batch in rows.batches(predictor.n_threads):
             for some in predictor.batches(batch.X.shape[0]):
-                writer.write(Batch(batch.X[some], [cells[some] for cells in batch.kept]), out)
+                writer.write(batch.take(some), out)
         writer.finish(out)

@@ -66,7 +66,7 @@ class Predictor:
         self.model = model
         self.labels = model.labels
         self.columns = SavedColumns(path, model.n_features, model.background.index_base, text)
-        self._n_threads = n_threads
+        self.n_threads = n_threads
 
     @property
     def class_names(self) -> list[str]:
@@ -83,6 +83,15 @@ class Predictor:
         size = rows_per_batch(len(self.labels.classes))
         return (slice(start, start + size) for start in range(0, n_rows, size))
 
+    def is_blank(self, X: sparse.csr_matrix) -> np.ndarray:
+        """The texts without a known term, which get no answer.
+
+        Where a model uses only a few terms, that is no sign of a strange text.
+        """
+        text = self.columns.text
+        has_all_terms = text is not None and not (text.vocabulary and text.vocabulary.has_gaps)
+        return (np.diff(X.indptr) == 0) & has_all_terms
+
     def columns_for(self, X: sparse.csr_matrix, wanted: Wanted) -> Numbers | Ranked | np.ndarray:
         """What is wanted, or else whether each class is predicted for each row."""
         if wanted.top_k:
@@ -97,17 +106,17 @@ class Predictor:
 
     def decision_function(self, X: sparse.csr_matrix) -> np.ndarray:
         """A column for each label."""
-        return self.model.decision_function(as_rows(X), self._n_threads).reshape(X.shape[0], -1)
+        return self.model.decision_function(as_rows(X), self.n_threads).reshape(X.shape[0], -1)
 
     def is_predicted(self, scores: np.ndarray) -> np.ndarray:
         """From those scores, a column for each class."""
         return self.model.is_predicted(scores)
 
     def predict_proba(self, X: sparse.csr_matrix) -> np.ndarray:
-        return self.model.predict_proba(as_rows(X), self._n_threads)
+        return self.model.predict_proba(as_rows(X), self.n_threads)
 
     def top_k(self, X: sparse.csr_matrix, k: int, floor: float | str | None = None) -> Ranked:
-        both = self.model.top_k(as_rows(X), self._n_threads, k=k, floor=floor)
+        both = self.model.top_k(as_rows(X), self.n_threads, k=k, floor=floor)
         return Ranked(both[:, 0].astype(int), both[:, 1])
 
 
@@ -119,6 +128,7 @@ class _EvidencePredictor(Predictor):
         if hasattr(estimator, "feature_names_in_"):
             del estimator.feature_names_in_
         self._estimator = estimator
+        self.n_threads = 1
         self._is_one_class = not hasattr(estimator, "classes_")
         classes = getattr(estimator, "classes_", np.array([-1, 1]))
         self.labels = LabelEncoding("binary", classes, rare=0 if self._is_one_class else 1)

@@ -39,7 +39,8 @@ class FileData:
     """The rows of some files. `y` is None if the blocks carry it, or if no row has a label.
 
     `label_numbers` has the label of each column of `y`, if the unused ones were dropped. `text`
-    made the rows of a table, and `shown` has its columns by which a person knows a row.
+    made the rows of a table. If they were asked for, `texts` are its texts, and `shown` has the
+    other columns by which a person knows a row.
     """
 
     source: Source
@@ -49,6 +50,7 @@ class FileData:
     label_numbers: np.ndarray | None = None
     is_labelled: bool = True
     text: SavedText | None = None
+    texts: list[str] | None = None
     shown: dict[str, list[str]] = field(default_factory=dict)
 
     @property
@@ -58,10 +60,14 @@ class FileData:
 
 
 class Batch(NamedTuple):
-    """Some rows to predict, and their cells in the columns that the output keeps."""
+    """Some rows to predict, and for a table their texts and the cells that the output keeps."""
 
     X: sparse.csr_matrix
+    texts: Sequence[str] = ()
     kept: Sequence[list[str]] = ()
+
+    def take(self, rows: slice) -> "Batch":
+        return Batch(self.X[rows], self.texts[rows], [cells[rows] for cells in self.kept])
 
 
 class Rows(ABC):
@@ -77,14 +83,17 @@ class Rows(ABC):
 
     @abstractmethod
     def load_for(
-        self, known: LabelEncoding, n_threads: int, labels: LabelNeed
+        self, known: LabelEncoding, n_threads: int, labels: LabelNeed, may_grow: bool = False
     ) -> tuple[FileData, NamedLabels | None]:
-        """In memory, with any labels named as that model names them."""
+        """In memory, with any labels named as that model names them.
+
+        With `may_grow`, a table's new terms get columns after the model's.
+        """
 
     @abstractmethod
     def labelled_blocks(self, known: LabelEncoding) -> LabelledBlocks:
         """As `load_for`, but perhaps a block at a time."""
 
     @abstractmethod
-    def batches(self) -> Iterator[Batch]:
+    def batches(self, n_threads: int) -> Iterator[Batch]:
         """The rows alone, in memory that does not follow their number."""

@@ -63,7 +63,7 @@ class SvmlightRows(Rows):
             yield _read_files(reader, n_threads)
 
     def load_for(
-        self, known: LabelEncoding, n_threads: int, labels: LabelNeed
+        self, known: LabelEncoding, n_threads: int, labels: LabelNeed, may_grow: bool = False
     ) -> tuple[FileData, NamedLabels | None]:
         reader = self._reader_for(known)
         X, y = reader.read()
@@ -93,7 +93,7 @@ class SvmlightRows(Rows):
 
         return blocks
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self, n_threads: int) -> Iterator[Batch]:
         return map(Batch, self._reader(self.multilabel, skip_labels=True).stream_features())
 
     def _reader_for(self, known: LabelEncoding) -> SvmlightReader:

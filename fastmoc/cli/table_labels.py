@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from unicodedata import normalize
 
 import click
@@ -24,6 +25,7 @@ def as_text(cell: Cell) -> str:
     return ", ".join(filter(None, cell)) if isinstance(cell, list) else cell or ""
 
 
+@lru_cache(2**16)
 def _as_label(text: str) -> str:
     """An accent may be stored with its letter or after it, and looks the same either way."""
     label = normalize("NFC", text.strip())

@@ -1,9 +1,10 @@
 """Tables as the commands' rows: texts through a vectoriser, and labels by name."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from itertools import chain
+from typing import ClassVar, Literal, NamedTuple
 
 import click
 import numpy as np
@@ -14,17 +15,20 @@ from fastmoc.cli.labels import NamedLabels
 from fastmoc.cli.options import TableOptions
 from fastmoc.cli.rows import Batch, FileData, LabelledBlocks, LabelNeed, Rows, SavedColumns
 from fastmoc.cli.table_labels import LabelCells, as_text
-from fastmoc.cli.vocabulary import fit_characters, fit_words
 from fastmoc.data.checks import as_rows
 from fastmoc.data.errors import name_some, shorten
+from fastmoc.data.matrix import CsrRows
 from fastmoc.data.sources import MemorySource
-from fastmoc.io.vectorizer import SavedText, TextColumns
+from fastmoc.io.vectorizer import SavedText, TextColumns, VocabularyStep
 from fastmoc.model.labels import LabelEncoding
 from fastmoc.readers.chunks import list_files
 from fastmoc.readers.tables import Cell, Dialect, open_table
+from fastmoc.text.learning import Learner, TextParams
 
 # Rows to predict are not held in memory, so only the temporary copy limits their file.
 MAX_PREDICTED_BYTES = 2**36
+# A message shows so many characters of a row's text.
+_SHOWN = 30
 
 
 class _Part(NamedTuple):
@@ -45,37 +49,59 @@ def _read_parts(
                 positions = list(map(table.find, [*text, *others]))
                 with counting(doing, table.count()) as advance:
                     for columns in table.batches(positions):
-                        rows = zip(*columns[: len(text)], strict=True)
-                        texts = ["\n".join(map(as_text, row)) for row in rows]
+                        parts = (map(as_text, cells) for cells in columns[: len(text)])
+                        texts = list(map("\n".join, zip(*parts, strict=True)))
                         yield _Part(path, texts, columns[len(text) :])
                         advance(len(texts))
 
 
-@dataclass(frozen=True)
 class _Table:
-    """The rows of some files. `starts` has the number of each file's first row."""
+    """What is kept of some files' rows: some columns' `cells`, and the `texts` or their starts."""
 
-    texts: list[str]
-    cells: list[list[Cell]]
-    starts: dict[int, str]
+    def __init__(self, n_columns: int, keeps_texts: bool) -> None:
+        self.texts: list[str] = []
+        self.cells: list[list[Cell]] = [[] for _ in range(n_columns)]
+        self._length = None if keeps_texts else _SHOWN + 1
+        self._paths_by_first_row: dict[int, str] = {}
+
+    def passing(self, parts: Iterable[_Part]) -> Iterator[str]:
+        """Yield the texts of those parts, which are then added."""
+        last_path = None
+        for part in parts:
+            if part.path != last_path:
+                self._paths_by_first_row[len(self.texts)] = part.path
+                last_path = part.path
+            self.texts.extend([text[: self._length] for text in part.texts])
+            for column, cells in zip(self.cells, part.cells, strict=True):
+                column.extend(cells)
+            yield from part.texts
 
     def describe_row(self, row: int) -> str:
-        start = max(first for first in self.starts if first <= row)
-        return f"{self.starts[start]}, row {row - start + 1} ({shorten(self.texts[row], 30)!r})"
+        start = max(first for first in self._paths_by_first_row if first <= row)
+        path = self._paths_by_first_row[start]
+        return f"{path}, row {row - start + 1} ({shorten(self.texts[row], _SHOWN)!r})"
+
+
+def check_has_terms(n_terms: int, columns: TextColumns) -> None:
+    if not n_terms:
+        raise ValueError(
+            f"No word of {name_some(columns.text)} is in two different texts, so there is nothing "
+            "to learn. Give more rows that are not copies, or name the column of texts."
+        )
 
 
 @dataclass(frozen=True)
 class TableRows(Rows):
-    """`keep` names the columns that are copied to the output. With `shows_rows`, so are texts."""
+    """`keep` names the columns that are copied to the output."""
 
     has_text_classes: ClassVar[bool] = True
 
     paths: Sequence[str]
     options: TableOptions
     saved: SavedColumns | None
-    char_ngrams: bool = False
+    char_ngrams: bool | Literal["auto"] = "auto"
     keep: Sequence[str] = ()
-    shows_rows: bool = False
+    keeps_texts: bool = False
 
     @property
     def columns(self) -> TextColumns:
@@ -101,111 +127,94 @@ class TableRows(Rows):
         columns = TextColumns(self.columns.text, [*options.label], options.label_separator)
         if labels == "required" and not columns.label:
             raise click.UsageError("Name the column of labels with --label.")
-        table = self._read(columns)
-        y = None
+        table, data = self._read(columns, n_threads)
         if columns.label:
             named = self._label_cells(table, columns).read()
             if not named.indicators.nnz:
                 raise ValueError(f"{self.paths[0]}: no row has a label. Check --label.")
-            y = named.as_y()
-        data = replace(self._vectorized(table, columns, n_threads), y=y)
-        if self.shows_rows:
+            data = replace(data, y=named.as_y())
+        check_has_terms(data.n_features, columns)
+        if self.keeps_texts:
             kept = zip(self.keep, table.cells[len(columns.label) :], strict=True)
             shown = {name: list(map(as_text, cells)) for name, cells in kept}
-            data = replace(data, shown=shown | {"text": table.texts})
-        del table  # The texts would otherwise be held throughout the fit.
+            data = replace(data, texts=table.texts, shown=shown)
+        del table  # Its cells would otherwise be held throughout the fit.
         yield data
 
     def load_for(
-        self, known: LabelEncoding, n_threads: int, labels: LabelNeed
+        self, known: LabelEncoding, n_threads: int, labels: LabelNeed, may_grow: bool = False
     ) -> tuple[FileData, NamedLabels | None]:
         columns = self.columns
-        table = self._read(columns)
+        table, data = self._read(columns, n_threads, may_grow)
         named = None
         if columns.label or labels == "required":
             named = self._label_cells(table, columns).read(known)
-        return self._vectorized(table, columns, n_threads), named
+        return data, named
 
     def labelled_blocks(self, known: LabelEncoding) -> LabelledBlocks:
         assert self.saved is not None
         columns = self.columns
-        table = self._read(columns)
+        table, data = self._read(columns, 1)
         named = self._label_cells(table, columns).read(known, allows_blank=True)
         if known.kind != "multilabel" and not named.are_classes:
             raise ValueError(
                 f"{self.saved.path} gives each row one class, and {self.paths[0]} has lists. "
                 "Check --label."
             )
-        X = self._vectorized(table, columns, 1).rows.to_csr().to_scipy()
+        X = data.rows.to_csr().to_scipy()
         return lambda: [(X, named)]
 
-    def batches(self) -> Iterator[Batch]:
-        vectorize = self.saved_vectorizer()
-        dialect = replace(self.options.dialect(), max_bytes=MAX_PREDICTED_BYTES)
-        for part in _read_parts(self.paths, dialect, self.columns.text, self.keep, "Tagging"):
-            yield Batch(vectorize(part.texts), [list(map(as_text, each)) for each in part.cells])
-
-    def saved_vectorizer(self) -> Callable[[Any], sparse.csr_matrix]:
-        """The saved file's steps from texts to rows."""
+    def batches(self, n_threads: int) -> Iterator[Batch]:
         assert self.saved is not None
         assert self.saved.text is not None
-        steps = self.saved.text.steps(self.saved.path)
-
-        def vectorize(texts: Any) -> sparse.csr_matrix:
-            for _, step in steps:
-                texts = step.transform(texts)
-            return texts
-
-        return vectorize
+        transform = self.saved.text.transform(self.saved.path, n_threads)
+        dialect = replace(self.options.dialect(), max_bytes=MAX_PREDICTED_BYTES)
+        for part in _read_parts(self.paths, dialect, self.columns.text, self.keep, "Tagging"):
+            kept = [list(map(as_text, cells)) for cells in part.cells]
+            yield Batch(transform(part.texts), part.texts, kept)
 
     @property
     def _remembered(self) -> TextColumns:
         text = None if self.saved is None else self.saved.text
         return TextColumns([], []) if text is None or text.columns is None else text.columns
 
-    def _read(self, columns: TextColumns) -> _Table:
-        """The cells are those of the labels, and then those to keep."""
+    def _read(
+        self, columns: TextColumns, n_threads: int, may_grow: bool = False
+    ) -> tuple[_Table, FileData]:
+        """The cells are those of the labels, and then those to keep. The rows have no `y` yet."""
         names = [*columns.label, *self.keep]
-        table = _Table([], [[] for _ in names], {})
-        last_path = None
-        for part in _read_parts(self.paths, self.options.dialect(), columns.text, names, "Reading"):
-            if part.path != last_path:
-                table.starts[len(table.texts)] = part.path
-                last_path = part.path
-            table.texts.extend(part.texts)
-            for column, cells in zip(table.cells, part.cells, strict=True):
-                column.extend(cells)
-        if not table.texts:
+        table = _Table(len(names), self.keeps_texts)
+        parts = _read_parts(self.paths, self.options.dialect(), columns.text, names, "Reading")
+        texts = table.passing(parts)
+        first = next(texts, None)
+        if first is None:
             raise ValueError(f"{self.paths[0]} has a header and no rows. Give it some.")
-        return table
+        text, X = self._vectorize(chain([first], texts), n_threads, may_grow)
+        n_rows, n_features = X.shape
+        source = MemorySource(CsrRows.from_scipy(X), np.ones(n_rows), n_threads)
+        text = replace(text, columns=columns)
+        return table, FileData(source, None, n_rows, n_features, text=text)
 
     def _label_cells(self, table: _Table, columns: TextColumns) -> LabelCells:
         cells = table.cells[: len(columns.label)]
         is_new_column = columns.label != self._remembered.label
         return LabelCells(columns, cells, table.describe_row, is_new_column)
 
-    def _vectorized(self, table: _Table, columns: TextColumns, n_threads: int) -> FileData:
-        """The rows, by the vectoriser of the saved file, or else by a new one."""
-        with counting("Vectorising", len(table.texts)) as advance:
-            texts = _counted(table.texts, advance)
-            if self.saved is not None and self.saved.text is not None:
-                text = self.saved.text
-                X = self.saved_vectorizer()(texts)
-            else:
-                try:
-                    X, step = fit_characters(texts) if self.char_ngrams else fit_words(texts)
-                except ValueError:
-                    raise ValueError(
-                        f"No word of {name_some(columns.text)} is in two rows, so there is "
-                        "nothing to learn. Give more rows, or name the column of texts."
-                    ) from None
-                text = SavedText(step, None, "classifier", X.shape[1])
-        n_rows, n_features = X.shape
-        source = MemorySource(as_rows(X), np.ones(n_rows), n_threads)
-        return FileData(source, None, n_rows, n_features, text=replace(text, columns=columns))
+    def _vectorize(
+        self, texts: Iterable[str], n_threads: int, may_grow: bool
+    ) -> tuple[SavedText, sparse.csr_matrix]:
+        """By the vectoriser of the saved file, or else by a new one."""
+        if self.saved is None:
+            params = TextParams(char_ngrams=self.char_ngrams)
+            vocabulary, X = Learner(replace(params, n_jobs=n_threads)).learn_and_transform(texts)
+            step = VocabularyStep("textvectorizer", params, vocabulary)
+            return SavedText(step, None, "classifier", len(vocabulary)), X
 
-
-def _counted(texts: list[str], advance: Callable[[int], Any]) -> Iterator[str]:
-    for text in texts:
-        yield text
-        advance(1)
+        text = self.saved.text
+        assert text is not None
+        if may_grow and isinstance(text.vectorizer, VocabularyStep) and text.vocabulary:
+            learner = Learner(replace(text.vectorizer.params, n_jobs=n_threads), text.vocabulary)
+            vocabulary, X = learner.learn_and_transform(texts)
+            return text.with_vocabulary(vocabulary), X
+        X = text.transform(self.saved.path, n_threads)(texts)
+        return text, as_rows(X).to_csr().to_scipy()

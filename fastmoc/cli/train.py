@@ -1,32 +1,26 @@
-"""`fastmoc train`, with its cross-validation, and `fastmoc background`."""
+"""`fastmoc train` and `fastmoc background`."""
 
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from pkgutil import resolve_name
 from typing import Any
 
 import click
-import numpy as np
 from scipy import sparse
 
 from fastmoc.background.background import Background
 from fastmoc.cli.console import is_quiet, printable, shows_progress, status
-from fastmoc.cli.figures import Verdicts, judge, measure, print_figures, print_report
+from fastmoc.cli.cross_validation import cross_validate
+from fastmoc.cli.figures import print_figures, print_report
 from fastmoc.cli.loading import open_rows
 from fastmoc.cli.options import with_numbered_classes
 from fastmoc.cli.predictor import Predictor
 from fastmoc.cli.rows import FileData, LabelNeed, SavedColumns
-from fastmoc.cli.svmlight import by_name
-from fastmoc.data.errors import ParameterError, warn
-from fastmoc.data.sources import MemorySource
 from fastmoc.data.threads import count_threads
 from fastmoc.io.model_file import SavedModel, read_file, write_background, write_model
 from fastmoc.model.fitted import LinearModel
-from fastmoc.model.saved import as_stored
 from fastmoc.prepare.inputs import prepare
 from fastmoc.prepare.params import MomentParams, SvcParams
-from fastmoc.prepare.targets import Targets, label_first_fit
 from fastmoc.records.atomic import is_replaced
 from fastmoc.training.loop import fit_linear
 
@@ -94,7 +88,7 @@ def train(
 ) -> None:
     """Fit the estimator of that kind and save it, or with `folds` print how well it does."""
     shared, columns = (None, None) if background is None else _read_background(background)
-    rows = open_rows(paths, given, columns)
+    rows = open_rows(paths, given, columns, keeps_texts=bool(folds))
     # A bad option should not wait for a long read.
     n_threads = checked_params(kind, given).n_threads
     if not rows.has_text_classes:
@@ -112,7 +106,13 @@ def train(
                 + ("" if folds else ", or if all are positives, pass --background")
             )
         if folds:
-            print_figures(_cross_validate(kind, given, data, folds), as_json)
+            figures = cross_validate(
+                lambda part, fixed: _fit(kind, given | fixed, part)[0],
+                data,
+                checked_params(kind, given),
+                folds,
+            )
+            print_figures(figures, as_json)
             return
         status("Fitting")
         model, saved = _fit(kind, given, data)
@@ -154,60 +154,3 @@ def summarise(output: str, what: str, data: FileData, note: str = "") -> None:
             # A model sent to standard output must stay whole.
             err=not is_replaced(output),
         )
-
-
-def _held_out_rows(y: Any, n_folds: int, seed: int) -> list[np.ndarray]:
-    """The rows of each fold. They are shuffled, and stratified where `y` has classes."""
-    from sklearn.model_selection import KFold, StratifiedKFold  # Slow to import.
-
-    if n_folds > y.shape[0]:
-        raise ParameterError(f"folds must be at most the {y.shape[0]} rows.", "folds")
-    if not sparse.issparse(y):
-        classes, counts = np.unique(y, return_counts=True)
-        if counts.min() < 2:
-            raise ValueError(
-                f"Cross-validation needs two rows of each class, and {classes[counts.argmin()]} "
-                "has one. Add a row, or drop that class."
-            )
-        if n_folds > counts.max():
-            n_folds = int(counts.max())
-            warn(UserWarning(f"No class has over {n_folds} rows, which limits the folds."))
-    splitter = KFold if sparse.issparse(y) else StratifiedKFold
-    folds = splitter(n_folds, shuffle=True, random_state=seed)
-    with warnings.catch_warnings():
-        # The figures are of all folds together, so it does no harm that some lack a class.
-        warnings.filterwarnings("ignore", "The least populated class")
-        return [held_out for _, held_out in folds.split(np.empty(y.shape[0]), y)]
-
-
-def _cross_validate(
-    kind: str, given: dict[str, Any], data: FileData, n_folds: int
-) -> dict[str, Any]:
-    """The figures of all folds together."""
-    params = checked_params(kind, given)
-    rows = data.rows
-    targets = Targets.of(label_first_fit(data.y, np.ones(len(rows)), params, rows))
-    if not targets.has_negatives:
-        raise ValueError("Cross-validation needs negatives, and every row is a positive.")
-    labels = targets.labels
-    if labels.kind == "binary":  # The folds must agree on the rare class.
-        given = given | {"pos_label": labels.rare_class}
-
-    folds = _held_out_rows(data.y, n_folds, params.random_state)
-    models: list[LinearModel] = []
-    for number, held_out in enumerate(folds, 1):
-        status(f"Fitting fold {number} of {len(folds)}")
-        kept = np.delete(np.arange(len(rows)), held_out)
-        source = MemorySource(rows.take(kept), np.ones(len(kept)), params.n_threads)
-        part = replace(data, source=source, y=data.y[kept], label_numbers=None)
-        model, _ = _fit(kind, given, part)
-        models.append(as_stored({"model_": model})["model_"])
-
-    def batches() -> Iterator[Verdicts]:
-        for held_out, model in zip(folds, models, strict=True):
-            X = rows.take(held_out).to_csr().to_scipy()
-            y = by_name(data.y[held_out], model.labels)
-            yield from judge(Predictor("", model, params.n_threads), X, y)
-
-    names = labels.names if data.label_numbers is None else data.label_numbers
-    return measure(batches, list(map(str, names)))

@@ -25,6 +25,7 @@ from fastmoc.prepare.params import SvcParams
 from fastmoc.records.atomic import is_replaced, locked
 from fastmoc.updates import recalibrate as recalibration
 from fastmoc.updates.partial_fit import Update
+from fastmoc.updates.widening import widen_background
 
 
 @contextmanager
@@ -37,12 +38,17 @@ def _held(path: str) -> Iterator[SavedModel]:
 
 
 def _load(
-    paths: Sequence[str], path: str, saved: SavedModel, need: LabelNeed, settings: dict[str, Any]
+    paths: Sequence[str],
+    path: str,
+    saved: SavedModel,
+    need: LabelNeed,
+    settings: dict[str, Any],
+    may_grow: bool = False,
 ) -> tuple[FileData, NamedLabels | None]:
     assert saved.model is not None
     n_threads = count_threads(settings.get("n_jobs"))
     rows = open_rows(paths, settings, Predictor(path, saved.model, n_threads, saved.text).columns)
-    data, labels = rows.load_for(saved.model.labels, n_threads, need)
+    data, labels = rows.load_for(saved.model.labels, n_threads, need, may_grow)
     if labels is None and need == "required":
         raise ValueError(f"{paths[0]}: no row has a label. Label the rows.")
     return data, labels
@@ -62,7 +68,9 @@ def update(paths: Sequence[str], path: str, **settings: Any) -> None:
         assert isinstance(params, SvcParams)
 
         need: LabelNeed = "required" if params.background is None else "optional"
-        data, labels = _load(paths, path, saved, need, settings)
+        data, labels = _load(paths, path, saved, need, settings, may_grow=True)
+        saved = _with_new_terms(saved, data, path)
+        params = replace(params, background=saved.parameters.get("background"))
         y = None
         if labels is not None:
             _warn_of_absent_columns(labels, earlier.labels, paths[0])
@@ -80,6 +88,24 @@ def update(paths: Sequence[str], path: str, **settings: Any) -> None:
     names = np.array(Predictor(path, model, 1, saved.text).class_names, object)
     added = ", ".join(spell(name, ",") for name in names[is_new])
     summarise(path, "updated with", data, f"; new labels: {added}" if added else "")
+
+
+def _with_new_terms(saved: SavedModel, data: FileData, path: str) -> SavedModel:
+    if saved.text is None or data.text is None:
+        return saved
+    if data.text.vocabulary is None:
+        if saved.text.vectorizer.terms is not None:
+            message = (
+                f"{path} has a {saved.text.vectorizer.kind}, which ignores new words. For a model "
+                "that learns them, train again on all the rows."
+            )
+            warn(UserWarning(message))
+        return saved
+    parameters = saved.parameters
+    if (background := parameters.get("background")) is not None:
+        parameters = parameters | {"background": widen_background(background, data.n_features)}
+    text = saved.text.with_vocabulary(data.text.vocabulary)
+    return replace(saved, parameters=parameters, text=text)
 
 
 def _updatable_model(saved: SavedModel, path: str) -> FittedModel:

@@ -5,7 +5,8 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from functools import cache
+from itertools import pairwise, starmap
 from typing import IO, Any
 
 import click
@@ -18,8 +19,10 @@ from fastmoc.cli.predictor import Numbers, Predictor, Ranked, Wanted
 from fastmoc.cli.rows import Batch
 from fastmoc.cli.tables import TableRows
 from fastmoc.data.checks import as_rows
+from fastmoc.data.errors import warn
 from fastmoc.model.linear import LinearScorer
 from fastmoc.readers.tables import suffix_of
+from fastmoc.text.explaining import Shares, term_shares, word_shares
 
 _OTHER_FORMATS = re.compile(r"\.(parquet|pq|json|jsonl|ndjson|xlsx|xls|gz|bz2|xz)")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
@@ -93,8 +96,12 @@ class TableWriter:
             raise click.UsageError(message)
         saved = predictor.columns
         assert saved.text is not None
-        self._terms = saved.text.vectorizer.terms or ()
-        if explain and not (self._terms and isinstance(predictor.model.scorer, LinearScorer)):
+        self._vocabulary = saved.text.vocabulary
+        self._terms = None
+        if explain and self._vocabulary is None:
+            self._terms = saved.text.vectorizer.terms
+        has_words = self._vocabulary is not None or self._terms is not None
+        if explain and not (has_words and isinstance(predictor.model.scorer, LinearScorer)):
             raise ValueError(
                 f"--explain needs a linear model and its vocabulary, and {saved.path} lacks one."
             )
@@ -106,10 +113,16 @@ class TableWriter:
         self._delimiter = "\t" if suffix_of(output) in (".tsv", ".tab") else ","
         self._is_standard_output = output == "-"
         self._lacks_header = True
+        self._n_blank = 0
         check_holds_table(output, self._delimiter, list(map(as_cell, rows.keep)))
 
     def write(self, batch: Batch, out: IO[str]) -> None:
-        own = self._columns(batch.X)
+        own = self._columns(batch)
+        is_empty = [not text or text.isspace() for text in batch.texts]
+        for row in np.flatnonzero(self._predictor.is_blank(batch.X) | is_empty).tolist():
+            self._n_blank += 1
+            for cells in own.values():
+                cells[row] = ""
         self._write_header(own, out)
         self._write_rows(zip(*batch.kept, *own.values(), strict=True), out)
 
@@ -117,7 +130,10 @@ class TableWriter:
         """A table without rows still gets its header."""
         if self._lacks_header:
             empty_row = sparse.csr_matrix((1, self._predictor.columns.n_features))
-            self._write_header(self._columns(empty_row), out)
+            self._write_header(self._columns(Batch(empty_row, [""])), out)
+        if self._n_blank:
+            rows = "1 row has" if self._n_blank == 1 else f"{self._n_blank:,} rows have"
+            warn(UserWarning(f"{rows} no word that the model knows, and so no answer."))
 
     def _write_header(self, own: Iterable[str], out: IO[str]) -> None:
         if self._lacks_header:
@@ -133,15 +149,15 @@ class TableWriter:
             cells = map(as_cell, row)
             writer.writerow(map(printable, cells) if is_shown else cells)
 
-    def _columns(self, X: sparse.csr_matrix) -> dict[str, list[str]]:
+    def _columns(self, batch: Batch) -> dict[str, list[str]]:
         predictor = self._predictor
-        found = predictor.columns_for(X, self._wanted)
+        found = predictor.columns_for(batch.X, self._wanted)
         if isinstance(found, Numbers):
             names = predictor.class_names[found.classes]
             pairs = zip(names, found.values.T.tolist(), strict=True)
             return {f"{found.title}_{name}": list(map(repr, column)) for name, column in pairs}
         if isinstance(found, Ranked):
-            parts = self._as_text(X, found)
+            parts = self._as_text(batch, found)
             return {
                 f"{title}_{place + 1}": cells[:, place].tolist()
                 for place in range(found.classes.shape[1])
@@ -150,8 +166,8 @@ class TableWriter:
 
         # A table lists the predicted labels with their probabilities, likeliest first.
         most = int(np.count_nonzero(found, axis=1).max())
-        ranked = predictor.top_k(X, max(most, 1), "threshold")
-        parts = self._as_text(X, ranked)
+        ranked = predictor.top_k(batch.X, max(most, 1), "threshold")
+        parts = self._as_text(batch, ranked)
         if predictor.labels.kind != "multilabel":
             return {title: cells[:, 0].tolist() for title, cells in parts.items()}
         joints = {"labels": self._separator, "probabilities": " ", "words": " | "}
@@ -160,7 +176,7 @@ class TableWriter:
             for (title, joint), cells in zip(joints.items(), parts.values(), strict=False)
         }
 
-    def _as_text(self, X: sparse.csr_matrix, ranked: Ranked) -> dict[str, np.ndarray]:
+    def _as_text(self, batch: Batch, ranked: Ranked) -> dict[str, np.ndarray]:
         """An empty place is blank."""
         top = ranked.classes
         digits = np.array([f"{x:.6g}" for x in ranked.probabilities.ravel().tolist()], object)
@@ -169,21 +185,28 @@ class TableWriter:
             "probability": np.where(top < 0, "", digits.reshape(top.shape)),
         }
         if self._explain:
-            parts["words"] = self._words(X, top)
+            parts["words"] = self._words(batch, top, self._explain)
         return parts
 
-    def _words(self, X: sparse.csr_matrix, top: np.ndarray) -> np.ndarray:
+    def _words(self, batch: Batch, top: np.ndarray, n_words: int) -> np.ndarray:
         """The words of each row that speak most for each of its labels."""
         model: Any = self._predictor.model
         model = replace(model, labels=replace(model.labels, columns=None))
+        X = as_rows(batch.X).to_csr()
+
+        @cache
+        def shares(row: int) -> Shares:
+            if self._vocabulary is not None:
+                return word_shares(self._vocabulary, batch.texts[row])
+            return term_shares(self._terms or [], X.slice(row, row + 1).indices)
+
         words = np.full(top.shape, "", object)
         for label in np.unique(top[top >= 0]):
             rows, places = np.nonzero(top == label)
-            parts = model.contributions(as_rows(X[rows]), model.labels.classes[label]).to_csr()
-            order = np.lexsort((-parts.data, np.arange(len(rows)).repeat(parts.lengths)))
-            columns = np.where(parts.data > 0, parts.indices.astype(np.int64), -1)[order].tolist()
+            parts = model.contributions(X.take(rows), model.labels.classes[label])
+            entries = starmap(slice, pairwise(parts.indptr.tolist()))
             words[rows, places] = [
-                "; ".join(self._terms[j] for j in columns[start:stop][: self._explain] if j >= 0)
-                for start, stop in pairwise(parts.indptr.tolist())
+                "; ".join(shares(row).top(parts.indices[own], parts.data[own], n_words))
+                for row, own in zip(rows.tolist(), entries, strict=True)
             ]
         return words

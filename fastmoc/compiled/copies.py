@@ -8,7 +8,7 @@ from numba import types, uint64
 from fastmoc.compiled.arrays import empty, zeros
 from fastmoc.compiled.jit import intrinsic, jit, jit_fast_step, jit_inline
 from fastmoc.compiled.order import sort_by
-from fastmoc.compiled.rows import GOLDEN
+from fastmoc.compiled.rows import GOLDEN, prefetch_row
 from fastmoc.compiled.vectors import loader, store
 
 # A sketch is a row's product with this many random directions, and its signature is their signs.
@@ -57,6 +57,7 @@ def sketch(
     spare = n_rows * SKETCH_SIZE
     # Project the rows, and sum their mean in the spare line.
     for r in range(n_rows):
+        prefetch_row(rows, chosen, r)
         total = _load(sketches, r * SKETCH_SIZE)
         for p in range(uint64(indptr[chosen[r]]), uint64(indptr[chosen[r] + 1])):
             total = total + data[p] * scale[indices[p]] * _direction(directions, indices[p])

@@ -6,8 +6,8 @@ from numba import uint64
 from fastmoc.compiled.arrays import empty, zeros
 from fastmoc.compiled.jit import jit, jit_strict
 from fastmoc.compiled.order import BY_VALUE, quantile
-from fastmoc.compiled.rows import starts_of_copy
-from fastmoc.compiled.vectors import bits_above, loader, lowest_bit, prefetch
+from fastmoc.compiled.rows import prefetch_row, starts_of_copy
+from fastmoc.compiled.vectors import bits_above, loader, lowest_bit
 
 _MARKS_PER_LOAD = 64
 _load_marks = loader(_MARKS_PER_LOAD)
@@ -42,13 +42,10 @@ def gather(
     squares = empty(n_rows, np.float64)
     before_cancelling = 0.0
 
-    # Scale the entries. The rows lie far apart, so each is fetched while earlier ones are read.
+    # Scale the entries.
     q = uint64(0)
     for r in range(n_rows):
-        soon = chosen[r + 4 if r + 4 < n_rows else r]
-        for p in range(uint64(indptr[soon]), uint64(indptr[soon + 1] + 7), uint64(8)):
-            prefetch(data, p)
-            prefetch(indices, p)
+        prefetch_row(rows, chosen, r)
         along = 0.0
         square = 0.0
         for p in range(uint64(indptr[chosen[r]]), uint64(indptr[chosen[r] + 1])):

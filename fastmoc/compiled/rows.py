@@ -71,6 +71,18 @@ def starts_of_copy(indptr: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     return starts
 
 
+@jit_inline
+def prefetch_row(rows: tuple, chosen: np.ndarray, r: int) -> None:
+    """The chosen rows lie far apart, so each is fetched while earlier ones are read."""
+    data, indices, indptr = rows
+    last = len(chosen) - 1
+    prefetch(indptr, chosen[r + 16 if r + 16 < last else last])
+    soon = chosen[r + 6 if r + 6 < last else last]
+    for p in range(uint64(indptr[soon]), uint64(indptr[soon + 1] + 7), uint64(8)):
+        prefetch(data, p)
+        prefetch(indices, p)
+
+
 @jit
 def copy_rows(rows: tuple, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The CSR arrays of the chosen rows of those."""
@@ -80,10 +92,7 @@ def copy_rows(rows: tuple, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     new_indices = empty(starts[-1], np.uint32)
     q = uint64(0)
     for r in range(len(chosen)):
-        soon = uint64(indptr[chosen[r + 8 if r + 8 < len(chosen) else r]])
-        for line in range(3):
-            prefetch(data, soon + uint64(8 * line))
-            prefetch(indices, soon + uint64(8 * line))
+        prefetch_row(rows, chosen, r)
         for p in range(uint64(indptr[chosen[r]]), uint64(indptr[chosen[r] + 1])):
             new_data[q] = data[p]
             new_indices[q] = indices[p]

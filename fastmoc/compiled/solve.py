@@ -34,6 +34,8 @@ UNBOUNDED = 1e30
 # A row presses hard on a bound if its squared slope is over this share of the last epoch's worst.
 _SLACK = 0.03
 _TINY = 1e-300
+# About this many numbers of `parts` stay in the processor's cache.
+_CACHED_NUMBERS = 2**18
 # The linear congruential generator that shuffles the rows.
 _MULTIPLIER = np.uint64(6364136223846793005)
 _INCREMENT = np.uint64(1442695040888963407)
@@ -235,6 +237,7 @@ def descend(
     """
     values, columns, starts, dense, _ = rows
     zero = zero_vector(dual, lanes)
+    is_wide = parts.size > _CACHED_NUMBERS
     state = uint64(seed)
     order = empty(len(given_order), np.int32)
     for place in range(len(order)):
@@ -265,14 +268,20 @@ def descend(
         for place in range(n_active):
             i = np.int64(order[place])
             # The processor cannot foresee a shuffled order, so the next rows are fetched now.
-            soon = order[place + 2 if place + 2 < n_active else place]
+            soon = order[place + 4 if place + 4 < n_active else place]
             for p in range(uint64(starts[soon]), uint64(starts[soon] + 64), uint64(16)):
                 prefetch(values, p)
                 prefetch(columns, p)
             prefetch(dense, soon * dense.shape[1])
             prefetch(terms, soon * terms.shape[1])
             prefetch(dual, soon * len(lanes))
-            prefetch(starts, order[place + 4 if place + 4 < n_active else place])
+            prefetch(margins, soon * len(lanes))
+            prefetch(kinds, soon)
+            prefetch(starts, order[place + 8 if place + 8 < n_active else place])
+            if is_wide:
+                following = order[place + 1 if place + 1 < n_active else place]
+                for p in range(uint64(starts[following]), uint64(starts[following + 1])):
+                    prefetch(parts, uint64(columns[p]) * uint64(len(lanes)))
 
             # Minimise over this row's variable, within its box.
             margin = _margin(rows, terms, parts, i, zero)

@@ -16,10 +16,10 @@ from fastmoc.data.text_columns import Numbered, number_text
 from fastmoc.data.threads import map_in_order
 
 MAX_WIDTH = 2**31
+# The attribute in which the rows of a `TextVectorizer` have its width after its first fit.
+FIRST_WIDTH = "_first_width"
 # Of a search or a path: its candidates, steps or folds.
 MAX_CANDIDATES = 1000
-# Below this many entries, a copy costs less than avoiding it.
-_LARGE = 2**18
 # Up to this many cells, an array is converted to floats once rather than in every pass.
 _CONVERTED_ONCE = 2**22
 # Ratios of smaller shares of the total weight overflow when they are squared.
@@ -77,7 +77,7 @@ def _not_numbers(name: str, columns: list[Any]) -> ValueError:
     return ValueError(
         f"{name} has text or other values that are not real numbers in column "
         f"{name_some(columns)}. Drop such columns, or encode them, as with OneHotEncoder or "
-        "TfidfVectorizer in a ColumnTransformer."
+        "TextVectorizer in a ColumnTransformer."
     )
 
 
@@ -207,7 +207,8 @@ def _sparse_rows(X: Any, name: str) -> CsrRows:
 
 def _may_have_repeats(rows: CsrRows, n_threads: int) -> bool:
     _, indices, indptr = rows.arrays
-    n_cells = 1 << min(rows.width - 1, 2**22).bit_length()
+    # A few rows need no cell for every column, since a false alarm costs only a copy.
+    n_cells = 1 << min(rows.width - 1, 2**22, 4 * rows.nnz**2).bit_length()
 
     def look(span: Span) -> bool:
         last_row = np.zeros(n_cells, np.uint32)
@@ -243,7 +244,7 @@ def _real_array(X: Any, name: str) -> np.ndarray:
     except ValueError as error:
         raise ValueError(
             f"{name} must be a matrix of numbers ({shorten(str(error), 100)}). Give all rows one "
-            "length, and encode any text, as with TfidfVectorizer."
+            "length, and encode any text, as with TextVectorizer."
         ) from None
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must be real, not {array.dtype}.")
@@ -379,8 +380,8 @@ class UncheckedRows:
     def _accept_indices(self, rows: CsrRows, largest: int, n_descents: int) -> None:
         if largest >= rows.width:
             raise _malformed(self._name, f"an index lies outside 0 to {rows.width - 1}")
-        # Vectorisers leave indices unsorted. Only a repeated one forces a copy of a large matrix.
-        if n_descents and (rows.nnz <= _LARGE or _may_have_repeats(rows, self._n_threads)):
+        # Vectorisers leave indices unsorted. Only a repeated one forces a copy.
+        if n_descents and _may_have_repeats(rows, self._n_threads):
             merged = rows.to_scipy().copy()
             merged.sum_duplicates()
             self._rows = _sparse_rows(merged, self._name)
@@ -390,6 +391,14 @@ class UncheckedRows:
 def as_rows(X: Any, name: str = "X", n_threads: int = 1, *, allow_empty: bool = False) -> Matrix:
     """Check anything that scikit-learn takes as a matrix, and view it as a `Matrix`."""
     return UncheckedRows(X, name, n_threads, allow_empty=allow_empty).checked()
+
+
+def has_grown_from(X: Any, width: int) -> bool:
+    """Whether X comes from a vectoriser that has added columns since it had so many.
+
+    One that was fitted afresh has other columns, however many they are.
+    """
+    return sparse.issparse(X) and getattr(X, FIRST_WIDTH, np.inf) <= width < X.shape[1]
 
 
 def canonical_csr(X: Any, name: str = "X") -> sparse.csr_array:

@@ -78,6 +78,10 @@ class Columns:
         new = np.unique(ids[self.find(ids) < 0])
         return Columns(self.width, np.concatenate([self.index, new])) if len(new) else self
 
+    def widened(self, width: int) -> "Columns":
+        """The same columns, out of more."""
+        return Columns(width, self.ids)
+
     def expand(self, values: np.ndarray, into: "Columns | None" = None) -> np.ndarray:
         """Lay out one value (or row) a kept column over all columns, or over those of `into`."""
         if self.index is None:

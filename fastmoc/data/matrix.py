@@ -89,7 +89,8 @@ class CsrRows:
     @classmethod
     def from_scipy(cls, X: sparse.csr_array) -> Self:
         """Wrap a matrix that this package made. The caller's goes through `checks.as_rows`."""
-        return cls(X.data, X.indices.astype(np.uint32), X.indptr.astype(np.int64), X.shape[1])
+        indices = X.indices.astype(np.int32, copy=False).view(np.uint32)
+        return cls(X.data, indices, X.indptr.astype(np.int64), X.shape[1])
 
     @classmethod
     def stack(cls, parts: Sequence["CsrRows"]) -> "CsrRows":

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
 from fastmoc.background.background import Background
-from fastmoc.data.checks import as_rows, as_weights, column_names, refuse_dask
+from fastmoc.data.checks import as_rows, as_weights, column_names, has_grown_from, refuse_dask
 from fastmoc.estimators.base import check_columns
 from fastmoc.estimators.linear import LinearRareClassifier, Plan
 from fastmoc.estimators.scoring import as_model_scorer
@@ -263,7 +263,8 @@ class RareSVC(LinearRareClassifier):
         Parameters
         ----------
         X : sparse matrix, array or data frame of shape (n_samples, n_features)
-            The new rows alone.
+            The new rows alone. Those of a `TextVectorizer` may have the further columns that its
+            own `partial_fit` has added.
         y : array of classes, or indicator matrix of shape (n_samples, n_labels)
             Named columns are matched by name, and no row has a label whose column is absent.
             Columns without names are the model's labels in order, and then any new ones. After
@@ -287,11 +288,12 @@ class RareSVC(LinearRareClassifier):
             old = self.model_ if self.__sklearn_is_fitted__() else None
             rows = as_rows(X, allow_empty=old is not None)
             names = column_names(X)
-            if old is not None:
+            if old is None:
+                if params.background is not None:
+                    params.background.check_matches("X", rows.width, names)
+            elif not has_grown_from(X, old.n_features):
                 check_columns(self, X, rows.width)
-            background = params.background if old is None else old.background
-            if background is not None:
-                background.check_matches("X", rows.width, names)
+                old.background.check_matches("X", rows.width, names)
             weights = as_weights(sample_weight, len(rows), allow_zero=True)
             batch = KeptRows.of(rows, weights, groups=hash_groups(groups, len(rows)))
             update = Update.of(old, batch, y, classes, params, names)

@@ -109,7 +109,7 @@ def save(obj: Any, path: Path, *, sample: bool | None = None) -> None:
     Parameters
     ----------
     obj : Background, fitted fastmoc estimator, or pipeline
-        What to save. A pipeline has one of scikit-learn's text vectorisers, perhaps a
+        What to save. A pipeline has a `TextVectorizer` or one of scikit-learn's, perhaps a
         `TfidfTransformer`, and then a linear or kernel classifier. For any other, or for a
         subclass, use pickle, joblib or skops.
     path : str or path
@@ -216,8 +216,19 @@ def write_model(saved: SavedModel, path: Path, *, sample: bool | None = None) ->
         else:
             record["given_background"] = BACKGROUND_FIELDS.write(vars(value), context)
     table = _fields_of(saved.kind)
-    record |= table.write(state, context) | _text_record(saved.text)
+    record |= table.write(state, context) | _text_record(_without_unused_terms(saved, state))
     write_record(record, path, saved.kind, table)
+
+
+def _without_unused_terms(saved: SavedModel, state: dict[str, Any]) -> SavedText | None:
+    """A model that keeps raw rows may yet learn more, and so keeps every term."""
+    text = saved.text
+    if text is None or text.vocabulary is None or saved.kind not in _LINEAR_FIELDS:
+        return text
+    model = state["model_"]
+    if model.history is not None or model.background.sampled is not None:
+        return text
+    return text.with_vocabulary(text.vocabulary.keeping(model.scorer.is_used()))
 
 
 def _parameter(name: str, value: Any, context: Context) -> Record:

@@ -94,6 +94,17 @@ class LinearScorer:
         mean_coef = self.mean_coef[label]
         return self.whitener.weights(part.indices, part.data, factor_coef, mean_coef)
 
+    def is_used(self) -> np.ndarray:
+        """Whether each column may have a weight in any label."""
+        whitener = self.whitener
+        is_used = np.zeros(len(whitener.columns), bool)
+        is_used[self.sparse_part.indices[self.sparse_part.data != 0]] = True
+        if self.mean_coef.any():
+            is_used |= whitener.mean != 0
+        if self.factor_coef.any():
+            is_used[whitener.loaded] = True
+        return whitener.columns.expand(is_used)
+
     @cached_property
     def _vectors(self) -> list[np.ndarray]:
         return list(map(self.weights, range(len(self))))

@@ -197,6 +197,15 @@ class Number:
         return float(node)
 
 
+class Text:
+    def write(self, value: str, context: Context) -> str:
+        return value
+
+    def read(self, node: Any, context: Context) -> str:
+        require(isinstance(node, str), "is not text")
+        return node
+
+
 class Choice:
     def __init__(self, *choices: Any) -> None:
         self.choices = choices

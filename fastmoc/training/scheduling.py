@@ -16,6 +16,9 @@ from fastmoc.training.trainer import Result, Steps, Trainer
 
 # Reading a stream is slow, so one pass serves this many labels.
 LABELS_PER_STREAM_PASS = 128
+# A label holds some 200 bytes for each row that it knows or asks for. In memory, no more labels
+# start once those that wait have this many rows, or as many as the data.
+_MOST_WAITING_ROWS = 2**20
 
 
 @dataclass
@@ -27,12 +30,14 @@ class _Job:
     query: Query | None = None
     scan: Scan | None = None
     result: Any = None
+    n_rows: int = 0
 
     def advance(self) -> "_Job":
         """Run to the next query, or to the end."""
         stop_if_abandoned()
         try:
             self.query = self.steps.send(self.scan)  # type: ignore[arg-type]
+            self.n_rows = self.query.known.size + self.query.size
         except StopIteration as end:
             self.query = None
             self.result = end.value
@@ -47,14 +52,13 @@ def run_together(
 
     The threads are for labels that cannot be shared out, such as those that wait for one stream.
     """
-    most_jobs = LABELS_PER_STREAM_PASS if trainer.stream else LABELS_PER_PANEL
     unstarted = (_Job(position, steps) for position, steps in enumerate(all_steps))
     ready: list[_Job] = []
     on_memory: list[_Job] = []
     on_stream: list[_Job] = []
     while True:
         # A job that ends makes room for another, so that each pass serves as many as it can.
-        ready += islice(unstarted, most_jobs - len(ready) - len(on_memory) - len(on_stream))
+        ready += islice(unstarted, _room(trainer, ready, on_memory + on_stream))
         if ready:
             for job in map_in_order(_Job.advance, ready, n_threads):
                 if job.query is None:
@@ -73,6 +77,17 @@ def run_together(
             on_stream = []
         else:
             return
+
+
+def _room(trainer: Trainer, ready: list[_Job], waiting: list[_Job]) -> int:
+    """How many more jobs may start now. A job's size shows only once it has started."""
+    n_jobs = len(ready) + len(waiting)
+    if trainer.stream:
+        return LABELS_PER_STREAM_PASS - n_jobs
+    if ready or n_jobs == LABELS_PER_PANEL:
+        return 0
+    n_rows = sum([job.n_rows for job in waiting])
+    return 1 if n_rows < max(_MOST_WAITING_ROWS, len(trainer.data.weights)) else 0
 
 
 def run_alone(trainer: Trainer, steps: Steps[Result]) -> Result:

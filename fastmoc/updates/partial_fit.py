@@ -39,6 +39,7 @@ from fastmoc.updates.add_label import Examples, alone, fit_label, listed_negativ
 from fastmoc.updates.picks import is_picked
 from fastmoc.updates.recalibrate import replay_checks
 from fastmoc.updates.small_batch import SmallBatch
+from fastmoc.updates.widening import widen_background, widen_model
 
 # Rows that wait for the next solve of all labels are kept whole, up to this share of the history.
 _MOST_PENDING = 0.25
@@ -79,7 +80,12 @@ class Update:
         params: SvcParams,
         feature_names: np.ndarray | None = None,
     ) -> "Update | None":
-        """None if the batch has no row with weight."""
+        """None if the batch has no row with weight. It may have more columns than the model."""
+        if model is not None:
+            model = widen_model(model, rows.matrix.width)
+            if params.background is not None:
+                background = widen_background(params.background, rows.matrix.width)
+                params = replace(params, background=background)
         earlier = None if model is None else history_of(model)
         is_counted = rows.weights > 0
         if not is_counted.any():

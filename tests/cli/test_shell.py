@@ -53,10 +53,17 @@ def test_linear_models_import_only_what_they_need(cli, data):
     assert not imported & {"sklearn", "dask", "scipy.optimize", "scipy.stats"}
 
 
-def test_training_on_a_table_does_not_wait_for_scikit_learn(cli):
-    Path("a.csv").write_text("text,label\n" + "red apple,fruit\ngreen leek,other\n" * 9)
-    cli(line := "train a.csv model --text text --label label --report")
-    assert {"duckdb", "sklearn"} & modules_after(line) == {"duckdb"}
+def test_tables_do_not_wait_for_scikit_learn(cli):
+    Path("a.csv").write_text("text,label\n" + "red apple,fruit\ngreen leek,other\n" * 10)
+    lines = (
+        "train a.csv model --text text --label label --report --keep-rows",
+        "update a.csv model",
+        "predict a.csv model --explain 1",
+        "evaluate a.csv model",
+    )
+    for line in lines:
+        cli(line)
+    assert {"duckdb", "sklearn"} & modules_after(*lines) == {"duckdb"}
 
 
 @needs_devices

@@ -188,7 +188,8 @@ def test_every_record_gets_one_row_even_an_empty_or_a_huge_one(cli, tickets):
     cli("train tickets.csv model --text body --label topic")
     texts = ["subway", "", "a\n\nb", "secret " * 150_000]
     pd.DataFrame({"body": texts}).to_csv("new.csv", index=False)
-    assert read(cli("predict new.csv model").out).label.tolist() == [*load("model").predict(texts)]
+    expected = np.where([1, 0, 1, 1], load("model").predict(texts), "").tolist()
+    assert read(cli("predict new.csv model").out).label.tolist() == expected
     Path("new.csv").write_text("body\nsubway\n\nagent\n")
     assert "blank lines are no rows, and it has 1" in cli("predict new.csv model").err
     Path("new.csv").write_text("body\n")
@@ -294,12 +295,10 @@ def test_evaluate_matches_by_name_and_counts_the_labels_that_it_does_not_know(cl
     } == test.topic.value_counts().to_dict()
 
 
-def test_the_words_are_those_that_explain_gives(cli, tickets):
-    cli(f"train tickets.csv model {TRAIN}")
-    tagged, (vectorizer, model) = (
-        read(cli("predict tickets.csv model --explain 2").out),
-        load("model"),
-    )
+def test_another_vectorisers_words_are_those_that_explain_gives(cli, tickets):
+    vectorizer, model = TfidfVectorizer(ngram_range=(1, 2)), RareSVC()
+    save(make_pipeline(vectorizer, model).fit(TEXTS, TICKETS.topic), "model")
+    tagged = read(cli("predict tickets.csv model --text subject --text body --explain 2").out)
     names = vectorizer.get_feature_names_out()
     for text, label, words in zip(TEXTS[:30], tagged.label, tagged.words, strict=False):
         parts = model.explain(vectorizer.transform([text]), 99, label=label, feature_names=names)
@@ -357,7 +356,7 @@ def test_a_background_of_texts_serves_examples_alone(cli, tickets):
     cli("train examples.csv model --background pool --pos-label city")
     assert ((read(cli("predict tickets.csv model").out).label == "city") == is_topic).mean() > 0.9
     vectorizer, background = load("pool")
-    assert background.n_features == len(vectorizer.vocabulary_)
+    assert background.n_features == len(vectorizer.get_feature_names_out())
 
 
 def test_a_pipeline_from_python_serves_the_command(cli):

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from fastmoc import Background, MomentClassifier
 from fastmoc.compiled.products import new_panel
-from fastmoc.data import checks, matrix
+from fastmoc.data import matrix
 from fastmoc.data.checks import UncheckedRows, as_rows
 from fastmoc.data.matrix import CsrRows, find_distinct
 from tests.builders import assert_same, table, text
@@ -59,7 +59,6 @@ def test_power_sums(X, form, run):
 def small_blocks(monkeypatch):
     for name in ("_ENTRIES_PER_BLOCK", "ENTRIES_PER_THREAD", "_CELLS_PER_BATCH"):
         monkeypatch.setattr(matrix, name, 2**10)
-    monkeypatch.setattr(checks, "_LARGE", 2**8)
 
 
 @pytest.mark.usefixtures("small_blocks")

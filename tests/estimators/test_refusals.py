@@ -65,7 +65,7 @@ def test_a_stray_label_of_a_sparse_matrix_is_named():
 
 @pytest.mark.parametrize("form", [list, np.array, pd.Series, pd.DataFrame])
 def test_an_error_quotes_no_whole_document(form):
-    with pytest.raises(ValueError, match="TfidfVectorizer") as caught:
+    with pytest.raises(ValueError, match="TextVectorizer") as caught:
         RareSVC().fit(form(["The pump was checked. " * 100] * 200), y)
     assert len(str(caught.value)) < 300
 

@@ -83,7 +83,7 @@ def manifest_of(path):
 
 
 def test_every_public_estimator_is_tested():
-    public = {name for name in fastmoc.__all__ if hasattr(getattr(fastmoc, name), "fit")}
+    public = {name for name in fastmoc.__all__ if hasattr(getattr(fastmoc, name), "predict")}
     assert public == {type(estimator).__name__ for estimator in ESTIMATORS}
 
 
