@@ -242,12 +242,12 @@ def test_a_file_holds_only_the_terms_that_a_label_uses(model, tmp_path):
     assert_array_equal(load(tmp_path / "model")[0].get_feature_names_out(), names)
 
 
-@pytest.mark.parametrize("suffix", [".model", ".pkl"])
-def test_a_stored_tagger_scores_as_it_did(suffix):
+def test_a_stored_tagger_scores_as_it_did():
     folder = Path(__file__).parents[1] / "io" / "fixtures" / "text_vectorizer"
     table, expected = (pd.read_csv(folder / f"{name}.csv") for name in ("tickets", "expected"))
-    path = folder / f"tickets{suffix}"
-    tagger = load(path) if suffix == ".model" else pickle.loads(path.read_bytes())
+    tagger = load(folder / "tickets.model")
+    unpickled = pickle.loads((folder / "vectorizer.pickle").read_bytes())
+    assert_same_rows(unpickled.transform(table), tagger[0].transform(table))
     assert_allclose(tagger.predict_proba(table), expected, rtol=1e-4)
 
 
