@@ -18,30 +18,46 @@ def fastmoc() -> None:
     """Train and use classifiers for rare labels, on tables of texts or on svmlight files."""
 
 
-@fastmoc.command(cls=Command)
+_TRAIN_HEADINGS = {
+    "text": "Tables",
+    "zero_based": "svmlight files",
+    "multilabel": "Labels and thresholds",
+    "model": "The model",
+    "background": "The background",
+    "keep_rows": "The model's file",
+    "folds": "Figures",
+    "random_state": "Other options",
+}
+
+
+@fastmoc.command(cls=options.SectionedCommand, headings=_TRAIN_HEADINGS)
 @argument("data", type=DATA, nargs=-1, metavar="DATA...")
 @argument("last", type=click.Path(readable=False), metavar="MODEL")
-@option(
-    "--background",
-    type=INPUT,
-    help="A saved background, or a model saved with --keep-rows. DATA then needs only positives.",
-)
 @options.text
 @options.labels
+@options.group
 @options.char_ngrams
-@options.classifier
-@options.summary
 @options.columns
-@options.multilabel
+@options.n_features
 @option(
     "--stream/--no-stream",
     default=None,
     help="Hold only the positives and a sample in memory.  [default: yes for a large file]",
 )
+@options.scheduler
+@options.multilabel
+@options.thresholds
+@options.classifier
+@option(
+    "--background",
+    type=INPUT,
+    help="A saved background, or a model saved with --keep-rows. DATA then needs only positives.",
+)
+@options.summary
 @option(
     "--keep-rows",
     is_flag=True,
-    help="Keep raw rows in MODEL, for update and for learning labels from positives alone.",
+    help="Keep raw rows in MODEL, for update, add-label and --background.",
 )
 @option("--no-sample", is_flag=True, help="Leave those rows out, even with --keep-rows.")
 @option(
@@ -53,6 +69,8 @@ def fastmoc() -> None:
 )
 @options.report
 @options.as_json
+@options.random_state
+@options.n_jobs
 @options.quiet
 @options.liblinear_train
 @click.pass_context
@@ -98,8 +116,12 @@ def train(context: click.Context, data: tuple[str, ...], last: str, **settings: 
 @argument("output", type=OUTPUT)
 @options.text
 @options.char_ngrams
-@options.summary
 @options.columns
+@options.n_features
+@options.scheduler
+@options.summary
+@options.random_state
+@options.n_jobs
 @options.quiet
 def background(data: tuple[str, ...], output: str, **settings: Any) -> None:
     """Summarise all rows of DATA, for train --background."""
@@ -177,6 +199,7 @@ def evaluate(data: str, model: str, **settings: Any) -> None:
 @argument("data", type=DATA, nargs=-1, required=True)
 @argument("model", type=INPUT)
 @options.labelled
+@options.group
 @options.quiet
 def update(data: tuple[str, ...], model: str, **settings: Any) -> None:
     """Teach MODEL the new rows of DATA, in place.
@@ -186,6 +209,29 @@ def update(data: tuple[str, ...], model: str, **settings: Any) -> None:
     from fastmoc.cli import update as work
 
     work.update(data, model, **given(settings))
+
+
+@fastmoc.command(cls=Command)
+@argument("data", type=DATA, nargs=-1, required=True)
+@argument("model", type=INPUT)
+@argument("name")
+@option(
+    "--prior",
+    type=float,
+    help="The label's share of the rows to be scored.  [default: estimated]",
+)
+@option("--replace", "replaces", is_flag=True, help="Learn anew a label that MODEL has already.")
+@options.scoring
+@options.group
+@options.quiet
+def add_label(data: tuple[str, ...], model: str, name: str, **settings: Any) -> None:
+    """Teach MODEL the label NAME, in place. Every row of DATA is an example of it.
+
+    MODEL must have been trained with --keep-rows. Its other labels stay as they are.
+    """
+    from fastmoc.cli import update as work
+
+    work.add_label(data, model, name, **given(settings))
 
 
 @fastmoc.command(cls=Command)

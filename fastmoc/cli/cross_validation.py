@@ -16,6 +16,7 @@ from fastmoc.cli.predictor import Predictor
 from fastmoc.cli.rows import FileData
 from fastmoc.cli.svmlight import by_name
 from fastmoc.cli.tables import check_has_terms
+from fastmoc.data.checks import as_groups
 from fastmoc.data.errors import ParameterError, warn
 from fastmoc.data.matrix import CsrRows
 from fastmoc.data.sources import MemorySource
@@ -24,21 +25,24 @@ from fastmoc.model.saved import as_stored
 from fastmoc.prepare.params import FitParams, SvcParams
 from fastmoc.prepare.targets import Targets, label_first_fit
 from fastmoc.text.learning import Learner, TextParams
+from fastmoc.training.folds import join_groups
 
 # Fits some rows, with those parameters in place of the command's.
 Fit = Callable[[FileData, dict[str, Any]], LinearModel]
 
 
-def _number_copies(data: FileData) -> np.ndarray:
-    """Number the rows as they occur, with one number for a text and its near-copies.
+def _number_groups(data: FileData) -> np.ndarray:
+    """Number the rows as they occur, with one number for a text, its near-copies and its group.
 
     Rows of numbers may be alike by chance, as in a log, so each of those is by itself.
     """
+    positions = np.arange(data.n_rows)
     if data.texts is None:
-        return np.arange(data.n_rows)
+        return positions
     whitener = Background.from_data(data.source, rank=0, sample_size=0).whitener(SvcParams.ridge)
-    rows = data.rows.select(whitener.columns)
-    return number_near_copies(rows, np.arange(data.n_rows), whitener)[0]
+    copies = number_near_copies(data.rows.select(whitener.columns), positions, whitener)[0]
+    groups = as_groups(data.groups, data.n_rows)
+    return copies if groups is None else join_groups(copies, groups)
 
 
 def _held_out_rows(y: Any, groups: np.ndarray, n_folds: int, seed: int) -> list[np.ndarray]:
@@ -47,7 +51,7 @@ def _held_out_rows(y: Any, groups: np.ndarray, n_folds: int, seed: int) -> list[
 
     _, firsts, groups = np.unique(groups, return_index=True, return_inverse=True)
     if n_folds > len(firsts):
-        rows = "rows" if len(firsts) == len(groups) else "different texts"
+        rows = "rows" if len(firsts) == len(groups) else "different texts or groups"
         raise ParameterError(f"folds must be at most the {len(firsts)} {rows}.", "folds")
     if not sparse.issparse(y):
         classes, counts = np.unique(y, return_counts=True)
@@ -58,7 +62,7 @@ def _held_out_rows(y: Any, groups: np.ndarray, n_folds: int, seed: int) -> list[
             )
         most = int(np.unique(y[firsts], return_counts=True)[1].max())
         if most < 2:
-            raise ValueError("Each class has only copies of one text. Add some different ones.")
+            raise ValueError("Each class has only one text or group. Add some different ones.")
         if n_folds > most:
             n_folds = most
             warn(UserWarning(f"No class has over {n_folds} rows, which limits the folds."))
@@ -92,7 +96,9 @@ def _split(
         X = vocabulary.transform((data.texts[row] for row in held_out), params.n_threads)
         text = text.with_vocabulary(vocabulary)
     source = MemorySource(rows, np.ones(len(kept)), params.n_threads)
-    return replace(data, source=source, y=data.y[kept], label_numbers=None, text=text), X
+    groups = None if data.groups is None else data.groups[kept]
+    part = replace(data, source=source, y=data.y[kept], groups=groups, text=text)
+    return replace(part, label_numbers=None), X
 
 
 def cross_validate(fit: Fit, data: FileData, params: FitParams, n_folds: int) -> dict[str, Any]:
@@ -104,7 +110,7 @@ def cross_validate(fit: Fit, data: FileData, params: FitParams, n_folds: int) ->
     # The folds must agree on the rare class.
     fixed = {"pos_label": labels.rare_class} if labels.kind == "binary" else {}
 
-    folds = _held_out_rows(data.y, _number_copies(data), n_folds, params.random_state)
+    folds = _held_out_rows(data.y, _number_groups(data), n_folds, params.random_state)
     fitted = []
     for number, held_out in enumerate(folds, 1):
         status(f"Fitting fold {number} of {len(folds)}")

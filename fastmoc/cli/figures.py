@@ -13,6 +13,7 @@ import click
 import numpy as np
 from scipy import sparse
 
+from fastmoc.cli.answers import Answers, as_tables, measure_answers
 from fastmoc.cli.console import print_table, spell, status
 from fastmoc.cli.labels import NamedLabels
 from fastmoc.cli.predictor import Predictor
@@ -38,7 +39,8 @@ class _Truth(NamedTuple):
 class Verdicts(NamedTuple):
     """Some rows, with a column for each label. High scores speak for the label.
 
-    `unknown` counts the labels that the model lacks, and `has_unknown` marks their rows.
+    `unknown` counts the labels that the model lacks, and `has_unknown` marks their rows. Only
+    competing classes have `answers`.
     """
 
     truth: np.ndarray
@@ -46,6 +48,7 @@ class Verdicts(NamedTuple):
     scores: np.ndarray
     unknown: Counter[Any]
     has_unknown: np.ndarray
+    answers: Answers | None
 
 
 def _in_batches(predictor: Predictor, X: sparse.csr_matrix, y: NamedLabels) -> Iterator[_Truth]:
@@ -75,7 +78,27 @@ def judge(predictor: Predictor, X: sparse.csr_matrix, y: NamedLabels) -> Iterato
             scores=scores if predictor.labels.rare == 1 else -scores,
             unknown=Counter(truth.unknown_names[i] for i in truth.unknown.indices),
             has_unknown=np.diff(truth.unknown.indptr) > 0,
+            answers=_answers(predictor, truth, has_answer),
         )
+
+
+def _answers(predictor: Predictor, truth: _Truth, has_answer: np.ndarray) -> Answers | None:
+    if predictor.labels.kind != "multiclass":
+        return None
+    names = np.array([*predictor.class_names, *map(_as_name, truth.unknown_names)], object)
+    given = truth.has_class.argmax(axis=1)
+    rows, unknown = truth.unknown.nonzero()
+    given[rows] = len(predictor.labels) + unknown
+    top = predictor.top_k(truth.X, 1)
+    return Answers(
+        given=names[given[has_answer]],
+        predicted=names[top.classes[has_answer, 0]],
+        probabilities=top.probabilities[has_answer, 0],
+    )
+
+
+def _as_name(label: Any) -> str:
+    return f"{label:.17g}" if isinstance(label, float) else str(label)
 
 
 def measure(batches: Callable[[], Iterable[Verdicts]], names: list[str]) -> dict[str, Any]:
@@ -87,6 +110,7 @@ def measure(batches: Callable[[], Iterable[Verdicts]], names: list[str]) -> dict
     unknown: Counter[Any] = Counter()
     owners = []
     values = []
+    answers = []
     for batch in batches():
         is_right = (batch.truth == batch.flagged).all(axis=1) & ~batch.has_unknown
         n_rows += len(is_right)
@@ -97,6 +121,8 @@ def measure(batches: Callable[[], Iterable[Verdicts]], names: list[str]) -> dict
         _, labels = batch.truth.nonzero()
         owners.append(labels)
         values.append(batch.scores[batch.truth])
+        if batch.answers is not None:
+            answers.append(batch.answers)
 
     # Sort each label's positives, and count the rows above them.
     owner = np.concatenate(owners)
@@ -113,7 +139,8 @@ def measure(batches: Callable[[], Iterable[Verdicts]], names: list[str]) -> dict
         for i, name in enumerate(names)
     ]
     report += [_never_predicted(name, count, n_rows) for name, count in sorted(unknown.items())]
-    return {"rows": n_rows, "accuracy": n_right / n_rows, "labels": report, "mean": _mean(report)}
+    result = {"rows": n_rows, "accuracy": n_right / n_rows, "labels": report, "mean": _mean(report)}
+    return result | measure_answers(answers, n_rows) if answers else result
 
 
 def measure_top(
@@ -162,7 +189,7 @@ def _never_predicted(label: Any, n_positives: int, n_rows: int) -> dict[str, Any
     """The figures of a label that the model lacks, which are those of a constant score."""
     is_ranked = n_positives < n_rows
     return {
-        "label": f"{label:.17g}" if isinstance(label, float) else str(label),
+        "label": _as_name(label),
         "positives": n_positives,
         "auc": 0.5 if is_ranked else None,
         "average_precision": n_positives / n_rows if is_ranked else None,
@@ -210,6 +237,11 @@ def print_figures(result: dict[str, Any], as_json: bool) -> None:
         click.echo(json.dumps(result))
         return
     _print_labels(result["labels"], result["mean"])
+    if "confusions" in result:
+        for table in as_tables(result):
+            click.echo()
+            print_table(table)
+        click.echo()
     click.echo(f"{result['rows']:,} rows, accuracy {result['accuracy']:.4f}")
     for top in result.get("top_k", ()):
         click.echo(", ".join(f"{name}@{top['k']} {top[name]:.4f}" for name in _TOP_FIGURES))

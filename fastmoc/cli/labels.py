@@ -1,7 +1,7 @@
 """A file's labels by name, and the merging of their spellings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,9 @@ class NamedLabels:
         columns = np.ones(len(rows), bool), np.array(rows, np.int64), starts
         indicators = sparse.csc_matrix(columns, (n_rows, len(members))).tocsr()
         return cls(list(members), indicators, are_columns=are_columns)
+
+    def take(self, rows: np.ndarray) -> "NamedLabels":
+        return replace(self, indicators=self.indicators[rows])
 
     def renamed(self, new_names: Mapping[Any, Any]) -> "NamedLabels":
         """Names that become the same share a column, in the place of the first that keeps it."""

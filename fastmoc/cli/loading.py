@@ -8,7 +8,7 @@ from fastmoc.cli.rows import Rows, SavedColumns
 from fastmoc.cli.svmlight import SvmlightRows
 from fastmoc.cli.tables import TableRows
 
-_FOR_SVMLIGHT = ("zero_based", "like", "n_features", "multilabel", "stream", "scheduler")
+_FOR_SVMLIGHT = ("zero_based", "like", "n_features", "stream", "scheduler")
 _FOR_TABLES = ("char_ngrams", "keep")
 
 
@@ -27,11 +27,12 @@ def open_rows(
     is_table = bool(table.text) if saved is None else saved.text is not None
     if is_table:
         refuse(settings, _FOR_SVMLIGHT, "is for svmlight files, and DATA is a table. Drop it.")
-        return TableRows(paths, table, saved, keeps_texts=keeps_texts, **take(_FOR_TABLES))
+        own = [*_FOR_TABLES, "multilabel"]
+        return TableRows(paths, table, saved, keeps_texts=keeps_texts, **take(own))
 
     given = {name: value for name, value in vars(table).items() if value not in (None, ())}
     cause = "--text is not given"
     if saved is not None:
         cause = f"{saved.path} holds no vectoriser. Train it on one"
     refuse(given | settings, [*given, *_FOR_TABLES, "explain"], f"is for tables, and {cause}.")
-    return SvmlightRows(paths, saved, **take(_FOR_SVMLIGHT))
+    return SvmlightRows(paths, saved, **take([*_FOR_SVMLIGHT, "multilabel"]))

@@ -8,7 +8,7 @@ from typing import Any
 import click
 from click import option
 
-from fastmoc.cli.console import flag_of
+from fastmoc.cli.console import Command, flag_of
 
 Decorator = Callable[[Any], Any]
 
@@ -24,6 +24,27 @@ def _together(*decorators: Decorator) -> Decorator:
         return command
 
     return decorate
+
+
+class SectionedCommand(Command):
+    """Its help has sections. `headings` has the title of each, by the name of its first option."""
+
+    def __init__(self, *args: Any, headings: dict[str, str], **keywords: Any) -> None:
+        super().__init__(*args, **keywords)
+        self.headings = headings
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        title = "Options"
+        for parameter in self.get_params(ctx):
+            if not isinstance(parameter, click.Option):
+                continue
+            title = self.headings.get(parameter.name or "", title)
+            if record := parameter.get_help_record(ctx):
+                sections.setdefault(title, []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
 
 
 def _number_or(*words: str, hint: str = "") -> Callable[[str], float | str]:
@@ -144,8 +165,16 @@ columns = _together(
 multilabel = option(
     "--multilabel/--no-multilabel",
     default=None,
-    help="Whether a row has any number of labels.  [default: yes if a header counts labels, or a "
-    "row has none or several]",
+    help="Whether a row has any number of labels, each decided by itself, or just one class.  "
+    "[default: as DATA shows]",
+)
+
+random_state = option("--random-state", type=int, help="The seed.  [default: 0]")
+n_features = option("--n-features", type=int, help="The width. Features beyond it are ignored.")
+scheduler = option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="A Dask scheduler whose workers read DATA, at the same path, and train the labels.",
 )
 
 summary = _together(
@@ -158,14 +187,6 @@ summary = _together(
         "--sample-size",
         type=int,
         help="How many raw rows the background keeps for thresholds.  [default: 4096]",
-    ),
-    option("--n-features", type=int, help="The width. Features beyond it are ignored."),
-    option("--random-state", type=int, help="The seed.  [default: 0]"),
-    n_jobs,
-    option(
-        "--scheduler",
-        metavar="ADDRESS",
-        help="A Dask scheduler whose workers read DATA, at the same path, and train the labels.",
     ),
 )
 
@@ -224,6 +245,15 @@ classifier = _together(
     option("--scoring", help="The search's scikit-learn scorer.  [default: average_precision]"),
     option("--cv", type=click.IntRange(2), help="The search's number of folds.  [default: 3]"),
     option(
+        "--tol",
+        type=float,
+        help="Stop at this relative duality gap.  [default: 0.05 for svc, 0.001 for moment]",
+    ),
+    option("--max-iter", type=int, help="The most passes of the solver.  [default: 10000]"),
+)
+
+thresholds = _together(
+    option(
         "--threshold",
         type=_number_or("f1", "margin"),
         metavar="FLOAT|f1|margin",
@@ -249,12 +279,6 @@ classifier = _together(
         metavar="balanced|CLASS:WEIGHT,...",
         help="Weigh the rows of each class.",
     ),
-    option(
-        "--tol",
-        type=float,
-        help="Stop at this relative duality gap.  [default: 0.05 for svc, 0.001 for moment]",
-    ),
-    option("--max-iter", type=int, help="The most passes of the solver.  [default: 10000]"),
 )
 
 text = _together(
@@ -284,11 +308,23 @@ labels = _together(
         "--label",
         multiple=True,
         metavar="COLUMN",
-        help="The table's column of labels. Repeat it for several columns of yes and no.",
+        help="The table's column of labels. Repeat it for several, of yes and no or of tags.",
     ),
     option(
         "--label-separator", metavar="TEXT", help="A cell holds any number of labels, split here."
     ),
+    option(
+        "--skip-unlabelled/--keep-unlabelled",
+        default=None,
+        help="Leave out the rows that nobody has labelled, or take it that no label applies to "
+        "them.  [default: refuse them]",
+    ),
+)
+group = option(
+    "--group",
+    metavar="COLUMN",
+    help="Rows with the same cell here share a source, such as a document or a customer, and are "
+    "held out together.  [default: the model's; '' is none]",
 )
 char_ngrams = option(
     "--char-ngrams/--no-char-ngrams",
@@ -309,6 +345,8 @@ class TableOptions:
     text: Sequence[str] = ()
     label: Sequence[str] = ()
     label_separator: str | None = None
+    skip_unlabelled: bool | None = None
+    group: str | None = None
     encoding: str | None = None
     separator: str | None = None
     skip_lines: int | None = None
@@ -350,6 +388,8 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
         )
     if table.get("label_separator") == "":
         raise click.UsageError("--label-separator is empty. Give the text between two labels.")
+    if found.get("multilabel") is False and "label_separator" in table:
+        raise click.UsageError("--no-multilabel takes each cell whole. Drop --label-separator.")
     return found | {"table": TableOptions(**table)}
 
 

@@ -40,7 +40,7 @@ class FileData:
 
     `label_numbers` has the label of each column of `y`, if the unused ones were dropped. `text`
     made the rows of a table. If they were asked for, `texts` are its texts, and `shown` has the
-    other columns by which a person knows a row.
+    other columns by which a person knows a row. `groups` names each row's source.
     """
 
     source: Source
@@ -49,6 +49,7 @@ class FileData:
     n_features: int
     label_numbers: np.ndarray | None = None
     is_labelled: bool = True
+    groups: np.ndarray | None = None
     text: SavedText | None = None
     texts: list[str] | None = None
     shown: dict[str, list[str]] = field(default_factory=dict)
@@ -83,11 +84,11 @@ class Rows(ABC):
 
     @abstractmethod
     def load_for(
-        self, known: LabelEncoding, n_threads: int, labels: LabelNeed, may_grow: bool = False
+        self, known: LabelEncoding, n_threads: int, labels: LabelNeed, is_learnt: bool = False
     ) -> tuple[FileData, NamedLabels | None]:
         """In memory, with any labels named as that model names them.
 
-        With `may_grow`, a table's new terms get columns after the model's.
+        If the table `is_learnt` from, its groups are read, and its new terms get further columns.
         """
 
     @abstractmethod

@@ -63,12 +63,13 @@ class SvmlightRows(Rows):
             yield _read_files(reader, n_threads)
 
     def load_for(
-        self, known: LabelEncoding, n_threads: int, labels: LabelNeed, may_grow: bool = False
+        self, known: LabelEncoding, n_threads: int, labels: LabelNeed, is_learnt: bool = False
     ) -> tuple[FileData, NamedLabels | None]:
-        reader = self._reader_for(known)
+        is_ignored = labels == "ignored"
+        reader = self._reader(None, skip_labels=True) if is_ignored else self._reader_for(known)
         X, y = reader.read()
         data = _in_memory(X, None, _checked_layout(reader), n_threads)
-        if not data.is_labelled and known.kind != "multilabel":
+        if is_ignored or (not data.is_labelled and known.kind != "multilabel"):
             return data, None
         named, twins = by_name(y, known).respelt(known)
         tell_of_merges(twins)

@@ -1,5 +1,6 @@
 """Tables as the commands' rows: texts through a vectoriser, and labels by name."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from fastmoc.cli.options import TableOptions
 from fastmoc.cli.rows import Batch, FileData, LabelledBlocks, LabelNeed, Rows, SavedColumns
 from fastmoc.cli.table_labels import LabelCells, as_text
 from fastmoc.data.checks import as_rows
-from fastmoc.data.errors import name_some, shorten
+from fastmoc.data.errors import name_some, shorten, warn
 from fastmoc.data.matrix import CsrRows
 from fastmoc.data.sources import MemorySource
 from fastmoc.io.vectorizer import SavedText, TextColumns, VocabularyStep
@@ -58,9 +59,10 @@ def _read_parts(
 class _Table:
     """What is kept of some files' rows: some columns' `cells`, and the `texts` or their starts."""
 
-    def __init__(self, n_columns: int, keeps_texts: bool) -> None:
+    def __init__(self, names: Sequence[str], keeps_texts: bool) -> None:
         self.texts: list[str] = []
-        self.cells: list[list[Cell]] = [[] for _ in range(n_columns)]
+        self.cells: dict[str, list[Cell]] = {name: [] for name in names}
+        self.left: np.ndarray | None = None
         self._length = None if keeps_texts else _SHOWN + 1
         self._paths_by_first_row: dict[int, str] = {}
 
@@ -72,14 +74,28 @@ class _Table:
                 self._paths_by_first_row[len(self.texts)] = part.path
                 last_path = part.path
             self.texts.extend([text[: self._length] for text in part.texts])
-            for column, cells in zip(self.cells, part.cells, strict=True):
+            for column, cells in zip(self.cells.values(), part.cells, strict=True):
                 column.extend(cells)
             yield from part.texts
 
+    def skip(self, is_skipped: np.ndarray) -> None:
+        """`left` then has the earlier positions of the other rows."""
+        self.left = np.flatnonzero(~is_skipped)
+        rows = self.left.tolist()
+        self.texts = [self.texts[row] for row in rows]
+        self.cells = {name: [cells[row] for row in rows] for name, cells in self.cells.items()}
+
     def describe_row(self, row: int) -> str:
-        start = max(first for first in self._paths_by_first_row if first <= row)
+        position = row if self.left is None else int(self.left[row])
+        start = max(first for first in self._paths_by_first_row if first <= position)
         path = self._paths_by_first_row[start]
-        return f"{path}, row {row - start + 1} ({shorten(self.texts[row], _SHOWN)!r})"
+        return f"{path}, row {position - start + 1} ({shorten(self.texts[row], _SHOWN)!r})"
+
+    def groups(self, column: str) -> np.ndarray:
+        """A row with a blank cell is a group by itself, here and in any later batch."""
+        names = (as_text(cell).strip() for cell in self.cells[column])
+        rows = enumerate(zip(names, self.texts, strict=True))
+        return np.array([name or f"\n{row} {text}" for row, (name, text) in rows], object)
 
 
 def check_has_terms(n_terms: int, columns: TextColumns) -> None:
@@ -102,6 +118,7 @@ class TableRows(Rows):
     char_ngrams: bool | Literal["auto"] = "auto"
     keep: Sequence[str] = ()
     keeps_texts: bool = False
+    multilabel: bool | None = None
 
     @property
     def columns(self) -> TextColumns:
@@ -114,52 +131,54 @@ class TableRows(Rows):
             message = f"{self.saved.path} does not know its columns. Name them with --text."
             raise click.UsageError(message)
         separator = options.label_separator
-        if separator is None and len(options.label) < 2:
+        if separator is None and len(options.label) < 2 and self.multilabel is not False:
             separator = remembered.label_separator
-        return TextColumns(text, [*options.label] or remembered.label, separator)
+        group = remembered.group if options.group is None else options.group or None
+        return TextColumns(text, [*options.label] or remembered.label, separator, group)
 
     @contextmanager
     def load(
         self, n_threads: int, labels: LabelNeed, may_stream: bool = True
     ) -> Iterator[FileData]:
-        # A saved background's own labels say nothing of these rows.
+        # A saved background's own labels and groups say nothing of these rows.
         options = self.options
-        columns = TextColumns(self.columns.text, [*options.label], options.label_separator)
-        if labels == "required" and not columns.label:
-            raise click.UsageError("Name the column of labels with --label.")
-        table, data = self._read(columns, n_threads)
+        label = [*options.label]
+        columns = TextColumns(
+            self.columns.text, label, options.label_separator, options.group or None
+        )
+        table, data = self._read(columns, None, n_threads, labels)
         if columns.label:
-            named = self._label_cells(table, columns).read()
+            named = self._read_labels(table, columns, None)
             if not named.indicators.nnz:
                 raise ValueError(f"{self.paths[0]}: no row has a label. Check --label.")
             data = replace(data, y=named.as_y())
         check_has_terms(data.n_features, columns)
         if self.keeps_texts:
-            kept = zip(self.keep, table.cells[len(columns.label) :], strict=True)
-            shown = {name: list(map(as_text, cells)) for name, cells in kept}
+            shown = {name: list(map(as_text, table.cells[name])) for name in self.keep}
             data = replace(data, texts=table.texts, shown=shown)
         del table  # Its cells would otherwise be held throughout the fit.
         yield data
 
     def load_for(
-        self, known: LabelEncoding, n_threads: int, labels: LabelNeed, may_grow: bool = False
+        self, known: LabelEncoding, n_threads: int, labels: LabelNeed, is_learnt: bool = False
     ) -> tuple[FileData, NamedLabels | None]:
         columns = self.columns
-        table, data = self._read(columns, n_threads, may_grow)
-        named = None
-        if columns.label or labels == "required":
-            named = self._label_cells(table, columns).read(known)
-        return data, named
+        if not is_learnt:
+            columns = replace(columns, group=None)
+        if labels == "ignored":
+            columns = replace(columns, label=[])
+        table, data = self._read(columns, known, n_threads, labels, may_grow=is_learnt)
+        return data, self._read_labels(table, columns, known) if columns.label else None
 
     def labelled_blocks(self, known: LabelEncoding) -> LabelledBlocks:
         assert self.saved is not None
-        columns = self.columns
-        table, data = self._read(columns, 1)
-        named = self._label_cells(table, columns).read(known, allows_blank=True)
+        columns = replace(self.columns, group=None)
+        table, data = self._read(columns, known, 1, "required")
+        named = self._read_labels(table, columns, known, allows_no_class=True)
         if known.kind != "multilabel" and not named.are_classes:
             raise ValueError(
-                f"{self.saved.path} gives each row one class, and {self.paths[0]} has lists. "
-                "Check --label."
+                f"{self.saved.path} gives each row one class, and {self.paths[0]} has a column for "
+                "each tag. Check --label."
             )
         X = data.rows.to_csr().to_scipy()
         return lambda: [(X, named)]
@@ -179,26 +198,65 @@ class TableRows(Rows):
         return TextColumns([], []) if text is None or text.columns is None else text.columns
 
     def _read(
-        self, columns: TextColumns, n_threads: int, may_grow: bool = False
+        self,
+        columns: TextColumns,
+        known: LabelEncoding | None,
+        n_threads: int,
+        labels: LabelNeed,
+        may_grow: bool = False,
     ) -> tuple[_Table, FileData]:
-        """The cells are those of the labels, and then those to keep. The rows have no `y` yet."""
-        names = [*columns.label, *self.keep]
-        table = _Table(len(names), self.keeps_texts)
-        parts = _read_parts(self.paths, self.options.dialect(), columns.text, names, "Reading")
+        """The rows have no `y` yet."""
+        if labels == "required" and not columns.label:
+            raise click.UsageError("Name the column of labels with --label.")
+        skips = bool(self.options.skip_unlabelled and columns.label)
+        names = [*columns.label, *self.keep, *filter(None, [columns.group])]
+        table = _Table(names, self.keeps_texts or skips)
+        dialect = self.options.dialect()
+        parts = _read_parts(self.paths, dialect, columns.text, list(table.cells), "Reading")
         texts = table.passing(parts)
         first = next(texts, None)
         if first is None:
             raise ValueError(f"{self.paths[0]} has a header and no rows. Give it some.")
-        text, X = self._vectorize(chain([first], texts), n_threads, may_grow)
+        texts = chain([first], texts)
+        if skips:  # Those rows have no say in the vocabulary either.
+            deque(texts, maxlen=0)
+            self._skip_unlabelled(table, columns, known)
+            texts = iter(table.texts)
+
+        text, X = self._vectorize(texts, n_threads, may_grow)
         n_rows, n_features = X.shape
         source = MemorySource(CsrRows.from_scipy(X), np.ones(n_rows), n_threads)
+        groups = None if columns.group is None else table.groups(columns.group)
         text = replace(text, columns=columns)
-        return table, FileData(source, None, n_rows, n_features, text=text)
+        return table, FileData(source, None, n_rows, n_features, groups=groups, text=text)
 
-    def _label_cells(self, table: _Table, columns: TextColumns) -> LabelCells:
-        cells = table.cells[: len(columns.label)]
+    def _label_cells(
+        self, table: _Table, columns: TextColumns, known: LabelEncoding | None
+    ) -> LabelCells:
+        cells = [table.cells[name] for name in columns.label]
         is_new_column = columns.label != self._remembered.label
-        return LabelCells(columns, cells, table.describe_row, is_new_column)
+        return LabelCells(columns, cells, table.describe_row, is_new_column, known, self.multilabel)
+
+    def _skip_unlabelled(
+        self, table: _Table, columns: TextColumns, known: LabelEncoding | None
+    ) -> None:
+        is_unlabelled = self._label_cells(table, columns, known).unlabelled()
+        if is_unlabelled.all():
+            raise ValueError(f"{self.paths[0]}: no row has a label. Check --label.")
+        table.skip(is_unlabelled)
+        count = f"{is_unlabelled.sum():,} of the {len(is_unlabelled):,} rows"
+        warn(UserWarning(f"Skipped {count} as unlabelled."))
+
+    def _read_labels(
+        self,
+        table: _Table,
+        columns: TextColumns,
+        known: LabelEncoding | None,
+        allows_no_class: bool = False,
+    ) -> NamedLabels:
+        # After a skip, the rows that are left were labelled.
+        keeps_unlabelled = self.options.skip_unlabelled is not None
+        return self._label_cells(table, columns, known).read(keeps_unlabelled, allows_no_class)
 
     def _vectorize(
         self, texts: Iterable[str], n_threads: int, may_grow: bool

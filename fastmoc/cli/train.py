@@ -32,9 +32,10 @@ _OTHER_DEFAULTS: dict[str, dict[str, Any]] = {
 
 
 def checked_params(kind: str, given: dict[str, Any]) -> MomentParams | SvcParams:
-    """The checked parameters of the estimator of that class name, less those of its search."""
-    own = {name: value for name, value in given.items() if name not in ("scoring", "cv")}
-    return SvcParams(**own) if kind == "RareSVC" else MomentParams(**own)
+    """The checked parameters of the estimator of that class name, less those that no fit reads."""
+    build = SvcParams if kind == "RareSVC" else MomentParams
+    names = {field.name for field in fields(build)}
+    return build(**{name: value for name, value in given.items() if name in names})
 
 
 def _fit(kind: str, given: dict[str, Any], data: FileData) -> tuple[LinearModel, SavedModel]:
@@ -42,11 +43,11 @@ def _fit(kind: str, given: dict[str, Any], data: FileData) -> tuple[LinearModel,
     params = replace(checked_params(kind, given), verbose=shows_progress())
     if kind == "MomentClassifierCV" or params.C == "cv":
         search = resolve_name(f"fastmoc:{kind}")(**given, verbose=params.verbose)
-        model = search.fit(data.source, data.y).model_
+        model = search.fit(data.source, data.y, groups=data.groups).model_
         parameters = search.set_params(verbose=0).get_params(deep=False)
         found = {name: value for name, value in vars(search).items() if name.endswith("_")}
     else:
-        model = fit_linear(prepare(data.source, data.y, None, params), params)
+        model = fit_linear(prepare(data.source, data.y, None, params, groups=data.groups), params)
         found = {}
         defaults = {field.name: field.default for field in fields(params)}
         parameters = defaults | _OTHER_DEFAULTS[kind] | given

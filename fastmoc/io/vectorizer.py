@@ -36,11 +36,12 @@ _PICKLE = "Use pickle, joblib or skops for this pipeline."
 
 @dataclass(frozen=True)
 class TextColumns:
-    """Where a table has its texts and labels. Several texts are joined by line feeds."""
+    """Where a table has its texts, labels and groups. Several texts are joined by line feeds."""
 
     text: list[str]
     label: list[str]
     label_separator: str | None = None
+    group: str | None = None
 
 
 @dataclass(frozen=True)
@@ -281,6 +282,7 @@ _COLUMN_FIELDS = [
     Field("text", "text", _Texts()),
     Field("label", "label", _Texts()),
     Field("label_separator", "label_separator", Text(), optional=True),
+    Field("group", "group", Text(), optional=True),
 ]
 TEXT_FIELDS = Table(
     _checked_text,

@@ -67,7 +67,8 @@ class Rule:
         if kind == "multiclass" and settings:
             raise ParameterError(
                 f"{settings[0]} does not apply to multiclass labels, where the likeliest class "
-                "wins. To decide each class apart, give them as an indicator matrix (multilabel).",
+                "wins. To decide each class apart, make the labels multilabel, as an indicator "
+                "matrix does.",
                 settings[0],
                 "multilabel",
             )

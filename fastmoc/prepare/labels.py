@@ -20,7 +20,7 @@ from fastmoc.records.fields import starts_of
 # Each label without positives still takes room in the model, and a column in every score.
 MAX_UNUSED_LABELS = 2**18
 MAX_CLASSES = 2**16
-_MANY_CLASSES = 1000
+MANY_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -237,10 +237,10 @@ def _find_numbered_classes(y: np.ndarray) -> Numbered:
 
 def check_class_count(n_classes: int, n_rows: int) -> None:
     """Each class is a fit of its own, so a column of ids or prices would run for hours."""
-    if n_classes > MAX_CLASSES or n_classes > max(_MANY_CLASSES, n_rows / 2):
+    if n_classes > MAX_CLASSES or n_classes > max(MANY_CLASSES, n_rows / 2):
         raise ValueError(
             f"y has {n_classes:,} classes in {n_rows:,} rows, so it looks like ids or amounts. "
-            f"The limit is {MAX_CLASSES:,} classes, and past {_MANY_CLASSES:,} they need two rows "
+            f"The limit is {MAX_CLASSES:,} classes, and past {MANY_CLASSES:,} they need two rows "
             "each on average. Pass the column of labels, or merge the smallest classes."
         )
 

@@ -258,7 +258,7 @@ class _Delimited(TableReader):
             self._separator = "\t"
 
     def _cell(self, column: int) -> list[str]:
-        return [f"c{column}"]
+        return [f"coalesce(c{column}, '')"]
 
     def _try(self, path: str, quote: str) -> _Reading:
         """Read with that quote, and leave `_source` reading so."""

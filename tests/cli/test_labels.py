@@ -126,4 +126,4 @@ def test_nan_is_a_missing_label(cli, name):
     else:
         pl = pytest.importorskip("polars")
         pl.DataFrame({"text": list(frame.text), "y": y}).write_parquet(name)
-    assert "has no label, as 40 of" in cli(f"train {name} model --text text --label y", 1).err
+    assert "has no label, so 40 of" in cli(f"train {name} model --text text --label y", 1).err

@@ -144,7 +144,7 @@ LINE = CSV[: CSV.index("\n0100,")].count("\n") + 2
         ("a.csv", with_lines("1,a\n"), f"line {LINE} has fewer cells"),
         ("a.csv", with_lines("\n", "1,a,b,c,d,e\n"), f"line {LINE + 1} has more cells"),
         ("a.csv", CSV + '1,"a,b,c,d\n2,a,b,c,d\n', "has a quote that is not closed"),
-        ("a.csv", with_lines("1,a,b,,\n"), "row 101 .* has no label.*--label-separator"),
+        ("a.csv", with_lines("1,a,b,,\n"), "row 101 .* has no label.*--skip-unlabelled"),
         ("a.csv", CSV.replace("tags", "topic", 1), "2 columns 'topic'"),
         ("a.csv", "", "is empty"),
         ("a.csv", "subject,body,topic\n", "no rows"),
@@ -253,11 +253,6 @@ def test_numbers_and_truths_in_json_stay_as_written(cli):
     assert load("model").classes_.tolist() == ["007", "1.5", "7", "true"]
 
 
-def test_labels_that_look_like_lists_get_a_warning(cli, tickets):
-    TICKETS.assign(tags=TICKETS.tags.replace("", "none")).to_csv("a.csv")
-    assert "--label-separator" in cli("train a.csv model --text body --label tags").err
-
-
 @pytest.mark.parametrize("flags", ["", "--label-separator ,"])
 def test_both_forms_of_an_accent_are_one_label(cli, flags):
     topics = TICKETS.topic.replace({"007": "caf\xe9", "NA": "cafe\u0301"})
@@ -281,7 +276,8 @@ def test_evaluate_matches_by_name_and_counts_the_labels_that_it_does_not_know(cl
     test = make_tickets(100, 1)
     test.loc[:2, "topic"] = "", "Boston", "Boston"
     test.to_csv("test.csv")
-    result = cli("evaluate test.csv model --json --top-k 1")
+    assert "--skip-unlabelled" in cli("evaluate test.csv model", 1).err
+    result = cli("evaluate test.csv model --json --top-k 1 --keep-unlabelled")
     assert "'', 'Boston', which model lacks, 3 times" in result.err
     figures, predicted = (
         json.loads(result.out),
