@@ -104,14 +104,3 @@ def speed_up(rows: Sequence[Row]) -> str:
     ratios = column(rows, FASTER)
     first = f"{ratios[0]:,g} times as fast on {rows[0]['Corpus']}"
     return f"{first} ({span(ratios)} times across the data sets)" if len(rows) > 1 else first
-
-
-def wins_and_losses(differences: Mapping[str, float]) -> str:
-    """Where a score is higher than the peer's, equal and lower, from its difference by corpus."""
-    clauses = []
-    for sign, word in ((1, "higher"), (0, "equal"), (-1, "lower")):
-        sizes = {name: abs(d) for name, d in differences.items() if np.sign(round(d, 3)) == sign}
-        if sizes:
-            by = f" by {span(sizes.values(), '.3f')}" if sign else ""
-            clauses.append(f"{word}{by} on {in_words(sizes)}")
-    return "; ".join(clauses)

@@ -76,9 +76,16 @@ def _first_page(records: dict[str, dict[str, Any]]) -> list[str]:
     blocks = [_INTRODUCTION.read_text("utf-8")]
     if any(record["quick"] for record in records.values()):
         blocks.append("**These come from a quick run on small data, and say little about speed.**")
+    of_all = {
+        f"{name}: {table['title']}": table["rows"]
+        for name, record in records.items()
+        for table in record["tables"]
+    }
     for name, record in records.items():
         if findings := getattr(suite_named(name), "findings", None):
             tables = {table["title"]: table["rows"] for table in record["tables"]}
-            blocks += _wrap_paragraphs(findings(tables))
-    pages = f"Each page names its hardware: {in_words(map(_link, records))}."
-    return [*blocks, "## All the measurements", _wrap(pages)]
+            blocks += _wrap_paragraphs(findings(of_all | tables))
+    others = [name for name in records if f"(benchmarks/{name}.md)" not in "".join(blocks)]
+    if others:
+        blocks += ["## Other measurements", _wrap(f"See also {in_words(map(_link, others))}.")]
+    return blocks

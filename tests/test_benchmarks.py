@@ -14,7 +14,7 @@ from sklearn.svm import LinearSVC
 from benchmarks import cache, data, peer, report, runner, special_cases
 from benchmarks.__main__ import main
 from benchmarks.gcide import rebuild_gcide
-from benchmarks.measure import Options, Plot, Table, column, race, span, wins_and_losses
+from benchmarks.measure import Options, Plot, Table, column, race, span
 from benchmarks.rivals import LOOSE, Rival
 from benchmarks.suites import ablation
 from fastmoc.datasets import make_corpus
@@ -145,11 +145,6 @@ def test_every_ablated_constant_exists():
 def test_every_special_case_can_be_switched_off():
     names = [name for case in special_cases.CASES for name in case.off]
     assert all(resolve_name(f"fastmoc.{name}") is not None for name in names)
-
-
-def test_findings_name_the_losses_as_well_as_the_wins():
-    said = wins_and_losses({"a": 0.002, "b": -0.01, "c": 0.0001, "d": 0.03})
-    assert said == "higher by 0.002 to 0.030 on a and d; equal on c; lower by 0.010 on b"
 
 
 def test_the_search_for_C_crosses_level_ground():

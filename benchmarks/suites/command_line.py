@@ -12,7 +12,7 @@ from sklearn.datasets import load_svmlight_file
 from benchmarks import peer
 from benchmarks.child import run_fastmoc, run_program, run_script
 from benchmarks.data import Corpus, main_corpus, svmlight_rows
-from benchmarks.measure import AP, Options, Row, Table, Tables, column, race, ranking, rounded, span
+from benchmarks.measure import AP, Options, Row, Table, Tables, race, ranking, rounded
 from fastmoc import load, read_svmlight
 
 FOLLOWS_DATA = True
@@ -129,12 +129,8 @@ def run(options: Options) -> list[Table]:
 
 def findings(tables: Tables) -> str:
     seconds = {row["Program"]: row["Time (s)"] for row in tables["From a file to a model"]}
-    ours, theirs = column(tables["Reading"], "Time (s)")
-    first = column(tables["The first run"], "In all (s)", Process="first ever")
-    return f"""## The command, and the first run
+    return f"""## The whole command
 
-Starting Python takes up much of [the command's](benchmarks/command_line.md) lead. From a file to a
-model of one label, {SVC} takes {seconds[SVC]:.2g} s and {MOMENT} {seconds[MOMENT]:.2g} s, against
-{seconds[PLAIN]:.2g} s for {PLAIN}. `read_svmlight` is {theirs / ours:.0f} times as fast as
-scikit-learn's reader. The first fit on a new machine compiles its loops, and that process takes
-{span(first, ".0f")} s."""
+Starting Python takes up [the command's](benchmarks/command_line.md) lead on one label. From a file
+to a model, {SVC} takes {seconds[SVC]:.2g} s, against {seconds[PLAIN]:.2g} s for {PLAIN}, and
+{seconds[WEIGHTED]:.2g} s if that is cost-sensitive."""

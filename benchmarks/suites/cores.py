@@ -109,7 +109,6 @@ def findings(tables: Tables) -> str:
     return f"""## Cores
 
 [Two threads](benchmarks/cores.md) make a fit of many labels {span(svc, ".1f")} times as fast with
-`RareSVC`, and {span(moment, ".1f")} times with `MomentClassifier`. The gain is least where a label
-takes about a millisecond or less. On the {most["Labels"]:,} labels of {most["Corpus"]}, the serial
+`RareSVC`, and {span(moment, ".1f")} times with `MomentClassifier`. On {most["Corpus"]}, the serial
 share of `RareSVC` is {most[SERIAL]:.0%}. From that we estimate, and have not measured, that
 {N_CORES} cores would be {most[ESTIMATE]:g} times as fast as one."""

@@ -22,12 +22,9 @@ from benchmarks.measure import (
     Options,
     Row,
     Table,
-    Tables,
-    column,
     milliseconds,
     race,
     rounded,
-    span,
     timed,
 )
 from fastmoc import EvidenceSVC, RareSVC, load
@@ -185,12 +182,3 @@ def text_columns(options: Options) -> Table:
 
 def run(options: Options) -> list[Table]:
     return [part(options) for part in (evidence, gzip_file, mostly_zero, text_columns)]
-
-
-def findings(tables: Tables) -> str:
-    searches, zeros = (span(column(tables[title], FASTER)) for title in (EVIDENCE, ZEROS))
-    return f"""## Less usual inputs
-
-On [thousands of rows](benchmarks/corners.md), `EvidenceSVC` is {searches} times as fast as a grid
-search of 25 candidates. On a mostly zero array or frame, `RareSVC` is {zeros} times as fast as
-`LinearSVC`."""

@@ -13,7 +13,7 @@ from sklearn.svm import SVC, OneClassSVM
 
 from benchmarks import peer
 from benchmarks.data import corpora, load_table, table_names
-from benchmarks.measure import AP, FASTER, Options, Table, Tables, column, mean_row, span, timed
+from benchmarks.measure import AP, FASTER, Options, Table, mean_row, timed
 from fastmoc import Background, EvidenceOneClassSVM, EvidenceSVC, MomentClassifier
 
 Split = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -22,7 +22,7 @@ TEST_ROWS = 2000
 DESIGN = (
     "The recipe was designed on the ad_ tables, on other splits, and on a few of scikit-learn's "
     "small and synthetic sets. The imb_ tables were held out from that; some share a source with "
-    "an ad_ table, and an earlier prototype was checked once on them."
+    "an ad_ table, and the method was checked on them once before."
 )
 
 
@@ -152,13 +152,3 @@ def moment_cost(quick: bool) -> Table:
 def run(options: Options) -> list[Table]:
     parts = one_class_speed, two_class_quality, normalizer_effect, moment_cost
     return [part(options.quick) for part in parts]
-
-
-def findings(tables: Tables) -> str:
-    searches = tables["Two-class SVM: evidence against grid search"]
-    errors = (row["Error"] - row["Search error"] for row in searches)
-    return f"""## Parameters chosen by evidence
-
-On up to 400 rows, [`EvidenceSVC`](benchmarks/evidence.md) is
-{span(column(searches, FASTER), ".0f")} times as fast as a grid search of `SVC` over the same 64
-candidates, and its error rate differs by {span(errors, "+.3f")}."""

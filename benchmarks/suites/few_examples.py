@@ -82,5 +82,7 @@ def findings(tables: Tables) -> str:
     return f"""## A topic from thirty examples
 
 From [{N_EXAMPLES} examples and a background](benchmarks/few_examples.md), with no `prior`,
-`RareSVC` has a mean F1 of {span(column(rows, F1), ".2f")}, depending on the corpus. Its `prior_` is
-within a factor of two of the label's share in {span(column(rows, NEAR), ".0%")} of the fits."""
+`RareSVC` has a mean F1 of {span(column(rows, F1), ".2f")}. It is under 0.25 on
+{sum(f1 < 0.25 for f1 in column(rows, F1))} corpora of {len(rows)}.
+Its `prior_` is within a factor of two of the label's share
+in {span(column(rows, NEAR), ".0%")} of the fits."""

@@ -106,7 +106,7 @@ def run(options: Options) -> list[Table]:
             f"Up to {N_LABELS} labels with {LEAST_POSITIVES} positives or more, under "
             '`threshold="f1"`. An error is the figure of `report()` less that on the test rows. '
             "Beside it is that of five-fold cross-validation on the training rows. The test rows "
-            "of rcv1 and reuters21578 are later news than their training rows.",
+            "of reuters21578 are later news than its training rows.",
             reports,
         ),
         Table(
@@ -128,7 +128,6 @@ def findings(tables: Tables) -> str:
     return f"""## What a model knows of itself
 
 The average precision in [`report()`](benchmarks/held_out.md) differs on average by
-{span(biases, "+.3f")} from that on test rows, depending on the corpus. `find_label_errors` lists
+{span(biases, "+.3f")} from that on test rows. `find_label_errors` lists
 {span(column(errors, FOUND), ".0%")} of planted mistakes, against
-{span(column(errors, THEIRS), ".0%")} for cross-validated logistic regression, and is
-{span(column(errors, FASTER))} times as fast."""
+{span(column(errors, THEIRS), ".0%")} for cross-validated logistic regression."""

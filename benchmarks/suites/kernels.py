@@ -136,13 +136,11 @@ def run(options: Options) -> list[Table]:
 
 
 def findings(tables: Tables) -> str:
-    mean = tables["The top of the ranking"][-1]
-    theirs, ours = tables["Kernels on phospho_t"][:2]
-    return f"""## Kernels
+    *rows, mean = tables["The top of the ranking"]
+    most_behind = max(row[TREES] - row[NYSTROEM] for row in rows)
+    return f"""## Tables of numbers
 
-On small imbalanced tables, the mean average precision of [`{OURS}`](benchmarks/kernels.md) is
-{mean[OURS]:.3f}. That of a class-weighted `SVC` is {mean[PEER]:.3f}, that of `Nystroem` before
-`RareSVC` is {mean[NYSTROEM]:.3f}, and that of boosted trees is {mean[TREES]:.3f}. On wide protein
-data the kernel classifier fits {ours["Fit, times as fast as SVC"]:.0f} times as fast as `SVC`,
-with an average precision of
-{ours["Average precision"]:.2f} against {theirs["Average precision"]:.2f}."""
+On [small imbalanced tables](benchmarks/kernels.md), the mean average precision is {mean[OURS]:.3f}
+for `{OURS}`, {mean[PEER]:.3f} for a class-weighted `SVC`, {mean[NYSTROEM]:.3f} for `Nystroem`
+before `RareSVC`, and {mean[TREES]:.3f} for boosted trees. On one table, the trees are
+{most_behind:.2f} ahead of `Nystroem`."""

@@ -153,14 +153,13 @@ def findings(tables: Tables) -> str:
     )
     text = f"""## Many labels
 
-All the labels can be [fitted in one call](benchmarks/many_labels.md), and share its work.
-Against LIBLINEAR run once a label, `RareSVC` is {speed_up(measured or rows)}.{scaled}"""
+Against LIBLINEAR run once a label, [`RareSVC`](benchmarks/many_labels.md) is
+{speed_up(measured or rows)}.{scaled}"""
     if taggers := tables.get("A tagger"):
-        shown = [title for title in taggers[0] if title not in ("Precision at 3", "Precision at 5")]
+        shown = ("Model", "Training (s)", "On two threads", "Precision at 1")
         text += f"""
 
-With thousands of labels the rivals are label trees, which score only a few labels for each row.
-The table is for all the labels that have five training positives, on the corpus with the most.
+With thousands of labels, the rivals are label trees.
 
-{format_table([{title: row[title] for title in shown} for row in taggers])}"""
+{format_table([{title: row.get(title, "") for title in shown} for row in taggers])}"""
     return text

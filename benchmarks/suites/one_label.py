@@ -305,22 +305,16 @@ def findings(tables: Tables) -> str:
         gaps = (row[f"{metric}, ours"] - row[f"{metric}, theirs"] for row in tables[title])
         return span((round(each, 3) + 0 for each in gaps), "+.3f")
 
-    searches = [row for row in tables["Searching for parameters"] if row["Model"] == SVC]
     return f"""## One label
 
 ![Time against average precision](images/time_and_quality.png)
 
-In the picture, better is up and to the left.
-Against LIBLINEAR, [`RareSVC`](benchmarks/one_label.md) is {speed_up(tables[SVC])},
-from the raw matrix to a calibrated model. Its average precision differs by {gap(SVC, AP)}.
-A ratio below 1 means that fastmoc is the slower. Against cost-sensitive LIBLINEAR it is
-{speed_up(tables[SVC_WEIGHTED])}, and against a search over five values of C, `RareSVC(C="cv")` is
-{speed_up(searches)}. Peers that are stopped early come closest: `RareSVC` is
-{span(column(tables[EARLY], FASTER))} times as fast as those, with an average precision that differs
-by {gap(EARLY, AP)}.
+We time a warm process, from the raw matrix to a calibrated model. Against LIBLINEAR,
+[`RareSVC`](benchmarks/one_label.md) is {speed_up(tables[SVC])}.
+Its average precision differs by {gap(SVC, AP)}.
+Against cost-sensitive LIBLINEAR it is {speed_up(tables[SVC_WEIGHTED])}. Peers that are stopped
+early come closest, at ratios of {span(column(tables[EARLY], FASTER))},
+and differences of {gap(EARLY, AP)}.
 
-`MomentClassifier` gives up precision for speed. Against cost-sensitive LIBLINEAR it is
-{speed_up(tables[MOMENT])}, with an AUC that differs by {gap(MOMENT, AUC)}. With an L1 penalty on
-both sides it is {speed_up(tables[LASSO])}, with an AUC that differs by {gap(LASSO, AUC)}. Once the
-negatives are summarised in a `Background`, a new label from its positives alone is
-{speed_up(tables["A new label"])}."""
+Against cost-sensitive LIBLINEAR, `MomentClassifier` is {speed_up(tables[MOMENT])}, with an AUC that
+differs by {gap(MOMENT, AUC)}."""

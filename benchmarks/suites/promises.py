@@ -162,13 +162,20 @@ def findings(tables: Tables) -> str:
     def means(title: str) -> list[float]:
         return [value for row in tables[title] for value in list(row.values())[2:]]
 
-    precisions = column(tables.get(PRECISION, []), PRECISION)
-    return (
-        "## Thresholds\n\nOver [all the data and ways of fitting](benchmarks/promises.md), "
+    sentences = [
+        "Over [many data sets and ways of fitting](benchmarks/promises.md), "
         f"`max_fpr=0.01` gives a mean false-positive rate of {span(means(FPR), '.4f')} on new "
         f"rows, and `min_recall=0.9` a mean recall of {span(means(RECALL), '.2f')}."
-    ) + (
-        f" Where it gives no warning, `min_precision=0.8` gives {span(precisions, '.2f')}."
-        if precisions
-        else ""
-    )
+    ]
+    if batches := tables.get("updates: Ten batches"):
+        rate = max(column(batches, "Rate") + column(batches, "Rate, one fit"))
+        worst = min(batches, key=lambda row: row["Recall"])
+        sentences.append(
+            f"On [other labels](benchmarks/updates.md), the rate reaches {rate:.4f}, and the "
+            f"recall falls to {worst['Recall']:.2f} on {worst['Corpus']}."
+        )
+    if precisions := column(tables.get(PRECISION, []), PRECISION):
+        sentences.append(
+            f"Where it gives no warning, `min_precision=0.8` gives {span(precisions, '.2f')}."
+        )
+    return "## Thresholds\n\n" + " ".join(sentences)

@@ -20,10 +20,8 @@ from benchmarks.measure import (
     Table,
     Tables,
     column,
-    in_words,
     mean_row,
     span,
-    wins_and_losses,
 )
 from fastmoc import MomentClassifier, MomentClassifierCV, RareSVC
 
@@ -205,34 +203,21 @@ def run(options: Options) -> list[Table]:
 
 def findings(tables: Tables) -> str:
     def against_peer(metric: str, model: str) -> str:
-        rows = {row["Model"]: row for row in tables[metric]}
-        ours, theirs = rows[model], rows["LIBLINEAR"]
-        return wins_and_losses({name: ours[name] - theirs[name] for name in list(ours)[1:]})
+        rows = {row["Model"]: list(row.values())[1:] for row in tables[metric]}
+        return span(np.subtract(rows[model], rows["LIBLINEAR"]).round(3) + 0, "+.3f")
 
-    precisions = {row["Model"]: list(row.values())[1:] for row in tables[AP]}
-    behind = np.subtract(precisions["`RareSVC()`"], precisions[HINDSIGHT])
-    leads = (
-        row[f"{AUC}, `RareSVC`"] - row[f"{AUC}, logistic regression"] for row in tables[OTHER_DATA]
-    )
-    svc, searched, moment = list(MODELS)[:3]
-    f1 = {row["Corpus"]: row["`RareSVC`"] - row["LIBLINEAR"] for row in tables["Macro-F1"]}
+    svc, _, moment = list(MODELS)[:3]
+    f1 = (row["`RareSVC`"] - row["LIBLINEAR"] for row in tables["Macro-F1"])
     return f"""## Quality
 
-These are [our scores](benchmarks/quality.md) set against those of tuned LIBLINEAR, with all the
-labels of a corpus fitted in one call.
+These are [our scores](benchmarks/quality.md) less those of tuned LIBLINEAR, from the worst data set
+to the best.
 
-| Model | Measure | Against LIBLINEAR |
+| Model | {AP} | {AUC} |
 |---|---|---|
-| {svc} | {AP} | {against_peer(AP, svc)} |
-| {svc} | {AUC} | {against_peer(AUC, svc)} |
-| {searched} | {AP} | {against_peer(AP, searched)} |
-| `RareSVC(threshold="f1")` | Macro-F1 | {wins_and_losses(f1)} |
-| {moment} | {AP} | {against_peer(AP, moment)} |
-| {moment} | {AUC} | {against_peer(AUC, moment)} |
+| {svc} | {against_peer(AP, svc)} | {against_peer(AUC, svc)} |
+| {moment} | {against_peer(AP, moment)} | {against_peer(AUC, moment)} |
 
-Against LIBLINEAR at its best C in hindsight, the average precision of `RareSVC()` differs by
-{span(behind.round(3) + 0, "+.3f")}. On {in_words(column(tables[OTHER_DATA], "Corpus"))}, its AUC
-differs by {span(leads, "+.3f")} from that of logistic regression. There the average precision in
-`report()` is off by {span(column(tables[OTHER_DATA], REPORT_ERROR), "+.3f")}.
-The log-loss of `RareSVC`'s probabilities is {span(column(tables["Log-loss"], "`RareSVC`"), ".2f")}
-times that of LIBLINEAR with a fitted sigmoid, where less is better."""
+With `threshold="f1"`, the macro-F1 of `RareSVC` differs by {span(f1, "+.3f")}. On logs, molecules
+and proteins, the average precision in `report()` is off by
+{span(column(tables[OTHER_DATA], REPORT_ERROR), "+.3f")}."""

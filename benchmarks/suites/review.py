@@ -130,7 +130,7 @@ def screening_tables(pools: list[Corpus], quick: bool) -> list[Table]:
             f"negatives in each round. ASReview is the default model of {ASREVIEW}. The settings "
             "of Review and of logistic regression were chosen on other seeds of ACEInhibitors and "
             "Nagtegaal, and on other labels of rcv1, reuters21578 and tibsid. The other three "
-            "screening sets were seen only by an earlier prototype, with other settings.",
+            "screening sets had no say in those settings.",
             [*ranking, {"Pool": "Mean"} | means],
         ),
         Table(

@@ -18,7 +18,6 @@ from benchmarks.measure import (
     Row,
     Table,
     Tables,
-    column,
     milliseconds,
     race,
     rounded,
@@ -186,12 +185,9 @@ def run(options: Options) -> list[Table]:
 
 
 def findings(tables: Tables) -> str:
-    rows = [row for row in tables["In passes over the data"] if row["Model"] == "RareSVC"]
-    *sparse, dense = column(rows, "Fit")
     common = tables["Classes that are not rare"]
     ratios = (rounded(row["LIBLINEAR (ms)"] / row["RareSVC (ms)"], 2) for row in common)
-    return f"""## Other data
+    return f"""## Common classes
 
-[A fit of `RareSVC`](benchmarks/scaling.md) costs as much as {span(sparse)} products `X @ v` on a
-large corpus, and {dense:g} on synthetic dense embeddings. Its lead shrinks when the class is not
-rare: on the commonest label of a corpus it is {span(ratios)} times as fast as LIBLINEAR."""
+On [the commonest label](benchmarks/scaling.md) of a corpus, `RareSVC` is only {span(ratios)} times
+as fast as LIBLINEAR."""

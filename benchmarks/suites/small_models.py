@@ -105,5 +105,4 @@ def findings(tables: Tables) -> str:
 
 With [{span(column(rows, "Words"))} words](benchmarks/small_models.md), the average precision of
 `RareSVC(n_nonzero=...)` differs by {span(gains, "+.3f")} from that of LIBLINEAR with an L1 penalty
-and as many words. It is {span(column(rows, FASTER))} times as fast as one such fit, of which
-LIBLINEAR needs several to find the size."""
+and as many words. It is {span(column(rows, FASTER))} times as fast as one such fit."""

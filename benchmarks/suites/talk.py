@@ -199,26 +199,21 @@ def findings(tables: Tables) -> str:
     def own_rows(kind: str) -> list[Row]:
         return [row for row in tables[f"AUC on {kind}"] if "Positives" in row]
 
-    def leads(kind: str, model: str) -> str:
-        return span((lead(row, model, peer.WEIGHTED) for row in own_rows(kind)), "+.1f")
+    def leads(kind: str) -> str:
+        return span(
+            (lead(row, "MomentClassifier", peer.WEIGHTED) for row in own_rows(kind)), "+.1f"
+        )
 
-    sentences = [
-        f"On {kind} the difference is {leads(kind, 'MomentClassifier')} for "
-        f"`MomentClassifier`, {leads(kind, 'MomentClassifierCV')} for `MomentClassifierCV` and "
-        f"{leads(kind, 'RareSVC')} for `RareSVC`."
-        for kind in ("text", "proteins")
-        if f"AUC on {kind}" in tables
-    ]
-    if "AUC on proteins" in tables:
+    kinds = [kind for kind in ("text", "proteins") if f"AUC on {kind}" in tables]
+    differences = " and ".join(f"{leads(kind)} on {kind}" for kind in kinds)
+    claims = ""
+    if "proteins" in kinds:
         sites = own_rows("proteins")
-        sentences.append(
-            "The proteins are drawn down to the talk's sizes. Its claim that the moment model "
-            f"beats sampling there, with p below {TALK_SIGNIFICANCE}, {verdict(sites, 'Sampling')}."
-            f" Its claim that it beats the cost-sensitive SVM {verdict(sites, peer.WEIGHTED)}."
+        claims = (
+            f"The talk's claim that it beats that SVM on proteins {verdict(sites, peer.WEIGHTED)}. "
+            f"Its claim that it beats sampling {verdict(sites, 'Sampling')}."
         )
     return f"""## The talk's experiments
 
-The talk by Leclère, El Ghaoui and Graves found the moment model's AUC level with a cost-sensitive
-SVM's on text, and ahead of it on protein sites. We [repeat both](benchmarks/talk.md) on the nearest
-data that can be had, and subtract the SVM's AUC from ours, in percentage points.
-{" ".join(sentences)}"""
+We [repeat them](benchmarks/talk.md) on the nearest data that can be had. In points of AUC,
+`MomentClassifier` differs from a cost-sensitive SVM by {differences}. {claims}"""

@@ -137,10 +137,8 @@ def findings(tables: Tables) -> str:
         )
 
     first, second = dict.fromkeys(column(tables["Against fastText"], "Corpus"))
-    most = tables["More rows"][-1]
     return f"""## Tables of text
 
 We set the precision at 1 of [`fastmoc train`](benchmarks/text.md) beside that of fastText at the
 best of its three settings.
-{against(first)} {against(second)} Training on {most["Rows"]:,} synthetic short rows takes
-{most["`train` (s)"]:.0f} s and {most["`train` (MB)"]:,} MB."""
+{against(first)} {against(second)}"""

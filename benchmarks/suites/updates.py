@@ -181,10 +181,9 @@ def run(options: Options) -> list[Table]:
 
 
 def findings(tables: Tables) -> str:
-    differences, first = [row[BATCHES] - row[ONE] for row in tables[QUALITY]], tables[SPEED][0]
+    differences = [row[BATCHES] - row[ONE] for row in tables[QUALITY]]
     return f"""## Updates
 
 After [ten batches](benchmarks/updates.md), the average precision of `partial_fit` differs by
-{span(differences, "+.3f")} from that of one fit. Adding 1% more rows to {first["Labels"]} labels of
-{first["Corpus"]} is {first["Over ten batches"]:g} times as fast as a new fit on average
-({span(column(tables[SPEED], "Over ten batches"))} times across the cases)."""
+{span(differences, "+.3f")} from that of one fit. Adding 1% more rows is
+{span(column(tables[SPEED], "Over ten batches"))} times as fast as a new fit."""

@@ -219,15 +219,10 @@ def run(options: Options) -> list[Table]:
 def findings(tables: Tables) -> str:
     ours, theirs = tables[WHOLE]
     gains = [row[OURS] - max(row[PEER_WORDS], row[PEER_RUNS]) for row in tables[ACCURACY]]
-    few, many = (
-        span((row["Both"] - row[OURS] for row in tables[EMBEDDINGS][first::2]), "+.2f")
-        for first in (0, 1)
-    )
     return f"""## From texts to rows
 
 [`TextVectorizer`](benchmarks/vectorizer.md) is {span(column(tables[SPEED], FASTER))} times as fast
 as `TfidfVectorizer`. From gcide's paragraphs to a model, it and `RareSVC` are {ours[FASTER]:g}
 times as fast as that and `LinearSVC`, at an average precision of {ours["Average precision"]:.3f}
 against {theirs["Average precision"]:.3f}. On small tables in six languages, its accuracy differs by
-{span(gains, "+.3f")} from the better of scikit-learn's words and characters. Sentence embeddings
-beside it change the accuracy by {few} at ten rows a class, and by {many} on the larger tables."""
+{span(gains, "+.3f")} from the better of scikit-learn's words and characters."""
