@@ -148,13 +148,13 @@ def _sliceable(values: Any) -> Any:
     return values.toarray() if values.ndim == 1 else values.tocsr()
 
 
-def _check_order_is_fixed(array: da.Array, name: str) -> None:
+def _check_order_is_fixed(array: da.Array, name: str, partners: str = "labels") -> None:
     """Columns of one frame go through separate shuffles, even when they are computed together."""
     if any(_UNORDERED_SHUFFLE.search(key_split(key)) for key in array.__dask_graph__()):
         raise ValueError(
             f"{name} comes from a Dask frame that is merged, sorted or shuffled, whose rows come "
-            "in another order each time, and so would not line up with their labels. Call "
-            "frame.persist() first, and take X and y from the result."
+            f"in another order each time, and so would not line up with their {partners}. Call "
+            "frame = frame.persist() first, and take X and the other columns from that."
         )
 
 
@@ -231,6 +231,7 @@ def _map_block(chunks: list[Any], shared: _SharedFunction, nothing: Any) -> Any:
 def map_rows(function: Callable[[Any], Any], X: Any, width: int) -> da.Array:
     """Lazily apply a function from a matrix of `width` columns to a result for each row."""
     _check_matrix(X)
+    _check_order_is_fixed(X, "X", "scores")
     # One blank row gives the result's type and shape, or the error for a wrong width.
     given_width = width if np.isnan(X.shape[1]) else X.shape[1]
     nothing = function(sparse.csr_array((1, given_width)))[:0]

@@ -227,9 +227,15 @@ def test_a_frame_whose_order_is_not_fixed_must_be_persisted(how):
     with pytest.raises(ValueError, match=r"frame\.persist\(\)"):
         MomentClassifier().fit(frame[["a", "b"]].to_dask_array(), frame.y.to_dask_array())
     assert Background.from_data(frame[["a", "b"]].to_dask_array()).n_samples == 600
+    fitted = MomentClassifier().fit(values, table.y)
+    for score in fitted.predict, fitted.predict_proba, fitted.decision_function:
+        with pytest.raises(ValueError, match=r"their scores.*frame\.persist\(\)"):
+            score(frame[["a", "b"]].to_dask_array())
     frame = frame.persist()
     model = MomentClassifier().fit(frame[["a", "b"]].to_dask_array(), frame.y.to_dask_array())
     assert model.score(values, table.y) > 0.95
+    scores = model.decision_function(frame[["a", "b"]].to_dask_array()).compute()
+    assert_allclose(scores, model.decision_function(frame[["a", "b"]].compute().to_numpy()))
 
 
 def test_masked_labels_are_refused():
