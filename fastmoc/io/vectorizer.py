@@ -30,7 +30,12 @@ from fastmoc.text.vocabulary import VOCABULARY_FIELDS, Vocabulary
 
 _VECTORIZERS = ("TfidfVectorizer", "CountVectorizer", "HashingVectorizer")
 _TRANSFORMER = "TfidfTransformer"
-_DTYPES = [np.dtype(code).name for code in "?bBhHiIlLefd"]
+# These go by their sizes, since C's long has 32 bits on Windows.
+_DTYPES = (
+    "bool",
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    *(f"float{bits}" for bits in (16, 32, 64)),
+)
 _PICKLE = "Use pickle, joblib or skops for this pipeline."
 
 

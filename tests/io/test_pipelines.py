@@ -1,6 +1,7 @@
 """`save` and `load` hold a text pipeline, without pickle."""
 
 import json
+import runpy
 import zipfile
 
 import numpy as np
@@ -18,6 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 
 from fastmoc import KernelMomentClassifier, MomentClassifier, RareSVC, load, save
+from fastmoc.io import vectorizer
 
 pytestmark = pytest.mark.filterwarnings("error")
 RNG = np.random.default_rng(0)
@@ -107,3 +109,10 @@ def test_a_damaged_vectoriser_is_refused(damage, tmp_path):
             new.writestr(name, old.read(name))
     with pytest.raises(ValueError, match=r"is damaged|cannot build"):
         load(tmp_path / "bad")
+
+
+def test_counts_are_saved_where_a_long_has_32_bits(monkeypatch):
+    """As on Windows."""
+    dtype = np.dtype
+    monkeypatch.setattr(np, "dtype", lambda code: dtype({"l": "i", "L": "I"}.get(code, code)))
+    assert {"int32", "int64", "uint64"} < set(runpy.run_path(vectorizer.__file__)["_DTYPES"])
