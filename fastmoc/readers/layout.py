@@ -32,8 +32,10 @@ class BareRows(NamedTuple):
     largest_first: int = -1
     smallest_later: int = _ABSENT
     are_firsts_one: bool = True
+    are_laters_one: bool = True
     has_first_descent: bool = False
-    rules_out_weights: bool = False
+    has_later_descent: bool = False
+    has_negative_first: bool = False
 
     @classmethod
     def of(cls, parsed: ParsedChunk) -> "BareRows":
@@ -44,9 +46,6 @@ class BareRows(NamedTuple):
         is_later = np.repeat(is_bare, np.diff(parsed.indptr))
         is_later[firsts] = False
         n_descents = np.count_nonzero(parsed.descents[firsts + 1])
-        # Rows in no order say nothing, and a weight is never negative.
-        is_unordered = np.count_nonzero(parsed.descents) > n_descents
-        has_negative_first = not n_descents and parsed.values[firsts].min() < 0
         return cls(
             n_rows=len(firsts),
             place=parsed.place_of_value(firsts[0]),
@@ -54,8 +53,10 @@ class BareRows(NamedTuple):
             largest_first=int(parsed.indices[firsts].max()),
             smallest_later=int(parsed.indices[is_later].astype(np.int64).min(initial=_ABSENT)),
             are_firsts_one=bool((parsed.values[firsts] == 1).all()),
+            are_laters_one=bool((parsed.values[is_later] == 1).all()),
             has_first_descent=bool(n_descents),
-            rules_out_weights=bool(is_unordered or has_negative_first),
+            has_later_descent=bool(np.count_nonzero(parsed.descents) > n_descents),
+            has_negative_first=bool(not n_descents and parsed.values[firsts].min() < 0),
         )
 
     def merge(self, later: "BareRows") -> "BareRows":
@@ -66,34 +67,33 @@ class BareRows(NamedTuple):
             largest_first=max(self.largest_first, later.largest_first),
             smallest_later=min(self.smallest_later, later.smallest_later),
             are_firsts_one=self.are_firsts_one and later.are_firsts_one,
+            are_laters_one=self.are_laters_one and later.are_laters_one,
             has_first_descent=self.has_first_descent or later.has_first_descent,
-            rules_out_weights=self.rules_out_weights or later.rules_out_weights,
+            has_later_descent=self.has_later_descent or later.has_later_descent,
+            has_negative_first=self.has_negative_first or later.has_negative_first,
         )
 
     def check(self, n_file_rows: int, remedy: str) -> None:
-        """Refuse rows that may well hold weights. Those that pass for one-hot rows only warn."""
-        if self.rules_out_weights or self.smallest_later == _ABSENT:
+        """Refuse rows that may well hold weights. A weight is never negative."""
+        if self.has_negative_first or self.smallest_later == _ABSENT:
             return
-        message = (
-            f"{self.place}: the first word may be a feature or a label:weight. "
-            f"{LABEL_WEIGHT_ADVICE}; if such rows have no labels, pass {remedy}"
-        )
         is_whole_file = self.n_rows == n_file_rows
         is_binary = self.largest_first <= 1
         is_varied = self.smallest_first < self.largest_first
-        # The first column of a one-hot table also stands apart, but its values are all 1.
-        is_apart = (
-            is_varied and self.largest_first < self.smallest_later and not self.are_firsts_one
-        )
+        # The first column of a one-hot table also stands apart.
+        is_one_hot = self.are_firsts_one and self.are_laters_one
+        is_apart = is_varied and self.largest_first < self.smallest_later and not is_one_hot
         is_never_varied = not is_varied and self.n_rows >= _ENOUGH_EQUAL_ROWS
         if (
-            self.has_first_descent
-            or (is_apart and (is_binary or self.n_rows >= _ENOUGH_ROWS))
+            (self.has_first_descent and not self.has_later_descent)
+            or (is_binary and is_varied)
+            or (is_apart and self.n_rows >= _ENOUGH_ROWS)
             or (not is_whole_file and (is_binary or is_apart or is_never_varied))
         ):
-            raise SvmlightError(message)
-        if is_binary and is_varied:
-            warn(UserWarning(message))
+            raise SvmlightError(
+                f"{self.place}: the first word may be a feature or a label:weight. "
+                f"{LABEL_WEIGHT_ADVICE}; if such rows have no labels, pass {remedy}"
+            )
 
 
 class Remedies(NamedTuple):

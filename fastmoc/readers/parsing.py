@@ -197,6 +197,11 @@ def _diagnose(chunk: Chunk, offset: int) -> str:
             "this is not UTF-8 text; unpack an archive such as .tar.gz or .zip, or save the text "
             "as UTF-8. A single compressed file is read if its name ends in .gz, .bz2 or .xz"
         )
+    if b"__label__" in text[line_start:line_end]:
+        return (
+            "this is fastText's format, which is not read; put the texts and their labels in two "
+            "columns of a table, and name those with the command's --text and --label"
+        )
     if not word.isascii() and len(word.split()) > 1:
         return f"{_quote(word)} holds an unusual space; separate the words with plain spaces"
     if not colon and not is_first:

@@ -34,6 +34,8 @@ from fastmoc.data.errors import ParameterError
         ("train multiclass table out", 1, "table: no row has a feature"),
         ("train . out", 2, "would be read as one of its parts"),
         ("train weighted out", 1, "label:weight"),
+        ("train fasttext out", 1, "fastText's format"),
+        ("predict fasttext model out", 1, "fastText's format"),
         ("train binary out --model svc --nu 0.3", 2, "--nu is not an option of --model svc"),
         ("train binary out --level 0.1 --nu 0.5", 2, "--level is not an option of --model moment"),
         ("train binary out --model svc -C evidence", 2, "is for --model moment"),
@@ -80,6 +82,7 @@ def test_an_error_is_one_line_and_changes_no_file(cli, data, line, status, words
     Path("table").write_text("1,0,3\n0,5,1\n")
     Path("titled").write_text("label,features\n1 1:1\n")
     Path("weighted").write_text("1:5 2:1\n0:1 2:1\n")
+    Path("fasttext").write_text("__label__spam cheap pills\n__label__ham see you at 12:30\n")
     Path("labels").write_text("1\n-1\n")
     Path("link").symlink_to("binary")
     cli("train binary model")

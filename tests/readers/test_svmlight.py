@@ -131,6 +131,8 @@ def test_test_file_keeps_the_training_columns(write):
         ("1:2 qid:3 4:1", {}, "label:weight"),
         ("-1:2 1:1", {}, "label:weight"),
         ("1:2 1:1", {}, "label:weight"),
+        ("__label__spam cheap pills", {}, "fastText's format.*--text and --label"),
+        ("3 cheap\xa0pills __label__spam", {}, "fastText's format"),
     ],
 )
 def test_errors_name_file_line_and_cause(write, line, options, cause):
@@ -174,12 +176,6 @@ def test_rows_without_labels_are_not_taken_for_weighted_ones(write):
     assert dense(X) == [[0, 5, 1], [1, 0, 1]]
 
 
-@pytest.mark.parametrize("text", ["1:5 2:1\n0:1 1:1\n", "1:1 2:1\n0:1 2:1\n"])
-def test_rows_that_may_as_well_be_one_hot_are_warned_of(write, text):
-    with pytest.warns(UserWarning, match="label:weight"):
-        read_svmlight(write(text))
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -188,11 +184,18 @@ def test_rows_that_may_as_well_be_one_hot_are_warned_of(write, text):
         "1 2:1 9:1\n7:2.5 8:1\n" * 3,
         "1 9:1\n2:3 9:1\n3:2 8:1\n",
         "1:0.5 7:1\n2:2 9:1\n3:1 8:1\n" * 4,
+        "1:1 7:0.5\n2:1 9:2\n3:1 8:1\n" * 4,
+        "1:5 2:1\n0:1 1:1\n",
+        "1:1 2:1\n0:1 2:1\n",
+        "1:2 9:1 4:1\n0:1 7:1 3:1\n",
+        "1:2 9:1 4:1\n2:1 7:1 5:1\n3:1 8:1\n" * 4,
     ],
 )
 def test_weights_on_some_labels_or_all_are_refused(write, text):
     with pytest.raises(ValueError, match=r"label:weight.*pass multilabel=True"):
         read_svmlight(write(text))
+    with pytest.raises(ValueError, match=r"label:weight.*pass multilabel=True"):
+        list(read_svmlight_blocks(write(text), block_size=1)())
 
 
 def test_a_header_of_rows_and_columns(write):
@@ -328,7 +331,6 @@ PIECES = ["\n", "\n1", "\n0,2", "\n.5", " 0:1", " 1:2", " 7:1e-3", " qid:1"] * 4
 ]
 
 
-@pytest.mark.filterwarnings("ignore:.*label.weight")
 @settings(max_examples=300)
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), st.integers(1, 30))
 def test_any_text_reads_alike_whole_and_in_blocks(write, text, block_size):
