@@ -103,8 +103,9 @@ def save(obj: Any, path: Path, *, sample: bool | None = None) -> None:
     """Write a background or a fitted estimator to a file that every later release can open.
 
     The file holds no pickle. It appears whole or not at all, and a failure leaves an existing
-    file as it was. An estimator's parameter that is not plain data, such as a callable, is left
-    out with a warning. A vectoriser with such a parameter is refused.
+    file as it was. A review's file is never replaced. An estimator's parameter that is not plain
+    data, such as a callable, is left out with a warning. A vectoriser with such a parameter is
+    refused.
 
     Parameters
     ----------

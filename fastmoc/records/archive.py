@@ -9,7 +9,6 @@ import io
 import json
 import math
 import os
-import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -34,13 +33,11 @@ from fastmoc.records.fields import (
     read_field,
     require,
 )
+from fastmoc.records.header import MANIFEST, is_archive
+from fastmoc.records.header import kind_of as kind_of
 
 Path = str | os.PathLike[str]
 
-MANIFEST = "fastmoc.json"
-# The manifest comes first, so its name follows ZIP's first header even in a truncated file.
-_NAME_OFFSET = 30
-_KIND = re.compile(rb'"kind": "(?P<kind>\w+)"')
 # An empty array takes no bytes, whatever its other axes declare. An axis longer than this must
 # not be longer than the file.
 _LONG_AXIS = 2**16
@@ -85,11 +82,6 @@ def write_archive(file: IO[bytes], tree: dict[str, Any]) -> None:
     if 2 * size > _most_inflated(len(content)):  # A reader might refuse a file that shrank so far.
         content = _zipped(manifest, arrays, ZIP_STORED)
     file.write(content)
-
-
-def is_archive(file: IO[bytes]) -> bool:
-    """Whether the file starts as one of ours does."""
-    return file.read(_NAME_OFFSET + len(MANIFEST))[_NAME_OFFSET:] == MANIFEST.encode()
 
 
 def _parse_array(content: bytes, file_size: int) -> np.ndarray:
@@ -198,7 +190,7 @@ def write_record(record: Record, path: Path, kind: str, table: Table) -> None:
         table.read(record, Context("file"))
     except Damaged as error:
         raise ValueError(f"This {kind} cannot be saved: {error}. Fit it again.") from None
-    with atomic_write(path) as file:
+    with atomic_write(path, is_review=kind == "Review") as file:
         write_archive(file, {"version": VERSION, "kind": kind, **record})
 
 
@@ -231,12 +223,3 @@ def opened(path: Path) -> Iterator[tuple[str, Record]]:
             yield manifest["kind"], record
         except (Damaged, RecursionError) as error:
             raise ValueError(f"{path} is damaged: {error}. Copy or save it again.") from None
-
-
-def kind_of(path: Path) -> str | None:
-    """What a fastmoc file holds, by the start of its manifest. Any other file gives None."""
-    with open(path, "rb") as file:
-        if not is_archive(file):
-            return None
-        found = _KIND.search(file.read(256))
-    return found["kind"].decode() if found else None

@@ -1,16 +1,23 @@
-"""Write a file whole or not at all."""
+"""Write a file whole or not at all, and never over work that would be lost."""
 
 import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import IO, Any, Literal
 
 from boltons.fileutils import atomic_save
 
+from fastmoc.records.access import keep_access
+from fastmoc.records.header import kind_of
+
 _DESCRIPTOR = re.compile(r"(?:/dev|/proc/(?P<process>\d+)(?:/task/\d+)?)/fd/(?P<descriptor>\d+)")
 _MOST_LINKS = 40
+
+# The version of each file when this thread locked it.
+_locked_versions: ContextVar[dict[str, tuple[int, ...]]] = ContextVar("locked_versions")
 
 
 def _find_descriptor(path: str) -> int | None:
@@ -31,24 +38,60 @@ def is_replaced(path: str) -> bool:
     return os.path.isfile(path) and _find_descriptor(path) is None
 
 
-def locked(path: str) -> AbstractContextManager[Any]:
-    """Held from reading a file to writing it again, so that no other process's change is lost."""
+def _version(path: str) -> tuple[int, ...]:
+    try:
+        found = os.stat(path)
+    except FileNotFoundError:
+        return ()
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
+@contextmanager
+def locked(path: str) -> Iterator[None]:
+    """Held from reading a file to writing it once, so that no other writer's change is lost.
+
+    Those who ask for the lock take turns. If anyone else writes the file, the holder is refused.
+    """
     from filelock import FileLock  # Slow to import.
 
-    folder, name = os.path.split(os.path.realpath(path))
+    target = os.path.realpath(path)
+    folder, name = os.path.split(target)
     os.stat(folder)  # The lock would create a folder that is missing.
-    return FileLock(os.path.join(folder, f".{name}.lock"))
+    # The lock is empty and stays, so it is open to whoever may later be given the file.
+    with FileLock(os.path.join(folder, f".{name}.lck"), mode=0o666):
+        token = _locked_versions.set(_locked_versions.get({}) | {target: _version(target)})
+        try:
+            yield
+        finally:
+            _locked_versions.reset(token)
+
+
+def _check_nothing_is_lost(path: str, is_review: bool) -> None:
+    version = _version(path)
+    if not version:
+        return
+    if version != _locked_versions.get({}).get(os.path.realpath(path), version):
+        raise ValueError(
+            f"{path} was written by another program meanwhile, so it was left as it is. Try again."
+        )
+    if not is_review and os.access(path, os.R_OK) and kind_of(path) == "Review":
+        raise ValueError(
+            f"{path} holds a review, whose answers would be erased. Write to another file, or "
+            "delete this one first."
+        )
 
 
 @contextmanager
 def atomic_write(
-    path: str | os.PathLike[str], mode: Literal["wb", "w"] = "wb"
+    path: str | os.PathLike[str], mode: Literal["wb", "w"] = "wb", *, is_review: bool = False
 ) -> Iterator[IO[Any]]:
     """Open a file that takes the place of `path` only if the block ends without an error.
 
-    Otherwise it acts as `open` does: it follows a symbolic link, keeps an existing file's
-    permissions and refuses a read-only one. Text is UTF-8 with bare line feeds. A pipe, a device
-    or a descriptor cannot be replaced, and is written directly.
+    Otherwise it acts as `open` does: it follows a symbolic link, keeps an existing file's owner,
+    group and permissions, and refuses a read-only one. Text is UTF-8 with bare line feeds. A pipe,
+    a device or a descriptor cannot be replaced, and is written directly.
+
+    Only a review may replace a review.
     """
     text: dict[str, Any] = {} if mode == "wb" else {"encoding": "utf-8", "newline": "\n"}
     path = os.fspath(path)
@@ -65,11 +108,14 @@ def atomic_write(
         os.close(os.open(path, os.O_WRONLY))
     part = f".{os.urandom(8).hex()}.part"
     try:
-        with (
-            atomic_save(os.path.realpath(path), part_file=part, buffering=0) as raw,
-            open(raw.fileno(), mode, closefd=False, **text) as file,
-        ):
-            yield file
+        with atomic_save(os.path.realpath(path), part_file=part, buffering=0) as raw:
+            with suppress(FileNotFoundError):
+                keep_access(path, raw.fileno())
+            with open(raw.fileno(), mode, closefd=False, **text) as file:
+                yield file
+            # The slow step comes first, so that the renaming follows the check at once.
+            os.fsync(raw.fileno())
+            _check_nothing_is_lost(path, is_review)
     except OSError as error:
         # An error about the temporary file should name the caller's path.
         if not str(error.filename).endswith(part):

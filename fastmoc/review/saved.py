@@ -8,9 +8,10 @@ import numpy as np
 
 from fastmoc.data.errors import name_some
 from fastmoc.data.matrix import Matrix
-from fastmoc.records.archive import Path, kind_of, read_object, write_object
+from fastmoc.records.archive import Path, read_object, write_object
 from fastmoc.records.atomic import is_replaced, locked
 from fastmoc.records.fields import Array, Field, Indices, Rows, Table, Width, require
+from fastmoc.records.header import kind_of
 from fastmoc.review.answers import Answers
 
 # Checksums that differ by less than this share of the largest one differ only by rounding.

@@ -1,11 +1,12 @@
 import errno
 import os
 import stat
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from fastmoc import Background, load, save
-from fastmoc.records.atomic import atomic_write
+from fastmoc.records.atomic import atomic_write, locked
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes, links and pipes")
 
@@ -127,3 +128,18 @@ def test_a_full_disk_leaves_the_old_file_and_no_other(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (os.listdir(tmp_path), path.read_bytes()) == (["model"], b"old")
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_the_holder_of_a_lock_does_not_undo_a_later_write(tmp_path, is_new):
+    path = tmp_path / "model"
+    if not is_new:
+        write(path, b"first")
+    with locked(path), ThreadPoolExecutor() as other:
+        other.submit(write, path, b"later").result()
+        with pytest.raises(ValueError, match="written by another program meanwhile"):
+            write(path, b"stale")
+    assert path.read_bytes() == b"later"
+    with locked(path):
+        write(path, b"again")
+    assert path.read_bytes() == b"again"

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fastmoc import Review
+from fastmoc import Review, export_liblinear, save
+from fastmoc.records.atomic import atomic_write
 from tests.review.test_review import X, started, y
 
 
@@ -91,3 +92,22 @@ def test_saves_at_the_same_moment(path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(read_and_save, readers, np.split(rows, 4)))
     assert set(rows) < set(Review.load(path, X).rows)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [save, export_liblinear, lambda model, path: save(model.background_, path)],
+    ids=["model", "export", "background"],
+)
+def test_nothing_but_a_review_replaces_a_review(path, write):
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="holds a review, whose answers would be erased"):
+        write(Review.load(path, X).model, path)
+    assert path.read_bytes() == before
+
+
+def test_a_review_that_appears_during_another_write_is_kept(tmp_path):
+    review, path = started(), tmp_path / "new"
+    with pytest.raises(ValueError, match="holds a review"), atomic_write(path):
+        review.save(path)
+    assert answers(Review.load(path, X)) == answers(review)
