@@ -4,8 +4,7 @@ The graph gives `predict`, thresholds included, and `predict_proba`. It computes
 weights on columns far from zero cancel to more digits than float32 has.
 """
 
-import re
-from typing import Any, NamedTuple
+from typing import Any, NoReturn
 
 import numpy as np
 from sklearn.ensemble import AdaBoostClassifier, StackingClassifier, VotingClassifier
@@ -14,8 +13,8 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.utils.validation import check_is_fitted
 
 try:
-    from onnx import TensorProto, numpy_helper
-    from skl2onnx import get_model_alias, update_registered_converter
+    from onnx import TensorProto
+    from skl2onnx import get_model_alias, update_registered_converter, update_registered_parser
     from skl2onnx.common import data_types as types
 except ImportError as error:
     raise ImportError(
@@ -26,6 +25,9 @@ except ImportError as error:
 from fastmoc.data.errors import name_some
 from fastmoc.estimators.moment import MomentClassifier, MomentClassifierCV
 from fastmoc.estimators.svc import RareSVC
+from fastmoc.estimators.text import TextVectorizer
+from fastmoc.io.onnx_graph import Graph
+from fastmoc.io.onnx_words import how_vectoriser_differs, mend_vectorisers
 from fastmoc.model.fitted import LinearModel
 from fastmoc.model.softmax import FADING_POWER
 
@@ -34,35 +36,6 @@ _MAX_BYTES = 2**31 - 2**26
 # From this version on, every operator below has the form that is used here.
 _MIN_OPSET = 13
 _KINDS = RareSVC, MomentClassifier, MomentClassifierCV
-# scikit-learn's words, as ONNX Runtime writes them, and what skl2onnx puts in their place.
-_WORD = r"[\pL\pN_][\pL\pN_]+"
-_ASCII_WORD = "[a-zA-Z0-9_]+"
-
-
-class _Graph:
-    """Adds nodes to the model being converted. An array or a float stands for a constant."""
-
-    def __init__(self, scope: Any, container: Any) -> None:
-        self.scope = scope
-        self.container = container
-
-    def _name(self, value: Any) -> str:
-        if isinstance(value, str):
-            return value
-        array = np.asarray(value)
-        name = self.scope.get_unique_variable_name("constant")
-        if array.dtype == object:
-            self.container.add_initializer(name, TensorProto.STRING, array.shape, array.tolist())
-        else:
-            self.container.add_initializer(name, None, None, numpy_helper.from_array(array))
-        return name
-
-    def __call__(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
-        output = output or self.scope.get_unique_variable_name(operator.lower())
-        name = self.scope.get_unique_operator_name(operator)
-        names = list(map(self._name, inputs))
-        self.container.add_node(operator, names, output, name=name, **attributes)
-        return output
 
 
 def _option(operator: Any, name: str) -> bool:
@@ -87,7 +60,7 @@ def _classes(operator: Any) -> np.ndarray:
     )
 
 
-def _margins(node: _Graph, model: LinearModel, X: str) -> str:
+def _margins(node: Graph, model: LinearModel, X: str) -> str:
     scorer = model.scorer
     columns = scorer.whitener.columns
     size = 8 * len(columns) * (len(scorer) + 1)
@@ -104,7 +77,7 @@ def _margins(node: _Graph, model: LinearModel, X: str) -> str:
     return node("Sub", node("MatMul", doubles, weights), scorer.offsets)
 
 
-def _log_odds(node: _Graph, model: LinearModel, margins: str) -> str:
+def _log_odds(node: Graph, model: LinearModel, margins: str) -> str:
     """As in `FittedModel`. ONNX Runtime has no asinh in float64."""
     slopes = np.array([each.slope for each in model.calibrations], np.float64)
     midpoints = np.array([each.midpoint for each in model.calibrations], np.float64)
@@ -123,7 +96,7 @@ def _log_odds(node: _Graph, model: LinearModel, margins: str) -> str:
     return node("Mul", node("Sub", margins, midpoints), slopes)
 
 
-def _probabilities(node: _Graph, model: LinearModel, margins: str) -> str:
+def _probabilities(node: Graph, model: LinearModel, margins: str) -> str:
     odds = _log_odds(node, model, margins)
     labels = model.labels
     if labels.kind == "binary":
@@ -146,10 +119,6 @@ def _probabilities(node: _Graph, model: LinearModel, margins: str) -> str:
     return node("Softmax", logits, axis=1)
 
 
-def _has_own_pattern(step: CountVectorizer) -> bool:
-    return step.token_pattern != CountVectorizer().token_pattern
-
-
 def _how_step_differs(step: Any, container: Any) -> str:
     """How skl2onnx's graph of another step would depart from it, with the remedy."""
     if (
@@ -160,46 +129,7 @@ def _how_step_differs(step: Any, container: Any) -> str:
         return "it decides by probabilities, and ignores the thresholds. Fit without it"
     if getattr(step, "sublinear_tf", False):
         return "it takes sublinear_tf for log(1 + tf), not 1 + log(tf). Fit without sublinear_tf"
-    if not isinstance(step, CountVectorizer):
-        return ""
-    if step.analyzer != "word":
-        return "it cuts other n-grams of characters. Fit with analyzer='word'"
-    if step.stop_words and step.ngram_range[1] > 1:
-        return "it leaves the stop_words inside n-grams. Fit without one of the two"
-    if (
-        _has_own_pattern(step)
-        and re.search(r"\\[wWbBdD]", step.token_pattern or "")
-        and not all(map(str.isascii, step.vocabulary_))
-        and not (container.get_options(step) or {}).get("tokenexp")
-    ):
-        return r"its token_pattern sees only ASCII. Write it with \pL, as the option tokenexp"
-    return ""
-
-
-class _Change(NamedTuple):
-    """What skl2onnx gives an option, and what it should be."""
-
-    old: str
-    new: str
-
-
-def _mend_vectoriser(step: CountVectorizer, container: Any) -> None:
-    """Left alone, skl2onnx cuts words at accents, and puts single letters into n-grams."""
-    options = container.get_options(step) or {}
-    changes = {}
-    if not (_has_own_pattern(step) or options.get("tokenexp") or options.get("separators")):
-        changes["tokenexp"] = _Change(_ASCII_WORD, _WORD)
-    if options.get("locale") == "C" and not all(map(str.isascii, step.vocabulary_)):
-        changes["locale"] = _Change("C", "C.UTF-8")  # "C" puts only ASCII in lower case.
-
-    # It may convert the vectoriser after the classifier, or may have done so already.
-    options = options | {name: change.new for name, change in changes.items()}
-    container.options = (container.options or {}) | {id(step): options}
-    for node in container.nodes:
-        for attribute in node.attribute:
-            change = changes.get(attribute.name)
-            if change is not None and attribute.s.decode() == change.old:
-                attribute.s = change.new.encode()
+    return how_vectoriser_differs(step, container) if isinstance(step, CountVectorizer) else ""
 
 
 def _match_other_steps(scope: Any, container: Any) -> None:
@@ -210,15 +140,14 @@ def _match_other_steps(scope: Any, container: Any) -> None:
                 f"skl2onnx's {type(step).__name__} would give other answers than this model: "
                 f"{fault}, or convert fastmoc's classifier alone."
             )
-        if isinstance(step, CountVectorizer):
-            _mend_vectoriser(step, container)
+    mend_vectorisers(scope, container)
 
 
 def _convert(scope: Any, operator: Any, container: Any) -> None:
     if container.target_opset < _MIN_OPSET:
         raise ValueError(f"fastmoc's models need a target_opset of {_MIN_OPSET} or more.")
     _match_other_steps(scope, container)
-    node = _Graph(scope, container)
+    node = Graph(scope, container)
     model = operator.raw_operator.model_
     labels = model.labels
     margins = _margins(node, model, operator.inputs[0].full_name)
@@ -240,7 +169,7 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
     _write_scores(node, scores, _classes(operator), outputs)
 
 
-def _write_scores(node: _Graph, scores: str, classes: np.ndarray, outputs: list[Any]) -> None:
+def _write_scores(node: Graph, scores: str, classes: np.ndarray, outputs: list[Any]) -> None:
     """As a dict for each row, a vector for each class, or a matrix: whichever the outputs are."""
     first = outputs[0]
     if isinstance(first.type, types.SequenceType):
@@ -310,6 +239,14 @@ def _parse(scope: Any, estimator: Any, inputs: Any, custom_parsers: Any = None) 
     return operator.outputs
 
 
+def _refuse_texts(scope: Any, estimator: Any, inputs: Any, custom_parsers: Any = None) -> NoReturn:
+    raise ValueError(
+        "ONNX has no operators that cut texts as fastmoc's TextVectorizer does. Fit the pipeline "
+        "with scikit-learn's TfidfVectorizer, convert the classifier alone, or use fastmoc.save."
+    )
+
+
+update_registered_parser(TextVectorizer, _refuse_texts)
 for _kind in _KINDS:
     update_registered_converter(
         _kind,

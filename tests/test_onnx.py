@@ -16,11 +16,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import StandardScaler
 
 import fastmoc.onnx
-from fastmoc import Background, MomentClassifier, MomentClassifierCV, RareSVC
+from fastmoc import Background, MomentClassifier, MomentClassifierCV, RareSVC, TextVectorizer
 from tests.released.data import corpus, hashed, table
 from tests.released.pickles import texts
 
@@ -135,8 +135,8 @@ def test_a_pipeline_of_numbers():
     )
 
 
-def run_on_text(pipeline, texts):
-    options = {id(pipeline[0]): {"locale": "C"}, id(pipeline[1]): {"zipmap": False}}
+def run_on_text(pipeline, texts, **own):
+    options = {id(pipeline[0]): {"locale": "C", **own}, id(pipeline[1]): {"zipmap": False}}
     graph = to_onnx(pipeline, initial_types=[("X", StringTensorType([None, 1]))], options=options)
     session = InferenceSession(graph.SerializeToString())
     return session.run(None, {"X": np.array(texts)[:, None]})
@@ -159,13 +159,88 @@ def test_words_are_cut_as_scikit_learn_cuts_them(vectoriser, options):
     assert_allclose(run_on_text(pipeline, test)[1], pipeline.predict_proba(test), atol=1e-5)
 
 
+AWKWARD = [
+    "İSTANBUL İZMİR BİLGİ KEDİ",
+    "stanbul istanbul zmi bi kedi caf na ve",
+    "Café naïve x² ٣٤ snake_case STRAẞE",
+    "a\xa0b c\u2003de\u0301f it's # 42 数据",
+    "",
+    "the",
+    "?!",
+]
+
+
+def assert_reads_alike(vectoriser, seen, unseen, **options):
+    pipeline = make_pipeline(vectoriser, MomentClassifier())
+    pipeline.fit([*seen, "other words"] * 10, ([1] + [0] * len(seen)) * 10)
+    for batch in unseen, [""]:
+        probabilities = run_on_text(pipeline, batch, **options)[1]
+        assert_allclose(probabilities, pipeline.predict_proba(batch), rtol=1e-4)
+
+
+@pytest.mark.parametrize("seen", [AWKWARD[1:2], AWKWARD[1:]], ids=["ascii", "unicode"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"lowercase": False},
+        {"ngram_range": (1, 2), "binary": True},
+        {"ngram_range": (1, 3), "vocabulary": ["bi", "zmi bi lgi", "kedi"]},
+        {"ngram_range": (1, 2), "vocabulary": ["kedi", "stanbul"]},
+        {"stop_words": "english"},
+        {"token_pattern": r"(?u)\b\w+\b", "ngram_range": (1, 2)},
+        {"token_pattern": r"\w{3,}"},
+        {"token_pattern": r"[a-z']+"},
+        {"token_pattern": r"(?u)\b[a-zA-Z]{2,}\b"},
+        {"token_pattern": r"\b[^\W\d]+\b"},
+    ],
+    ids=str,
+)
+def test_awkward_texts_give_the_models_answers(options, seen):
+    assert_reads_alike(CountVectorizer(**options), seen, AWKWARD)
+
+
+def test_the_remedies_for_greek_and_for_other_patterns_work():
+    greek = ["ΚΑΛΟΣ ΚΑΙΡΟΣ".lower(), "ΚΑΚΟΣ ΔΡΟΜΟΣ".lower()]
+    assert_reads_alike(TfidfVectorizer(lowercase=False), greek, greek)
+    tags = ["#ÉTÉ now", "#winter then"]
+    assert_reads_alike(TfidfVectorizer(token_pattern=r"#\w+"), tags, tags, tokenexp=r"#\pL+")
+
+
+def test_each_vectoriser_is_mended_once_under_an_ensemble():
+    X, Y, test = accented_texts()
+    words = make_union(CountVectorizer(), TfidfVectorizer(token_pattern=r"\w+"))
+    bag = ensemble.BaggingClassifier(MomentClassifier(), 2, random_state=0)
+    pipeline = make_pipeline(words, bag).fit(X, Y[:, 0])
+    options = {kind: {"locale": "C"} for kind in (CountVectorizer, TfidfVectorizer)}
+    batch = np.array(test)[:, None]
+    graph = to_onnx(pipeline, batch[:1], options=options | {id(bag): {"zipmap": False}})
+    probabilities = InferenceSession(graph.SerializeToString()).run(None, {"X": batch})[1]
+    assert_allclose(probabilities, pipeline.predict_proba(test), atol=1e-5)
+
+
+def test_our_own_vectoriser_is_refused_with_a_remedy():
+    X, Y, test = texts()
+    pipeline = make_pipeline(TextVectorizer(), RareSVC()).fit(X, Y)
+    with pytest.raises(ValueError, match=r"TextVectorizer.*TfidfVectorizer"):
+        to_onnx(pipeline, np.array(test)[:1, None])
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         ({"sublinear_tf": True}, "sublinear_tf"),
         ({"analyzer": "char", "ngram_range": (2, 3)}, "analyzer='word'"),
         ({"stop_words": "english", "ngram_range": (1, 2)}, "stop_words"),
-        ({"token_pattern": r"\w+"}, "token_pattern"),
+        ({"token_pattern": r"\w+(?=\s)"}, "token_pattern"),
+        ({"token_pattern": r"é(\w+)"}, "token_pattern"),
+        ({"token_pattern": r"\b\S+\b"}, "token_pattern"),
+        ({"token_pattern": r"\b[a-z]+"}, "token_pattern"),
+        ({"token_pattern": r"\b[a-z]+\b", "ngram_range": (1, 2)}, "token_pattern"),
+        ({"token_pattern": r"[^é]+", "ngram_range": (1, 2)}, "token_pattern"),
+        ({"vocabulary": ["a", "καλος"]}, "final sigma"),
+        ({"vocabulary": ["a", "καλοσ"]}, "final sigma"),
+        ({"vocabulary": ["a", "İyi".lower()], "token_pattern": r"\S+"}, "dotted i"),
     ],
 )
 def test_a_vectoriser_that_skl2onnx_gets_wrong_is_refused(options, cause):

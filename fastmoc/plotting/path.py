@@ -124,10 +124,11 @@ class PathDisplay:
         self.lines_ = [ax.plot(l1, weights[:, j], marker=".")[0] for j in named]
         if self.lines_:
             features = used[named] if names is None else names[used[named]]
-            legend = ax.legend(
-                self.lines_, map(str, features), loc="upper left", bbox_to_anchor=(1, 1)
-            )
-            for text in legend.get_texts():
+            # Words are filled in afterwards, since a legend may drop those that start with "_".
+            blanks = [""] * len(named)
+            legend = ax.legend(self.lines_, blanks, loc="upper left", bbox_to_anchor=(1, 1))
+            for text, feature in zip(legend.get_texts(), features, strict=True):
+                text.set_text(str(feature))
                 text.set_parse_math(False)  # Words may hold dollar signs.
 
         # The penalty falls from left to right, and may reach zero.

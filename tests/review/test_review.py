@@ -153,9 +153,9 @@ def test_another_pool_or_file_is_refused(tmp_path):
             Review.load(path, other)
     with pytest.raises(ValueError, match=r"Review\.load"):
         fastmoc.load(path)
-    fastmoc.save(Background.from_data(TABLE), path)
+    fastmoc.save(Background.from_data(TABLE), tmp_path / "background")
     with pytest.raises(ValueError, match="not a Review"):
-        Review.load(path, TABLE)
+        Review.load(tmp_path / "background", TABLE)
 
 
 @pytest.mark.filterwarnings("error")
