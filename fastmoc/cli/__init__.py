@@ -2,12 +2,11 @@
 
 import atexit
 import gc
-import signal
 import sys
 from typing import NoReturn
 
 from fastmoc.cli.commands import fastmoc
-from fastmoc.cli.console import run
+from fastmoc.cli.console import run, unwind_on_signals
 
 
 def main() -> NoReturn:
@@ -15,6 +14,5 @@ def main() -> NoReturn:
     # Collecting garbage during imports, and again at exit, takes a fifth of a short run.
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
-    # Unwinding removes a half-written file.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    unwind_on_signals()
     sys.exit(run(fastmoc))

@@ -141,7 +141,8 @@ def background(data: tuple[str, ...], output: str, **settings: Any) -> None:
 def predict(data: str, model: str, output: str, **settings: Any) -> None:
     """Write a row for each row of DATA: by default its labels.
 
-    OUTPUT is a file, or by default standard output. It is a table if DATA is one.
+    OUTPUT is a file, or by default standard output. It is a table if DATA is one: CSV or TSV,
+    or by its name JSON Lines or Parquet.
     """
     check_output(output, [data, model, settings["like"]], "predictions")
     if len([name for name in ("scores", "probabilities", "top_k") if settings[name]]) > 1:
@@ -202,6 +203,7 @@ def recalibrate(data: str, model: str, **settings: Any) -> None:
 
 @fastmoc.command(cls=Command)
 @argument("data", type=DATA)
+@argument("output", type=OUTPUT, default="-")
 @option(
     "-n", "--top", type=click.IntRange(1), default=100, show_default=True, help="The most to list."
 )
@@ -210,11 +212,17 @@ def recalibrate(data: str, model: str, **settings: Any) -> None:
 @options.char_ngrams
 @options.labelled
 @options.quiet
-def label_errors(data: str, **settings: Any) -> None:
-    """List the likeliest mistakes in the labels of DATA, worst first."""
+def label_errors(data: str, output: str, **settings: Any) -> None:
+    """List the likeliest mistakes in the labels of DATA, worst first.
+
+    OUTPUT is a table, as that of predict, or by default standard output.
+    """
+    check_output(output, [data, settings["like"]], "predictions")
+    if settings["as_json"] and output != "-":
+        raise click.UsageError("--json prints the list. Drop it, and name the output .jsonl.")
     from fastmoc.cli import label_errors as work
 
-    work.label_errors(data, **given(settings))
+    work.label_errors(data, output, **given(settings))
 
 
 @fastmoc.command(cls=Command)

@@ -1,8 +1,10 @@
 """What goes to standard error: progress, and one line for each warning or error."""
 
+import io
 import json
 import os
 import re
+import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +17,9 @@ import click
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 _TABLE_SUFFIX = re.compile(r"\.(csv|tsv|jsonl?|ndjson|parquet|xlsx?)\b", re.IGNORECASE)
+# Windows has no SIGHUP.
+_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_signals_received: list[int] = []
 
 
 def flag_of(parameter: click.Parameter) -> str:
@@ -114,6 +119,23 @@ def _root_cause(error: BaseException) -> BaseException:
     return error
 
 
+def _stop(number: int, _: Any) -> None:
+    # A terminal that closes sends its signal twice, and the second would cut the tidying short.
+    is_echo = number in _signals_received and signal.Signals(number).name == "SIGHUP"
+    _signals_received.append(number)
+    if number == signal.SIGINT:
+        raise KeyboardInterrupt
+    if not is_echo:
+        sys.exit(128 + number)
+
+
+def unwind_on_signals() -> None:
+    """Unwinding removes half-written and temporary files. What nohup ignores stays ignored."""
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _stop)
+
+
 class Command(click.Command):
     """A command that reports its own warnings and errors, and ends quietly when it is stopped."""
 
@@ -133,6 +155,9 @@ class Command(click.Command):
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
         except Exception as error:
+            # DuckDB puts an error of its own in the place of what a signal raised.
+            if _signals_received:
+                ctx.exit(128 + _signals_received[0])
             # Numba and imports wrap an interrupt in errors.
             if isinstance(_root_cause(error), KeyboardInterrupt):
                 ctx.exit(_INTERRUPTED)
@@ -145,6 +170,9 @@ class Command(click.Command):
 
 def run(command: click.Command, arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default that of this process, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        # Redirected output is written as a file is, and not in the code page of Windows.
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors, newline="\n")
     try:
         return command.main(arguments, "fastmoc", standalone_mode=False) or 0
     except click.Abort:

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fastmoc.cli.keeping import Keep
 from fastmoc.cli.options import refuse
 from fastmoc.cli.rows import Rows, SavedColumns
 from fastmoc.cli.svmlight import SvmlightRows
+from fastmoc.cli.table_files import form_for
 from fastmoc.cli.tables import TableRows
 
 _FOR_SVMLIGHT = ("zero_based", "like", "n_features", "multilabel", "stream", "scheduler")
-_FOR_TABLES = ("char_ngrams", "keep")
+_FOR_TABLES = ("char_ngrams", "keep", "keep_all")
 
 
 def open_rows(
@@ -17,8 +19,12 @@ def open_rows(
     settings: dict[str, Any],
     saved: SavedColumns | None = None,
     keeps_texts: bool = False,
+    output: str = "-",
 ) -> Rows:
-    """The rows must suit any `saved` file. The options about them are taken out of `settings`."""
+    """The rows must suit any `saved` file. The options about them are taken out of `settings`.
+
+    Kept cells come in the form that the file `output` takes.
+    """
 
     def take(names: Sequence[str]) -> dict[str, Any]:
         return {name: settings.pop(name) for name in names if name in settings}
@@ -27,7 +33,10 @@ def open_rows(
     is_table = bool(table.text) if saved is None else saved.text is not None
     if is_table:
         refuse(settings, _FOR_SVMLIGHT, "is for svmlight files, and DATA is a table. Drop it.")
-        return TableRows(paths, table, saved, keeps_texts=keeps_texts, **take(_FOR_TABLES))
+        keep = Keep(settings.pop("keep", ()), settings.pop("keep_all", False), form_for(output))
+        return TableRows(
+            paths, table, saved, keep=keep, keeps_texts=keeps_texts, **take(_FOR_TABLES)
+        )
 
     given = {name: value for name, value in vars(table).items() if value not in (None, ())}
     cause = "--text is not given"

@@ -274,9 +274,23 @@ text = _together(
     ),
     option("--skip-lines", type=click.IntRange(0), metavar="N", help="The lines above its header."),
     option(
+        "--no-header",
+        is_flag=True,
+        default=None,
+        help="It has none, and its columns are named 1, 2 and so on.",
+    ),
+    option(
         "--quoting/--no-quoting",
         default=None,
         help="Whether quotes enclose cells.  [default: yes, but a TSV is tried both ways]",
+    ),
+    option(
+        "--escape",
+        type=click.Choice(['"', "\\"]),
+        help='What stands before a quote within a quoted cell.  [default: "]',
+    ),
+    option(
+        "--sheet", metavar="NAME", help="A workbook's sheet.  [default: the only one with data]"
     ),
 )
 labels = _together(
@@ -296,7 +310,10 @@ char_ngrams = option(
     help="Also learn from runs of letters within words: more accurate on little text, and several "
     "times slower.  [default: up to four million characters]",
 )
-keep = option("--keep", multiple=True, metavar="COLUMN", help="Copy this column to the output.")
+keep = _together(
+    option("--keep", multiple=True, metavar="COLUMN", help="Copy this column to the output."),
+    option("--keep-all", is_flag=True, default=None, help="Copy every column to the output."),
+)
 
 scoring = _together(text, columns, multilabel, n_jobs)
 labelled = _together(text, labels, columns, multilabel, n_jobs)
@@ -312,12 +329,15 @@ class TableOptions:
     encoding: str | None = None
     separator: str | None = None
     skip_lines: int | None = None
+    no_header: bool | None = None
     quoting: bool | None = None
+    escape: str | None = None
+    sheet: str | None = None
 
     def dialect(self) -> Any:
         from fastmoc.readers.tables import Dialect  # It imports NumPy.
 
-        names = ("encoding", "separator", "skip_lines", "quoting")
+        names = ("encoding", "separator", "skip_lines", "no_header", "quoting", "escape", "sheet")
         values = {name: getattr(self, name) for name in names}
         return Dialect(**{name: value for name, value in values.items() if value is not None})
 

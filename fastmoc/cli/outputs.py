@@ -4,10 +4,13 @@ So an existing file is replaced only by another of its kind.
 """
 
 import csv
+import io
+import json
 import os
 import re
 from collections.abc import Collection, Sequence
-from itertools import dropwhile
+from contextlib import suppress
+from itertools import chain, dropwhile
 from typing import Literal, NoReturn
 
 import click
@@ -17,16 +20,20 @@ from fastmoc.records.atomic import is_replaced
 Kind = Literal["model", "background", "LIBLINEAR model", "predictions"]
 
 _START = 2**16
+_LONGEST_LINE = 2**24
 # As `repr` writes a float. Other programs' data seldom has only such numbers.
 _FLOAT = r"-?(?:\d+\.\d*[1-9]|\d+\.0|\d(?:\.\d+)?e[-+]\d\d+)"
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _TOP_LABEL = re.compile(rf"(?:{_QUOTED}|[^ :]+):({_FLOAT})(?: |$)")
 _LABEL = re.compile(rf"(?:^|,)({_QUOTED}|[^,]*)")
 _SCORES = re.compile(rf"{_FLOAT}(?: {_FLOAT})*")
+_LINE_HEADER = re.compile(r"labels?|top_1( top_\d+)*")
+_NUMBERED_LABELS = re.compile(r"-?\d{1,19}|(\d{1,19}(,\d{1,19})+)?")
+# The names of a table's own columns, each with a NUL after it.
 _OWN_COLUMNS = re.compile(
-    r"labels?\nprobabilit(y|ies)\n(words\n)?|label_1\n(\w+_\d+\n)+|((probability|score)_.*\n)+"
+    r"labels?\0probabilit(y|ies)\0(words\0)?|label_1\0(\w+_\d+\0)+|((probability|score)_[^\0]*\0)+"
 )
-_CLASS = re.compile(r"-?\d*|[^\W\d][\w .-]{0,40}")
+_SUSPECT_COLUMNS = ["row", "label", "given", "suggested", "probability"]
 
 
 def _start_of(path: str) -> bytes:
@@ -87,17 +94,33 @@ def check_output(path: str, inputs: Sequence[str | None], kind: Kind) -> None:
         _refuse(path, f"is not a {kind if kind == 'LIBLINEAR model' else 'fastmoc file'}")
 
 
+def _first_lines(path: str) -> list[str]:
+    """Whole lines with their ends, from about the first `_START` bytes."""
+    with open(path, "rb") as file:
+        start = file.read(_START) + file.readline(_LONGEST_LINE)
+        if start.count(b"\n") == 1:  # A header is judged by the line after it.
+            start += file.readline(_LONGEST_LINE)
+    return list(io.StringIO(start.decode("utf-8-sig", errors="replace")))
+
+
 def _is_prediction(line: str, names: Collection[str]) -> bool:
     labels = _LABEL.findall(line)
-    if line in names or _SCORES.fullmatch(line) or _CLASS.fullmatch(line):
+    if line in names or _SCORES.fullmatch(line):
         return True
     if len(set(labels)) == len(labels) and all(label in names for label in labels):
         return True
-    if all(label.isdecimal() and len(label) < 20 for label in labels):
-        return list(map(int, labels)) == sorted(set(map(int, labels)))
     # Rows of features have this form too, but their values do not always fall.
     probabilities = [1.0, *map(float, _TOP_LABEL.findall(line)), 0.0]
     return not _TOP_LABEL.sub("", line) and probabilities == sorted(probabilities, reverse=True)
+
+
+def _are_numbered_labels(lines: Sequence[str]) -> bool:
+    """Another model's labels come again and again, unlike ids, and rise within a line."""
+    if not all(map(_NUMBERED_LABELS.fullmatch, lines)):
+        return False
+    rows = [list(map(int, line.split(","))) for line in lines if line]
+    labels = list(chain.from_iterable(rows))
+    return all(row == sorted(set(row)) for row in rows) and 2 * len(set(labels)) <= len(labels)
 
 
 def check_holds_predictions(path: str, names: Collection[str]) -> None:
@@ -107,24 +130,51 @@ def check_holds_predictions(path: str, names: Collection[str]) -> None:
     """
     if not _has_content(path):
         return
-    start = _start_of(path)
-    if len(start) == _START:
-        # The last line is cut. It is dropped, unless it is needed to judge a header.
-        end = start.rfind(b"\n")
-        if start.count(b"\n") < 2:
-            end = max(end, start.rfind(b" "))
-        start = start[:end] if end > 0 else start
-    first, *rest = start.decode(errors="replace").removesuffix("\n").split("\n")
-    is_header = rest and (_CLASS.fullmatch(first[:40]) or _SCORES.fullmatch(rest[0]))
-    if not all(_is_prediction(line, names) for line in (rest if is_header else [first, *rest])):
+    lines = [line.rstrip("\n") for line in _first_lines(path)]
+    if len(lines) > 1 and (_LINE_HEADER.fullmatch(lines[0]) or _SCORES.fullmatch(lines[1])):
+        del lines[0]
+    if not (all(_is_prediction(line, names) for line in lines) or _are_numbered_labels(lines)):
         _refuse(path, "does not hold predictions")
 
 
-def check_holds_table(path: str, delimiter: str, kept: Collection[str]) -> None:
+def _headers_of(path: str, separator: str) -> list[list[str]]:
+    """The names of a table's columns, in each way that it may have been written."""
+    from fastmoc.readers.tables import Dialect, open_table  # It imports NumPy.
+    from fastmoc.readers.tables.dialect import JSON_LINES, PARQUET, suffix_of
+
+    try:
+        if suffix_of(path) in PARQUET:
+            with open_table(path, Dialect()) as table:
+                return [[column.name for column in table.own_columns]]
+        lines = _first_lines(path)
+        if suffix_of(path) in JSON_LINES:
+            first = json.loads(lines[0])
+            return [list(first)] if isinstance(first, dict) else []
+    except (ValueError, IndexError):
+        return []
+    headers = []
+    for delimiter in {separator, *",;|\t"}:
+        with suppress(csv.Error):  # With the wrong separator, a wide header is one huge cell.
+            headers.append(next(csv.reader(lines, delimiter=delimiter), []))
+    return headers
+
+
+def check_holds_table(path: str, separator: str, kept: Collection[str]) -> None:
     """Refuse an existing file unless its header is some of the `kept` columns, and then ours."""
-    if _has_content(path):
-        first = _start_of(path).decode(errors="replace").partition("\n")[0].replace("\r", "\\r")
-        names = next(csv.reader([first], delimiter=delimiter), [])
-        own = [name.removeprefix("predicted_") for name in dropwhile(kept.__contains__, names)]
-        if not _OWN_COLUMNS.fullmatch("\n".join(own) + "\n"):
-            _refuse(path, "does not hold predictions with these kept columns")
+
+    def is_ours(header: list[str]) -> bool:
+        own = (name.removeprefix("predicted_") for name in dropwhile(kept.__contains__, header))
+        return _OWN_COLUMNS.fullmatch("".join(f"{name}\0" for name in own)) is not None
+
+    if _has_content(path) and not any(map(is_ours, _headers_of(path, separator))):
+        _refuse(path, "does not hold predictions with these kept columns")
+
+
+def check_holds_suspects(path: str, separator: str, names: Collection[str]) -> None:
+    """Refuse an existing file unless `label-errors` wrote it, with no column beyond `names`."""
+
+    def is_ours(header: list[str]) -> bool:
+        return header[: len(_SUSPECT_COLUMNS)] == _SUSPECT_COLUMNS and {*header} <= {*names, "text"}
+
+    if _has_content(path) and not any(map(is_ours, _headers_of(path, separator))):
+        _refuse(path, "does not hold label errors with these kept columns")

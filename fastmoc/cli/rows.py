@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from fastmoc.data.matrix import Matrix
 from fastmoc.data.sources import MemorySource
 from fastmoc.io.vectorizer import SavedText
 from fastmoc.model.labels import LabelEncoding
+from fastmoc.readers.tables.reader import Style
 
 LabelNeed = Literal["required", "optional", "ignored"]
 # Gives the rows and their labels afresh, some at a time.
@@ -34,6 +35,29 @@ class SavedColumns:
     text: SavedText | None = None
 
 
+class OutputColumn(NamedTuple):
+    """Its `cells` are text or JSON, as the output takes them.
+
+    `types` are DuckDB's, for Parquet. Cells from several files may have several.
+    """
+
+    name: str
+    types: frozenset[str]
+    cells: Sequence[str]
+
+
+class Kept(NamedTuple):
+    """What an output takes over from some `rows` of a table, which count from 1."""
+
+    style: Style
+    rows: Sequence[int]
+    columns: Sequence[OutputColumn]
+
+    def take(self, rows: Sequence[int]) -> "Kept":
+        columns = [x._replace(cells=[x.cells[row] for row in rows]) for x in self.columns]
+        return Kept(self.style, [self.rows[row] for row in rows], columns)
+
+
 @dataclass(frozen=True)
 class FileData:
     """The rows of some files. `y` is None if the blocks carry it, or if no row has a label.
@@ -51,7 +75,7 @@ class FileData:
     is_labelled: bool = True
     text: SavedText | None = None
     texts: list[str] | None = None
-    shown: dict[str, list[str]] = field(default_factory=dict)
+    shown: Kept | None = None
 
     @property
     def rows(self) -> Matrix:
@@ -64,10 +88,14 @@ class Batch(NamedTuple):
 
     X: sparse.csr_matrix
     texts: Sequence[str] = ()
-    kept: Sequence[list[str]] = ()
+    kept: Kept | None = None
 
     def take(self, rows: slice) -> "Batch":
-        return Batch(self.X[rows], self.texts[rows], [cells[rows] for cells in self.kept])
+        n_rows = self.X.shape[0]
+        positions = range(n_rows)[rows]
+        if len(positions) == n_rows:
+            return self
+        return Batch(self.X[rows], self.texts[rows], self.kept and self.kept.take(positions))
 
 
 class Rows(ABC):

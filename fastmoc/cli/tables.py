@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import ClassVar, Literal, NamedTuple
 
@@ -11,9 +11,10 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.cli.console import counting, status
+from fastmoc.cli.keeping import Keep, joined, kept_columns, kept_of
 from fastmoc.cli.labels import NamedLabels
 from fastmoc.cli.options import TableOptions
-from fastmoc.cli.rows import Batch, FileData, LabelledBlocks, LabelNeed, Rows, SavedColumns
+from fastmoc.cli.rows import Batch, FileData, Kept, LabelledBlocks, LabelNeed, Rows, SavedColumns
 from fastmoc.cli.table_labels import LabelCells, as_text
 from fastmoc.data.checks import as_rows
 from fastmoc.data.errors import name_some, shorten
@@ -37,21 +38,32 @@ class _Part(NamedTuple):
     path: str
     texts: list[str]
     cells: list[list[Cell]]
+    kept: Kept
 
 
 def _read_parts(
-    paths: Sequence[str], dialect: Dialect, text: Sequence[str], others: Sequence[str], doing: str
+    paths: Sequence[str],
+    dialect: Dialect,
+    text: Sequence[str],
+    others: Sequence[str],
+    keep: Keep,
+    is_predicting: bool = False,
 ) -> Iterator[_Part]:
+    """An empty row gets a row of predictions, but is nothing to learn from."""
+    kept_names = None
     for given in paths:
         for path in [given] if given == "-" else list_files(given):
             status(f"Opening {path}")
             with open_table(path, dialect) as table:
-                positions = list(map(table.find, [*text, *others]))
-                with counting(doing, table.count()) as advance:
-                    for columns in table.batches(positions):
-                        parts = (map(as_text, cells) for cells in columns[: len(text)])
+                columns = [*map(table.find_text, text), *map(table.find, others)]
+                copied = kept_columns(table, keep, kept_names)
+                kept_names = [column.name for column in copied]
+                with counting("Tagging" if is_predicting else "Reading", table.count()) as advance:
+                    as_kept = kept_of(table, copied, keep.form)
+                    for batch in table.batches(columns, copied, keep.form, is_predicting):
+                        parts = (map(as_text, cells) for cells in batch.cells[: len(text)])
                         texts = list(map("\n".join, zip(*parts, strict=True)))
-                        yield _Part(path, texts, columns[len(text) :])
+                        yield _Part(path, texts, batch.cells[len(text) :], as_kept(batch))
                         advance(len(texts))
 
 
@@ -61,6 +73,7 @@ class _Table:
     def __init__(self, n_columns: int, keeps_texts: bool) -> None:
         self.texts: list[str] = []
         self.cells: list[list[Cell]] = [[] for _ in range(n_columns)]
+        self.kept: list[Kept] = []
         self._length = None if keeps_texts else _SHOWN + 1
         self._paths_by_first_row: dict[int, str] = {}
 
@@ -74,6 +87,8 @@ class _Table:
             self.texts.extend([text[: self._length] for text in part.texts])
             for column, cells in zip(self.cells, part.cells, strict=True):
                 column.extend(cells)
+            if self._length is None:
+                self.kept.append(part.kept)
             yield from part.texts
 
     def describe_row(self, row: int) -> str:
@@ -92,7 +107,7 @@ def check_has_terms(n_terms: int, columns: TextColumns) -> None:
 
 @dataclass(frozen=True)
 class TableRows(Rows):
-    """`keep` names the columns that are copied to the output."""
+    """`keep` tells the columns that are copied to the output."""
 
     has_text_classes: ClassVar[bool] = True
 
@@ -100,7 +115,7 @@ class TableRows(Rows):
     options: TableOptions
     saved: SavedColumns | None
     char_ngrams: bool | Literal["auto"] = "auto"
-    keep: Sequence[str] = ()
+    keep: Keep = field(default_factory=Keep)
     keeps_texts: bool = False
 
     @property
@@ -135,9 +150,7 @@ class TableRows(Rows):
             data = replace(data, y=named.as_y())
         check_has_terms(data.n_features, columns)
         if self.keeps_texts:
-            kept = zip(self.keep, table.cells[len(columns.label) :], strict=True)
-            shown = {name: list(map(as_text, cells)) for name, cells in kept}
-            data = replace(data, texts=table.texts, shown=shown)
+            data = replace(data, texts=table.texts, shown=joined(table.kept))
         del table  # Its cells would otherwise be held throughout the fit.
         yield data
 
@@ -169,9 +182,11 @@ class TableRows(Rows):
         assert self.saved.text is not None
         transform = self.saved.text.transform(self.saved.path, n_threads)
         dialect = replace(self.options.dialect(), max_bytes=MAX_PREDICTED_BYTES)
-        for part in _read_parts(self.paths, dialect, self.columns.text, self.keep, "Tagging"):
-            kept = [list(map(as_text, cells)) for cells in part.cells]
-            yield Batch(transform(part.texts), part.texts, kept)
+        text = self.columns.text
+        for part in _read_parts(self.paths, dialect, text, (), self.keep, is_predicting=True):
+            # Some vectorisers refuse a batch without rows.
+            X = transform(part.texts) if part.texts else sparse.csr_matrix((0, 0))
+            yield Batch(X, part.texts, part.kept)
 
     @property
     def _remembered(self) -> TextColumns:
@@ -181,10 +196,10 @@ class TableRows(Rows):
     def _read(
         self, columns: TextColumns, n_threads: int, may_grow: bool = False
     ) -> tuple[_Table, FileData]:
-        """The cells are those of the labels, and then those to keep. The rows have no `y` yet."""
-        names = [*columns.label, *self.keep]
+        """The cells are those of the labels. The rows have no `y` yet."""
+        names = [*columns.label]
         table = _Table(len(names), self.keeps_texts)
-        parts = _read_parts(self.paths, self.options.dialect(), columns.text, names, "Reading")
+        parts = _read_parts(self.paths, self.options.dialect(), columns.text, names, self.keep)
         texts = table.passing(parts)
         first = next(texts, None)
         if first is None:

@@ -1,32 +1,24 @@
 """The two outputs of `predict`: lines for an svmlight file, and a table for a table."""
 
-import csv
-import os
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
 from itertools import pairwise, starmap
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
-import click
 import numpy as np
 from scipy import sparse
 
-from fastmoc.cli.console import printable, spell, status
+from fastmoc.cli.console import spell, status
 from fastmoc.cli.outputs import check_holds_predictions, check_holds_table
 from fastmoc.cli.predictor import Numbers, Predictor, Ranked, Wanted
-from fastmoc.cli.rows import Batch
+from fastmoc.cli.rows import Batch, OutputColumn
+from fastmoc.cli.table_files import TableFile, as_json, output_column
 from fastmoc.cli.tables import TableRows
 from fastmoc.data.checks import as_rows
 from fastmoc.data.errors import warn
 from fastmoc.model.linear import LinearScorer
-from fastmoc.readers.tables import suffix_of
 from fastmoc.text.explaining import Shares, term_shares, word_shares
-
-_OTHER_FORMATS = re.compile(r"\.(parquet|pq|json|jsonl|ndjson|xlsx|xls|gz|bz2|xz)")
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
-_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
 class LineWriter:
@@ -52,9 +44,6 @@ class LineWriter:
         out.write("\n".join(lines) + "\n")
         out.flush()
 
-    def finish(self, out: IO[str]) -> None:
-        """Without rows, there is nothing to write."""
-
     def _lines(self, X: sparse.csr_matrix) -> tuple[list[str], Iterable[str]]:
         """Return the names of the columns, and the lines."""
         found = self._predictor.columns_for(X, self._wanted)
@@ -73,11 +62,19 @@ class LineWriter:
         return ["labels"], (",".join(tags[a:b]) for a, b in pairwise(flagged.indptr.tolist()))
 
 
-def as_cell(text: str) -> str:
-    """A spreadsheet shows what follows an apostrophe as text, and does not run it."""
-    is_formula = _FORMULA.match(text) and not _NUMBER.fullmatch(text)
-    # The csv module would leave a carriage return unquoted, where it would end the row.
-    return ("'" + text if is_formula else text).replace("\r\n", "\n").replace("\r", "\n")
+class _Field(NamedTuple):
+    """What is told of a listed label: its titles for one and for several, its type and its text."""
+
+    title: str
+    plural: str
+    sql_type: str
+    spell: Callable[[Any], str]
+    joint: str
+
+
+_LABEL = _Field("label", "labels", "VARCHAR", str, ",")
+_PROBABILITY = _Field("probability", "probabilities", "DOUBLE", "{:.6g}".format, " ")
+_WORDS = _Field("words", "words", "VARCHAR[]", "; ".join, " | ")
 
 
 class TableWriter:
@@ -91,9 +88,6 @@ class TableWriter:
         rows: TableRows,
         explain: int | None,
     ) -> None:
-        if _OTHER_FORMATS.fullmatch(os.path.splitext(output.lower())[1]):
-            message = f"The output is CSV or TSV, and not what {output} says. Rename it."
-            raise click.UsageError(message)
         saved = predictor.columns
         assert saved.text is not None
         self._vocabulary = saved.text.vocabulary
@@ -107,86 +101,97 @@ class TableWriter:
             )
         self._predictor = predictor
         self._wanted = wanted
+        self._output = output
         self._explain = explain
-        self._keep = rows.keep
-        self._separator = rows.columns.label_separator or ","
-        self._delimiter = "\t" if suffix_of(output) in (".tsv", ".tab") else ","
-        self._is_standard_output = output == "-"
-        self._lacks_header = True
+        self._form = rows.keep.form
+        self._label = _LABEL._replace(joint=rows.columns.label_separator or _LABEL.joint)
+        self._can_join_tags = not any(self._label.joint in name for name in predictor.class_names)
+        self._is_checked = False
         self._n_blank = 0
-        check_holds_table(output, self._delimiter, list(map(as_cell, rows.keep)))
 
-    def write(self, batch: Batch, out: IO[str]) -> None:
-        own = self._columns(batch)
-        is_empty = [not text or text.isspace() for text in batch.texts]
-        for row in np.flatnonzero(self._predictor.is_blank(batch.X) | is_empty).tolist():
-            self._n_blank += 1
-            for cells in own.values():
-                cells[row] = ""
-        self._write_header(own, out)
-        self._write_rows(zip(*batch.kept, *own.values(), strict=True), out)
+    def write(self, batch: Batch, table: TableFile) -> None:
+        kept = batch.kept
+        assert kept is not None
+        names = [column.name for column in kept.columns]
+        if not self._is_checked:
+            check_holds_table(self._output, kept.style.separator, table.header(names))
+            self._is_checked = True
+        own = self._columns(batch) if batch.texts else self._columns_without_rows()
+        taken = set(map(str.casefold, names))
+        own = [
+            x._replace(name=f"predicted_{x.name}") if x.name.casefold() in taken else x for x in own
+        ]
+        table.write([*kept.columns, *own], kept.style)
 
-    def finish(self, out: IO[str]) -> None:
-        """A table without rows still gets its header."""
-        if self._lacks_header:
-            empty_row = sparse.csr_matrix((1, self._predictor.columns.n_features))
-            self._write_header(self._columns(Batch(empty_row, [""])), out)
+    def finish(self) -> None:
         if self._n_blank:
             rows = "1 row has" if self._n_blank == 1 else f"{self._n_blank:,} rows have"
             warn(UserWarning(f"{rows} no word that the model knows, and so no answer."))
 
-    def _write_header(self, own: Iterable[str], out: IO[str]) -> None:
-        if self._lacks_header:
-            taken = {name.casefold() for name in self._keep}
-            names = [f"predicted_{name}" if name.casefold() in taken else name for name in own]
-            self._write_rows([[*self._keep, *names]], out)
-            self._lacks_header = False
+    def _columns_without_rows(self) -> list[OutputColumn]:
+        """Such a table still gets its header."""
+        one_row = Batch(sparse.csr_matrix((1, self._predictor.columns.n_features)), [""])
+        return [x._replace(cells=[]) for x in self._answers(one_row, np.ones(1, bool))]
 
-    def _write_rows(self, rows: Iterable[Sequence[str]], out: IO[str]) -> None:
-        writer = csv.writer(out, delimiter=self._delimiter, lineterminator="\n")
-        is_shown = self._is_standard_output and out.isatty()
-        for row in rows:
-            cells = map(as_cell, row)
-            writer.writerow(map(printable, cells) if is_shown else cells)
+    def _columns(self, batch: Batch) -> list[OutputColumn]:
+        is_empty = [not text or text.isspace() for text in batch.texts]
+        is_blank = self._predictor.is_blank(batch.X) | is_empty
+        self._n_blank += int(is_blank.sum())
+        return self._answers(batch, is_blank)
 
-    def _columns(self, batch: Batch) -> dict[str, list[str]]:
+    def _answers(self, batch: Batch, is_blank: np.ndarray) -> list[OutputColumn]:
         predictor = self._predictor
         found = predictor.columns_for(batch.X, self._wanted)
         if isinstance(found, Numbers):
-            names = predictor.class_names[found.classes]
-            pairs = zip(names, found.values.T.tolist(), strict=True)
-            return {f"{found.title}_{name}": list(map(repr, column)) for name, column in pairs}
+            values = found.values.astype(object)
+            values[is_blank] = None
+            pairs = zip(predictor.class_names[found.classes], values.T.tolist(), strict=True)
+            return [
+                output_column(self._form, f"{found.title}_{name}", "DOUBLE", column, repr)
+                for name, column in pairs
+            ]
         if isinstance(found, Ranked):
-            parts = self._as_text(batch, found)
-            return {
-                f"{title}_{place + 1}": cells[:, place].tolist()
+            found.classes[is_blank] = -1
+            fields = self._fields(batch, found)
+            return [
+                self._one(field, f"{field.title}_{place + 1}", values[:, place])
                 for place in range(found.classes.shape[1])
-                for title, cells in parts.items()
-            }
+                for field, values in fields.items()
+            ]
 
         # A table lists the predicted labels with their probabilities, likeliest first.
         most = int(np.count_nonzero(found, axis=1).max())
         ranked = predictor.top_k(batch.X, max(most, 1), "threshold")
-        parts = self._as_text(batch, ranked)
+        ranked.classes[is_blank] = -1
+        fields = self._fields(batch, ranked)
         if predictor.labels.kind != "multilabel":
-            return {title: cells[:, 0].tolist() for title, cells in parts.items()}
-        joints = {"labels": self._separator, "probabilities": " ", "words": " | "}
-        return {
-            title: [joint.join(row[:n]) for row, n in zip(cells, ranked.counts, strict=True)]
-            for (title, joint), cells in zip(joints.items(), parts.values(), strict=False)
-        }
+            return [self._one(field, field.title, values[:, 0]) for field, values in fields.items()]
+        return [self._several(field, values, ranked.counts) for field, values in fields.items()]
 
-    def _as_text(self, batch: Batch, ranked: Ranked) -> dict[str, np.ndarray]:
-        """An empty place is blank."""
+    def _one(self, field: _Field, name: str, values: np.ndarray) -> OutputColumn:
+        return output_column(self._form, name, field.sql_type, values.tolist(), field.spell)
+
+    def _several(self, field: _Field, values: np.ndarray, counts: list[int]) -> OutputColumn:
+        def join(items: list[Any]) -> str:
+            return field.joint.join(map(field.spell, items))
+
+        lists = [row[:n] for row, n in zip(values.tolist(), counts, strict=True)]
+        # Tags that hold the separator could not be told apart again.
+        spell = as_json if field is self._label and not self._can_join_tags else join
+        return output_column(self._form, field.plural, f"{field.sql_type}[]", lists, spell)
+
+    def _fields(self, batch: Batch, ranked: Ranked) -> dict[_Field, np.ndarray]:
+        """An empty place is None."""
         top = ranked.classes
-        digits = np.array([f"{x:.6g}" for x in ranked.probabilities.ravel().tolist()], object)
-        parts = {
-            "label": np.array([*self._predictor.class_names, ""], object)[top],
-            "probability": np.where(top < 0, "", digits.reshape(top.shape)),
+        probabilities = ranked.probabilities.astype(object)
+        probabilities[top < 0] = None
+        fields = {
+            self._label: np.array([*self._predictor.class_names, None], object)[top],
+            _PROBABILITY: probabilities,
         }
         if self._explain:
-            parts["words"] = self._words(batch, top, self._explain)
-        return parts
+            fields[_WORDS] = self._words(batch, top, self._explain)
+        return fields
 
     def _words(self, batch: Batch, top: np.ndarray, n_words: int) -> np.ndarray:
         """The words of each row that speak most for each of its labels."""
@@ -200,13 +205,11 @@ class TableWriter:
                 return word_shares(self._vocabulary, batch.texts[row])
             return term_shares(self._terms or [], X.slice(row, row + 1).indices)
 
-        words = np.full(top.shape, "", object)
+        words = np.full(top.shape, None, object)
         for label in np.unique(top[top >= 0]):
             rows, places = np.nonzero(top == label)
             parts = model.contributions(X.take(rows), model.labels.classes[label])
             entries = starmap(slice, pairwise(parts.indptr.tolist()))
-            words[rows, places] = [
-                "; ".join(shares(row).top(parts.indices[own], parts.data[own], n_words))
-                for row, own in zip(rows.tolist(), entries, strict=True)
-            ]
+            for row, place, own in zip(rows.tolist(), places.tolist(), entries, strict=True):
+                words[row, place] = shares(row).top(parts.indices[own], parts.data[own], n_words)
         return words

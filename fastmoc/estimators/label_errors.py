@@ -39,15 +39,16 @@ def find_label_errors(
     -------
     dict of arrays
         For each suspect: its "row", a "label", the "probability" that the row has that label, and
-        what `y` has "given" it, which is its class or that label's 0 or 1. Of two classes the label
-        is the rare one, and of more it is the likeliest.
+        what `y` has "given" it, which is its class or that label's 0 or 1. The model has
+        "suggested" another in its place. Of two classes the label is the rare one, and of more it
+        is the likeliest.
 
     Examples
     --------
     >>> from fastmoc import RareSVC, datasets, find_label_errors
     >>> X, y = datasets.make_corpus(4000, 2000, prior=0.05)
     >>> sorted(find_label_errors(RareSVC(), X, y))
-    ['given', 'label', 'probability', 'row']
+    ['given', 'label', 'probability', 'row', 'suggested']
     """
     check_number("n", n, 1, whole=True)
     refuse_dask(X)

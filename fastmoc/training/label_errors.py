@@ -125,6 +125,15 @@ def find_errors(
         found = found.joined(more).worst(n)
     names = labels.names[found.labels]
     given = found.given
+    suggested = 1 - given
     if labels.kind != "multilabel":
-        given = labels.classes[given if labels.rare else 1 - given]
-    return {"row": found.rows, "label": names, "given": given, "probability": found.probabilities}
+        codes = given if labels.rare else 1 - given
+        given = labels.classes[codes]
+        suggested = labels.classes[1 - codes] if labels.kind == "binary" else names
+    return {
+        "row": found.rows,
+        "label": names,
+        "given": given,
+        "suggested": suggested,
+        "probability": found.probabilities,
+    }

@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 
 from fastmoc import RareSVC, load, save
 from fastmoc.cli import options
-from fastmoc.readers import tables
+from fastmoc.readers.tables.dialect import MAX_ROW_BYTES, Dialect
 from tests.builders import assert_same
 
 WORDS = {"007": "agent secret", "NA": "missing value", "true": "café naïve", "New York": "subway"}
@@ -118,8 +118,12 @@ def test_a_file_as_people_save_it_gives_the_clean_files_model(cli, tickets, name
     cli(f"train tickets.csv clean {TRAIN}")
     assert cli(f"train {name} model {TRAIN} {flags}").err == ""
     assert Path("model").read_bytes() == Path("clean").read_bytes()
-    expected = cli("predict tickets.csv model --keep id").out
-    assert cli(f"predict {name} model --keep id {flags}").out == expected
+    cli("predict tickets.csv model expected.jsonl --keep id")
+    cli(f"predict {name} model found.jsonl --keep id {flags}")
+    expected = Path("expected.jsonl").read_text("utf-8").splitlines()
+    if name == "empty_rows.csv":
+        expected.insert(100, '{"id": "", "label": null, "probability": null}')
+    assert Path("found.jsonl").read_text("utf-8").splitlines() == expected
 
 
 def test_several_files_a_folder_and_standard_input(cli, tickets, monkeypatch):
@@ -145,7 +149,7 @@ LINE = CSV[: CSV.index("\n0100,")].count("\n") + 2
         ("a.csv", with_lines("\n", "1,a,b,c,d,e\n"), f"line {LINE + 1} has more cells"),
         ("a.csv", CSV + '1,"a,b,c,d\n2,a,b,c,d\n', "has a quote that is not closed"),
         ("a.csv", with_lines("1,a,b,,\n"), "row 101 .* has no label.*--label-separator"),
-        ("a.csv", CSV.replace("tags", "topic", 1), "2 columns 'topic'"),
+        ("a.csv", CSV.replace("topic,tags", "Topic,TOPIC", 1), "columns 'Topic', 'TOPIC'"),
         ("a.csv", "", "is empty"),
         ("a.csv", "subject,body,topic\n", "no rows"),
         ("a.csv", "subject,body,topic\na,b,x\nc,d,y\n", "nothing to learn"),
@@ -156,7 +160,7 @@ LINE = CSV[: CSV.index("\n0100,")].count("\n") + 2
         ("a.jsonl", '{"subject": "a"}\n{"subject":\n', "a.jsonl, row 2 is not a whole JSON"),
         ("a.jsonl", "[1]\n", "row 1 is not a whole JSON"),
         ("a.parquet", CSV, "cannot be read"),
-        ("a.xlsx", "PK", "Save it as CSV"),
+        ("a.xlsx", "PK", "cannot be read as a workbook"),
     ],
     ids=lambda value: value[-30:] if isinstance(value, str) else "bytes",
 )
@@ -177,7 +181,7 @@ def test_a_quote_left_open_in_the_header_is_named(cli):
 def test_stray_quotes_in_a_tsv_swallow_no_rows(cli, tickets):
     cli(f"train tickets.csv model {TRAIN}")
     Path("a.tsv").write_text('subject\tbody\n"Hi\tone\n"Ho" he said\t5" nails\nthree\t"\n')
-    kept = read(cli("predict a.tsv model --keep subject").out).subject
+    kept = read(cli("predict a.tsv model --keep subject").out, sep="\t").subject
     assert kept.tolist() == ['"Hi', '"Ho" he said', "three"]
     Path("b.tsv").write_text('subject\tbody\n"a\tb\nc"\td\n')
     counts = [len(read(cli(f"predict b.tsv model --{x}quoting").out)) for x in ("", "no-")]
@@ -191,19 +195,19 @@ def test_every_record_gets_one_row_even_an_empty_or_a_huge_one(cli, tickets):
     expected = np.where([1, 0, 1, 1], load("model").predict(texts), "").tolist()
     assert read(cli("predict new.csv model").out).label.tolist() == expected
     Path("new.csv").write_text("body\nsubway\n\nagent\n")
-    assert "blank lines are no rows, and it has 1" in cli("predict new.csv model").err
+    assert read(cli("predict new.csv model").out).label.tolist() == ["New York", "", "007"]
     Path("new.csv").write_text("body\n")
     assert cli("predict new.csv model").out == "label,probability\n"
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.parquet"])
 def test_a_cell_or_a_file_past_its_limit_is_refused(cli, name, monkeypatch):
-    big = TICKETS.assign(body=["x" * (tables.MAX_ROW_BYTES + 1), *TICKETS.body[1:]])
+    big = TICKETS.assign(body=["x" * (MAX_ROW_BYTES + 1), *TICKETS.body[1:]])
     write = "to_parquet" if name.endswith("parquet") else "to_csv"
     getattr(big, write)(name)
     assert "8,388,608" in cli(f"train {name} model {TRAIN}", 1).err
     getattr(TICKETS, write)(name)
-    monkeypatch.setattr(options.TableOptions, "dialect", lambda _: tables.Dialect(max_bytes=9000))
+    monkeypatch.setattr(options.TableOptions, "dialect", lambda _: Dialect(max_bytes=9000))
     assert "over 9,000 bytes" in cli(f"train {name} model {TRAIN}", 1).err
 
 
@@ -346,7 +350,7 @@ def test_the_other_commands_read_tables_too(cli, tickets, labels):
     command = f"label-errors wrong.csv --text subject --text body {labels} --keep id -n 1"
     [found] = json.loads(cli(f"{command} --json").out)
     assert (found["row"], found["id"], found["text"]) == (row + 1, TICKETS.id[row], TEXTS[row])
-    assert len(cli(command).out.splitlines()) == 2
+    assert read(cli(command).out).text.tolist() == [TEXTS[row]]
 
 
 def test_a_background_of_texts_serves_examples_alone(cli, tickets):
@@ -396,7 +400,7 @@ def test_scripts_without_spaces_or_with_vowel_signs(cli, flags, letters):
         ("predict tickets.csv numeric --text body", 2, "holds no vectoriser"),
         ("predict binary numeric --keep id", 2, "is for tables"),
         ("predict binary model", 1, "no column 'subject'"),
-        ("predict tickets.csv model out.parquet", 2, "CSV or TSV"),
+        ("predict tickets.csv model out.xlsx", 2, "CSV or TSV"),
         ("export model out", 1, "no vectoriser"),
     ],
 )

@@ -75,7 +75,8 @@ def assert_grew(old, new):
     assert {flag: new["options"].get(flag) for flag in old["options"]} == old["options"]
     added = [usage for flag, usage in new["options"].items() if flag not in old["options"]]
     assert not any(usage["required"] for usage in added)
-    assert len(new["arguments"]) == len(old["arguments"])
-    for before, after in zip(old["arguments"], new["arguments"], strict=True):
+    n_old = len(old["arguments"])
+    assert not any(usage["required"] for usage in new["arguments"][n_old:])
+    for before, after in zip(old["arguments"], new["arguments"][:n_old], strict=True):
         optional = before | {"required": False}
         assert after in (before, optional, optional | {"nargs": -1})
