@@ -71,6 +71,8 @@ OTHER_FILES = {
     "table.tsv": b"id\ttext\n1\thello\n",
     "matrix": b"1 0 3\n0 5 1\n",
     "texts": b"Where is my order?\nThanks, it came.\n",
+    "words": b"oil\nbarrel\nprice\n",
+    "ids": b"1041\n1042\n1057\n",
     "model.pkl": pickle.dumps(RareSVC()),
 }
 
@@ -115,6 +117,17 @@ def test_rows_of_several_labels_with_commas_in_them_are_predictions(cli, data, n
     Path("out").write_text('sport,"New York, NY"\n' * n_rows)
     cli("predict binary named.model out --one-based")
     assert len(Path("out").read_text().splitlines()) == 300
+
+
+@pytest.mark.parametrize("form", ["--top-k 3", "--top-k 3 --header", "--probabilities --header"])
+def test_predictions_are_known_again_however_long_their_lines(cli, data, form):
+    names = [f"{first} {'long name ' * 3000}" for first in "abc"]
+    save(RareSVC().fit(data.X, pd.DataFrame(data.multilabel, columns=names)), "named.model")
+    Path("rows").write_text("1:1\n2:1\n")
+    Path("expected").write_text(cli(f"predict rows named.model --one-based {form}").out)
+    shutil.copy("expected", "out")
+    cli(f"predict rows named.model out --one-based {form}")
+    assert Path("out").read_text() == Path("expected").read_text()
 
 
 @pytest.mark.parametrize("how", ["predict {} model --scores", "evaluate {} model"])

@@ -59,11 +59,12 @@ def test_tables_do_not_wait_for_scikit_learn(cli):
         "train a.csv model --text text --label label --report --keep-rows",
         "update a.csv model",
         "predict a.csv model --explain 1",
+        "predict a.csv model out.parquet --keep-all",
         "evaluate a.csv model",
     )
     for line in lines:
         cli(line)
-    assert {"duckdb", "sklearn"} & modules_after(*lines) == {"duckdb"}
+    assert {"duckdb", "sklearn", "pandas", "pyarrow"} & modules_after(*lines) == {"duckdb"}
 
 
 @needs_devices

@@ -150,6 +150,8 @@ class Delimited(SheetReader):
             cause = _FAULTS.get(fault.kind, "cannot be read. Correct it")
             if '\\"' in fault.text and dialect.escape == '"':
                 cause = _BACKSLASH
+            elif dialect.no_header and not dialect.separator:
+                cause = "does not fit the first row, if {!r} parts the cells. Name the --separator"
             line = self._n_lines_above + _line_at(path, fault.position)
             raise ValueError(f"{self.path}, line {line} {cause.format(self.style.separator)}.")
         return reading.n_rows

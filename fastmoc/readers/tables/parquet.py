@@ -21,7 +21,8 @@ class Parquet(TableReader):
         # Older writers store text as bytes. They are read as text, but copied to Parquet as bytes.
         n_stored = 0
         if any("BLOB" in sql_type for _, sql_type in schema):
-            self._source += f" POSITIONAL JOIN read_parquet({options}, binary_as_string=true)"
+            decoded = f"read_parquet({options}, binary_as_string=true) AS decoded"
+            self._source += f" POSITIONAL JOIN {decoded}"
             n_stored = len(schema)
         return [
             _column(name, sql_type, stored=f"#{place}", decoded=f"#{n_stored + place}")

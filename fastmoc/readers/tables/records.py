@@ -31,7 +31,9 @@ def _without_half_characters(pieces: Iterable[bytes]) -> Iterator[bytes]:
     for piece in pieces:
         piece = rest + piece
         # A piece of a long line may end inside an escape, and none goes past a quote.
-        end = len(piece) if piece.endswith(b"\n") else piece.rfind(b'"') + 1 or len(piece)
+        end = piece.rfind(b'"') + 1
+        if piece.endswith(b"\n") or len(piece) - end > MAX_ROW_BYTES:
+            end = len(piece)
         rest = piece[end:]
         yield _mend(piece[:end])
     yield _mend(rest)
