@@ -127,6 +127,7 @@ REFUSED = {
     "split.json": (ROWS.to_json(orient="split"), BY_ROW),
     "index.json": (ROWS.to_json(orient="index"), BY_ROW),
     "values.json": (ROWS.to_json(orient="values"), BY_ROW),
+    "empty.json": ("[]", "is empty"),
     "array.jsonl": (json.dumps(RECORDS, indent=1), "name it .json"),
     "nested.json": (json.dumps(NESTED), "as in data.text"),
     "latin.parquet": (ROWS.map(lambda x: x.encode("cp1252")).to_parquet(), "not UTF-8"),

@@ -184,8 +184,8 @@ def test_stray_quotes_in_a_tsv_swallow_no_rows(cli, tickets):
     kept = read(cli("predict a.tsv model --keep subject").out, sep="\t").subject
     assert kept.tolist() == ['"Hi', '"Ho" he said', "three"]
     Path("b.tsv").write_text('subject\tbody\n"a\tb\nc"\td\n')
-    counts = [len(read(cli(f"predict b.tsv model --{x}quoting").out)) for x in ("", "no-")]
-    assert counts == [1, 2]
+    outputs = [cli(f"predict b.tsv model --{x}quoting").out for x in ("", "no-")]
+    assert [len(read(each, sep="\t")) for each in outputs] == [1, 2]
 
 
 def test_every_record_gets_one_row_even_an_empty_or_a_huge_one(cli, tickets):

@@ -62,6 +62,8 @@ class Records(TableReader):
             )
         self._source = read
         self._n_rows = super().count()
+        if self._n_rows == 0:
+            raise ValueError(f"{self.path} is empty. It needs a JSON object for each row.")
         if self._n_rows == 1:
             self._remedy += f" The file is one object, which is one row. {RECORDS_REMEDY}"
         keys = self._database.rows(f"SELECT DISTINCT unnest(json_keys(json)) FROM {read}")
