@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import ClassVar, Literal, NamedTuple
 
@@ -12,9 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from fastmoc.cli.console import counting, status
+from fastmoc.cli.keeping import Keep, joined, kept_columns, kept_of
 from fastmoc.cli.labels import NamedLabels
 from fastmoc.cli.options import TableOptions
-from fastmoc.cli.rows import Batch, FileData, LabelledBlocks, LabelNeed, Rows, SavedColumns
+from fastmoc.cli.rows import Batch, FileData, Kept, LabelledBlocks, LabelNeed, Rows, SavedColumns
 from fastmoc.cli.table_labels import LabelCells, as_text
 from fastmoc.data.checks import as_rows
 from fastmoc.data.errors import name_some, shorten, warn
@@ -38,21 +39,32 @@ class _Part(NamedTuple):
     path: str
     texts: list[str]
     cells: list[list[Cell]]
+    kept: Kept
 
 
 def _read_parts(
-    paths: Sequence[str], dialect: Dialect, text: Sequence[str], others: Sequence[str], doing: str
+    paths: Sequence[str],
+    dialect: Dialect,
+    text: Sequence[str],
+    others: Sequence[str],
+    keep: Keep,
+    is_predicting: bool = False,
 ) -> Iterator[_Part]:
+    """An empty row gets a row of predictions, but is nothing to learn from."""
+    kept_names = None
     for given in paths:
         for path in [given] if given == "-" else list_files(given):
             status(f"Opening {path}")
             with open_table(path, dialect) as table:
-                positions = list(map(table.find, [*text, *others]))
-                with counting(doing, table.count()) as advance:
-                    for columns in table.batches(positions):
-                        parts = (map(as_text, cells) for cells in columns[: len(text)])
+                columns = [*map(table.find_text, text), *map(table.find, others)]
+                copied = kept_columns(table, keep, kept_names)
+                kept_names = [column.name for column in copied]
+                with counting("Tagging" if is_predicting else "Reading", table.count()) as advance:
+                    as_kept = kept_of(table, copied, keep.form)
+                    for batch in table.batches(columns, copied, keep.form, is_predicting):
+                        parts = (map(as_text, cells) for cells in batch.cells[: len(text)])
                         texts = list(map("\n".join, zip(*parts, strict=True)))
-                        yield _Part(path, texts, columns[len(text) :])
+                        yield _Part(path, texts, batch.cells[len(text) :], as_kept(batch))
                         advance(len(texts))
 
 
@@ -62,6 +74,7 @@ class _Table:
     def __init__(self, names: Sequence[str], keeps_texts: bool) -> None:
         self.texts: list[str] = []
         self.cells: dict[str, list[Cell]] = {name: [] for name in names}
+        self.kept: list[Kept] = []
         self.left: np.ndarray | None = None
         self._length = None if keeps_texts else _SHOWN + 1
         self._paths_by_first_row: dict[int, str] = {}
@@ -76,6 +89,8 @@ class _Table:
             self.texts.extend([text[: self._length] for text in part.texts])
             for column, cells in zip(self.cells.values(), part.cells, strict=True):
                 column.extend(cells)
+            if self._length is None:
+                self.kept.append(part.kept)
             yield from part.texts
 
     def skip(self, is_skipped: np.ndarray) -> None:
@@ -84,6 +99,10 @@ class _Table:
         rows = self.left.tolist()
         self.texts = [self.texts[row] for row in rows]
         self.cells = {name: [cells[row] for row in rows] for name, cells in self.cells.items()}
+
+    def shown(self) -> Kept:
+        kept = joined(self.kept)
+        return kept if self.left is None else kept.take(self.left.tolist())
 
     def describe_row(self, row: int) -> str:
         position = row if self.left is None else int(self.left[row])
@@ -108,7 +127,7 @@ def check_has_terms(n_terms: int, columns: TextColumns) -> None:
 
 @dataclass(frozen=True)
 class TableRows(Rows):
-    """`keep` names the columns that are copied to the output."""
+    """`keep` tells the columns that are copied to the output."""
 
     has_text_classes: ClassVar[bool] = True
 
@@ -116,7 +135,7 @@ class TableRows(Rows):
     options: TableOptions
     saved: SavedColumns | None
     char_ngrams: bool | Literal["auto"] = "auto"
-    keep: Sequence[str] = ()
+    keep: Keep = field(default_factory=Keep)
     keeps_texts: bool = False
     multilabel: bool | None = None
 
@@ -154,8 +173,7 @@ class TableRows(Rows):
             data = replace(data, y=named.as_y())
         check_has_terms(data.n_features, columns)
         if self.keeps_texts:
-            shown = {name: list(map(as_text, table.cells[name])) for name in self.keep}
-            data = replace(data, texts=table.texts, shown=shown)
+            data = replace(data, texts=table.texts, shown=table.shown())
         del table  # Its cells would otherwise be held throughout the fit.
         yield data
 
@@ -188,9 +206,11 @@ class TableRows(Rows):
         assert self.saved.text is not None
         transform = self.saved.text.transform(self.saved.path, n_threads)
         dialect = replace(self.options.dialect(), max_bytes=MAX_PREDICTED_BYTES)
-        for part in _read_parts(self.paths, dialect, self.columns.text, self.keep, "Tagging"):
-            kept = [list(map(as_text, cells)) for cells in part.cells]
-            yield Batch(transform(part.texts), part.texts, kept)
+        text = self.columns.text
+        for part in _read_parts(self.paths, dialect, text, (), self.keep, is_predicting=True):
+            # Some vectorisers refuse a batch without rows.
+            X = transform(part.texts) if part.texts else sparse.csr_matrix((0, 0))
+            yield Batch(X, part.texts, part.kept)
 
     @property
     def _remembered(self) -> TextColumns:
@@ -209,10 +229,10 @@ class TableRows(Rows):
         if labels == "required" and not columns.label:
             raise click.UsageError("Name the column of labels with --label.")
         skips = bool(self.options.skip_unlabelled and columns.label)
-        names = [*columns.label, *self.keep, *filter(None, [columns.group])]
+        names = [*columns.label, *filter(None, [columns.group])]
         table = _Table(names, self.keeps_texts or skips)
         dialect = self.options.dialect()
-        parts = _read_parts(self.paths, dialect, columns.text, list(table.cells), "Reading")
+        parts = _read_parts(self.paths, dialect, columns.text, list(table.cells), self.keep)
         texts = table.passing(parts)
         first = next(texts, None)
         if first is None:
