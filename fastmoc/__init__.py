@@ -4,7 +4,7 @@ import lazy_loader
 
 from fastmoc.records import old_pickles
 
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 
 # The names in __init__.pyi load on first use, so `fastmoc --help` needs no Numba or scikit-learn.
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)

@@ -49,7 +49,8 @@ class RareSVC(LinearRareClassifier):
         negatives that it is given are the ones met one by one.
     prune : float in [0, 1) or "auto", default="auto"
         Drop each label's smallest weights, up to this share of its penalty. "auto" is 0.02 for
-        sparse data with 200 labels or more, and otherwise 0, which keeps every weight.
+        sparse data with 200 labels or more, and otherwise 0, which keeps every weight. This
+        shrinks the model and its file. `coef_` stays dense, since it includes the mean's part.
     n_nonzero : int, default=None
         Keep at most this many features a label, in place of `prune`. A near-copy of a chosen column
         is taken only when no other column is left.

@@ -2,7 +2,8 @@
 
 The prior's covariance K is replaced by L'L + diag(d), which equals K on the diagonal and in the
 rows nearest the margin (FITC, after Snelson and Ghahramani). With m such rows among n, a sweep
-takes time n m^2 and not n^3.
+takes time n m^2 and not n^3. If the posterior's mean is Kb, and R is what the prior left out of K,
+then b'Rb/2 is added to ln Z.
 """
 
 from collections.abc import Callable

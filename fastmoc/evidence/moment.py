@@ -8,7 +8,8 @@ background's scores have variance w'Sw = s2 chi2(d), so the normaliser is one in
 where s2 = C/(2c) makes the posterior's mode the classifier with cost C.
 
 That variance is w'Sw only if S is the background's covariance. On wide data S is mostly ridge, in
-directions where no row varies, so d is the effective dimension and not the number of columns.
+directions where no row varies, so d is the effective dimension, trace(S^-1 (D + FF')). With the
+number of columns as d, the evidence would pick the hard margin for nearly every text label.
 """
 
 from dataclasses import dataclass

@@ -6,7 +6,8 @@ prior variance that matches. So one fit serves all C:
 
     evidence = max over C of  ln Z - n ln N
 
-N is the mean acceptance, under the Laplace posterior, of points drawn from Q.
+N is the mean acceptance, under the Laplace posterior, of points drawn from Q. Without it the widest
+kernel always wins.
 """
 
 from itertools import product

@@ -4,6 +4,10 @@
 
 Candidates are ranked by the smoothed Laplace value of ln Z, which picks better classifiers than
 the more exact one from expectation propagation. The latter then gives the winner's evidence.
+N(X) is the probability that every row gets a label, and is estimated by sequential Monte Carlo.
+
+Covariance sK with cost C/s gives the same classifier for every s, but other probabilities. With C
+itself they would be wildly overconfident whenever C is large, so their sharpness is fitted apart.
 """
 
 from dataclasses import dataclass

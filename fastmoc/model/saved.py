@@ -1,7 +1,8 @@
 """The saved fields of a `FittedModel`. They drive `save`, `load` and pickling alike.
 
-To save another attribute, add a `Field` to its table and a line to docs/model-files.md. A key
-never changes, but the attribute beside it may. A table writes from an object's `vars`.
+To save another attribute, add a `Field` to its table. If scoring needs it, describe it in
+docs/model-files.md too. A key never changes, but the attribute beside it may, and that attribute's
+class says what it means. A table writes from an object's `vars`.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Opens the pickles of release e1bc336, which name its private classes and hold their attributes.
+"""Opens the pickles of release 0.1, which name its private classes and hold their attributes.
 
 `install` lets pickle find the modules that are gone. `upgrade` then turns a public object's old
 state into the record that a new pickle holds. `import fastmoc` runs this file, so NumPy is

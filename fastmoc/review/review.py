@@ -20,8 +20,9 @@ from fastmoc.review.stopping import RecallTest, recall_test
 from fastmoc.solver.whitened import Whitened
 from fastmoc.training.svc import svc_problem
 
-# These needed the least reading to reach 95% recall; docs/review.md says on what. A ridge that
-# grows with the pool whitens a large pool no harder than a small one.
+# These needed the least reading to reach 95% recall, on two screening sets and on rare labels of
+# three corpora. The benchmark names those, and uses other labels and seeds.
+# A ridge that grows with the pool whitens a large pool no harder than a small one.
 _C = 3.0
 _LEVEL = 0.0
 _RIDGE_PER_ROW = 0.006
