@@ -54,7 +54,9 @@ class Records(TableReader):
             f"maximum_object_size={2 * MAX_ROW_BYTES})"
         )
         self._source = f"{read} WITH ORDINALITY"
-        row = self._value("min(ordinality) FILTER (json_type(json) IS DISTINCT FROM 'OBJECT')")
+        # DuckDB 1.4 lets a line with text after its value through, and `json_type` then fails.
+        kind = "try(json_type(json))"
+        row = self._value(f"min(ordinality) FILTER ({kind} IS DISTINCT FROM 'OBJECT')")
         if row is not None:
             other = " If the file is one array, or is indented, name it .json." * has_lines
             raise ValueError(
