@@ -7,6 +7,7 @@ that AUC and average precision need.
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import click
@@ -40,7 +41,7 @@ class Verdicts(NamedTuple):
     """Some rows, with a column for each label. High scores speak for the label.
 
     `unknown` counts the labels that the model lacks, and `has_unknown` marks their rows. Only
-    competing classes have `answers`.
+    competing classes have answers. Finding them scores the rows again, so it waits for a call.
     """
 
     truth: np.ndarray
@@ -48,7 +49,7 @@ class Verdicts(NamedTuple):
     scores: np.ndarray
     unknown: Counter[Any]
     has_unknown: np.ndarray
-    answers: Answers | None
+    find_answers: Callable[[], Answers | None]
 
 
 def _in_batches(predictor: Predictor, X: sparse.csr_matrix, y: NamedLabels) -> Iterator[_Truth]:
@@ -78,7 +79,7 @@ def judge(predictor: Predictor, X: sparse.csr_matrix, y: NamedLabels) -> Iterato
             scores=scores if predictor.labels.rare == 1 else -scores,
             unknown=Counter(truth.unknown_names[i] for i in truth.unknown.indices),
             has_unknown=np.diff(truth.unknown.indptr) > 0,
-            answers=_answers(predictor, truth, has_answer),
+            find_answers=partial(_answers, predictor, truth, has_answer),
         )
 
 
@@ -121,8 +122,8 @@ def measure(batches: Callable[[], Iterable[Verdicts]], names: list[str]) -> dict
         _, labels = batch.truth.nonzero()
         owners.append(labels)
         values.append(batch.scores[batch.truth])
-        if batch.answers is not None:
-            answers.append(batch.answers)
+        if (found := batch.find_answers()) is not None:
+            answers.append(found)
 
     # Sort each label's positives, and count the rows above them.
     owner = np.concatenate(owners)

@@ -15,7 +15,7 @@ from fastmoc.io.vectorizer import SavedText, TextStep, VocabularyStep
 from fastmoc.model.fitted import FittedModel, LinearModel
 from fastmoc.model.linear import LinearScorer
 from fastmoc.model.thresholds import false_positive_bound
-from fastmoc.records.archive import kind_of
+from fastmoc.records.header import kind_of
 from fastmoc.review.saved import SavedReview, read_review
 
 

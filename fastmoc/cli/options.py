@@ -375,8 +375,7 @@ class TableOptions:
     def dialect(self) -> Any:
         from fastmoc.readers.tables import Dialect  # It imports NumPy.
 
-        names = ("encoding", "separator", "skip_lines", "no_header", "quoting", "escape", "sheet")
-        values = {name: getattr(self, name) for name in names}
+        values = {field.name: vars(self).get(field.name) for field in fields(Dialect)}
         return Dialect(**{name: value for name, value in values.items() if value is not None})
 
 

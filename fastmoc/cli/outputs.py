@@ -16,6 +16,7 @@ from typing import Literal, NoReturn
 import click
 
 from fastmoc.records.atomic import is_replaced
+from fastmoc.records.header import kind_of
 
 Kind = Literal["model", "background", "LIBLINEAR model", "predictions"]
 
@@ -46,8 +47,6 @@ def _has_content(path: str) -> bool:
 
 
 def _kind_of(path: str) -> str | None:
-    from fastmoc.records.archive import kind_of  # It imports NumPy.
-
     if (kind := kind_of(path)) is None:
         return "LIBLINEAR model" if _start_of(path).startswith(b"solver_type ") else None
     return kind.lower() if kind in ("Background", "Review") else "model"

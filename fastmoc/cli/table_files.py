@@ -117,7 +117,8 @@ class _Delimited(TableFile):
         suffix = suffix_of(self._path)
         if suffix in TSV:
             return "\t"
-        if suffix == ".csv" != suffix_of(style.path) and style.separator == "\t":
+        becomes_csv = suffix == ".csv" and suffix_of(style.path) != ".csv"
+        if becomes_csv and style.separator == "\t":
             return ","
         return style.separator
 

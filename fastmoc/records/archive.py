@@ -34,7 +34,6 @@ from fastmoc.records.fields import (
     require,
 )
 from fastmoc.records.header import MANIFEST, is_archive
-from fastmoc.records.header import kind_of as kind_of
 
 Path = str | os.PathLike[str]
 

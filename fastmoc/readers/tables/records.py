@@ -39,6 +39,14 @@ def _without_half_characters(pieces: Iterable[bytes]) -> Iterator[bytes]:
     yield _mend(rest)
 
 
+def json_source(path: str, options: str) -> str:
+    """The SQL that reads each of a file's values whole, as the column `json`."""
+    return (
+        f"read_json_objects({path_literal(path)}, {options}, hive_partitioning=false, "
+        f"maximum_object_size={2 * MAX_ROW_BYTES})"
+    )
+
+
 class Records(TableReader):
     _remedy = " A key within another is named as in data.text."
 
@@ -49,16 +57,13 @@ class Records(TableReader):
         path = self._database.write("rows", _without_half_characters(lines))
         # A broken line then reads as null. DuckDB's own error would name the wrong one.
         form = "format='newline_delimited', ignore_errors=true" if has_lines else "format='auto'"
-        read = (
-            f"read_json_objects({path_literal(path)}, {form}, hive_partitioning=false, "
-            f"maximum_object_size={2 * MAX_ROW_BYTES})"
-        )
+        read = json_source(path, form)
         self._source = f"{read} WITH ORDINALITY"
         # DuckDB 1.4 lets a line with text after its value through, and `json_type` then fails.
         kind = "try(json_type(json))"
         row = self._value(f"min(ordinality) FILTER ({kind} IS DISTINCT FROM 'OBJECT')")
         if row is not None:
-            other = " If the file is one array, or is indented, name it .json." * has_lines
+            other = " If the file is one array, or is indented, name it .json." if has_lines else ""
             raise ValueError(
                 f"{self.path}, row {row} is not a whole JSON object. {RECORDS_REMEDY}{other}"
             )

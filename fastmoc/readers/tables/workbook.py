@@ -12,9 +12,8 @@ from typing import Any
 from fastmoc.data.errors import name_some
 from fastmoc.readers import compression
 from fastmoc.readers.tables.columns import Column, json_column
-from fastmoc.readers.tables.database import path_literal
-from fastmoc.readers.tables.dialect import MAX_ROW_BYTES
 from fastmoc.readers.tables.reader import SheetReader
+from fastmoc.readers.tables.records import json_source
 
 # Calamine holds a whole sheet in memory, with its empty cells.
 MAX_WORKBOOK_BYTES = 2**29
@@ -56,11 +55,8 @@ class Workbook(SheetReader):
         names = self._names([_as_text(_as_value(cell)) for cell in header])
         self._types: list[set[type]] = [set() for _ in names]
         lines = self._lines(chain([header], table) if self._dialect.no_header else table)
-        self._source = (
-            f"read_json_objects({path_literal(self._database.write('rows', lines))}, "
-            "format='newline_delimited', hive_partitioning=false, "
-            f"maximum_object_size={2 * MAX_ROW_BYTES})"
-        )
+        path = self._database.write("rows", lines)
+        self._source = json_source(path, "format='newline_delimited'")
         self._is_filled = """trim(array_to_string(from_json(json, '["VARCHAR"]'), '')) <> ''"""
         return [self._column(name, place) for place, name in enumerate(names)][first_column:]
 
